@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import random
-import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 
+from readyup.supervisor import clock
 from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import CrashLoop, Failure, Recovered
@@ -40,7 +40,7 @@ class Casebook:
         self._written = None
 
     def enter(self, casualty: Casualty, failure: Failure) -> None:
-        position, now = casualty.position, time.monotonic()
+        position, now = casualty.position, clock.monotonic()
         before = self.streaks.get(position.slot, Streak()).under(position.service.digest)
         streak = counted(before, casualty, failure.cause, now, self._backoff, random.random())
         self.streaks[position.slot] = streak
@@ -83,7 +83,7 @@ def _next_step(casualty: Casualty, streak: Streak, now: float, restarter: str) -
 
 
 def _streaks_to(streaks: dict[Slot, Streak]) -> Json:
-    shift = time.time() - time.monotonic()
+    shift = clock.now() - clock.monotonic()
     return {
         slot.key: {**asdict(streak), "retry_at": streak.retry_at + shift}
         for slot, streak in streaks.items()
@@ -96,7 +96,7 @@ def _streaks_from(notes: Json, backoff: Backoff) -> dict[Slot, Streak]:
         # Another release may have written other fields.
         with suppress(TypeError, KeyError, ValueError):
             # The wall clock may have been set back since.
-            pause = min(saved["retry_at"] - time.time(), backoff.cap)
-            streak = Streak(**{**saved, "retry_at": time.monotonic() + pause})
+            pause = min(saved["retry_at"] - clock.now(), backoff.cap)
+            streak = Streak(**{**saved, "retry_at": clock.monotonic() + pause})
             streaks[Slot.from_key(key)] = streak
     return streaks

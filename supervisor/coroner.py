@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import queue
-import threading
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Failure
 from readyup.supervisor.planner.condition import Condition, Position
@@ -29,9 +28,7 @@ class Coroner:
         self._open: set[Slot] = set()
         # The failure of each slot that could not be examined, so that this is said once.
         self._adjourned: dict[Slot, str] = {}
-        self._closed: queue.SimpleQueue[tuple[Casualty, Failure | Exception | None]] = (
-            queue.SimpleQueue()
-        )
+        self._closed: queue.SimpleQueue[tuple[Casualty, Failure | Exception | None]] = clock.queue()
 
     @property
     def busy(self) -> frozenset[Slot]:
@@ -42,7 +39,7 @@ class Coroner:
         if len(self._open) < _MOST_INQUESTS:
             self._open.add(casualty.position.slot)
             arguments = spec, revision, casualty
-            threading.Thread(target=self._run, args=arguments, name="inquest", daemon=True).start()
+            clock.spawn("inquest", self._run, *arguments)
 
     def findings(self) -> Iterator[tuple[Casualty, Failure]]:
         """Yield the failures that were confirmed, each with its report saved."""
@@ -73,7 +70,7 @@ class Coroner:
                 summary = f"{outcome.replica} failed: {outcome.cause}"
                 self._session.context.save_report("daemon", revision, summary, [outcome])
         except Exception as error:
-            time.sleep(_AFTER_ERROR)
+            clock.sleep(_AFTER_ERROR)
             outcome = error
         self._closed.put((casualty, outcome))
         self._session.observer.wake.set()
@@ -92,9 +89,9 @@ class Coroner:
         if replica.state != "exited":
             stands = self._unchanged(position, replica)
             return self._session.inquest.one(spec, position) if stands else None
-        settled = time.monotonic() + _MOMENT
+        settled = clock.monotonic() + _MOMENT
         failure = self._session.inquest.one(spec, position)
-        time.sleep(max(settled - time.monotonic(), 0))
+        clock.sleep(max(settled - clock.monotonic(), 0))
         return failure if self._unchanged(position, replica) else None
 
     def _unchanged(self, position: Position, seen: Replica) -> bool:

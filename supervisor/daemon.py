@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from readyup.supervisor import lock, teardown
+from readyup.supervisor import clock, lock, teardown
 from readyup.supervisor.casebook import Casebook
 from readyup.supervisor.coroner import Coroner
 from readyup.supervisor.errors import LedgerError, ReadyupError, UnavailableError
@@ -42,7 +41,7 @@ class Vitals:
     """What the daemon knows of itself. Other threads read it."""
 
     # When the loop last came round, on the monotonic clock.
-    beat: float = field(default_factory=time.monotonic)
+    beat: float = field(default_factory=clock.monotonic)
     on_duty: bool = False
     engine_up: bool = False
     passes: int = 0
@@ -72,7 +71,7 @@ def _stand_by(context: Context, duty: Latch, vitals: Vitals) -> bool:
     """Return True once on duty, or False when told to stop."""
     said = ""
     while not context.cancel.is_set():
-        vitals.beat = time.monotonic()
+        vitals.beat = clock.monotonic()
         try:
             if duty.take(lock.signature("daemon")):
                 return True
@@ -150,7 +149,7 @@ class Daemon:
         return True
 
     def _pulse(self) -> None:
-        self.vitals.beat = time.monotonic()
+        self.vitals.beat = clock.monotonic()
         if self.context.cancel.is_set():
             raise _Dismissed
 
@@ -187,7 +186,7 @@ class Daemon:
         self._say(f"Watching {self.context.project}: revision {state.current}.")
         acting = bool(self.session.dispatcher.due(remedy.actions))
         # A deploy that has just died is finished first, in its own order.
-        in_turn = state.intent is None or self.holding or time.monotonic() < self.recover_at
+        in_turn = state.intent is None or self.holding or clock.monotonic() < self.recover_at
         locked = acting and in_turn and self._hold()
         # Every command writes to the ledger before it acts and when it ends. So if the ledger is
         # unchanged, what was seen was no command's work in progress.
@@ -198,7 +197,7 @@ class Daemon:
         if locked:
             self.session.act(remedy.actions, spec, seen)
         self._remember(duty, remedy)
-        now = time.monotonic()
+        now = clock.monotonic()
         retries = (s.retry_at - now for s in self.casebook.streaks.values() if s.retry_at > now)
         return min([_STANDBY if acting and not locked else _TICK, *retries])
 
@@ -209,7 +208,7 @@ class Daemon:
         self.vitals.loads = self.steward.loads
         occupied = replace(seen, busy=seen.busy | self.coroner.busy)
         duty = replace(duty, streaks=self.casebook.streaks, sizes=self.steward.sizes)
-        remedy = heal(duty, occupied, time.monotonic())
+        remedy = heal(duty, occupied, clock.monotonic())
         self.session.narrator.forget_all_but({replica.id for replica in seen.replicas})
         self.session.narrator.positions(remedy.positions, self.inherited)
         return seen, remedy
@@ -269,7 +268,7 @@ class Daemon:
     def _recover(self) -> bool:
         """Complete an intent whose command has died: nobody holds the lock any more."""
         dispatcher = self.session.dispatcher
-        if time.monotonic() < self.recover_at or not dispatcher.idle or not self._hold():
+        if clock.monotonic() < self.recover_at or not dispatcher.idle or not self._hold():
             return False
         state, pause = self._sparing_refills(self.ledger.load()), self.backoff.cap / 2
         # It gives up as a command would, so that the lock is not held for good.
@@ -279,7 +278,7 @@ class Daemon:
             pause *= bool(result and not result.complete)
         finally:
             dispatcher.forgive()
-            dispatcher.persistent, self.recover_at = True, time.monotonic() + pause
+            dispatcher.persistent, self.recover_at = True, clock.monotonic() + pause
         return True
 
     def _sparing_refills(self, state: State) -> State:

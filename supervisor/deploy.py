@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from readyup.supervisor import teardown
+from readyup.supervisor import clock, teardown
 from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import ImageError, Interrupted, ReadyupError, RefusedError
 from readyup.supervisor.events import Failure, Note, Teardown, Verdict, timestamp
@@ -42,7 +41,7 @@ class Options:
 
 def deploy(context: Context, request: Request, options: Options) -> Verdict:
     """Raise a `ReadyupError` only while nothing has been touched; after that, give a verdict."""
-    began = time.monotonic()
+    began = clock.monotonic()
     shelf, wait = context.ledger.shelf, options.lock_wait
     with (
         locked(
@@ -191,7 +190,7 @@ class Deploy:
     def _success(self, aim: Aim, positions: list[Position], revision: int, changed: bool) -> str:
         positions = [p for p in positions if p.slot.service != STORE] or positions
         good = sum(position.condition.good for position in positions)
-        took = format_duration(time.monotonic() - self.began)
+        took = format_duration(clock.monotonic() - self.began)
         part = f" ({', '.join(sorted(aim.scope - {STORE} or aim.scope))})" * aim.partial
         text = f"{self.context.project}{part} is {good}/{len(positions)} ready: revision {revision}"
         text += f", in {took}." if changed else ", with nothing to change."

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import queue
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ReadyupError, UnavailableError
 from readyup.supervisor.executor import Executor
 from readyup.supervisor.observer import Judge, Observer
@@ -51,7 +50,7 @@ class Dispatcher:
         self.refusals: dict[str | Slot, Refusal] = {}
         self._running: dict[Slot, Action] = {}
         self._setbacks: dict[Slot, _Setback] = {}
-        self._finished: queue.SimpleQueue[tuple[Action, str | Exception]] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[Action, str | Exception]] = clock.queue()
 
     @property
     def idle(self) -> bool:
@@ -80,11 +79,11 @@ class Dispatcher:
             self.refusals.pop(action.slot, None)
             self._running[action.slot] = action
             arguments = action, spec, seen.at(action.slot)
-            threading.Thread(target=self._run, args=arguments, name="action", daemon=True).start()
+            clock.spawn("action", self._run, *arguments)
 
     def due(self, actions: Iterable[Action]) -> list[Action]:
         """Leave out the actions of slots that rest after a setback."""
-        now = time.monotonic()
+        now = clock.monotonic()
         resting = {slot for slot, setback in self._setbacks.items() if now < setback.retry_at}
         return [action for action in actions if action.slot not in resting]
 
@@ -95,10 +94,10 @@ class Dispatcher:
 
     def abandon(self, patience: float) -> None:
         """Wait a little for the actions under way. Whoever comes next sees what came of them."""
-        deadline = time.monotonic() + patience
+        deadline = clock.monotonic() + patience
         with suppress(queue.Empty):
             while self._running:
-                self._note(*self._finished.get(timeout=max(deadline - time.monotonic(), 0)))
+                self._note(*self._finished.get(timeout=max(deadline - clock.monotonic(), 0)))
         self._running.clear()
 
     def collect(self) -> None:
@@ -136,7 +135,7 @@ class Dispatcher:
         self._report(action, None)
 
     def _set_back(self, action: Action, error: Exception) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         last = self._setbacks.get(action.slot, _Setback(0, now, now))
         setback = _Setback(last.tries + 1, last.first, now + min(0.1 * 2 ** min(last.tries, 6), 5))
         if isinstance(error, UnavailableError):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
+from readyup.supervisor import clock
 from readyup.supervisor.spec import Json
 from readyup.supervisor.text import count, listed
 
@@ -28,7 +28,7 @@ State = Literal[
 
 
 def timestamp(seconds: float | None = None) -> str:
-    moment = datetime.fromtimestamp(time.time() if seconds is None else seconds, UTC)
+    moment = datetime.fromtimestamp(clock.now() if seconds is None else seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

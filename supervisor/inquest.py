@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from readyup.supervisor import clock
 from readyup.supervisor.diagnosis import Clues, diagnose
 from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.events import Failure
@@ -38,8 +37,7 @@ class Inquest:
     masker: Masker
 
     def all(self, spec: Spec, positions: Sequence[Position]) -> list[Failure]:
-        with ThreadPoolExecutor(8, "inquest") as pool:
-            return list(pool.map(lambda position: self.one(spec, position), positions))
+        return clock.parallel("inquest", lambda position: self.one(spec, position), positions, 8)
 
     def one(self, spec: Spec, position: Position, *, until: float = 0) -> Failure:
         """Report on a position. With `until`, on the run that ended at that time of the engine."""
@@ -74,20 +72,20 @@ class Inquest:
         with suppress(ReadyupError):
             clues = replace(clues, platform=self.containers.platform_of(replica))
             if condition.reason == "reported" and replica.running:
-                time.sleep(_LAST_WORDS)
+                clock.sleep(_LAST_WORDS)
                 latest = self.containers.inspect(replica.id)
                 replica = latest if latest and latest.run == replica.run else replica
             elif replica.running and condition.reason in ("timeout", "unhealthy"):
                 clues = replace(clues, sockets=self.containers.sockets(replica) or ())
             elif condition.reason == "exited" and clues.service.uses_store and not until:
                 condition = self._last_report(replica, condition)
-        age = time.monotonic() - replica.started
+        age = clock.monotonic() - replica.started
         log = self._log(replica, until)
         return replace(clues, replica=replica, condition=condition, log=log, age=age)
 
     def _last_report(self, replica: Replica, condition: Condition) -> Condition:
         """Prefer the agent's own reason, so that it does not matter which we noticed first."""
-        age = time.monotonic() - replica.started + _EARLY
+        age = clock.monotonic() - replica.started + _EARLY
         own = (report for report in self.store.reports(replica) if report.age < age)
         report = next((report for report in own if report.status in TERMINAL), None)
         if report is None or (report.status == "stopped" and replica.exit_code):
@@ -101,8 +99,8 @@ class Inquest:
             since = 0 if until else replica.since or replica.just_before * bool(replica.restarts)
             stream = self.containers.logs(replica, since=since, until=until, tail=_TAIL)
             with closing(stream):
-                deadline = time.monotonic() + _READING
-                return self._quoted(takewhile(lambda _: time.monotonic() < deadline, stream))
+                deadline = clock.monotonic() + _READING
+                return self._quoted(takewhile(lambda _: clock.monotonic() < deadline, stream))
         except GoneError:
             return ["(the container was removed before its log could be read)"]
         except ReadyupError as error:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import Failure, timestamp
 from readyup.supervisor.replica import Policy
@@ -133,7 +132,7 @@ class Ledger:
 
     def __init__(self, shelf: Shelf) -> None:
         self.shelf = shelf
-        self._reporting = threading.Lock()
+        self._reporting = clock.lock()
 
     def load(self) -> State:
         return self._read(STATE_FILE, _state) or State()
@@ -186,7 +185,7 @@ class Ledger:
         with self._reporting:
             subject = source if source == "deploy" else failures[0].service
             mark = hashlib.sha256(subject.encode()).hexdigest()[:8]
-            self._write(f"report-{time.time_ns():020}-{mark}.json", asdict(report))
+            self._write(f"report-{int(clock.now() * 1e9):020}-{mark}.json", asdict(report))
             names = self._report_names()
             while len(names) > MOST_REPORTS:
                 # The subject with the most gives way, so that one crash loop evicts nothing else.

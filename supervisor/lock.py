@@ -6,10 +6,10 @@ import getpass
 import os
 import socket
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import Interrupted, LockedError
 from readyup.supervisor.events import Emit, Note, timestamp
 from readyup.supervisor.shelf import Latch, Shelf
@@ -46,18 +46,18 @@ def locked(
 ) -> Iterator[Latch]:
     """Hold the lock. Another command is waited for up to `wait` seconds, the daemon always."""
     latch, queue = shelf.latch(LOCK), shelf.latch(QUEUE)
-    began = signed = time.monotonic()
+    began = signed = clock.monotonic()
     queued = told = False
     try:
         while not latch.take(signature(command)):
             queued = queued or queue.take(signature(command))
-            holder, waited = latch.holder(), time.monotonic() - began
+            holder, waited = latch.holder(), clock.monotonic() - began
             if holder is None:
                 continue
             # A lock is unsigned for a moment whenever it changes hands.
-            signed = time.monotonic() if holder else signed
-            if not holder and time.monotonic() - signed < _UNSIGNED:
-                time.sleep(_POLL)
+            signed = clock.monotonic() if holder else signed
+            if not holder and clock.monotonic() - signed < _UNSIGNED:
+                clock.sleep(_POLL)
                 continue
             batch = holder.startswith("readyup daemon ")
             who = one_line(holder) or "another readyup"

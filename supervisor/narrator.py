@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection, Iterable
 
+from readyup.supervisor import clock
 from readyup.supervisor.events import Emit, ReplicaChanged, State
 from readyup.supervisor.masking import Masker
 from readyup.supervisor.planner.condition import Position
@@ -16,7 +16,7 @@ from readyup.supervisor.text import one_line
 class Narrator:
     def __init__(self, emit: Emit, masker: Masker) -> None:
         self._emit, self._masker = emit, masker
-        self._began = time.monotonic()
+        self._began = clock.monotonic()
         self._told: dict[str, tuple[State, str, str]] = {}
 
     def positions(self, positions: Iterable[Position], inherited: Collection[str] = ()) -> None:
@@ -53,7 +53,7 @@ class Narrator:
             return
         self._told[replica.id] = state, detail, replica.run
         probe = describe(probes_of(position.service)) if position else ""
-        age = round(time.monotonic() - replica.started, 3) if replica.run else None
+        age = round(clock.monotonic() - replica.started, 3) if replica.run else None
         probe, detail = (one_line(self._masker.mask(text)) for text in (probe, detail))
         identity = replica.service, replica.name, replica.slot
         adopted = bool(replica.run) and replica.started < self._began

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from readyup.supervisor import clock
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.prober import Probers
 from readyup.supervisor.provider import Closeable, Containers
@@ -36,7 +35,7 @@ class Observer:
         self._only = only
         self.store = StoreClient(containers)
         self.probers = Probers(containers, self.store, self._evidence_changed)
-        self.wake = threading.Event()
+        self.wake = clock.event()
         self.resync = 2.0
         self.proven: Mapping[str, str] = {}
         # The code of each container's last exit, which a restart erases from the engine.
@@ -85,7 +84,7 @@ class Observer:
         return Observation(replicas, {id_: evidence[id_] for id_ in valid}, busy=frozenset(busy))
 
     def _refresh(self, busy: Collection[Slot], fresh: bool) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         with self._lock:
             full = fresh or now - self._synced > self.resync
             pending, self._dirty = self._dirty, set()
@@ -116,8 +115,7 @@ class Observer:
         if len(containers) <= 2:
             return [*map(one, containers)]
         # Each answer mostly waits: for a round trip, or for a health check to let go of the lock.
-        with ThreadPoolExecutor(_AT_ONCE, "inspect") as pool:
-            return [*pool.map(one, containers)]
+        return clock.parallel("inspect", one, containers, _AT_ONCE)
 
     def _note(self, container: str, replica: Replica | None) -> None:
         known = self._replicas.get(container)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.probes import Target
 from readyup.supervisor.probes.network import NoAnswer, fetch, parsed
@@ -31,7 +31,7 @@ class Parting:
         for id_ in list(self._answers):
             if id_ not in present:
                 del self._answers[id_]
-        oldest = time.monotonic() - _ASK_AGAIN if recent else -math.inf
+        oldest = clock.monotonic() - _ASK_AGAIN if recent else -math.inf
         answers = self._answers.copy().items()
         return {id_: busy for id_, (busy, at) in answers if not busy or at > oldest}
 
@@ -49,7 +49,7 @@ class Parting:
         elif busy := self._says_busy(service, replica):
             self._mark(replica, seconds)
             self._provider.withdraw(replica)
-        self._answers[replica.id] = busy and seconds > 0, time.monotonic()
+        self._answers[replica.id] = busy and seconds > 0, clock.monotonic()
 
     def resume(self, replica: Replica) -> None:
         """A stopped replica is about to get a new run, which drains nothing."""
@@ -79,7 +79,7 @@ class Parting:
         if replica.policy != NO_RESTART:
             self._provider.set_policy(replica, NO_RESTART)
         if not replica.draining:
-            self._provider.rename(replica, replica.name_to_drain_until(time.monotonic() + seconds))
+            self._provider.rename(replica, replica.name_to_drain_until(clock.monotonic() + seconds))
 
     def _says_busy(self, service: Service, replica: Replica) -> bool:
         probe = next((it for it in service.probes if it["kind"] == "agentcore"), None)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import GoneError, UnavailableError
 from readyup.supervisor.planner.observation import Evidence
 from readyup.supervisor.probes import Probe, Result, Target, describe, probes_of
@@ -78,15 +77,15 @@ class _Prober:
         self.probes = probes_of(service)
         self.evidence: Evidence | None = None
         self._changed, self._pause = changed, pause
-        self._poke = threading.Event()
+        self._poke = clock.event()
         self._stopped = False
         # Failing counts from here at the earliest: the probes could not see what went before.
-        self._sighted = time.monotonic()
-        threading.Thread(target=self._run, name=f"probe {target.replica.name}", daemon=True).start()
+        self._sighted = clock.monotonic()
+        clock.spawn(f"probe {target.replica.name}", self._run)
 
     def unanswered(self) -> Evidence | None:
         """A first try that hangs counts as failing, or it would hold off the timeout."""
-        if self._stopped or self.target.proven or time.monotonic() - self._sighted < _HANGING:
+        if self._stopped or self.target.proven or clock.monotonic() - self._sighted < _HANGING:
             return None
         detail = f"its probe ({describe(self.probes)}) has not answered"
         return Evidence(
@@ -141,7 +140,7 @@ class _Prober:
         return Result(bool(result), "" if result else f"the {probe} probe does not pass")
 
     def _record(self, result: Result) -> None:
-        now, last = time.monotonic(), self.evidence
+        now, last = clock.monotonic(), self.evidence
         blind, was_blind = result.ok is None, last is not None and last.passing is None
         if was_blind and not blind:
             self._sighted = now

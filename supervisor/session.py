@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from types import TracebackType
 
+from readyup.supervisor import clock
 from readyup.supervisor.dispatcher import PATIENCE, Dispatcher
 from readyup.supervisor.errors import LedgerError, UnavailableError
 from readyup.supervisor.events import Emit, Event, Failure, Note, Progress
@@ -42,7 +42,7 @@ class Context:
     provider: Provider
     ledger: Ledger
     emit: Emit = lambda event: None
-    cancel: threading.Event = field(default_factory=threading.Event)
+    cancel: threading.Event = field(default_factory=clock.event)
     masker: Masker = field(default_factory=Masker)
     # Whether containers' output is wanted as events.
     tail: bool = False
@@ -110,14 +110,14 @@ class Session:
         self._learnt = {replica.id for replica in seen.replicas}
         if self._tails:
             self._tails.sync(filter(self._attached, seen.replicas))
-        silent, now = self.context.provider.silent(), time.monotonic()
+        silent, now = self.context.provider.silent(), clock.monotonic()
         self._silences = {host: self._silences.get(host, now) for host in silent}
         working = self.executor.parting.working(self._learnt, recent=self.dispatcher.persistent)
         return replace(seen, silent=silent, working=working) if silent or working else seen
 
     def _giving_up(self, seen: Observation, goal: Goal | None = None) -> Observation:
         """Take a host's silence, once it has lasted, for a refusal of all that is asked of it."""
-        now = time.monotonic()
+        now = clock.monotonic()
         lost = {
             host: Refusal(seen.silent[host], since)
             for host, since in self._silences.items()
@@ -138,10 +138,10 @@ class Session:
             try:
                 seen = self.observe(judge, fresh=fresh)
             except UnavailableError:
-                self._silent_since = self._silent_since or time.monotonic()
-                if time.monotonic() - self._silent_since > PATIENCE:
+                self._silent_since = self._silent_since or clock.monotonic()
+                if clock.monotonic() - self._silent_since > PATIENCE:
                     raise
-                time.sleep(5 * TICK)
+                clock.sleep(5 * TICK)
             else:
                 self._silent_since = None
                 return seen
@@ -167,7 +167,7 @@ class Session:
         fresh = False
         while True:
             seen = self._giving_up(self.look(judge, fresh=fresh), goal)
-            step = plan(goal, seen, time.monotonic())
+            step = plan(goal, seen, clock.monotonic())
             self.narrator.positions(step.positions, goal.inherited)
             if not goal.undoing and (step.failures or self.context.cancel.is_set()):
                 return replace(step, done=False)
@@ -198,7 +198,7 @@ class Session:
         fresh = False
         while True:
             seen = self._giving_up(self.look(fresh=fresh))
-            now = time.monotonic() if patient else None
+            now = clock.monotonic() if patient else None
             actions = sweep(seen, keep=keep, policies=policies or {}, hurried=hurried, now=now)
             finished = not actions and not seen.busy
             if finished and fresh:

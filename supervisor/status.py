@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
-from readyup.supervisor import lock
+from readyup.supervisor import clock, lock
 from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import SCHEMA, State
@@ -102,7 +101,7 @@ def status(context: Context) -> Status:
         spec = recorded or spec_from_labels(context.project, seen.replicas)
         session.observer.proven, completed = remembered(context.ledger, state, recorded, spec, seen)
         seen = probed_once(session, wanted_by(spec))
-    positions = fill(spec, completed, seen, time.monotonic())
+    positions = fill(spec, completed, seen, clock.monotonic())
     notes = context.ledger.daemon_notes()
     streaks = notes.get("streaks", {}) if notes.get("revision") == state.current else {}
     return described(context, state, spec, positions, seen, streaks)
@@ -140,7 +139,7 @@ def preview(context: Context, request: Request) -> list[Change]:
         )
         seen = probed_once(session, wanted_by(aim.spec))
     goal = goal_for(aim, previous, seen, completed, state.unfinished)
-    return changes(goal, previous, seen, time.monotonic(), context.masker)
+    return changes(goal, previous, seen, clock.monotonic(), context.masker)
 
 
 def wanted_by(spec: Spec) -> Judge:
@@ -152,13 +151,13 @@ def wanted_by(spec: Spec) -> Judge:
 
 
 def probed_once(session: Session, judge: Judge) -> Observation:
-    deadline = time.monotonic() + _LONGEST_LOOK
+    deadline = clock.monotonic() + _LONGEST_LOOK
     while True:
         seen = session.observe(judge)
         reached = (r for r in seen.replicas if r.running and r.host not in seen.silent)
         probed = (r for r in reached if (service := judge(r)) and service.probes)
         answered = all(it and not it.pending for it in map(seen.evidence_for, probed))
-        if answered or time.monotonic() > deadline:
+        if answered or clock.monotonic() > deadline:
             return seen
         session.observer.wait(TICK)
 
@@ -205,7 +204,7 @@ class _View:
         state = "backoff" if resting else condition.state
         if state == "starting" and replica and replica.running and not condition.detail:
             state = "unknown"
-        retry_in = max(round(streak["retry_at"] - time.time(), 1), 0.0) if resting else None
+        retry_in = max(round(streak["retry_at"] - clock.now(), 1), 0.0) if resting else None
         row = self._row(replica or self._absent(slot), state, condition.detail if replica else "")
         return replace(
             row,
@@ -223,12 +222,12 @@ class _View:
         state: State = "unknown" if replica.alive else "failed" if replica.exit_code else "stopped"
         detail = "it has drained" if replica.draining else "not of this revision"
         if replica.drains_until and replica.running:
-            left = max(math.ceil((replica.drains_until - time.monotonic()) / 60), 1)
+            left = max(math.ceil((replica.drains_until - clock.monotonic()) / 60), 1)
             state, detail = "draining", f"it has up to {format_duration(60 * left)} for its work"
         return replace(self._row(replica, state, detail), current=False)
 
     def _row(self, replica: Replica, state: State, detail: str) -> ReplicaStatus:
-        age = round(time.monotonic() - replica.started, 1) if replica.running else None
+        age = round(clock.monotonic() - replica.started, 1) if replica.running else None
         ports = dict(replica.ports)
         identity = replica.name, replica.slot, state, replica.host, replica.id
         return ReplicaStatus(*identity, replica.restarts, ports, self._shown(detail), age)

@@ -6,7 +6,6 @@ stays in the ledger until nothing is, so that the next command or the daemon can
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from readyup.supervisor import store
+from readyup.supervisor import clock, store
 from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import ConfigError, LedgerError, ReadyupError, RefusedError
 from readyup.supervisor.events import Note, Teardown
@@ -112,7 +111,7 @@ def finish(session: Session, state: State, spec: Spec) -> Teardown:
 def _tell_of_draining(session: Session) -> None:
     for replica in session.observe().replicas:
         if replica.drains_until and replica.running:
-            left = format_duration(max(round(replica.drains_until - time.monotonic()), 1))
+            left = format_duration(max(round(replica.drains_until - clock.monotonic()), 1))
             named = replica.announced and not outlined(replica).takes_tasks
             still = " Until then its service's name still leads to it." * named
             text = f"{replica.name} drains: it has up to {left} to finish its work.{still}"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from readyup.supervisor import lock
+from readyup.supervisor import clock, lock
 from readyup.supervisor.dispatcher import PATIENCE
 from readyup.supervisor.errors import ConfigError, DeployError, Interrupted, UnavailableError
 from readyup.supervisor.events import Verdict
@@ -109,9 +108,9 @@ class Wait:
     def run(
         self, survey: Callable[[Observation, float], list[Position]], judge: Judge
     ) -> list[Position]:
-        began, fresh = time.monotonic(), False
+        began, fresh = clock.monotonic(), False
         while not self.cancel.is_set():
-            seen, now = self._look(judge, fresh), time.monotonic()
+            seen, now = self._look(judge, fresh), clock.monotonic()
             positions = survey(seen, now)
             waiting = [p for p in positions if not p.condition.good]
             if not waiting and fresh:
@@ -127,13 +126,13 @@ class Wait:
         raise Interrupted("Interrupted while waiting. Nothing was touched.")
 
     def _look(self, judge: Judge, fresh: bool) -> Observation:
-        deadline = time.monotonic() + PATIENCE
+        deadline = clock.monotonic() + PATIENCE
         while True:
             try:
                 seen = self.observer.observe(judge, fresh=fresh)
                 return replace(seen, silent=self.inquest.containers.silent())
             except UnavailableError:
-                if time.monotonic() > deadline or self.cancel.wait(5 * TICK):
+                if clock.monotonic() > deadline or self.cancel.wait(5 * TICK):
                     raise
 
     def _overdue(self, position: Position, waited: float) -> bool:

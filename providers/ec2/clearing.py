@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from readyup.providers.ec2.instances import Instance
 from readyup.providers.ec2.roster import Ec2Roster
 from readyup.providers.ec2.settings import Seat
-from readyup.providers.ssh import copies
 from readyup.providers.ssh.host import Host
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.events import Teardown
@@ -23,7 +22,7 @@ def data_on(host: Host) -> list[str]:
     """Name what would be lost with the disk, whichever project it belongs to."""
     names = [volume["Name"] for volume in host.engine.api.get("/volumes")["Volumes"] or ()]
     found = [f"the volume {one_line(n)}" for n in sorted(names) if not _ANONYMOUS.fullmatch(n)]
-    writable = any(copy.kind == "volume" for copy in copies.present(host))
+    writable = any(copy.kind == "volume" for copy in host.copies.present())
     return found + ["a writable mount"] * writable
 
 

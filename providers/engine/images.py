@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -11,6 +13,7 @@ from readyup.providers.engine.api import parse_time
 from readyup.providers.engine.build import Builder
 from readyup.providers.engine.containers import EngineContainers
 from readyup.providers.engine.pull import pull
+from readyup.supervisor import clock
 from readyup.supervisor.compose.values import nanoseconds
 from readyup.supervisor.errors import ImageError, Interrupted, RefusedError
 from readyup.supervisor.events import Emit, Note
@@ -42,7 +45,7 @@ class Images:
         self._engine, self._spec, self._sourcing = engine, spec, sourcing
         self._emit, self._cancel, self._substitute = emit, cancel, substitute
         # Set by an interrupt or by the first failure.
-        self._abandon = threading.Event()
+        self._abandon = clock.event()
         self._builder = Builder(spec, emit, self._abandon, preview=sourcing.preview)
         self._tags = {name: self._tag(service) for name, service in spec.services.items()}
 
@@ -79,19 +82,20 @@ class Images:
 
     def _together(self, services: list[Service]) -> list[Image]:
         results: dict[str, Image | Exception] = {}
-        room, progress = threading.Semaphore(_AT_ONCE), threading.Event()
+        waiting, progress = deque(services), clock.event()
 
-        def work(service: Service) -> None:
-            with room:
-                try:
-                    if not self._abandon.is_set():
+        def work() -> None:
+            with suppress(IndexError):
+                while not self._abandon.is_set():
+                    service = waiting.popleft()
+                    try:
                         results[service.name] = self._one(service)
-                except Exception as error:
-                    results[service.name] = error
-            progress.set()
+                    except Exception as error:
+                        results[service.name] = error
+                    progress.set()
 
-        for service in services:
-            threading.Thread(target=work, args=[service], name="image", daemon=True).start()
+        for _ in services[:_AT_ONCE]:
+            clock.spawn("image", work)
         while True:
             progress.wait(0.05)
             progress.clear()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 from readyup.providers.engine.api import parse_time
+from readyup.supervisor import clock
 from readyup.supervisor.replica import (
     DIGEST_LABEL,
     NAME_LABEL,
@@ -73,7 +73,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         digest=labels.get(DIGEST_LABEL, ""),
         state=status,
         run=state["StartedAt"] if started else "",
-        started=time.monotonic() - max(now - started, 0) if started else 0.0,
+        started=clock.monotonic() - max(now - started, 0) if started else 0.0,
         epoch=started,
         # Both ends are fuzzy: a run's last lines can be stamped after its finish, and the next
         # run's first ones before its start. The middle of the gap is far from both.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from readyup.providers.engine.examine import examine
 from readyup.providers.engine.images import Images, Substitute
 from readyup.providers.engine.reach import Reach
 from readyup.providers.engine.resources import Resources
+from readyup.supervisor import clock
 from readyup.supervisor.errors import GoneError, ImageError, RefusedError
 from readyup.supervisor.events import Emit
 from readyup.supervisor.provider import Finding, Launch, Sourcing
@@ -40,9 +40,9 @@ class EngineProvider(EngineContainers):
         self._resources = Resources(api)
         self._substitute_store = substitute_store
         # Two containers that reconnect together could swap addresses.
-        self._wiring = threading.Lock()
+        self._wiring = clock.lock()
         # Before version 25 two requests can each make a network of the same name.
-        self._providing = threading.Lock()
+        self._providing = clock.lock()
 
     def arrange(
         self,
@@ -153,12 +153,12 @@ class EngineProvider(EngineContainers):
                 and port.get("protocol", "tcp") == "tcp"
                 and port.get("host_ip", "") in ("", "0.0.0.0", "127.0.0.1")
             }
-        deadline = time.monotonic() + _RELEASE
+        deadline = clock.monotonic() + _RELEASE
         for port in sorted(ports):
             while _accepts(self.reach.direct("127.0.0.1", port)):
-                if time.monotonic() > deadline:
+                if clock.monotonic() > deadline:
                     raise RefusedError(f"127.0.0.1:{port}: address already in use")
-                time.sleep(0.1)
+                clock.sleep(0.1)
 
     def announce(self, spec: Spec, service: Service, replica: Replica) -> bool:
         with self._wiring:
@@ -214,7 +214,7 @@ class EngineProvider(EngineContainers):
         self.api.call("POST", f"/containers/{replica.id}/rename", query={"name": name})
 
     def remove(self, replica: Replica) -> None:
-        deadline = time.monotonic() + _REMOVAL
+        deadline = clock.monotonic() + _REMOVAL
         while True:
             try:
                 self.api.call(
@@ -223,9 +223,9 @@ class EngineProvider(EngineContainers):
             except GoneError:
                 return
             except ConflictError:
-                if time.monotonic() > deadline:
+                if clock.monotonic() > deadline:
                     raise
-                time.sleep(0.05)
+                clock.sleep(0.05)
             else:
                 return
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from urllib.parse import quote
 from readyup.providers.engine import translate
 from readyup.providers.engine.api import Api, ConflictError
 from readyup.providers.engine.request import KIT_LABEL, slot_volumes
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ConfigError, GoneError, RefusedError
 from readyup.supervisor.replica import DIGEST_LABEL, PROJECT_LABEL, SLOT_LABEL, Resource
 from readyup.supervisor.spec import Json, Service, Spec
@@ -110,16 +110,16 @@ class Resources:
         path = f"/{resource.kind.split()[-1]}s/{quote(resource.name, safe='')}"
         if resource.kind == "pin":
             path = f"/images/{resource.name}?force=1"
-        deadline = time.monotonic() + _RELEASE
+        deadline = clock.monotonic() + _RELEASE
         while True:
             try:
                 self._api.call("DELETE", path)
             except GoneError:
                 return
             except RefusedError:
-                if time.monotonic() > deadline:
+                if clock.monotonic() > deadline:
                     raise
-                time.sleep(0.1)
+                clock.sleep(0.1)
             else:
                 return
 

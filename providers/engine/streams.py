@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from readyup.providers.engine.api import READ_TIMEOUT, Api, Body, parse_time
 from readyup.providers.engine.framing import Frame, batches, frames, joined
+from readyup.supervisor import clock
 from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.provider import Hint
 from readyup.supervisor.replica import Replica
@@ -103,9 +103,9 @@ class Events:
         self._api, self._hint = api, hint
         wanted = [f"{key}={value}" for key, value in labels.items()]
         self._query = {"filters": {"type": ["container"], "event": _EVENTS, "label": wanted}}
-        self._closed = threading.Event()
+        self._closed = clock.event()
         self._body: Body | None = None
-        threading.Thread(target=self._run, name="engine events", daemon=True).start()
+        clock.spawn("engine events", self._run)
 
     def close(self) -> None:
         self._closed.set()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from shlex import quote
 
 from readyup.providers.engine import translate
 from readyup.providers.engine.provider import EngineProvider
@@ -15,6 +14,7 @@ from readyup.providers.ssh.examine import examine_host
 from readyup.providers.ssh.host import Host
 from readyup.providers.ssh.roster import Roster
 from readyup.providers.ssh.supply import Supply
+from readyup.supervisor import clock
 from readyup.supervisor.copied import FILES, copies_of
 from readyup.supervisor.errors import ReadyupError, UnavailableError
 from readyup.supervisor.events import Emit, Note
@@ -31,7 +31,7 @@ class Fleet(FleetContainers):
     def __init__(self, roster: Roster, operator: Callable[[], EngineProvider]) -> None:
         super().__init__(roster)
         self._supply = Supply(roster, operator)
-        self._copying = threading.Lock()
+        self._copying = clock.lock()
 
     def close(self) -> None:
         self._supply.close()
@@ -75,7 +75,7 @@ class Fleet(FleetContainers):
                 if not any(resource.kind == "volume" for resource in found):
                     for resource in found:
                         self.discard(resource)
-                    host.shell.must(f"rm -f {quote(host.folder)}/*.json")
+                    host.files.clear()
                     self.roster.drop(host.name)
 
     def obtain(
@@ -127,7 +127,7 @@ class Fleet(FleetContainers):
 
         def on(host: Host) -> list[str]:
             absent = _copies_for(spec, services, shares[host]) - {
-                it.name for it in copies.present(host)
+                it.name for it in host.copies.present()
             }
             return [*host.engine.missing(spec, shares[host], warn), *absent]
 
@@ -147,19 +147,19 @@ class Fleet(FleetContainers):
             self.roster.fence(host)
             self._copy(host, spec, _copies_for(spec, services, shares[host]))
             host.engine.provide(spec, shares[host])
-            copies.prune(host)
+            host.copies.prune()
 
         self.roster.all(on, shares)
 
     def _copy(self, host: Host, spec: Spec, names: set[str]) -> None:
-        for name in sorted(names - {it.name for it in copies.present(host)}) if names else ():
-            copies.upload(host, name, spec.copies.get(name))
+        for name in sorted(names - {it.name for it in host.copies.present()}) if names else ():
+            host.copies.upload(name, spec.copies.get(name))
 
     def discard(self, resource: Resource) -> None:
         host = self.roster.hosts[resource.host]
         self.roster.fence(host)
         if "/" in resource.name:
-            copies.discard(host, resource.name)
+            host.copies.discard(resource.name)
         else:
             host.engine.discard(resource)
 
@@ -221,12 +221,12 @@ def _berth(host: Host) -> wiring.Berth:
 
 def _resources(host: Host, project: str) -> list[Resource]:
     found = [resource._replace(host=host.name) for resource in host.engine.resources(project)]
-    return found + copies.present(host)
+    return found + host.copies.present()
 
 
 def _data_on(host: Host) -> list[str]:
     volumes = host.engine.api.get("/volumes")["Volumes"] or []
-    return [*(volume["Name"] for volume in volumes), *(it.name for it in copies.present(host))]
+    return [*(volume["Name"] for volume in volumes), *(it.name for it in host.copies.present())]
 
 
 def _copies_for(spec: Spec, services: Sequence[Service], placed: Sequence[Service]) -> set[str]:

@@ -17,7 +17,10 @@ from urllib.parse import quote
 from readyup.providers.engine.api import Api
 from readyup.providers.engine.provider import EngineProvider
 from readyup.providers.ssh.destination import Destination
+from readyup.providers.ssh.files import Files
+from readyup.providers.ssh.host_copies import HostCopies
 from readyup.providers.ssh.link import Link, splice
+from readyup.providers.ssh.locks import Locks
 from readyup.providers.ssh.shell import Shell
 from readyup.supervisor.errors import GoneError, UnavailableError
 from readyup.supervisor.replica import Address, Replica
@@ -48,6 +51,9 @@ class Host:
         self._project = project
         self.link = Link(destination)
         self.shell = Shell(self.link)
+        self.files = Files(self.shell, lambda: self.folder)
+        self.locks = Locks(self.link, self.shell, lambda: self.folder)
+        self.copies = HostCopies(self.shell, lambda: self.folder)
         self._known: _Facts | None = None
         # docker-py gets a socket that only we can open, with the host's engine behind it.
         self._private = tempfile.mkdtemp(prefix="readyup-", dir="/tmp")

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-import shlex
-import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
 from readyup.providers.ssh.destination import Destination
-from readyup.providers.ssh.files import read_file, write_file
 from readyup.providers.ssh.host import Host
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
 from readyup.supervisor.text import listed
 
@@ -31,8 +28,14 @@ Lookup = Callable[[str], Destination | None]
 class Roster:
     """`wanted` hosts take replicas. Others are leaving: they are only cleared."""
 
-    def __init__(self, project: str, destinations: Iterable[Destination], lookup: Lookup) -> None:
-        self.project, self._lookup = project, lookup
+    def __init__(
+        self,
+        project: str,
+        destinations: Iterable[Destination],
+        lookup: Lookup,
+        connect: Callable[[Destination, str], Host] = Host,
+    ) -> None:
+        self.project, self._lookup, self._connect = project, lookup, connect
         self.hosts: dict[str, Host] = {}
         self.wanted: list[str] = []
         # Declared dead. They are not waited for, and are cleared if they come back.
@@ -46,7 +49,11 @@ class Roster:
     def want(self, destinations: Iterable[Destination]) -> None:
         """Set the hosts that take replicas. Connecting to new ones begins at once."""
         given = {destination.name: destination for destination in destinations}
-        new = {name: Host(it, self.project) for name, it in given.items() if name not in self.hosts}
+        new = {
+            name: self._connect(it, self.project)
+            for name, it in given.items()
+            if name not in self.hosts
+        }
         self.hosts, self.wanted = self.hosts | new, list(given)
 
     def drop(self, name: str) -> None:
@@ -109,8 +116,7 @@ class Roster:
         hosts = list(hosts)
         if len(hosts) <= 1:
             return {host: guarded(host) for host in hosts}
-        with ThreadPoolExecutor(min(len(hosts), 32), "host") as pool:
-            return dict(zip(hosts, pool.map(guarded, hosts), strict=True))
+        return dict(zip(hosts, clock.parallel("host", guarded, hosts, 32), strict=True))
 
     def all(self, work: Callable[[Host], T], hosts: Iterable[Host]) -> dict[Host, T]:
         """As `each`, but the first error is raised once all have ended."""
@@ -122,7 +128,7 @@ class Roster:
 
     def refresh(self) -> None:
         """Read the roster from each host as it connects, so that a dead one holds up none."""
-        if self._read_at is not None and time.monotonic() - self._read_at < _FRESH:
+        if self._read_at is not None and clock.monotonic() - self._read_at < _FRESH:
             return
         asked: set[str] = set()
         forgotten = set(self._declared)
@@ -133,14 +139,14 @@ class Roster:
             for host in tried:
                 asked.add(host.name)
                 forgotten |= self._learn(host)
-        self.forgotten, self._read_at = forgotten, time.monotonic()
+        self.forgotten, self._read_at = forgotten, clock.monotonic()
 
     def _learn(self, host: Host) -> set[str]:
         with suppress(ReadyupError, ValueError, LookupError, TypeError):
-            saved = json.loads(read_file(host, _FILE) or b"{}")
+            saved = json.loads(host.files.read(_FILE) or b"{}")
             for name in saved["hosts"]:
                 if name not in self.hosts and (found := self._lookup(name)):
-                    self.hosts = self.hosts | {name: Host(found, self.project)}
+                    self.hosts = self.hosts | {name: self._connect(found, self.project)}
             return set(saved["forgotten"])
         return set()
 
@@ -150,8 +156,7 @@ class Roster:
         back = [name for name in names if self.hosts[name].link.wait(_RETURN)]
         for name in back:
             # Its copy of the ledger is from before, and may even outrank a newer one.
-            host = self.hosts[name]
-            host.shell.must(f"rm -f {shlex.quote(host.folder)}/*.json")
+            self.hosts[name].files.clear()
             self.forgotten.discard(name)
         return back
 
@@ -160,6 +165,6 @@ class Roster:
 
         def write(host: Host) -> None:
             self.fence(host)
-            write_file(host, _FILE, data)
+            host.files.write(_FILE, data)
 
         self.all(write, self.answering())

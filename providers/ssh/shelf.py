@@ -8,7 +8,6 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
-from readyup.providers.ssh.files import delete_file, list_files, read_file, write_file
 from readyup.providers.ssh.host import Host
 from readyup.providers.ssh.latch import FleetLatch
 from readyup.providers.ssh.roster import Roster
@@ -37,7 +36,11 @@ class FleetShelf:
     def names(self) -> list[str]:
         names = set(filter(_is_report, self._own.names()))
         try:
-            names.update(name for found in self._everywhere(list_files).values() for name in found)
+            names.update(
+                name
+                for found in self._everywhere(lambda host: host.files.names()).values()
+                for name in found
+            )
         except UnavailableError:
             if not names:
                 raise
@@ -49,7 +52,7 @@ class FleetShelf:
         if _is_report(name) and (own := self._own.read(name)):
             return own
         for host in sorted(self._roster.answering(), key=lambda host: host not in self._current):
-            if (data := read_file(host, name)) is not None:
+            if (data := host.files.read(name)) is not None:
                 return data
         return None
 
@@ -57,11 +60,11 @@ class FleetShelf:
         if _is_report(name):
             self._own.write(name, data)
             with suppress(UnavailableError):
-                self._everywhere(lambda host: write_file(host, name, data))
+                self._everywhere(partial(_write, name, data))
             return
         if name == STATE_FILE:
             self._catch_up()
-        written = self._changing(lambda host: write_file(host, name, data))
+        written = self._changing(partial(_write, name, data))
         self._current &= written.keys()
         if not written and name == STATE_FILE:
             raise LedgerError("There is no host to write the ledger to.")
@@ -69,11 +72,11 @@ class FleetShelf:
     def delete(self, name: str) -> None:
         self._own.delete(name)
         with suppress(UnavailableError) if _is_report(name) else nullcontext():
-            self._changing(lambda host: delete_file(host, name))
+            self._changing(lambda host: host.files.delete(name))
 
     def _newest(self) -> bytes | None:
         self._roster.refresh()
-        copies = self._everywhere(lambda host: read_file(host, STATE_FILE))
+        copies = self._everywhere(lambda host: host.files.read(STATE_FILE))
         newest = max(copies.values(), key=_rank, default=None)
         self._current = {host for host, data in copies.items() if data == newest}
         return newest
@@ -85,9 +88,9 @@ class FleetShelf:
         behind = [host for host in answering if host not in self._current]
         if leader is None or not behind:
             return
-        for name in list_files(leader):
-            if name.startswith("revision-") and (data := read_file(leader, name)):
-                results = self._roster.each(partial(write_file, name=name, data=data), behind)
+        for name in leader.files.names():
+            if name.startswith("revision-") and (data := leader.files.read(name)):
+                results = self._roster.each(partial(_write, name, data), behind)
                 behind = [host for host, error in results.items() if error is None]
         self._current |= set(behind)
 
@@ -106,6 +109,10 @@ class FleetShelf:
             if isinstance(error, LedgerError) or len(errors) == len(results):
                 raise error
         return {host: it for host, it in results.items() if not isinstance(it, ReadyupError)}
+
+
+def _write(name: str, data: bytes, host: Host) -> None:
+    host.files.write(name, data)
 
 
 def _is_report(name: str) -> bool:

@@ -33,6 +33,10 @@ class Shell:
         self._channel: paramiko.Channel | None = None
         self._lock = threading.Lock()
 
+    @property
+    def host(self) -> str:
+        return self._link.destination.name
+
     def run(self, script: str) -> Answer:
         mark = secrets.token_hex(8)
         framed = (
@@ -58,9 +62,7 @@ class Shell:
     def must(self, script: str) -> str:
         code, text = self.run(script)
         if code:
-            raise RefusedError(
-                f"on {self._link.destination.name}: {text.strip() or f'code {code}'}"
-            )
+            raise RefusedError(f"on {self.host}: {text.strip() or f'code {code}'}")
         return text
 
     def feed(self, script: str, chunks: Iterable[bytes]) -> None:
@@ -87,7 +89,7 @@ class Shell:
         if not code.isdigit():
             raise self._link.down()
         if int(code):
-            raise RefusedError(f"on {self._link.destination.name}: {' '.join(complaint)}")
+            raise RefusedError(f"on {self.host}: {' '.join(complaint)}")
 
 
 def _read_until(channel: paramiko.Channel, end: bytes) -> bytes:

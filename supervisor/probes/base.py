@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+from readyup.supervisor import clock
 from readyup.supervisor.events import Reason
 from readyup.supervisor.provider import Completed, Containers
 from readyup.supervisor.replica import Address, Replica
@@ -51,7 +51,7 @@ class Target:
     @property
     def age(self) -> float:
         """Seconds since the run began."""
-        return time.monotonic() - self.replica.started
+        return clock.monotonic() - self.replica.started
 
     def address(self, port: int) -> Address | None:
         """Return where this machine reaches a TCP port of the container, if it does."""

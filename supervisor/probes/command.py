@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from readyup.supervisor import clock
 from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import Tcp
 from readyup.supervisor.provider import Completed
@@ -42,7 +42,7 @@ class Exec(Probe):
     def check(self, target: Target) -> Result:
         command = ["/bin/sh", "-c", self.command] if isinstance(self.command, str) else self.command
         tries = target.memory(self, lambda: _Tries(Result(False)))
-        if time.monotonic() >= tries.due:
+        if clock.monotonic() >= tries.due:
             _run(target, tries, "the exec probe", command, self.timeout)
         return tries.last
 
@@ -71,13 +71,13 @@ class Healthcheck(Probe):
         counts = tries.listened or not replica.exposed
         if replica.health == "healthy":
             # The engine is fooled by that server too, but a declared port need not ever be used.
-            tries.healthy_at = tries.healthy_at or time.monotonic()
-            believed = counts or time.monotonic() - tries.healthy_at > _DOUBT
+            tries.healthy_at = tries.healthy_at or clock.monotonic()
+            believed = counts or clock.monotonic() - tries.healthy_at > _DOUBT
             return Result(believed, "" if believed else _NO_PORT)
-        if time.monotonic() >= tries.due:
+        if clock.monotonic() >= tries.due:
             _run(target, tries, "its health check", replica.healthcheck, replica.health_timeout)
             if not counts:
-                tries.due = time.monotonic() + _IDLE_PAUSE
+                tries.due = clock.monotonic() + _IDLE_PAUSE
                 if tries.last.ok:
                     tries.last = Result(False, _NO_PORT)
         return tries.last
@@ -90,10 +90,10 @@ class Healthcheck(Probe):
 
 
 def _run(target: Target, tries: _Tries, what: str, command: Sequence[str], timeout: float) -> None:
-    began = time.monotonic()
+    began = clock.monotonic()
     done = target.exec(command, timeout)
     # An exec is dear. Resting as long as it took leaves the starting program half the machine.
-    tries.due = time.monotonic() + min(max(time.monotonic() - began, target.age / 20), 1.0)
+    tries.due = clock.monotonic() + min(max(clock.monotonic() - began, target.age / 20), 1.0)
     if done.exit_code == 0:
         tries.last = Result(True)
     elif done.exit_code is None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ReadyupError, RefusedError
 from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.store_client import Report
@@ -31,7 +31,7 @@ class _Feed:
         for report in reports:
             self.cursor = report.id
             if report.status and not (self.latest and self.latest.status in TERMINAL):
-                self.latest, self.heard = report, time.monotonic() - report.age
+                self.latest, self.heard = report, clock.monotonic() - report.age
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Status(Probe):
     slowest = 0.04
 
     def check(self, target: Target) -> Result:
-        feed, began = target.memory(self, _Feed), time.monotonic()
+        feed, began = target.memory(self, _Feed), clock.monotonic()
         try:
             for _ in range(_MOST_BATCHES):
                 reports = target.store.reports(target.replica, feed.cursor)
@@ -52,7 +52,7 @@ class Status(Probe):
         except RefusedError as error:
             return Result(None, str(error))
         result = self._judge(feed)
-        if result.since and time.monotonic() - began > _SLOW:
+        if result.since and clock.monotonic() - began > _SLOW:
             # The store was away for a while, and the agent could not reach it either.
             return Result(None, "the store was slow to answer")
         return result
@@ -66,7 +66,7 @@ class Status(Probe):
         if report.status not in _KNOWN:
             hint = f"A status is one of {', '.join(_KNOWN)}."
             return Result(False, f"it reported the unknown status {report.status!r}", hint=hint)
-        if time.monotonic() - feed.heard > self.timeout:
+        if clock.monotonic() - feed.heard > self.timeout:
             detail = f"no heartbeat for over {self.timeout:g}s; its last status was {report.status}"
             return Result(False, detail, since=feed.heard)
         if report.status == "healthy":

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from readyup.supervisor import clock
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Emit, Note, Scaled
 from readyup.supervisor.provider import Containers
@@ -35,9 +35,9 @@ class Steward:
         self._levels: dict[str, Level] = {}
         self._known: dict[str, Replica] = {}
         self._gone: dict[str, float] = {}
-        self._lock, self._wake = threading.Lock(), threading.Event()
+        self._lock, self._wake = threading.Lock(), clock.event()
         self._closed = False
-        threading.Thread(target=self._run, name="steward", daemon=True).start()
+        clock.spawn("steward", self._run)
 
     def close(self) -> None:
         self._closed = True
@@ -61,7 +61,7 @@ class Steward:
         self._wake.set()
 
     def saw(self, replicas: Iterable[Replica]) -> None:
-        now, present = time.monotonic(), {replica.name: replica for replica in replicas}
+        now, present = clock.monotonic(), {replica.name: replica for replica in replicas}
         self._client.locate(present.values())
         missing = self._known.keys() - present.keys()
         gone = {name: self._gone.get(name, now) for name in missing}
@@ -99,7 +99,7 @@ class Steward:
             before = self._levels.get(service.name)
             if before is None or spec is not self._spec:
                 return
-            after = self._levels[service.name] = adjusted(service, before, need, time.monotonic())
+            after = self._levels[service.name] = adjusted(service, before, need, clock.monotonic())
         if load and after.size != before.size:
             self._emit(Scaled(service.name, before.size, after.size, load.queued + load.running))
             self._resized()
