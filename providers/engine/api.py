@@ -274,9 +274,13 @@ def _refusal(response: requests.Response) -> Exception:
         message = str(response.json()["message"])
     except (ValueError, LookupError, TypeError):
         message = response.text.strip() or f"HTTP {response.status_code}"
+    return refusal(response.status_code, message)
+
+
+def refusal(status: int, message: str) -> Exception:
     # Docker Desktop's proxy answers for an engine that is starting or stopped.
     kinds = {404: GoneError, 409: ConflictError, 502: UnavailableError, 503: UnavailableError}
-    return kinds.get(response.status_code, RefusedError)(message)
+    return kinds.get(status, RefusedError)(message)
 
 
 def parse_time(text: str) -> float:

@@ -1,0 +1,435 @@
+"""A Docker engine in memory. It answers the requests that readyup makes of the HTTP API.
+
+`timer` gives it `now()`, `later(seconds, callback)` and `note_activity()`.
+"""
+
+import hashlib
+import itertools
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from urllib.parse import unquote
+
+from support.simulator.programs import Run
+
+_NEVER = "0001-01-01T00:00:00Z"
+
+
+class ApiError(Exception):
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(eq=False)
+class Storage:
+    """A volume, or a folder of the machine."""
+
+    name: str
+    labels: dict = field(default_factory=dict)
+    anonymous: bool = False
+    files: set = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Container:
+    id: str
+    name: str
+    config: dict
+    host_config: dict
+    created: float
+    # Each is (its entry under Mounts, its storage).
+    mounts: list = field(default_factory=list)
+    networks: dict = field(default_factory=dict)
+    status: str = "created"
+    exit_code: int = 0
+    started_at: str = _NEVER
+    finished_at: str = _NEVER
+    restarts: int = 0
+    stopped_by_hand: bool = False
+    run: Run | None = None
+    log: list = field(default_factory=list)
+
+    @property
+    def labels(self):
+        return self.config["Labels"]
+
+    @property
+    def service(self):
+        return self.labels.get("readyup.service")
+
+    @property
+    def running(self):
+        return self.status == "running"
+
+    @property
+    def policy(self):
+        return self.host_config["RestartPolicy"]["Name"]
+
+    @property
+    def writable(self):
+        """Its storage by the path that it is mounted at, less the agent kit's."""
+        own = ((it["Destination"], storage) for it, storage in self.mounts if it["RW"])
+        return {path: storage for path, storage in own if "readyup.kit" not in storage.labels}
+
+    @property
+    def host_ports(self):
+        bindings = (self.host_config.get("PortBindings") or {}).values()
+        return {it["HostPort"] for found in bindings for it in found if it.get("HostPort")}
+
+    def variable(self, name):
+        prefix = f"{name}="
+        return next((it[len(prefix) :] for it in self.config["Env"] if it.startswith(prefix)), None)
+
+    def storage_at(self, path):
+        under = (it for at, it in self.writable.items() if f"{path}/".startswith(f"{at}/"))
+        return next(under, None)
+
+
+class Engine:
+    def __init__(self, name, timer):
+        self.name, self._timer = name, timer
+        self.containers, self.networks, self.volumes, self.folders = {}, {}, {}, {}
+        self.images = {}
+        # Each is called with the action and its container, volume or network, before it is done.
+        self.before_change = []
+        # Each is called with the action and the container.
+        self.subscribers = []
+        self._numbers = itertools.count(1)
+
+    def add_image(self, name, volumes=()):
+        layer = f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"
+        self.images[name] = {
+            "Id": f"sha256:{hashlib.sha256(layer.encode()).hexdigest()}",
+            "Os": "linux",
+            "Architecture": "amd64",
+            "Created": 0,
+            "RepoTags": [name],
+            "RootFS": {"Layers": [layer]},
+            "Config": {"Volumes": {path: {} for path in volumes}},
+        }
+
+    def request(self, method, path, body=None, query=None):
+        kind, *rest = path.strip("/").split("/")
+        if kind == "images" and len(rest) > 1:
+            rest = ["/".join(rest[:-1]), rest[-1]]
+        if rest in ([], ["json"], ["create"]):
+            return getattr(self, f"_{method.lower()}_{kind}")(body, query or {})
+        found = getattr(self, f"_find_{kind[:-1]}")(unquote(rest[0]))
+        verb = "_".join([method.lower(), kind[:-1], *rest[1:]])
+        return getattr(self, f"_{verb}")(found, body, query or {})
+
+    def _get_info(self, body, query):
+        return {"OSType": "linux", "Architecture": "x86_64", "LoggingDriver": "json-file"}
+
+    # What happens with no request
+
+    def end(self, container, code):
+        """Its program exits. The restart policy applies unless it was stopped."""
+        container.run.over = True
+        container.exit_code, container.finished_at = code, self._stamp()
+        wanted = container.policy in ("always", "unless-stopped")
+        again = wanted or (container.policy == "on-failure" and code)
+        container.status = "restarting" if again and not container.stopped_by_hand else "exited"
+        if container.status == "restarting":
+            pause = min(0.1 * 2**container.restarts, 60)
+            self._timer.later(pause, partial(self._restart, container))
+        self._tell("die", container)
+
+    def _restart(self, container):
+        if container.status == "restarting" and container.id in self.containers:
+            container.restarts += 1
+            self._begin(container)
+
+    def power_off(self):
+        for container in self.containers.values():
+            if container.status in ("running", "restarting"):
+                container.run.over, container.status, container.exit_code = True, "exited", 255
+                container.finished_at = self._stamp()
+
+    def power_on(self):
+        for container in self.containers.values():
+            wanted = container.policy != "no" and not container.stopped_by_hand
+            if container.status == "exited" and (wanted or container.policy == "always"):
+                container.stopped_by_hand = False
+                self._begin(container)
+
+    def at_address(self, address):
+        for container in self.containers.values():
+            if container.running and any(
+                it["IPAddress"] == address for it in container.networks.values()
+            ):
+                return container
+        return None
+
+    # Containers
+
+    def _find_container(self, reference):
+        if reference not in self.containers:
+            raise ApiError(404, f"No such container: {reference}")
+        return self.containers[reference]
+
+    def _get_containers(self, body, query):
+        return [
+            {"Id": it.id, "Labels": it.labels, "State": it.status, "Created": it.created}
+            for it in self.containers.values()
+            if _matches(it.labels, query) and (query.get("all") or it.running)
+        ]
+
+    def _post_containers(self, body, query):
+        image, host = self._find_image(body["Image"]), dict(body["HostConfig"])
+        self._require_free_name(query["name"])
+        host.setdefault("RestartPolicy", {"Name": "no", "MaximumRetryCount": 0})
+        container = Container(self._new_id(), query["name"], body, host, self._timer.now())
+        self._changing("create", container)
+        for bind in host.get("Binds") or ():
+            source, target, options = bind.split(":")
+            self._mount(container, source, target, "ro" not in options.split(","))
+        for it in host.get("Mounts") or ():
+            if it["Type"] != "tmpfs":
+                labels = it.get("VolumeOptions", {}).get("Labels", {})
+                self._mount(
+                    container, it.get("Source"), it["Target"], not it.get("ReadOnly"), labels
+                )
+        taken = {it["Destination"] for it, _ in container.mounts}
+        for path in sorted(image["Config"]["Volumes"].keys() - taken):
+            self._mount(container, None, path, True)
+        for name, endpoint in body["NetworkingConfig"]["EndpointsConfig"].items():
+            self._attach(container, name, endpoint)
+        self.containers[container.id] = container
+        self._tell("create", container)
+        return {"Id": container.id}
+
+    def _mount(self, container, source, target, writable, labels=()):
+        entry = {"Destination": target, "RW": writable}
+        if source and source.startswith("/"):
+            storage = self.folders.setdefault(source, Storage(source))
+            entry |= {"Type": "bind", "Source": source}
+        else:
+            name = source or self._new_id()
+            storage = self.volumes.get(name) or self._add_volume(name, dict(labels), not source)
+            entry |= {"Type": "volume", "Name": name, "Source": f"/var/lib/docker/volumes/{name}"}
+        container.mounts.append((entry, storage))
+
+    def _get_container_json(self, it, body, query):
+        networks = {
+            name: endpoint if it.running else {**endpoint, "IPAddress": ""}
+            for name, endpoint in it.networks.items()
+        }
+        return {
+            "Id": it.id,
+            "Name": f"/{it.name}",
+            "Config": it.config,
+            "HostConfig": it.host_config,
+            "RestartCount": it.restarts,
+            "State": {
+                "Status": it.status,
+                "ExitCode": it.exit_code,
+                "StartedAt": it.started_at,
+                "FinishedAt": it.finished_at,
+            },
+            "Mounts": [entry for entry, _ in it.mounts],
+            "NetworkSettings": {"Networks": networks},
+        }
+
+    def _get_container_logs(self, container, body, query):
+        return list(container.log)
+
+    def _put_container_archive(self, container, body, query):
+        """No simulated program reads a file."""
+
+    def _post_container_start(self, container, body, query):
+        if container.running:
+            return
+        for name, endpoint in container.networks.items():
+            network = self._find_network(name)
+            if endpoint["NetworkID"] not in ("", network["Id"]):
+                raise ApiError(404, f"network {endpoint['NetworkID']} not found")
+        for other in self.containers.values():
+            if other.running and (both := other.host_ports & container.host_ports):
+                raise ApiError(
+                    500, f"Bind for 0.0.0.0:{min(both)} failed: port is already allocated"
+                )
+        self._changing("start", container)
+        container.restarts, container.stopped_by_hand = 0, False
+        self._begin(container)
+
+    def _begin(self, container):
+        for name, endpoint in container.networks.items():
+            endpoint["NetworkID"] = self.networks.get(name, {}).get("Id", "")
+        container.status, container.exit_code, container.started_at = "running", 0, self._stamp()
+        exit_ = partial(self.end, container)
+        container.run = Run(container, self._timer, exit_, self._timer.note_activity)
+        self._tell("start", container)
+
+    def _post_container_stop(self, container, body, query):
+        # An agent leaves with 0 at SIGTERM.
+        self._halt(container, 0)
+
+    def _post_container_kill(self, container, body, query):
+        if container.status not in ("running", "restarting"):
+            raise ApiError(409, f"Container {container.id} is not running")
+        self._halt(container, 137)
+
+    def _halt(self, container, code):
+        if container.status in ("running", "restarting"):
+            self._changing("stop", container)
+            container.stopped_by_hand = True
+            self.end(container, code if container.running else container.exit_code)
+
+    def _post_container_rename(self, container, body, query):
+        if query["name"] == container.name:
+            raise ApiError(400, "Renaming a container with the same name as its current name")
+        self._require_free_name(query["name"])
+        self._changing("rename", container)
+        container.name = query["name"]
+        self._tell("rename", container)
+
+    def _require_free_name(self, name):
+        if any(it.name == name for it in self.containers.values()):
+            raise ApiError(409, f'Conflict. The container name "/{name}" is already in use')
+
+    def _post_container_update(self, container, body, query):
+        self._changing("update", container)
+        container.host_config = container.host_config | body
+        self._tell("update", container)
+
+    def _delete_container(self, container, body, query):
+        if container.running and not query.get("force"):
+            raise ApiError(409, f"You cannot remove a running container {container.id}")
+        self._halt(container, 137)
+        self._changing("remove", container)
+        del self.containers[container.id]
+        for _, storage in container.mounts if query.get("v") else ():
+            if storage.anonymous and not self._in_use(storage):
+                self._delete_volume(storage, None, {})
+        self._tell("destroy", container)
+
+    # Networks
+
+    def _find_network(self, name):
+        if name not in self.networks:
+            raise ApiError(404, f"network {name} not found")
+        return self.networks[name]
+
+    def _get_networks(self, body, query):
+        return [it for it in self.networks.values() if _matches(it["Labels"], query)]
+
+    def _post_networks(self, body, query):
+        if body["Name"] in self.networks:
+            raise ApiError(409, f"network with name {body['Name']} already exists")
+        network = {"Driver": "bridge", **body, "Id": self._new_id()}
+        self._changing("create network", network)
+        self.networks[body["Name"]] = network
+        return {"Id": network["Id"]}
+
+    def _get_network(self, network, body, query):
+        return network
+
+    def _delete_network(self, network, body, query):
+        if any(it.running and network["Name"] in it.networks for it in self.containers.values()):
+            raise ApiError(
+                403, f"error while removing network: {network['Name']} has active endpoints"
+            )
+        self._changing("delete network", network)
+        del self.networks[network["Name"]]
+
+    def _post_network_connect(self, network, body, query):
+        container = self._find_container(body["Container"])
+        if container.running and network["Name"] in container.networks:
+            raise ApiError(403, f"endpoint with name {container.name} already exists in network")
+        self._changing("connect", container)
+        self._attach(container, network["Name"], body.get("EndpointConfig") or {})
+
+    def _post_network_disconnect(self, network, body, query):
+        container = self._find_container(body["Container"])
+        if network["Name"] not in container.networks:
+            raise ApiError(500, f"container {container.id} is not connected to the network")
+        self._changing("disconnect", container)
+        del container.networks[network["Name"]]
+
+    def _attach(self, container, name, endpoint):
+        number = next(self._numbers)
+        container.networks[name] = {
+            "Aliases": endpoint.get("Aliases"),
+            "NetworkID": self.networks[name]["Id"] if container.running else "",
+            "IPAddress": f"172.30.{number // 250}.{number % 250 + 2}",
+        }
+
+    # Volumes
+
+    def _find_volume(self, name):
+        if name not in self.volumes:
+            raise ApiError(404, f"get {name}: no such volume")
+        return self.volumes[name]
+
+    def _get_volumes(self, body, query):
+        found = [it for it in self.volumes.values() if _matches(it.labels, query)]
+        if query.get("filters", {}).get("dangling"):
+            found = [it for it in found if not self._in_use(it)]
+        return {"Volumes": [self._get_volume(it, None, {}) for it in found]}
+
+    def _post_volumes(self, body, query):
+        # One that exists is returned as it is, with the labels that it has.
+        volume = self.volumes.get(body["Name"])
+        volume = volume or self._add_volume(body["Name"], body.get("Labels") or {}, False)
+        return self._get_volume(volume, None, {})
+
+    def _add_volume(self, name, labels, anonymous):
+        volume = Storage(name, labels, anonymous)
+        self._changing("create volume", volume)
+        self.volumes[name] = volume
+        return volume
+
+    def _get_volume(self, volume, body, query):
+        return {"Name": volume.name, "Labels": volume.labels or None, "Driver": "local"}
+
+    def _delete_volume(self, volume, body, query):
+        if self._in_use(volume):
+            raise ApiError(409, f"remove {volume.name}: volume is in use")
+        self._changing("delete volume", volume)
+        del self.volumes[volume.name]
+
+    def _in_use(self, storage):
+        return any(storage is it for c in self.containers.values() for _, it in c.mounts)
+
+    # Images
+
+    def _find_image(self, reference):
+        for name, image in self.images.items():
+            if reference in (name, image["Id"]):
+                return image
+        raise ApiError(404, f"No such image: {reference}")
+
+    def _get_images(self, body, query):
+        return [] if query.get("filters") else list(self.images.values())
+
+    def _post_images(self, body, query):
+        raise ApiError(404, f"pull access denied for {query['fromImage']}")
+
+    def _get_image_json(self, image, body, query):
+        return image
+
+    def _new_id(self):
+        return hashlib.sha256(f"{self.name} {next(self._numbers)}".encode()).hexdigest()
+
+    def _stamp(self):
+        return datetime.fromtimestamp(self._timer.now(), UTC).isoformat(timespec="microseconds")
+
+    def _changing(self, action, subject):
+        self._timer.note_activity()
+        for hook in self.before_change:
+            hook(action, subject)
+
+    def _tell(self, action, container):
+        self._timer.note_activity()
+        for subscriber in list(self.subscribers):
+            subscriber(action, container)
+
+
+def _matches(labels, query):
+    for wanted in query.get("filters", {}).get("label", ()):
+        key, equals, value = wanted.partition("=")
+        if key not in labels or (equals and labels[key] != value):
+            return False
+    return True

@@ -1,0 +1,215 @@
+"""One random history: a seed picks a project, a sequence of commands, and the faults.
+
+PYTHONPATH=tests python -m support.simulator.history SEED prints everything that happened in it.
+"""
+
+import random
+import sys
+
+from support.simulator.faults import random_fault
+from support.simulator.projects import RandomProject
+from support.simulator.promises import BrokenPromise
+from support.simulator.world import World, cut_power
+
+_STEPS = {
+    "update": 9,
+    "operate": 5,
+    "take_down": 2,
+    "start_daemon": 3,
+    "crash": 1,
+    "host_away": 1,
+    "ledger_trouble": 3,
+    "second_operator": 3,
+    "look": 1,
+}
+
+
+def run_history(seed):
+    """Return the history, or raise `BrokenPromise` with the way to replay it."""
+    history = History(seed)
+    try:
+        history.run()
+    except Exception as error:
+        how = f"PYTHONPATH=tests .venv/bin/python -m support.simulator.history {seed}"
+        raise BrokenPromise(f"Seed {seed}: {error}\nReplay it with: {how}") from error
+    return history
+
+
+class History:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(f"history {seed}")
+        self.world = World(rng.choice([0, 0, 0, 1, 1, 2]), seed)
+        target = None if self.world.is_local else rng.choice([None, "prod", "prod"])
+        self.ann = self.world.operator(target=target)
+        self.project = RandomProject(rng)
+        self.daemon, self.backups = None, []
+
+    def run(self):
+        with self.world as world:
+            if self.rng.random() < 0.15:
+                self.project.break_one()
+            self.deploy(self.ann, faults=self.faults(0.3))
+            for _ in range(self.rng.randint(1, 4)):
+                world.pass_time(0.3)
+                world.use()
+                if self.rng.random() < 0.3:
+                    self.backups.append(world.back_up())
+                [step] = self.rng.choices(list(_STEPS), list(_STEPS.values()))
+                getattr(self, step)()
+            self.converge()
+
+    def faults(self, chance=0.6):
+        found = []
+        while self.rng.random() < chance:
+            found.append(random_fault(self.rng))
+            chance /= 2
+        return found
+
+    def deploy(self, operator, *words, faults=()):
+        operator.write(**self.project.services())
+        if self.rng.random() < 0.5:
+            words += ("--profile",)
+        return self.command(operator, "deploy", *words, faults=faults)
+
+    def command(self, operator, *words, faults=()):
+        if self.world.is_local:
+            self.await_machines()
+        command = operator.start(*words, faults=faults)
+        # A backup may be taken at any moment, and a colleague may deploy at any moment.
+        if (chance := self.rng.random()) < 0.15:
+            self.world.pass_time(self.rng.random() * 0.3, lambda: not command.alive)
+            if chance < 0.1:
+                self.backups.append(self.world.back_up())
+            elif command.alive:
+                operator.run("deploy", *self.rng.choice([[], ["--lock-wait"]]))
+        return command.wait()
+
+    def await_machines(self):
+        self.world.pass_time(1000, lambda: all(it.is_on for it in self.world.machines))
+
+    def any_service(self):
+        return self.rng.choice(list(self.project.traits))
+
+    # The steps
+
+    def update(self):
+        self.project.edit()
+        words = self.rng.choice([[]] * 8 + [["--keep-failed"], [self.any_service()]])
+        self.deploy(self.ann, *words, faults=self.faults())
+
+    def operate(self):
+        name = self.any_service() if self.rng.random() < 0.9 else "absent"
+        # Two replicas of a database would share its volume.
+        most = 3 if name.startswith("api") else 1
+        scale = ["scale", f"{name}={self.rng.randint(0, most)}"]
+        words = self.rng.choice([["restart", name], scale, ["rollback"]])
+        self.command(self.ann, *words, faults=self.faults(0.4))
+
+    def take_down(self):
+        words = self.rng.choice([[], [], ["--volumes"]])
+        self.command(self.ann, "down", *words, faults=self.faults())
+
+    def start_daemon(self):
+        if self.world.is_local:
+            self.await_machines()
+        if self.daemon and self.daemon.alive:
+            self.daemon.kill()
+        self.daemon = self.ann.start("daemon", faults=self.faults(0.3))
+        self.world.pass_time(self.rng.choice([0.1, 1, 3]))
+        if self.rng.random() < 0.5:
+            self.crash()
+
+    def crash(self):
+        for machine in self.world.machines:
+            running = [it for it in machine.engine.containers.values() if it.running]
+            if running:
+                victim = self.rng.choice(running)
+                self.world.log(f"{victim.name} crashes")
+                self.world.promises.disturb()
+                machine.engine.end(victim, 1)
+        self.world.pass_time(1.5)
+
+    def host_away(self):
+        machine = self.rng.choice(self.world.machines)
+        cut_power(self.world, machine, self.rng.choice([0.05, 0.1, 0.2, 0.5, 3, 30]))
+        if len(self.world.machines) > 1:
+            self.command(self.ann, "forget", machine.name, faults=self.faults())
+
+    def ledger_trouble(self):
+        self.world.promises.disturb()
+        # Nobody swaps a ledger under a running command, but one may be started on the result.
+        had_daemon = self.daemon and self.daemon.alive
+        if had_daemon:
+            self.daemon.kill()
+        if self.backups and self.rng.random() < 0.7:
+            self.world.restore(self.rng.choice(self.backups))
+        else:
+            self.world.lose_ledger()
+        self.rng.choice([self.start_daemon, self.operate, self.update])()
+
+    def second_operator(self):
+        """With a ledger of their own, another target, or an unrelated project of the same name."""
+        how = self.rng.choice(["ledger", "ledger", "target", "folder"])
+        if how == "folder":
+            bob = self.world.operator(target=self.ann.target, folder="/work/blog/shop")
+            bob.write(**RandomProject(self.rng, prefix="blog-").services())
+        elif how == "target" and self.ann.target:
+            bob = self.world.operator(self.rng.choice(["deploy", "bob"]), target="staging")
+            bob.file = self.ann.file
+        else:
+            bob = self.world.operator("bob", self.ann.target, "/home/bob/shop")
+            self.project.edit()
+            self.deploy(bob, faults=self.faults(0.3))
+            self.world.promises.disturb()
+            return
+        words = self.rng.choice([["deploy"], ["down", "--volumes"]])
+        self.command(bob, *words, faults=self.faults(0.2))
+
+    def look(self):
+        self.command(self.ann, self.rng.choice(["status", "plan"]), faults=self.faults())
+
+    # The end
+
+    def converge(self):
+        """Once the faults are over, a good deploy works, and `down` keeps all data."""
+        world, ann = self.world, self.ann
+        if self.daemon and self.daemon.alive:
+            self.daemon.stop()
+        self.await_machines()
+        # By then a full disk has room, and a silent holder's lock has ended.
+        world.pass_time(60)
+        world.use()
+        self.project.mend()
+        ann.write(**self.project.services())
+        self.expect(ann.run("deploy", "--replace", "--profile"), 0)
+        ending = self.rng.choice(["again", "heal", "down", "down", None, None])
+        if ending == "again":
+            before = [(it.id, it.started_at) for it in world.containers()]
+            self.expect(ann.run("deploy", "--profile"), 0)
+            if before != [(it.id, it.started_at) for it in world.containers()]:
+                raise BrokenPromise("a deploy with no change replaced or restarted a replica")
+        elif ending == "heal":
+            daemon = ann.start("daemon")
+            self.crash()
+            world.pass_time(5)
+            self.expect(daemon.stop(), 0)
+            self.expect(ann.run("status"), 0)
+        elif ending == "down":
+            self.expect(ann.run("down"), 0)
+            if left := world.containers():
+                raise BrokenPromise(f"`down` left {left[0].name}")
+
+    def expect(self, command, code):
+        if command.code != code:
+            raise BrokenPromise(f"with no fault, {command} exits {command.code}")
+
+
+if __name__ == "__main__":
+    replay = History(int(sys.argv[1]))
+    try:
+        replay.run()
+    except Exception as failure:
+        failure.__notes__ = []
+        raise
+    finally:
+        print("\n".join(replay.world.trace))

@@ -1,0 +1,62 @@
+"""What runs in a simulated container: the steps of `agent_program.py`, or the store."""
+
+import sys
+
+STORE_PORT = 6379
+
+
+class Run:
+    """One start of a container's program. `exit` ends the container."""
+
+    def __init__(self, container, timer, exit, changed):
+        self.ports, self.reported, self.over = set(), False, False
+        self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
+        command = container.config["Cmd"]
+        steps = [f"tcp={STORE_PORT}"] if command[0] == "redis-server" else command[2:]
+        self._steps = iter(steps)
+        timer.later(0.01, self._go_on)
+
+    def _go_on(self):
+        while not self.over and (step := next(self._steps, None)):
+            name, _, value = step.partition("=")
+            if name == "sleep":
+                self._timer.later(float(value), self._go_on)
+                return
+            getattr(self, f"do_{name}")(value)
+            self._changed()
+
+    def do_print(self, text):
+        self._container.log.append(text)
+
+    def do_touch(self, path):
+        if storage := self._container.storage_at(path):
+            storage.files.add(path.rpartition("/")[2])
+
+    def do_move(self, folders):
+        source, target = map(self._container.storage_at, folders.split(":"))
+        if source is not target:
+            target.files |= source.files
+            source.files = set()
+
+    def do_import(self, module):
+        if module not in sys.stdlib_module_names:
+            self._crash(f"ModuleNotFoundError: No module named {module!r}")
+
+    def do_raise(self, message):
+        self._crash(f"RuntimeError: {message}")
+
+    def do_exit(self, code):
+        self._exit(int(code))
+
+    def do_tcp(self, port):
+        self.ports.add(int(port))
+
+    def do_kit(self, _):
+        """Reporting needs no preparation here."""
+
+    def do_ready(self, _):
+        self.reported = True
+
+    def _crash(self, last_line):
+        self._container.log += ["Traceback (most recent call last):", last_line]
+        self._exit(1)

@@ -1,0 +1,116 @@
+"""Random projects, and random edits of them."""
+
+import itertools
+
+from support.simulator.promises import SECRET
+from support.simulator.world import IMAGE, IMAGE_WITH_VOLUME, service
+
+_STORAGE = ["named", "named", "named", "anonymous", "image", "folder"]
+
+
+class RandomProject:
+    """Describes each service by a few traits, from which `services` makes the file's entries."""
+
+    def __init__(self, rng, prefix=""):
+        self._rng, self._prefix, self._numbers = rng, prefix, itertools.count(1)
+        self.traits = {}
+        self._add("db" if rng.random() < 0.9 else "api")
+        for _ in range(rng.choice([0, 1, 1, 2])):
+            self._add(rng.choice(["api", "api", "db", "worker", "job"]))
+
+    def _add(self, kind):
+        rng, number = self._rng, next(self._numbers)
+        earlier = [name for name, it in self.traits.items() if not it["profile"]]
+        self.traits[f"{self._prefix}{kind}{number}"] = {
+            "kind": kind,
+            "version": 1,
+            "fault": None,
+            "storage": rng.choice(_STORAGE) if kind == "db" else None,
+            "volume": f"data{number}",
+            "from": None,
+            "scale": rng.choice([1, 1, 2]) if kind == "api" else 1,
+            "port": 8000 + number if kind == "db" and rng.random() < 0.2 else None,
+            "restart": rng.choice([None, "always", "unless-stopped"]) if kind != "job" else None,
+            "needs": rng.choice(earlier) if earlier and rng.random() < 0.4 else None,
+            "profile": kind == "worker" and rng.random() < 0.5,
+        }
+
+    def mend(self):
+        for traits in self.traits.values():
+            traits["fault"] = traits["from"] = None
+
+    def edit(self):
+        """Make one change, and break the result one time in three."""
+        rng = self._rng
+        self.mend()
+        name = rng.choice(list(self.traits))
+        traits = self.traits[name]
+        how = rng.choice(["version"] * 3 + ["add", "remove", "rename", "storage", "migrate"])
+        if how == "add" and len(self.traits) < 4:
+            self._add(rng.choice(["api", "db", "worker", "job"]))
+        elif how == "remove" and len(self.traits) > 1:
+            del self.traits[name]
+        elif how == "rename":
+            self.traits[f"{self._prefix}{traits['kind']}{next(self._numbers)}"] = traits
+            del self.traits[name]
+        elif how == "storage" and traits["storage"]:
+            traits["storage"] = rng.choice(_STORAGE)
+        elif how == "migrate" and traits["storage"] == "named":
+            traits["from"], traits["volume"] = traits["volume"], f"data{next(self._numbers)}"
+        else:
+            traits["version"] += 1
+        if rng.random() < 1 / 3:
+            self.break_one()
+
+    def break_one(self):
+        victim = self._rng.choice(list(self.traits.values()))
+        victim["fault"] = self._rng.choice(["crash"] * 6 + ["late crash"] * 2 + ["hang", "image"])
+
+    def services(self):
+        found = {}
+        for name, traits in self.traits.items():
+            found[name] = entry = _entry(traits)
+            if traits["needs"] in found:
+                job = self.traits[traits["needs"]]["kind"] == "job"
+                condition = "service_completed_successfully" if job else "service_started"
+                entry["depends_on"] = {traits["needs"]: {"condition": condition}}
+            if traits["from"]:
+                mounts = [f"{traits['from']}:/old", f"{traits['volume']}:/new"]
+                found[f"move-{name}"] = service(
+                    "move=/old:/new", "exit=0", job=True, volumes=mounts
+                )
+                done = {f"move-{name}": {"condition": "service_completed_successfully"}}
+                entry["depends_on"] = entry.get("depends_on", {}) | done
+        return found
+
+
+def _entry(traits):
+    kind, fault = traits["kind"], traits["fault"]
+    good = {"worker": ["kit", "ready"], "job": ["exit=0"]}.get(kind, ["tcp=80"])
+    bad = {"crash": ["import=faiss"], "late crash": ["sleep=0.2", "raise=bad"], "hang": []}
+    steps = [f"print=version {traits['version']} with {SECRET}", *bad.get(fault, good)]
+    environment = {"API_KEY": SECRET}
+    keys = {key: traits[key] for key in ("scale", "restart") if traits[key]}
+    if fault:
+        environment["BROKEN"] = "1"
+    if kind == "db":
+        environment["EXCLUSIVE"] = "1"
+        mounts = {
+            "named": [f"{traits['volume']}:/var/lib/db"],
+            "anonymous": ["/var/lib/db"],
+            "folder": [f"./data/{traits['volume']}:/var/lib/db"],
+        }
+        keys["volumes"] = mounts.get(traits["storage"], [])
+    if traits["port"]:
+        keys["ports"] = [f"{traits['port']}:80"]
+    if traits["profile"]:
+        keys["profiles"] = ["extra"]
+    image = IMAGE_WITH_VOLUME if traits["storage"] == "image" else IMAGE
+    return service(
+        *steps,
+        image="absent" if fault == "image" else image,
+        job=kind == "job",
+        ready="status" if kind == "worker" else None,
+        environment=environment,
+        **keys,
+    )

@@ -1,0 +1,423 @@
+"""Simulated machines, the operators who deploy to them, and their commands.
+
+with World(hosts=1) as world:
+    ann = world.operator()
+    ann.write(db=service("tcp=80", volumes=["data:/data"]))
+    ann.run("deploy", faults=[Fault("killed", "change", 3)])
+    assert ann.run("restart", "db").code == 2
+"""
+
+import json
+import os
+import random
+import secrets
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from unittest import mock
+
+from readyup import targets
+from readyup.project import Project, Selection
+from readyup.providers.engine import pull
+from readyup.providers.ssh.destination import Destination
+from readyup.providers.ssh.fleet import Fleet
+from readyup.providers.ssh.roster import Roster
+from readyup.providers.ssh.shelf import FleetShelf
+from readyup.sites import Site
+from readyup.ssh_site import SshSite
+from readyup.supervisor import clock, compose, store_client
+from readyup.supervisor.daemon import Vitals
+from readyup.supervisor.deploy import Options
+from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.events import Note, Teardown, Verdict
+from readyup.supervisor.planner.streak import Backoff
+from readyup.supervisor.store import DEFAULT_IMAGE
+from readyup.targets import Target
+from support.simulator import machines
+from support.simulator.promises import BrokenPromise, Promises
+from support.simulator.scheduler import Killed, Process, Scheduler
+
+PROJECT = "shop"
+IMAGE, IMAGE_WITH_VOLUME = "agent", "database"
+# No command may take longer than this many simulated seconds, or make more calls.
+_LONGEST, _MOST_CALLS = 1800, 50_000
+
+
+def service(*steps, ready=None, image=IMAGE, job=False, **keys):
+    """A service that takes the steps of `programs.py`. By default it is probed on port 80."""
+    ours = {"job": True} if job else {"ready": ready or {"tcp": 80}}
+    command = ["python3", "/agent/program.py", *steps]
+    return {"image": image, "command": command, "x-readyup": {**ours, "timeout": 5}, **keys}
+
+
+class World:
+    """With no `hosts` there is one local engine. Promises are checked all along."""
+
+    def __init__(self, hosts=0, seed=0):
+        self.rng, self._seed = random.Random(seed), seed
+        self.scheduler = Scheduler()
+        self.is_local = not hosts
+        numbers = range(1, (hosts or 1) + 1)
+        self.machines = [machines.Machine(f"host{number}", self.scheduler) for number in numbers]
+        self.addresses = {machine.name: machine for machine in self.machines}
+        self.commands, self.trace = [], []
+        self.promises = Promises(self)
+        for machine in self.machines:
+            machine.engine.add_image(IMAGE)
+            machine.engine.add_image(IMAGE_WITH_VOLUME, ["/var/lib/db"])
+            machine.engine.add_image(DEFAULT_IMAGE, ["/data"])
+            machine.engine.before_change.append(partial(self.promises.before_change, machine))
+
+    def __enter__(self):
+        def token_hex(size):
+            return self.rng.randbytes(size).hex()
+
+        def connect(url, address):
+            return machines.Redis(self.machines, address)
+
+        outside = {k: v for k, v in os.environ.items() if k.startswith(("READYUP_", "COMPOSE_"))}
+        with ExitStack() as stack:
+            stack.callback(os.environ.update, outside)
+            for name in outside:
+                del os.environ[name]
+            stack.enter_context(clock.using(self.scheduler))
+            stack.enter_context(mock.patch.object(secrets, "token_hex", token_hex))
+            stack.enter_context(mock.patch.object(random, "random", self.rng.random))
+            stack.enter_context(mock.patch.object(store_client, "_connect", connect))
+            stack.enter_context(mock.patch.object(targets, "deployed", _nowhere_else))
+            stack.enter_context(mock.patch.object(pull, "credentials", _no_credentials))
+            self._leave = stack.pop_all()
+        return self
+
+    def __exit__(self, kind, error, trace):
+        with self._leave:
+            for command in self.commands:
+                self.scheduler.kill(command)
+            self.scheduler.run(0)
+        if isinstance(error, Exception):
+            error.add_note("\n".join(self.trace[-400:]))
+
+    def operator(self, user="deploy", target=None, folder="/work/shop"):
+        """Operators with one `user` share a ledger. On a local engine it is the state folder."""
+        hosts = [] if self.is_local else [machine.name for machine in self.machines]
+        return Operator(self, user, target, folder, hosts)
+
+    def machine_at(self, address):
+        return self.addresses.get(address)
+
+    def log(self, text):
+        self.trace.append(f"{self.scheduler.time - 1000:9.3f} {text}")
+
+    def pass_time(self, seconds, until=lambda: False):
+        reached = self.scheduler.run(seconds, until)
+        self.promises.check()
+        return reached
+
+    def containers(self, service=None, *, running=False):
+        found = (it for machine in self.machines for it in machine.engine.containers.values())
+        return [it for it in found if service in (None, it.service) and (it.running or not running)]
+
+    def volumes(self):
+        """Every volume and every folder that was ever mounted, by name."""
+        engines = [machine.engine for machine in self.machines]
+        return {name: it for e in engines for name, it in (e.volumes | e.folders).items()}
+
+    def use(self):
+        """Let users store something in every volume that a running container writes to."""
+        for container in self.containers(running=True):
+            for storage in container.writable.values():
+                self.promises.store_in(storage)
+
+    # The ledger
+
+    def back_up(self, user="deploy"):
+        files = [dict(machine.folders[user].files) for machine in self.machines]
+        return user, files, set(self.promises.known[user])
+
+    def restore(self, backup):
+        user, files, known = backup
+        self.log(f"the ledger of {user} is {'restored' if any(files) else 'lost'}")
+        for machine, saved in zip(self.machines, files, strict=True):
+            machine.folders[user].files = dict(saved)
+        self.promises.known[user] = set(known)
+
+    def lose_ledger(self, user="deploy"):
+        self.restore((user, [{}] * len(self.machines), set()))
+
+    def ledger(self, user="deploy"):
+        """The content of the first machine's ledger.json."""
+        raw = self.machines[0].folders[user].files.get("ledger.json")
+        return json.loads(raw)["data"] if raw else None
+
+
+@dataclass
+class Operator:
+    """Someone with a project folder, a login and a target."""
+
+    world: World
+    user: str
+    target: str | None
+    folder: str
+    hosts: list
+    file: dict = field(default_factory=dict)
+
+    def write(self, **services):
+        """Replace the file. Its named volumes are declared by themselves."""
+        mounts = (it.split(":") for s in services.values() for it in s.get("volumes", ()))
+        named = {parts[0]: {} for parts in mounts if len(parts) > 1 and parts[0][0] not in "./"}
+        self.file = {"services": services, "volumes": named}
+
+    def start(self, *words, faults=()):
+        command = Command(self, words, faults)
+        self.world.commands.append(command)
+        self.world.log(" ".join([f"$ {command}", *(f"[{fault}]" for fault in faults)]))
+        self.world.promises.begun(command)
+        self.world.scheduler.note_activity()
+        self.world.scheduler.start(command, command.main)
+        return command
+
+    def run(self, *words, faults=()):
+        return self.start(*words, faults=faults).wait()
+
+
+class Command(Process):
+    """One readyup process. `code` stays None if it is killed."""
+
+    def __init__(self, operator, words, faults):
+        super().__init__()
+        self.operator, self.world = operator, operator.world
+        self.words, self.verb = words, words[0]
+        self.file, self.hosts = operator.file, list(operator.hosts)
+        self.code, self.result, self.error, self.events = None, None, "", []
+        self.cancel = self.world.scheduler.event()
+        self.counts, self.suffered = Counter(), []
+        self._faults = {(fault.scope, fault.number): fault for fault in faults}
+        self._number = len(self.world.commands) + 1
+
+    def __str__(self):
+        who = "@".join(filter(None, [self.operator.user, self.operator.target]))
+        return f"#{self._number} {who} {self.operator.folder}: readyup {' '.join(self.words)}"
+
+    @property
+    def output(self):
+        texts = [it.text for it in self.events if isinstance(it, Note)]
+        texts += [it.summary for it in self.events if isinstance(it, Teardown | Verdict)]
+        return "\n".join([*texts, self.error])
+
+    def wait(self):
+        if not self.world.pass_time(_LONGEST, lambda: not self.alive):
+            raise BrokenPromise(f"{self} does not end")
+        return self
+
+    def stop(self):
+        self.cancel.set()
+        return self.wait()
+
+    def kill(self):
+        self.world.log(f"#{self._number} is killed")
+        self.world.scheduler.kill(self)
+
+    def main(self):
+        project = _Project(self)
+        try:
+            self.code = self._carry_out(project, *self.words)
+        except ReadyupError as error:
+            self.code, self.error = error.exit_code, project.masker.mask(str(error))
+        finally:
+            if self.alive:
+                self.world.log(f"#{self._number} exits {self.code} {self.error}")
+                self.world.promises.ended(self)
+                self.world.scheduler.kill(self)
+
+    def _carry_out(self, project, verb, *words):
+        flags = {word for word in words if word.startswith("--")}
+        names = [word for word in words if word not in flags]
+        options = Options("--keep-failed" in flags, 60 if "--lock-wait" in flags else 0)
+        if verb == "daemon":
+            project.site.run_daemon(project.context, Backoff(), Vitals())
+            return 0
+        if verb == "status":
+            self.result = project.status()
+            return 0 if self.result.ready else 1
+        if verb == "plan":
+            self.result = project.plan(project.wanted())
+            return 0
+        if verb == "down":
+            self.result = project.down(volumes="--volumes" in flags, lock_wait=options.lock_wait)
+            return 0 if self.result.complete else 4
+        if verb == "deploy":
+            verdict = project.deploy(project.wanted(names), partial=bool(names), options=options)
+        elif verb == "scale":
+            counts = {name: int(number) for name, number in (it.split("=") for it in names)}
+            verdict = project.scale(counts, None, options)
+        else:
+            subject = {"rollback": None, "restart": names, "forget": names and names[0]}[verb]
+            verdict = getattr(project, verb)(subject, None, options)
+        self.result = verdict
+        if verdict is None:
+            return 0
+        return 4 if not verdict.teardown.complete else 0 if verdict.ok else 1
+
+    def emit(self, event):
+        self.events.append(event)
+        if text := getattr(event, "text", None) or getattr(event, "summary", None):
+            self.world.log(f"#{self._number} says: {text}")
+
+    def loses_an_event(self):
+        return self.world.rng.random() < 0.03
+
+    def call(self, link, what, effect, scope, timeout, refused):
+        """Make one call to a machine, with whatever fault is due."""
+        scheduler, counts = self.world.scheduler, self.counts
+        if not self.alive:
+            raise Killed
+        fault = None
+        for counted in ("call", "change", "write"):
+            counts[counted] += 1
+            fault = self._faults.get((counted, counts[counted])) or fault
+            if counted == scope:
+                break
+        if counts["call"] == _MOST_CALLS:
+            self.world.promises.broken(f"{self} does not end")
+            self.kill()
+        # Most reads keep their turn, which makes a run much faster and hides few orders.
+        if scope != "call" or self.world.rng.random() < 0.1:
+            scheduler.sleep(self.world.rng.random() * 0.02)
+        else:
+            scheduler.time += 0.0001
+        if link.trouble:
+            raise link.down()
+        if fault is None:
+            return effect()
+        self.suffered.append(fault)
+        self.world.log(f"#{self._number} {what} on {link.machine.name}: {fault}")
+        return self._suffer(fault, link, effect, timeout, refused)
+
+    def _suffer(self, fault, link, effect, timeout, refused):
+        scheduler, machine = self.world.scheduler, link.machine
+        kind = fault.kind.removesuffix(" after")
+        if kind == "interrupted":
+            self.cancel.set()
+            return effect()
+        if kind == "disk full":
+            machine.full_until = scheduler.time + fault.seconds
+            return effect()
+        if kind == "hangs":
+            scheduler.sleep(min(fault.seconds, timeout))
+        if kind != fault.kind and not link.trouble:
+            try:
+                answer = effect()
+            except ReadyupError:
+                answer = None
+            # A lock whose answer was lost is given up by its channel's end.
+            getattr(answer, "release", lambda: None)()
+        if kind == "refused":
+            raise refused("input/output error")
+        if kind == "hangs":
+            scheduler.sleep(max(timeout - fault.seconds, 0))
+        elif kind == "dropped":
+            link.drop(fault.seconds)
+        elif kind == "power cut":
+            cut_power(self.world, machine, fault.seconds)
+        else:
+            self.kill()
+        if not self.alive:
+            raise Killed
+        raise link.down("timed out")
+
+
+def cut_power(world, machine, seconds):
+    """A local machine takes its commands with it."""
+    world.log(f"{machine.name} is off for {seconds:g}s")
+    world.promises.disturb()
+    for command in world.commands if world.is_local else ():
+        world.scheduler.kill(command)
+    machine.power_off()
+    world.scheduler.later(seconds, machine.power_on)
+
+
+@lru_cache(256)
+def _document(text, services, profiles, folder):
+    options = {"name": PROJECT, "services": services, "profiles": profiles, "cwd": Path(folder)}
+    return compose.read_mapping(json.loads(text), **options)
+
+
+class _Project(Project):
+    """Reads the operator's file from memory, and reaches the simulated machines."""
+
+    name = PROJECT
+
+    def __init__(self, command):
+        self._command, operator = command, command.operator
+        hosts = [] if operator.target else command.hosts
+        profiles = ("extra",) if "--profile" in command.words else ()
+        selection = Selection(profiles=profiles, target=operator.target, hosts=hosts)
+        super().__init__(selection, emit=command.emit, cancel=command.cancel)
+
+    def _read(self, services):
+        text, folder = json.dumps(self._command.file), self._command.operator.folder
+        return _document(text, tuple(services), self.selection.profiles, folder)
+
+    @cached_property
+    def site(self):
+        return (_LocalSite if self.is_local else _SshSite)(self._command)
+
+
+class _LocalSite(Site):
+    name = "local"
+
+    def __init__(self, command):
+        [machine] = command.world.machines
+        self.provider = machines.Provider(machines.Link(command, machine))
+        self._shelf = machines.LocalShelf(command, machine, command.operator.user)
+
+    def shelf(self, project):
+        return self._shelf
+
+
+class _OwnFiles(dict):
+    """The operator's own folder for a remote project, which a command starts empty."""
+
+    read, write = dict.get, dict.__setitem__
+
+    def names(self):
+        return list(self)
+
+    def delete(self, name):
+        self.pop(name, None)
+
+
+class _Target(Target):
+    @cached_property
+    def folder(self):
+        return _OwnFiles()
+
+
+class _SshSite(SshSite):
+    def __init__(self, command):
+        operator = command.operator
+        settings = {"provider": "ssh", "hosts": [f"{operator.user}@{it}" for it in command.hosts]}
+        self.name = operator.target or " ".join(command.hosts)
+        self.target = _Target(PROJECT, self.name, settings, bool(operator.target))
+        connect = partial(machines.Host, command)
+        self.roster = Roster(PROJECT, self.destinations(), self.look_up, connect)
+        self.provider = Fleet(self.roster, _no_engine)
+        self._shelf = FleetShelf(self.roster, self.target.folder)
+
+    def _destination(self, written):
+        user, _, address = written.partition("@")
+        return Destination(address, address, user)
+
+
+def _nowhere_else(project):
+    return []
+
+
+def _no_credentials(api, repository):
+    return {}
+
+
+def _no_engine():
+    raise UnavailableError("the operator's machine has no engine")
