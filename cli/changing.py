@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from readyup.cli.options import (
     AsJson,
     LockWait,
     NoBuild,
+    Replace,
     Services,
     Timeout,
     Verbose,
@@ -63,6 +65,7 @@ def deploy(
         PullChoice | None, typer.Option(help="When to pull.  [default: pull_policy, or missing]")
     ] = None,
     no_build: NoBuild = False,
+    replace: Replace = False,
 ) -> int:
     """Bring the project to the file's state, and wait until it is ready."""
     project, seconds, options = _begin(run, verbose, as_json, timeout, lock_wait, keep_failed)
@@ -73,7 +76,7 @@ def deploy(
         partial=bool(services),
         timeout=seconds,
         sourcing=Sourcing(pull.value if pull else None, build=not no_build),
-        options=options,
+        options=dataclasses.replace(options, replace=replace),
     )
     return run.code(verdict)
 
@@ -133,7 +136,9 @@ def restart(
 @command("down")
 def down(
     run: Run,
-    volumes: Annotated[bool, typer.Option("--volumes", help="Remove named volumes too.")] = False,
+    volumes: Annotated[
+        bool, typer.Option("--volumes", help="Delete the project's volumes too.")
+    ] = False,
     as_json: AsJson = False,
     lock_wait: LockWait = "0s",
 ) -> int:

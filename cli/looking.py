@@ -9,21 +9,25 @@ from typing import Annotated
 import typer
 
 from readyup.cli.frame import Run, command
-from readyup.cli.options import AsJson, NoBuild, Services
+from readyup.cli.options import AsJson, NoBuild, Replace, Services
 
 _WATCH_EVERY = 1.0
 
 
 @command("plan")
 def plan(
-    run: Run, services: Services = None, as_json: AsJson = False, no_build: NoBuild = False
+    run: Run,
+    services: Services = None,
+    as_json: AsJson = False,
+    no_build: NoBuild = False,
+    replace: Replace = False,
 ) -> int:
     """Show what deploy would change, and why."""
     from readyup.cli import views
 
     project = run.project()
     spec = project.wanted(services or ())
-    changes = project.plan(spec, partial=bool(services), build=not no_build)
+    changes = project.plan(spec, partial=bool(services), build=not no_build, take_over=replace)
     if as_json:
         changed = [asdict(change) for change in changes if change.action != "keep"]
         kept = [change.service for change in changes if change.action == "keep"]

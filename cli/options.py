@@ -34,4 +34,8 @@ Timeout = Annotated[
 LockWait = Annotated[
     str, typer.Option("--lock-wait", metavar="DURATION", help="How long to wait for the lock.")
 ]
+Replace = Annotated[
+    bool,
+    typer.Option("--replace", help="Take over a project of another target, folder or ledger."),
+]
 NoBuild = Annotated[bool, typer.Option("--no-build", help="Use images as they are.")]

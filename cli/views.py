@@ -16,9 +16,9 @@ from readyup.supervisor.text import clean, count, one_line
 
 if TYPE_CHECKING:
     from readyup.listing import Known
-    from readyup.supervisor.ledger import Entry, Report
     from readyup.supervisor.planner.changes import Change
     from readyup.supervisor.provider import Finding
+    from readyup.supervisor.records import Entry, Report
     from readyup.supervisor.status import ReplicaStatus, Status
     from readyup.supervisor.tasks.record import TaskInfo
 

@@ -61,6 +61,7 @@ def deploy(
     on_event: Callable[[Event], None] | None = None,
     tail: bool = False,
     cancel: threading.Event | None = None,
+    replace: bool = False,
 ) -> App:
     """Deploy Compose files, or a mapping of the same shape, and return once all is ready.
 
@@ -81,7 +82,7 @@ def deploy(
         reader,
         timeout_of(timeout),
         Sourcing(pull, build),
-        Options(keep, duration("lock_wait", lock_wait)),
+        Options(keep, duration("lock_wait", lock_wait), replace),
         reuse,
     )
     work = deployment.isolated if isolate else deployment.in_place

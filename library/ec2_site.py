@@ -26,14 +26,18 @@ from readyup.supervisor.errors import (
     IncompleteError,
     Interrupted,
     LockedError,
+    OwnershipError,
     ReadyupError,
     UnavailableError,
+    UncommittedError,
 )
 from readyup.supervisor.events import Note, Teardown, Verdict
-from readyup.supervisor.ledger import STATE_FILE, State
+from readyup.supervisor.intent import KeptIntent
+from readyup.supervisor.ledger import STATE_FILE
 from readyup.supervisor.planner.changes import Change
 from readyup.supervisor.planner.placement import Past
 from readyup.supervisor.provider import Finding
+from readyup.supervisor.records import State
 from readyup.supervisor.session import Context
 from readyup.supervisor.spec import Spec
 from readyup.targets import Target
@@ -88,8 +92,8 @@ class Ec2Site(SshSite):
         try:
             self._prepare(context, spec)
             verdict = run()
-        except LockedError:
-            raise  # The instances are now the lock's holder's.
+        except (LockedError, OwnershipError, UncommittedError):
+            raise  # The instances are another's, or hold a revision that may be the current one.
         except Exception as error:
             result = self._tidy(context) if self.estate.touched else Teardown()
             if not result.complete:
@@ -97,8 +101,9 @@ class Ec2Site(SshSite):
             if context.cancel.is_set() and isinstance(error, UnavailableError):
                 raise Interrupted("Interrupted.") from error
             raise
-        result = verdict.teardown if verdict.teardown.kept else self._tidy(context, verdict)
-        return replace(verdict, teardown=result)
+        if verdict.teardown.kept and not verdict.teardown.kept_volumes:
+            return verdict  # It is kept for inspection.
+        return replace(verdict, teardown=self._tidy(context, verdict))
 
     def _prepare(self, context: Context, spec: Spec | None) -> None:
         """With no host there is no lock. Any further instances are launched under it."""
@@ -132,7 +137,9 @@ class Ec2Site(SshSite):
                     result = clearing.clear_surplus(self.roster, seats, context.warn)
                     self._wind_up(context, state, verdict)
                 elif self.provider.from_file:
-                    result = clearing.clear_all(self.roster, context.warn)
+                    own = 1 if verdict and verdict.revision else 0
+                    alone = len(state.deploys) <= own and not earlier.kept_volumes
+                    result = clearing.clear_all(self.roster, context.warn, alone=alone)
                     everything = not self.roster.live
                     self._nothing_left = everything and result.complete
                 else:
@@ -163,7 +170,7 @@ class Ec2Site(SshSite):
             if self.provider.from_file and ours and not (verdict and verdict.ok):
                 return State()
             raise
-        if state.intent and state.intent.phase == "kept":
+        if isinstance(state.intent, KeptIntent):
             raise LockedError("A failed deploy is kept.")
         return state
 
@@ -192,7 +199,7 @@ class Ec2Site(SshSite):
                     clearing.require_no_data(self.roster)
             except (ConfigError, UnavailableError) as error:
                 # Containers are stopped in good order only as a courtesy.
-                if not volumes or isinstance(error, LockedError):
+                if not volumes or isinstance(error, LockedError | OwnershipError):
                     raise
                 context.warn(f"Terminating the instances as they are. {error}")
             cloud = clearing.dismantle(self.roster)

@@ -13,6 +13,7 @@ from readyup.providers.kubernetes.provider import Cluster
 from readyup.providers.kubernetes.session import ClusterSession
 from readyup.providers.kubernetes.shelf import NoNamespaceError, SecretShelf
 from readyup.supervisor.events import Teardown, Verdict
+from readyup.supervisor.recovery import take_down
 from readyup.targets import Target, TargetSite
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class KubernetesSite(TargetSite):
 
     def down(self, context: Context, latch: Latch, *, volumes: bool) -> Teardown:
         with ClusterSession(context, latch) as session:
-            return teardown.down(session, volumes)
+            return take_down(session, teardown.ON_CLUSTERS, volumes=volumes)
 
     def status(self, context: Context) -> Status:
         return looking.status(context)

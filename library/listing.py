@@ -11,6 +11,7 @@ from readyup.sites import LocalSite, Site
 from readyup.supervisor import lock
 from readyup.supervisor.errors import LedgerError, UnavailableError
 from readyup.supervisor.events import Emit, Note
+from readyup.supervisor.intent import KeptIntent
 from readyup.supervisor.ledger import Ledger
 
 
@@ -68,11 +69,10 @@ def _known(site: Site, name: str, census: dict[str, tuple[int, float]] | None) -
             return None
         good = [entry.time for entry in state.history if entry.outcome == "deployed"]
         moments += [datetime.fromisoformat(text).timestamp() for text in good[:1]]
-        revision, note = state.current, "" if state.counter else note
+        revision, note = state.current, "" if state.history else note
         if state.intent:
-            note = (
-                "a failed deploy is kept" if state.intent.phase == "kept" else "work is unfinished"
-            )
+            kept = isinstance(state.intent, KeptIntent)
+            note = "a failed deploy is kept" if kept else "work is unfinished"
     first = min(filter(None, moments), default=None)
     age = None if first is None else round(max(time.time() - first, 0), 1)
     watched = shelf.latch(lock.DAEMON).holder() is not None

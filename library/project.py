@@ -18,10 +18,12 @@ from readyup.supervisor.deploy import Options
 from readyup.supervisor.durations import parse_duration
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Emit, Note, Teardown, Verdict
-from readyup.supervisor.ledger import Entry, Ledger, Report
+from readyup.supervisor.ledger import Ledger
 from readyup.supervisor.lock import locked
 from readyup.supervisor.masking import MASK, Masker
+from readyup.supervisor.owner import LOCAL, Caller
 from readyup.supervisor.provider import Sourcing
+from readyup.supervisor.records import Entry, Report
 from readyup.supervisor.replica import Replica
 from readyup.supervisor.request import FromFile, Move, Request, Restart, Rollback, Scale
 from readyup.supervisor.revision import spec_of
@@ -120,7 +122,27 @@ class Project:
     def context(self) -> Context:
         ledger = Ledger(self.site.shelf(self.name))
         provider = self.site.provider
-        return Context(self.name, provider, ledger, self.emit, self.cancel, self.masker, self.tail)
+        target = LOCAL if self.is_local else self.selection.target or ""
+        caller = Caller(target, self._source, self._service_names)
+        return Context(
+            self.name, provider, ledger, self.emit, self.cancel, self.masker, self.tail, caller
+        )
+
+    def _source(self) -> tuple[str, tuple[str, ...]]:
+        """Return the project folder and the files, or nothing if the command has only a name."""
+        chosen = self.selection
+        if self.document:
+            return self.document.directory, self.document.files
+        if chosen.name and not chosen.files:
+            return "", ()
+        return compose.locate_files(chosen.files, chosen.env_files)
+
+    def _service_names(self) -> set[str]:
+        try:
+            document = self._targets()
+        except ConfigError:
+            return compose.service_names(self._source()[1])
+        return {*document.model["services"], *document.inactive}
 
     def _read(self, services: Sequence[str]) -> Document:
         chosen = self.selection
@@ -185,8 +207,9 @@ class Project:
         options: Options | None = None,
     ) -> Verdict:
         """Bring the project to `spec`. With `partial`, services that it lacks are left alone."""
-        request = self._from_file(replace(spec, timeout=timeout), partial, sourcing or Sourcing())
-        return self._deploy(request, options or Options(), spec)
+        options, timed = options or Options(), replace(spec, timeout=timeout)
+        request = self._from_file(timed, partial, sourcing or Sourcing(), options.replace)
+        return self._deploy(request, options, spec)
 
     def _deploy(self, request: Request, options: Options, spec: Spec | None = None) -> Verdict:
         context, site = self.context, self.site
@@ -194,13 +217,18 @@ class Project:
         self.emit(verdict)
         return verdict
 
-    def plan(self, spec: Spec, *, partial: bool = False, build: bool = True) -> list[Change]:
-        request = self._from_file(spec, partial, Sourcing(None, build, preview=True))
+    def plan(
+        self, spec: Spec, *, partial: bool = False, build: bool = True, take_over: bool = False
+    ) -> list[Change]:
+        request = self._from_file(spec, partial, Sourcing(None, build, preview=True), take_over)
         context = self.context
         return self.site.planning(context, spec, lambda: self.site.preview(context, request))
 
-    def _from_file(self, spec: Spec, partial: bool, sourcing: Sourcing) -> FromFile:
-        return FromFile(spec, partial, sourcing, os.environ.get("READYUP_STORE_IMAGE") or None)
+    def _from_file(
+        self, spec: Spec, partial: bool, sourcing: Sourcing, take_over: bool
+    ) -> FromFile:
+        image = os.environ.get("READYUP_STORE_IMAGE") or None
+        return FromFile(spec, partial, sourcing, image, take_over)
 
     def rollback(self, revision: int | None, timeout: float | None, options: Options) -> Verdict:
         return self._deploy(Rollback(revision, timeout), options)

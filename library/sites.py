@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -47,13 +46,12 @@ class Site:
         return preview(context, request)
 
     def down(self, context: Context, latch: Latch, *, volumes: bool) -> Teardown:
-        from readyup.supervisor import teardown
+        from readyup.supervisor.recovery import take_down
         from readyup.supervisor.session import Session
+        from readyup.supervisor.teardown import ON_ENGINES
 
         with Session(context, latch) as session:
-            # With no engine to ask, nothing may be touched, not even the ledger.
-            session.observe()
-            return teardown.down(session, volumes=volumes)
+            return take_down(session, ON_ENGINES, volumes=volumes)
 
     def status(self, context: Context) -> Status:
         from readyup.supervisor.status import status
@@ -110,17 +108,18 @@ class LocalSite(Site):
     def __init__(self) -> None:
         from readyup.providers.local import connect, find_endpoint
 
-        endpoint = find_endpoint()
-        # One name on two engines is two projects.
-        engine = hashlib.sha256(endpoint.identity.encode()).hexdigest()[:12]
-        self._folder = Folder(state_directory() / "local" / engine)
-        self.provider = connect(endpoint)
+        self._endpoint, self._state = find_endpoint(), state_directory()
+        self.provider = connect(self._endpoint)
 
     def shelf(self, project: str) -> Shelf:
-        return Folder(self._folder.path / project)
+        from readyup.providers.local.state import ledger_folder
+
+        return Folder(ledger_folder(self._state, self._endpoint, project))
 
     def projects(self) -> list[str]:
-        return self._folder.names()
+        from readyup.providers.local.state import engine_folder
+
+        return Folder(engine_folder(self._state, self._endpoint)).names()
 
 
 def state_directory() -> Path:

@@ -10,12 +10,12 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from readyup.sites import Site, state_directory
-from readyup.supervisor.errors import ConfigError, LedgerError
+from readyup.supervisor.errors import ConfigError, IncompleteError, LedgerError
 from readyup.supervisor.shelf import Folder
 from readyup.supervisor.spec import Json, Spec
 from readyup.supervisor.text import listed
@@ -76,8 +76,9 @@ class TargetSite(Site):
         self.remember(context, since=self.target.since or time.time())
         try:
             verdict = run()
-        except Exception:
-            self.remember(context, **{"since": 0.0} if first else {})
+        except Exception as error:
+            if first and not isinstance(error, IncompleteError):
+                self.remember(context, since=0.0)
             raise
         if verdict.ok:
             self.remember(context, revision=verdict.revision)
@@ -110,7 +111,8 @@ def _remembered(folder: Folder) -> Target | None:
     # A record only saves typing, so one that cannot be read is as good as none.
     with suppress(LedgerError, ValueError, TypeError, AttributeError):
         data = json.loads(folder.read(_RECORD) or b"")
-        return Target(**{key: value for key, value in data.items() if key != "format"})
+        known = {it.name for it in fields(Target)}
+        return Target(**{key: value for key, value in data.items() if key in known})
     return None
 
 

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from readyup.supervisor import clock, lock, teardown
+from readyup.supervisor.accounting import Account, outdated
 from readyup.supervisor.casebook import Casebook
 from readyup.supervisor.coroner import Coroner
 from readyup.supervisor.errors import LedgerError, ReadyupError, UnavailableError
 from readyup.supervisor.events import Note, Refilled
-from readyup.supervisor.ledger import NewerLedgerError, State
+from readyup.supervisor.intent import FinishIntent, KeptIntent
+from readyup.supervisor.ledger import NewerLedgerError
 from readyup.supervisor.observer import Judge
+from readyup.supervisor.ownership import require_owner
 from readyup.supervisor.planner.actions import Action, Create, Remove
 from readyup.supervisor.planner.condition import job_mark
 from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.heal import Duty, Remedy, heal
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.streak import Backoff, Streak
+from readyup.supervisor.records import State
+from readyup.supervisor.recovery import needs_recovery, origin_of, recover
+from readyup.supervisor.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.request import remembered
 from readyup.supervisor.session import Context, Session
 from readyup.supervisor.shelf import Latch
@@ -121,11 +127,14 @@ class Daemon:
         self.steward = Steward(context.provider, context.emit, self.session.observer.wake.set)
         self.holding = False
         self.state: State | None = None
+        self.account = Account(State(), None, self.ledger.digests)
         # None while there is nothing to heal.
         self.duty: Duty | None = None
         self.inherited: set[str] = set()
         self.said = ""
         self.recover_at = 0.0
+        # The state whose intent was last found to be older than the engine.
+        self.stale_at: State | None = None
 
     def run(self, duty: Latch) -> None:
         with self.session:
@@ -174,7 +183,7 @@ class Daemon:
         for casualty, failure in self.coroner.findings():
             self.casebook.enter(casualty, failure)
         state = self._reread()
-        if state.intent and state.intent.phase != "kept" and self._recover():
+        if needs_recovery(state, undoing=True) and self._recover():
             return 0
         if self.duty is None:
             return self._pause(state)
@@ -183,6 +192,8 @@ class Daemon:
     def _tend(self, state: State, duty: Duty) -> float:
         spec = duty.spec
         seen, remedy = self._plan(duty)
+        if self._gives_way(state, seen.replicas):
+            return _TICK
         self._say(f"Watching {self.context.project}: revision {state.current}.")
         acting = bool(self.session.dispatcher.due(remedy.actions))
         # A deploy that has just died is finished first, in its own order.
@@ -192,6 +203,8 @@ class Daemon:
         # unchanged, what was seen was no command's work in progress.
         if (locked or remedy.casualties) and self._reread() is not state:
             return 0
+        if locked and self._has_missed_a_container(seen):
+            return 0
         for casualty in remedy.casualties:
             self.coroner.examine(spec, self.vitals.revision, casualty)
         if locked:
@@ -200,6 +213,26 @@ class Daemon:
         now = clock.monotonic()
         retries = (s.retry_at - now for s in self.casebook.streaks.values() if s.retry_at > now)
         return min([_STANDBY if acting and not locked else _TICK, *retries])
+
+    def _gives_way(self, state: State, replicas: Sequence[Replica]) -> bool:
+        """Whether something runs that the ledger does not know, so that nothing may be healed."""
+        conflicts = self.account.conflicts(replicas)
+        # A deploy that uses this ledger has written to it before it made a container.
+        if conflicts and self._reread() is state:
+            self._say_outdated(conflicts)
+        return bool(conflicts)
+
+    def _say_outdated(self, conflicts: Sequence[Replica]) -> None:
+        why = outdated(self.context.project, conflicts)
+        self._say(f"Healing is paused, and nothing is removed. {why}", warning=True)
+
+    def _has_missed_a_container(self, seen: Observation) -> bool:
+        """A deploy that uses another ledger may be the reason why a replica has stopped."""
+        present = self.context.provider.find({PROJECT_LABEL: self.context.project})
+        missed = set(present) - {replica.id for replica in seen.replicas}
+        for container in missed:
+            self.session.observer.hint(container)
+        return bool(missed)
 
     def _plan(self, duty: Duty) -> tuple[Observation, Remedy]:
         seen = self.session.observe(wanted_by(duty.spec))
@@ -225,9 +258,18 @@ class Daemon:
         if self.state is not None and state == self.state:
             return self.state
         spec = self.ledger.current(state)
+        account = Account(state, spec, self.ledger.digests)
+        # Until this read is complete, nothing of the last one may be acted on.
+        self.state = self.duty = None
+        if state.current or state.intent:
+            require_owner(self.context, "daemon", account, ())
+        if spec:
+            self.context.provider.check_revision(spec)
+        self.account = account
         self.session.executor.forget()
+        self.session.executor.origin = origin_of(state)
         self.session.observer.hint(None)
-        settled = state.intent is None or state.intent.phase == "finish"
+        settled = state.intent is None or isinstance(state.intent, FinishIntent)
         self.duty = self._duty(state, spec) if spec and settled else None
         if self.duty is None:
             # Dead owners lose their tasks during a deploy too, but nothing is scaled.
@@ -257,7 +299,9 @@ class Daemon:
         self.vitals.services = {}
         if self.steward.has_queues:
             self.steward.saw(self.session.observe().replicas)
-        if state.intent and state.intent.phase == "kept":
+        if self.stale_at is state:
+            return _TICK
+        if isinstance(state.intent, KeptIntent):
             self._say("Healing is paused while a failed deploy is kept; deploy again to resume.")
         elif state.intent:
             self._say("Healing is paused until a deploy or a teardown is finished.")
@@ -270,13 +314,24 @@ class Daemon:
         dispatcher = self.session.dispatcher
         if clock.monotonic() < self.recover_at or not dispatcher.idle or not self._hold():
             return False
-        state, pause = self._sparing_refills(self.ledger.load()), self.backoff.cap / 2
+        state, pause = self._reread(), self.backoff.cap / 2
+        self.session.observer.hint(None)
+        replicas = self.ways.inventory(self.session)
+        if self.account.is_intent_stale(replicas, complete=not self.context.provider.silent()):
+            self._say_outdated(self.account.conflicts(replicas))
+            self.stale_at, self.recover_at = state, clock.monotonic() + pause
+            return False
+        state, self.stale_at = self._sparing_refills(state), None
+        if self.account.current:
+            self.session.learn(self.account.current)
         # It gives up as a command would, so that the lock is not held for good.
         dispatcher.persistent = False
         try:
-            result = teardown.recover(self.session, state, self.ways, undoing=True)
-            pause *= bool(result and not result.complete)
+            result = recover(self.session, state, self.account.current, self.ways)
+            if result is None or result.complete:
+                pause = 0
         finally:
+            self.session.executor.origin = origin_of(state)
             dispatcher.forgive()
             dispatcher.persistent, self.recover_at = True, clock.monotonic() + pause
         return True
@@ -284,7 +339,7 @@ class Daemon:
     def _sparing_refills(self, state: State) -> State:
         """Slots may have been refilled while a deploy's last step could not be completed."""
         seen = self.session.observe(fresh=True)
-        if self.duty is None or state.intent is None or state != self.state:
+        if self.duty is None or not isinstance(state.intent, FinishIntent):
             return state
         keep, wanted = state.intent.keep, wanted_by(self.duty.spec)
         taken = {replica.place for replica in seen.replicas if replica.id in keep}

@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from readyup.supervisor import clock, teardown
+from readyup.supervisor.accounting import with_adopted, with_deploy
+from readyup.supervisor.baseline import baseline
+from readyup.supervisor.commit import commit
 from readyup.supervisor.durations import format_duration
-from readyup.supervisor.errors import ImageError, Interrupted, ReadyupError, RefusedError
+from readyup.supervisor.errors import (
+    ConfigError,
+    ImageError,
+    Interrupted,
+    ReadyupError,
+    RefusedError,
+    UnavailableError,
+    UncommittedError,
+)
 from readyup.supervisor.events import Failure, Note, Teardown, Verdict, timestamp
 from readyup.supervisor.inquest import summarize
-from readyup.supervisor.ledger import Entry, Intent
+from readyup.supervisor.intent import FinishIntent, KeptIntent, RolloutIntent
 from readyup.supervisor.lock import DAEMON, locked, operator
+from readyup.supervisor.owner import origin_labels
 from readyup.supervisor.planner.condition import Position, job_mark
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.rollout import Plan
+from readyup.supervisor.planner.storage import Storage
 from readyup.supervisor.planner.undo import intent_before
 from readyup.supervisor.quote import quote
-from readyup.supervisor.replica import NO_RESTART
+from readyup.supervisor.records import Entry, State
+from readyup.supervisor.recovery import needs_recovery, recover, roll_back
+from readyup.supervisor.replica import NO_RESTART, Replica
 from readyup.supervisor.request import (
     Aim,
     Request,
     goal_for,
     preflight,
+    refuse_shared_data,
     remembered,
     require_every_host,
 )
@@ -37,6 +55,17 @@ from readyup.supervisor.text import listed, one_line
 class Options:
     keep_failed: bool = False
     lock_wait: float = 0.0
+    # Go ahead although the project belongs to another target or folder.
+    replace: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a deploy that has got ready is to commit and to say."""
+
+    state: State
+    changed: bool
+    warnings: Sequence[str] = ()
 
 
 def deploy(context: Context, request: Request, options: Options) -> Verdict:
@@ -61,27 +90,46 @@ class Deploy:
         self.session, self.context = session, session.context
         self.request, self.options, self.began = request, options, began
         self.ledger, self.provider = self.context.ledger, self.context.provider
+        self.id = secrets.token_hex(8)
+        replicas = self.ways.inventory(session)
         require_every_host(session)
-        teardown.recover(session, self.ledger.load(), self.ways, undoing=not request.supersedes)
-        self.state = self.ledger.load()
-        self.previous = self.ledger.current(self.state)
-        if self.previous:
-            session.learn(self.previous)
+        self.base = baseline(session, replicas, request.command, take_over=request.take_over)
+        self.state, self.previous = self.base.state, self.base.previous
         self.unfinished = self.state.unfinished
+        # Whether the project has no revision and no container, so that nothing is to be kept.
+        self.first = not (self.previous or self.state.intent or replicas)
         # Set once the intent is in the ledger.
         self.entry: Entry | None = None
 
     def run(self) -> Verdict:
         try:
-            aim = self.request.aim(self.session, self.state, self.previous)
+            aim = self.request.aim(self.session, self.base)
             self.provider.deliver(aim.spec, aim.services, self.context.masked, self.context.cancel)
         except ImageError as error:
             return self._image_failed(error)
         self.session.learn(aim.spec)
-        return self._pursue(aim)
+        if not needs_recovery(self.state, undoing=not self.request.supersedes):
+            return self._pursue(aim)
+        self._validate(aim)
+        try:
+            recover(self.session, self.state, self.previous, self.ways)
+            self.state = self.ledger.load()
+            self.unfinished = self.state.unfinished
+            return self._pursue(aim)
+        except (ConfigError, UnavailableError, Interrupted) as error:
+            # Their exit codes would say that nothing was touched.
+            text = str(error).replace("Nothing was touched", "Nothing else was touched")
+            kind = Interrupted if isinstance(error, Interrupted) else ReadyupError
+            raise kind(f"After the recovery of an interrupted command: {text}") from error
+
+    def _validate(self, aim: Aim) -> None:
+        """Raise whatever `_pursue` would refuse the request with, and change nothing."""
+        preflight(self.session, aim, quietly=True)
+        refuse_shared_data(aim, self.base.replicas)
 
     def _pursue(self, aim: Aim) -> Verdict:
         missing = preflight(self.session, aim)
+        refuse_shared_data(aim, self.base.replicas)
         seen = self.session.observe(fresh=True)
         proven, completed = remembered(self.ledger, self.state, self.previous, aim.spec, seen)
         self.session.observer.proven = proven
@@ -91,20 +139,37 @@ class Deploy:
         resources = self.provider.resources(self.context.project)
         # A host that fell silent meanwhile is missing from that list, and from the way back.
         require_every_host(self.session)
-        intent = intent_before(goal, revision, seen, resources, missing, self.unfinished)
-        if self.context.cancel.is_set():
-            raise Interrupted()
+        intent = intent_before(goal, revision, self.id, seen, resources, missing, self.unfinished)
+        storage = Storage(aim.spec, self.base.trusted, self.base.replicas, missing, resources)
+        self._begin(aim, revision, storage.warnings(aim.scope))
         if not same or missing:
             self._declare(aim, intent)
 
         def converge() -> Plan:
-            if intent.makes:
-                self.provider.provide(aim.spec, aim.services)
+            if missing:
+                self.provider.provide(aim.spec, aim.services, self.session.executor.origin)
             return self.session.converge(goal, lambda: self._declare(aim, intent))
 
-        return self._attempt(aim, revision, converge, partial(self._commit, aim, goal, intent))
+        verdict = self._attempt(aim, revision, converge, partial(self._outcome, aim, goal, intent))
+        if verdict.ok and verdict.teardown.complete:
+            try:
+                self.provider.release_hosts(self.context.masked)
+            except ReadyupError as error:
+                self.context.warn(f"A host that is no longer listed was not released: {error}")
+        return verdict
 
-    def _declare(self, aim: Aim, intent: Intent) -> None:
+    def _begin(self, aim: Aim, revision: int, warnings: Mapping[str, list[str]]) -> None:
+        """The request is valid, and the work is about to begin."""
+        if self.context.cancel.is_set():
+            raise Interrupted()
+        for texts in warnings.values():
+            for text in texts:
+                self.context.warn(text)
+        self.provider.record_hosts()
+        owner = aim.owner or self.state.owner
+        self.session.executor.origin = origin_labels(self.id, revision, owner)
+
+    def _declare(self, aim: Aim, intent: RolloutIntent) -> None:
         """Write down what is about to be done. A deploy that does nothing never gets here."""
         if self.entry:
             return
@@ -113,32 +178,55 @@ class Deploy:
         changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
         command = self.request.description
         entry = Entry(intent.revision, timestamp(), command, "interrupted", operator(), changed)
-        state = replace(self.state, intent=intent, password=aim.password)
+        state = with_deploy(self.state, self.id, self.base.replicas)
+        state = replace(state, intent=intent, password=aim.password)
+        if state.current is None:
+            state = _owned(state, aim)
         if intent.revision != state.current:
             state = state.with_entry(entry)
             self.ledger.save_revision(intent.revision, aim.spec)
         self.state, self.entry = self.ledger.save(state), entry
 
     def _attempt(
-        self, aim: Aim, revision: int, work: Callable[[], Plan], commit: Callable[[Plan], Verdict]
+        self, aim: Aim, revision: int, work: Callable[[], Plan], outcome: Callable[[Plan], Outcome]
     ) -> Verdict:
+        """Do the work, and then commit it or undo it."""
         try:
-            if (outcome := work()).done:
-                return commit(outcome)
-            failures = self.session.inquest.all(aim.spec, outcome.failures)
-            summary = summarize(failures, outcome.positions)
+            if (plan := work()).done:
+                result = outcome(plan)
+                if result.state != self.state:
+                    self.state = commit(self.ledger, result.state)
+            else:
+                result, failures = None, self.session.inquest.all(aim.spec, plan.failures)
+                summary = summarize(failures, plan.positions)
         except Exception as error:
-            if self.entry is None:
+            if self.entry is None or isinstance(error, UncommittedError):
                 raise
-            ours = isinstance(error, ReadyupError)
-            summary = str(error) if ours else f"internal error: {type(error).__name__}: {error}"
-            failures, summary = [], one_line(self.context.masker.mask(summary), 1000)
+            result, failures, summary = None, [], self._described(error)
             if isinstance(error, RefusedError):
                 failures = [self.session.inquest.refused(aim.spec, aim.services[0], summary)]
-        return self._fail(revision, failures, summary)
+        if result is None:
+            return self._fail(revision, failures, summary)
+        return self._finish(aim, revision, plan, result)
 
-    def _commit(self, aim: Aim, goal: Goal, intent: Intent, outcome: Plan) -> Verdict:
-        filled = [(p, p.replica) for p in outcome.positions if p.replica]
+    def _described(self, error: Exception) -> str:
+        ours = isinstance(error, ReadyupError)
+        text = str(error) if ours else f"internal error: {type(error).__name__}: {error}"
+        return one_line(self.context.masker.mask(text), 1000)
+
+    def _committed(self, aim: Aim, revision: int, replicas: Sequence[Replica]) -> State:
+        """Return the state with the revision as the current one."""
+        spared = {it.service for it in replicas if aim.leaves_alone(it.service)}
+        state = with_adopted(_owned(self.state, aim), replicas, spared)
+        state = replace(state, current=revision, password=aim.password)
+        if self.entry and revision != self.state.current:
+            state = state.with_entry(replace(self.entry, outcome="deployed"))
+        for warning in stranded(self.session.observer.store, self.previous or aim.spec, aim.spec):
+            self.context.warn(warning)
+        return replace(state, deploy=self.id) if self.entry else state
+
+    def _outcome(self, aim: Aim, goal: Goal, intent: RolloutIntent, plan: Plan) -> Outcome:
+        filled = [(p, p.replica) for p in plan.positions if p.replica]
         policies = {
             replica.id: self.provider.policy_of(p.service)
             if p.condition.state == "ready"
@@ -146,46 +234,44 @@ class Deploy:
             for p, replica in filled
         }
         keep = sorted({*policies, *goal.protected})
-        closing = Intent("finish", intent.revision, keep=keep, policies=policies)
         done = {
-            job_mark(p.service, p.slot)
-            for p in outcome.positions
-            if p.condition.state == "completed"
+            job_mark(p.service, p.slot) for p in plan.positions if p.condition.state == "completed"
         }
         untouched = {m for m in goal.completed if m.partition(":")[0] in aim.untouched}
         proven = {id_: run for id_, run in self.state.proven.items() if id_ in goal.protected}
+        same = intent.revision == self.state.current
+        if same and self.previous and aim.spec.timeout != self.previous.timeout:
+            self.ledger.amend_revision(intent.revision, aim.spec)
+        replicas = self.session.look().replicas
+        tidy = all(r.id in keep and policies.get(r.id, r.policy) == r.policy for r in replicas)
+        # Nothing is left to finish after a deploy that did nothing, or the first that did anything.
+        first = self.entry and not (self.previous or self.unfinished or intent.resources)
+        finished = tidy and (first or self.state.intent is None)
+        # One that another operator has made since this deploy began is not taken over.
+        inherited = [replica for replica in replicas if replica.id in goal.inherited]
         state = replace(
-            self.state,
-            current=intent.revision,
-            intent=closing,
-            password=aim.password,
+            self._committed(aim, intent.revision, inherited),
+            intent=None if finished else FinishIntent(intent.revision, keep, policies),
             proven=proven | {replica.id: replica.run for _, replica in filled},
             completed=sorted(done | untouched),
         )
-        if self.entry and intent.revision != self.state.current:
-            state = state.with_entry(replace(self.entry, outcome="deployed"))
-        elif self.previous and aim.spec.timeout != self.previous.timeout:
-            self.ledger.save_revision(intent.revision, aim.spec)
-        seen = self.session.look()
-        for warning in stranded(self.session.observer.store, self.previous or aim.spec, aim.spec):
+        changed = self.entry is not None or not (tidy or any(r.draining for r in replicas))
+        return Outcome(state, changed, self._cached_addresses(goal, plan.positions, intent))
+
+    def _finish(self, aim: Aim, revision: int, plan: Plan, outcome: Outcome) -> Verdict:
+        """Past the commit point. An error leaves the rest to the next command."""
+        result, intent = Teardown(), self.state.intent
+        try:
+            if isinstance(intent, FinishIntent):
+                result = self.ways.finish(self.session, self.state, intent, aim.spec)
+        except Exception as error:
+            result = Teardown(False, [f"the cleanup has stopped ({self._described(error)})"])
+        for warning in outcome.warnings:
             self.context.warn(warning)
-        tidy = all(r.id in keep and policies.get(r.id, r.policy) == r.policy for r in seen.replicas)
-        # Nothing is left to finish after a deploy that did nothing, or the first that did anything.
-        first = self.entry and not (self.previous or self.unfinished or intent.resources)
-        if tidy and (first or self.state.intent is None):
-            if replace(state, intent=None) != self.state:
-                self.state = self.ledger.save(replace(state, intent=None))
-            result = Teardown()
-        else:
-            # From this write on, an interrupted deploy is finished instead of undone.
-            self.state = self.ledger.save(state)
-            result = teardown.finish(self.session, self.state, aim.spec)
-        self._warn_of_cached_addresses(goal, outcome.positions, intent)
         if any(result.removed.values()) or result.left:
             self.context.emit(result)
-        changed = self.entry is not None or not (tidy or any(r.draining for r in seen.replicas))
-        summary = self._success(aim, outcome.positions, intent.revision, changed)
-        return Verdict(True, intent.revision, [], result, summary)
+        summary = self._success(aim, plan.positions, revision, outcome.changed)
+        return Verdict(True, revision, [], result, summary)
 
     def _success(self, aim: Aim, positions: list[Position], revision: int, changed: bool) -> str:
         positions = [p for p in positions if p.slot.service != STORE] or positions
@@ -198,14 +284,15 @@ class Deploy:
         if unverified := sorted({service.name for service in ready if service.unverified}):
             text += f" Unverified, with no probe but `running`: {listed(unverified)}."
         alone = [s.name for s in aim.services if s.scaling or s.tasks.ephemeral]
-        if alone and self.ledger.shelf.latch(DAEMON).holder() is None:
-            text += f" No daemon is watching, so {listed(alone)} will get no further replicas."
+        with suppress(ReadyupError):
+            if alone and self.ledger.shelf.latch(DAEMON).holder() is None:
+                text += f" No daemon is watching, so {listed(alone)} will get no further replicas."
         return text
 
-    def _warn_of_cached_addresses(
-        self, goal: Goal, positions: list[Position], intent: Intent
-    ) -> None:
-        started = self.session.dispatcher.starts
+    def _cached_addresses(
+        self, goal: Goal, positions: list[Position], intent: RolloutIntent
+    ) -> list[str]:
+        warnings, started = [], self.session.dispatcher.starts
         served = {it.service for it in intent.serving}
         fresh = {p.slot.service for p in positions if p.replica and started[p.replica.id]}
         for service in goal.spec.ordered:
@@ -213,10 +300,11 @@ class Deploy:
             called = (d.service for d in service.dependencies if d.service in fresh & served)
             moved = [name for name in called if not only_takes_tasks(goal.spec.services[name])]
             if moved and service.name in served - fresh:
-                self.context.warn(
+                warnings.append(
                     f"{service.name} kept running and may have cached the old address of "
                     f"{listed(moved)}. `restart: true` under its depends_on restarts it too."
                 )
+        return warnings
 
     def _image_failed(self, error: ImageError) -> Verdict:
         if self.context.cancel.is_set():
@@ -228,7 +316,7 @@ class Deploy:
         summary = f"{error.service} has no image: {cause}"
         self.context.emit(failure)
         self.context.save_report("deploy", None, summary, [failure])
-        result = teardown.recover(self.session, self.state, self.ways, undoing=True)
+        result = recover(self.session, self.state, self.previous, self.ways)
         result = result or Teardown(restored="nothing was touched")
         return Verdict(False, None, [failure], result, f"{self.request.command} failed: {summary}")
 
@@ -249,18 +337,25 @@ class Deploy:
 
     def _put_back(self, summary: str) -> Teardown:
         state, intent = self.state, self.state.intent
-        if self.entry is None or intent is None:
+        if self.entry is None or not isinstance(intent, RolloutIntent):
             return Teardown(restored="nothing was touched")
         if intent.revision != state.current and summary:
             state = state.with_entry(replace(self.entry, outcome="failed", cause=summary))
         if not (self.options.keep_failed and summary):
-            return self.ways.undo(self.session, state, self.previous)
+            session, previous = self.session, self.previous
+            return roll_back(session, state, intent, previous, self.ways, first=self.first)
         self.session.dispatcher.settle()
         try:
-            self.ledger.save(replace(state, intent=replace(intent, phase="kept")))
+            self.ledger.save(replace(state, intent=KeptIntent(intent)))
         except ReadyupError as error:
             self.context.warn(str(error))
         return Teardown(kept=["the failed deploy for inspection, until `readyup deploy` or `down`"])
+
+
+def _owned(state: State, aim: Aim) -> State:
+    if aim.owner is None:
+        return state
+    return replace(state, owner=aim.owner, services=sorted(aim.file_services))
 
 
 def only_takes_tasks(service: Service) -> bool:

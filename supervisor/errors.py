@@ -22,6 +22,10 @@ class ConfigError(ReadyupError):
     exit_code = 2
 
 
+class OwnershipError(ConfigError):
+    """The project here belongs to another target or another folder."""
+
+
 class UnavailableError(ReadyupError):
     """The engine, the store, the ledger or the lock could not be had."""
 
@@ -34,6 +38,10 @@ class LockedError(UnavailableError):
 
 class LedgerError(UnavailableError):
     """The ledger could not be read or written."""
+
+
+class NotWrittenError(LedgerError):
+    """A write to the ledger failed, and it is certain that the file is as it was."""
 
 
 class Interrupted(ReadyupError):
@@ -57,6 +65,10 @@ class IncompleteError(ReadyupError):
     """Not everything could be removed or put back; the text names what."""
 
     exit_code = 4
+
+
+class UncommittedError(IncompleteError):
+    """A deploy got ready, and it is unknown whether the ledger has recorded that."""
 
 
 class ImageError(RefusedError):

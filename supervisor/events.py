@@ -193,16 +193,25 @@ class Teardown(Event):
     kept: list[str] = field(default_factory=list)
     # The revision that serves again, in words.
     restored: str = ""
+    # The volumes that were deleted, and those among `kept`, by name.
+    removed_volumes: list[str] = field(default_factory=list)
+    kept_volumes: list[str] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
-        gone = listed(count(number, kind) for kind, number in self.removed.items() if number)
-        start = f"Removed {gone}" if gone else "Removed nothing"
+        gone = listed(
+            self._counted(kind, number) for kind, number in self.removed.items() if number
+        )
+        parts = [f"Removed {gone}" if gone else "Removed nothing"]
         if self.left:
-            return f"{start}; not everything is put back: {'; '.join(self.left)}."
-        if self.kept:
-            return f"{start}; kept {listed(self.kept)}."
-        return f"{start}; {self.restored or 'nothing is left'}."
+            parts.append(f"not everything is put back: {'; '.join(self.left)}")
+        elif self.restored or not self.kept:
+            parts.append(self.restored or "nothing is left")
+        return "; ".join([*parts, *(f"kept {it}" for it in self.kept)]) + "."
+
+    def _counted(self, kind: str, number: int) -> str:
+        named = kind == "volume" and self.removed_volumes
+        return count(number, kind) + (f" ({', '.join(self.removed_volumes)})" if named else "")
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import secrets
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
 from readyup.supervisor import store
+from readyup.supervisor.copied import copy_of
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.masking import Masker
 from readyup.supervisor.outline import outline, outlined
@@ -25,6 +26,7 @@ from readyup.supervisor.planner.actions import (
     Stop,
 )
 from readyup.supervisor.planner.condition import Position
+from readyup.supervisor.planner.storage import uses_of
 from readyup.supervisor.provider import Launch, Provider
 from readyup.supervisor.replica import (
     BERTH_LABEL,
@@ -37,7 +39,7 @@ from readyup.supervisor.replica import (
     SLOT_LABEL,
     Replica,
 )
-from readyup.supervisor.spec import Json, Service, Spec
+from readyup.supervisor.spec import Json, Service, Slot, Spec
 from readyup.supervisor.store_client import KEY_VARIABLE, StoreClient, outside_url_of
 
 
@@ -50,6 +52,9 @@ class Executor:
     bury: Callable[[Spec, Position], None]
     # Called between a container's stop and its removal.
     flush: Callable[[Replica], None]
+    warn: Callable[[str], None] = lambda text: None
+    # The labels that say which deploy makes a container, a network or a volume.
+    origin: Mapping[str, str] = field(default_factory=dict)
     # The services of every revision in play, by name and digest, for their hooks.
     known: dict[tuple[str, str], Service] = field(default_factory=dict)
     # Whether each create first remakes networks and volumes that have gone missing.
@@ -117,15 +122,25 @@ class Executor:
             NAME_LABEL: name,
             DIGEST_LABEL: service.digest,
             OUTLINE_LABEL: outline(service, self.masker),
+            **self.origin,
         }
         if berth := spec.berth(slot):
             labels[BERTH_LABEL] = berth
         identity = {KEY_VARIABLE: store.status_key(spec.name, slot, name), "READYUP_REPLICA": name}
         environment = identity if service.uses_store else {}
         if self.providing:
-            self.provider.provide(spec, [service])
+            self._warn_of_lost_volumes(spec, service, slot)
+            self.provider.provide(spec, [service], self.origin)
         launch = Launch(spec, service, slot.number, name, labels, environment, action.anchors)
         return self.provider.create(launch)
+
+    def _warn_of_lost_volumes(self, spec: Spec, service: Service, slot: Slot) -> None:
+        if not service.writable_mounts or service.scaling:
+            return
+        own = {copy_of(it.source) or it.source for it in uses_of(spec, service) if it.slot == slot}
+        for it in self.provider.missing(spec, [service], lambda text: None):
+            if it.name in own and it.host == spec.host_of(slot):
+                self.warn(f"The volume {it.title} is gone, so {service.name} gets a new one.")
 
     def _start(
         self, spec: Spec, replica: Replica, neighbours: list[Replica], *, announced: bool

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from readyup.supervisor import clock
+from readyup.supervisor import clock, codec
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import Failure, timestamp
-from readyup.supervisor.replica import Policy
+from readyup.supervisor.records import Report, Source, State
 from readyup.supervisor.shelf import PARTIAL, Shelf
 from readyup.supervisor.spec import Json, Spec
 
 T = TypeVar("T")
-Source = Literal["deploy", "daemon"]
 
-FORMAT = 1
-MOST_REVISIONS = 10
-MOST_ENTRIES = 50
 MOST_REPORTS = 20
 # Of one report. Each log is at most 64 KiB.
 MOST_FAILURES = 20
@@ -31,100 +26,16 @@ STATE_FILE = "ledger.json"
 _DAEMON = "daemon.json"
 
 
+class DamagedLedgerError(LedgerError):
+    """A file of the ledger is missing or cannot be understood. `problem` lacks the remedy."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem} {remedy}".strip())
+        self.problem = problem
+
+
 class NewerLedgerError(LedgerError):
     """A later release wrote this ledger."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One deploy in the history."""
-
-    revision: int
-    time: str
-    command: str
-    outcome: Literal["deployed", "failed", "interrupted"]
-    by: str = ""
-    changed: list[str] = field(default_factory=list)
-    cause: str = ""
-
-
-@dataclass(frozen=True)
-class Serving:
-    """A container that ran when a deploy began, and what putting it back takes."""
-
-    id: str
-    service: str
-    slot: int
-    container_name: str
-    policy: Policy
-    # It looked well, so an undo waits for it.
-    awaited: bool
-    # The deploy meant to stop it.
-    leaving: bool
-
-
-@dataclass(frozen=True)
-class Intent:
-    """Work under way, written before its first action.
-
-    A `rollout` that is found unfinished is undone. A `finish` is past the point of no return, and
-    a `down` is too. A `kept` one failed and was left for inspection.
-    """
-
-    phase: Literal["rollout", "kept", "finish", "down"]
-    revision: int = 0
-    # What existed before.
-    serving: list[Serving] = field(default_factory=list)
-    containers: list[str] = field(default_factory=list)
-    resources: list[str] = field(default_factory=list)
-    # The networks and volumes that the deploy is to make.
-    makes: list[str] = field(default_factory=list)
-    # For `finish`: the containers that stay, and the restart policies that they are to get.
-    keep: list[str] = field(default_factory=list)
-    policies: dict[str, Policy] = field(default_factory=dict)
-    # For `down`: whether named volumes go too.
-    volumes: bool = False
-
-
-@dataclass(frozen=True)
-class State:
-    # Grows with every write, so that copies can be ordered.
-    counter: int = 0
-    # The last good revision. None before the first, and once the project is taken down.
-    current: int | None = None
-    history: list[Entry] = field(default_factory=list)
-    intent: Intent | None = None
-    password: str = ""
-    # The run of each container that has been seen ready.
-    proven: dict[str, str] = field(default_factory=dict)
-    completed: list[str] = field(default_factory=list)
-
-    @property
-    def unfinished(self) -> Intent | None:
-        """A deploy that was neither committed nor undone."""
-        return self.intent if self.intent and self.intent.phase in ("rollout", "kept") else None
-
-    @property
-    def next_revision(self) -> int:
-        return max((entry.revision for entry in self.history), default=0) + 1
-
-    def with_entry(self, entry: Entry) -> State:
-        """Add or update an entry. The good ones that can be returned to outlast the failed."""
-        history = [*(e for e in self.history if e.revision != entry.revision), entry]
-        good = [e for e in history if e.outcome == "deployed"][-MOST_REVISIONS:]
-        other = [e for e in history if e.outcome != "deployed"][MOST_REVISIONS - MOST_ENTRIES :]
-        return replace(self, history=sorted(good + other, key=lambda e: e.revision))
-
-
-@dataclass(frozen=True)
-class Report:
-    """The failures of one deploy, or one that the daemon met."""
-
-    time: str
-    source: Source
-    revision: int | None
-    summary: str
-    failures: list[Failure]
 
 
 class Ledger:
@@ -135,32 +46,40 @@ class Ledger:
         self._reporting = clock.lock()
 
     def load(self) -> State:
-        return self._read(STATE_FILE, _state) or State()
+        return self._read(STATE_FILE, codec.decode_state) or State()
 
     def save(self, state: State) -> State:
         state = replace(state, counter=state.counter + 1)
-        self._write(STATE_FILE, asdict(state))
+        self._write(STATE_FILE, codec.encode_state(state))
         return state
 
     def revision(self, number: int) -> Spec:
         name = f"revision-{number}.json"
-        if spec := self._read(name, Spec.from_json):
+        if spec := self._read(name, codec.decode_revision):
             return spec
-        raise LedgerError(f"{self.shelf.where(name)} is missing. {self._remedy}")
+        raise DamagedLedgerError(f"{self.shelf.where(name)} is missing.", self._remedy)
 
     def current(self, state: State) -> Spec | None:
         return self.revision(state.current) if state.current else None
 
     def save_revision(self, number: int, spec: Spec) -> None:
-        self._write(f"revision-{number}.json", spec.to_json())
+        self._write(f"revision-{number}.json", codec.encode_revision(spec))
 
-    def digests(self, state: State) -> set[str]:
-        """Those of every service in a revision that can be returned to."""
+    def amend_revision(self, number: int, spec: Spec) -> None:
+        """Write a revision again, with the fields that a later release gave it."""
+        name = f"revision-{number}.json"
+        self._write(name, codec.encode_revision(spec, self._read(name, dict)))
+
+    def digests(self, revisions: Iterable[int] | None = None) -> set[str]:
+        """Those of the services in these revisions, or in all. A damaged one adds none."""
         found: set[str] = set()
-        for entry in state.history:
-            with suppress(LedgerError):
-                if entry.outcome == "deployed":
-                    found |= {it.digest for it in self.revision(entry.revision).services.values()}
+        names = (
+            self.shelf.names() if revisions is None else (f"revision-{n}.json" for n in revisions)
+        )
+        for name in names:
+            with suppress(DamagedLedgerError):
+                if name.startswith("revision-") and (it := self._read(name, codec.decode_revision)):
+                    found |= {service.digest for service in it.services.values()}
         return found
 
     def prune(self, state: State) -> None:
@@ -172,9 +91,12 @@ class Ledger:
             if abandoned or (name.startswith("revision-") and name not in good):
                 self.shelf.delete(name)
 
-    def clear(self) -> None:
-        """Forget the project, and its secrets with it. Its reports stay."""
-        self.shelf.delete(STATE_FILE)
+    def clear(self, but: State | None = None) -> None:
+        """Forget the project, and its secrets with it. Its reports stay, and so does `but`."""
+        if but is None:
+            self.shelf.delete(STATE_FILE)
+        else:
+            self.save(but)
         self.shelf.delete(_DAEMON)
         self.prune(State())
 
@@ -185,7 +107,9 @@ class Ledger:
         with self._reporting:
             subject = source if source == "deploy" else failures[0].service
             mark = hashlib.sha256(subject.encode()).hexdigest()[:8]
-            self._write(f"report-{int(clock.now() * 1e9):020}-{mark}.json", asdict(report))
+            self._write(
+                f"report-{int(clock.now() * 1e9):020}-{mark}.json", codec.encode_report(report)
+            )
             names = self._report_names()
             while len(names) > MOST_REPORTS:
                 # The subject with the most gives way, so that one crash loop evicts nothing else.
@@ -199,7 +123,7 @@ class Ledger:
         found = []
         for name in self._report_names():
             try:
-                found.append(self._read(name, _report))
+                found.append(self._read(name, codec.decode_report))
             except NewerLedgerError:
                 raise
             except LedgerError:
@@ -227,49 +151,19 @@ class Ledger:
         )
 
     def _write(self, name: str, data: Json) -> None:
-        document = {"format": FORMAT, "checksum": _checksum(data), "data": data}
-        self.shelf.write(name, json.dumps(document, indent=1).encode())
+        self.shelf.write(name, codec.pack(data))
 
     def _read(self, name: str, build: Callable[[Any], T]) -> T | None:
         raw = self.shelf.read(name)
         if raw is None:
             return None
         try:
-            document = json.loads(raw)
-            if document["format"] > FORMAT:
-                raise NewerLedgerError(
-                    f"{self.shelf.where(name)} has ledger format {document['format']}, newer than "
-                    f"this readyup's {FORMAT}. It was left as it is; upgrade readyup."
-                )
-            if not is_intact(document):
-                raise ValueError("its checksum does not match")
-            return build(document["data"])
+            return build(codec.unpack(raw))
+        except codec.NewerFormatError as error:
+            raise NewerLedgerError(
+                f"{self.shelf.where(name)} has {error}. It was left as it is; upgrade readyup."
+            ) from error
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             why = f"it lacks {error}" if isinstance(error, KeyError) else error
-            message = f"The ledger file {self.shelf.where(name)} is damaged ({why}). {self._remedy}"
-            raise LedgerError(message) from error
-
-
-def is_intact(document: Json) -> bool:
-    return bool(document["checksum"] == _checksum(document["data"]))
-
-
-def _checksum(data: Json) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _state(data: Json) -> State:
-    history = [Entry(**entry) for entry in data["history"]]
-    return State(
-        **{**data, "history": history, "intent": data["intent"] and _intent(data["intent"])}
-    )
-
-
-def _intent(data: Json) -> Intent:
-    serving = [Serving(**{**it, "policy": Policy(*it["policy"])}) for it in data["serving"]]
-    policies = {id_: Policy(*policy) for id_, policy in data["policies"].items()}
-    return Intent(**{**data, "serving": serving, "policies": policies})
-
-
-def _report(data: Json) -> Report:
-    return Report(**{**data, "failures": [Failure(**failure) for failure in data["failures"]]})
+            problem = f"The ledger file {self.shelf.where(name)} is damaged ({why})."
+            raise DamagedLedgerError(problem, self._remedy) from error

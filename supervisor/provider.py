@@ -171,6 +171,15 @@ class Provider(Containers, Protocol):
     ) -> Spec:
         """Give each slot a host. A placement that cannot work is a `ConfigError`."""
 
+    def check_revision(self, spec: Spec) -> None:
+        """Raise `ConfigError` if replicas of a stored revision cannot be made from here."""
+
+    def record_hosts(self) -> None:
+        """Store the hosts that `arrange` has used. It is called once a command is validated."""
+
+    def release_hosts(self, emit: Emit) -> None:
+        """After a deploy, let go of the hosts that are no longer listed and hold nothing."""
+
     def deliver(
         self, spec: Spec, services: Sequence[Service], emit: Emit, cancel: threading.Event
     ) -> None:
@@ -193,11 +202,14 @@ class Provider(Containers, Protocol):
 
     def missing(
         self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None]
-    ) -> list[str]:
-        """Name the networks and volumes to be made. A missing external one is a `ConfigError`."""
+    ) -> list[Resource]:
+        """List the networks and volumes to be made. A missing external one is a `ConfigError`."""
 
-    def provide(self, spec: Spec, services: Sequence[Service]) -> None:
-        """Make the networks and volumes that the services need."""
+    def provide(self, spec: Spec, services: Sequence[Service], origin: Mapping[str, str]) -> None:
+        """Make the networks and volumes that the services need, labelled with `origin`."""
+
+    def foreign_volumes(self, project: str) -> list[Resource]:
+        """List the volumes that Compose made for a project of this name."""
 
     def discard(self, resource: Resource) -> None: ...
 

@@ -17,6 +17,12 @@ NAME_LABEL = "readyup.replica"
 DIGEST_LABEL = "readyup.digest"
 BERTH_LABEL = "readyup.berth"
 OUTLINE_LABEL = "readyup.outline"
+# The networks on which the service's name is to lead to the container.
+NETWORKS_LABEL = "readyup.networks"
+# The id of the deploy that made it, the revision, and whose it is.
+DEPLOY_LABEL = "readyup.deploy"
+REVISION_LABEL = "readyup.revision"
+OWNER_LABEL = "readyup.owner"
 
 # A container's name says until when it drains, so that no record of that can outlive it.
 _DRAINING = "-draining-"
@@ -70,11 +76,22 @@ class Socket(NamedTuple):
 
 
 class Resource(NamedTuple):
-    """What a project has besides containers. A slot volume stands in for an anonymous one."""
+    """What a project has besides containers.
 
-    kind: Literal["network", "volume", "slot volume", "copy", "pin"]
+    A volume is a named one, one that stands in for an anonymous one, or a writable copy on a host.
+    A kit is the agent kit's volume that has lost its container. A pin is a tag on an image.
+    """
+
+    kind: Literal["network", "volume", "kit", "copy", "pin"]
     name: str
     host: str = "local"
+    # The values of its labels.
+    deploy: str = ""
+    owner: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.name if self.host == "local" else f"{self.name} on {self.host}"
 
 
 @dataclass(frozen=True)
@@ -139,6 +156,10 @@ class Replica:
     def just_before(self) -> float:
         """A stand-in for `since`. A run's first lines can be stamped before its start is."""
         return max(self.epoch - 0.25, 0.0)
+
+    @property
+    def deploy(self) -> str:
+        return self.labels.get(DEPLOY_LABEL, "")
 
     @property
     def berth(self) -> str:

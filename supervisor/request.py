@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import difflib
 import secrets
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from readyup.supervisor import store
+from readyup.supervisor.accounting import names_of
+from readyup.supervisor.baseline import Baseline
 from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
-from readyup.supervisor.ledger import Intent, Ledger, State
+from readyup.supervisor.intent import KeptIntent, RolloutIntent
+from readyup.supervisor.ledger import Ledger
+from readyup.supervisor.owner import Owner
 from readyup.supervisor.planner.goal import Goal, present_sizes, slots_of, with_restarts
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.storage import handed_over
 from readyup.supervisor.planner.undo import halted_by
 from readyup.supervisor.provider import Sourcing
+from readyup.supervisor.records import State
+from readyup.supervisor.replica import Replica, Resource
 from readyup.supervisor.revision import carry_over, resolve, scaled
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import STORE, Service, Slot, Spec
 from readyup.supervisor.tasks.scaling import starting_size
-from readyup.supervisor.text import listed
+from readyup.supervisor.text import listed, one_line
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,9 @@ class Aim:
     # Whether containers of services that the revision does not have are left alone too.
     partial: bool = False
     restart: frozenset[str] = frozenset()
+    # For a deploy from a file: whose the project is from then on, and that file's services.
+    owner: Owner | None = None
+    file_services: frozenset[str] = frozenset()
 
     @property
     def services(self) -> list[Service]:
@@ -40,6 +50,14 @@ class Aim:
     @property
     def untouched(self) -> set[str]:
         return {*self.spec.services, *self.spec.spared} - self.scope
+
+    def leaves_alone(self, service: str) -> bool:
+        return service in self.untouched or (self.partial and service not in self.scope)
+
+    def is_orphan(self, service: str) -> bool:
+        """Whether the service has left the file, and is left running all the same."""
+        dropped = self.owner is not None and service not in {*self.file_services, STORE}
+        return dropped and self.leaves_alone(service)
 
 
 class Request(Protocol):
@@ -54,7 +72,12 @@ class Request(Protocol):
     def supersedes(self) -> bool:
         """Whether it takes over from an interrupted deploy, instead of having it undone first."""
 
-    def aim(self, session: Session, state: State, previous: Spec | None) -> Aim: ...
+    @property
+    def take_over(self) -> bool:
+        """Whether it goes ahead although the project is another target's, folder's or ledger's."""
+
+    def aim(self, session: Session, base: Baseline) -> Aim:
+        """Resolve and validate the request. No container, network or volume is touched."""
 
 
 @dataclass(frozen=True)
@@ -64,23 +87,45 @@ class FromFile:
     partial: bool = False
     sourcing: Sourcing = field(default_factory=Sourcing)
     store_image: str | None = None
+    take_over: bool = False
     command = description = "deploy"
     supersedes = True
 
-    def aim(self, session: Session, state: State, previous: Spec | None) -> Aim:
-        context, preview = session.context, self.sourcing.preview
-        password = state.password or _recovered_password(session) or secrets.token_hex(20)
+    def aim(self, session: Session, base: Baseline) -> Aim:
+        context, preview, previous = session.context, self.sourcing.preview, base.trusted
+        password = _store_password(base) or secrets.token_hex(20)
         spec = carry_over(self.wanted, previous, partial=self.partial)
-        spec = store.with_store(spec, password, self.store_image)
+        named = frozenset({*self.wanted.services, *self.wanted.spared})
+        if self.partial or not self.take_over:
+            spec = _sparing_unknown(spec, base)
+            self._warn_of_unknown(session, [r for r in base.unknown if r.service in spec.spared])
+        others = (r for r in base.replicas if r.service not in spec.services)
+        others = (r for r in others if self.partial or r.service in spec.spared)
+        spec = store.with_store(spec, password, self.store_image, others)
         own = frozenset({*self.wanted.services, STORE} & spec.services.keys())
         context.masker.learn_spec(spec)
         refuse_rivals(session)
-        aim = _arranged(session, Aim(spec, own, password, self.partial), previous, preview=preview)
+        aim = Aim(spec, own, password, self.partial, frozenset(), context.caller.as_owner(), named)
+        aim = _arranged(session, aim, previous, preview=preview)
         services = [_with_last_image(s, previous) for s in aim.services if s.name in own]
         images = context.provider.obtain(
             aim.spec, services, self.sourcing, context.masked, context.cancel
         )
         return replace(aim, spec=resolve(aim.spec, images))
+
+    def _warn_of_unknown(self, session: Session, spared: list[Replica]) -> None:
+        if strangers := [r for r in spared if r.service not in self.wanted.spared]:
+            session.context.warn(
+                f"Leaving {names_of(strangers)} alone: neither the file nor the ledger accounts "
+                "for that, so the ledger was lost or restored, or another one is in use. "
+                "`readyup deploy --replace` removes whatever is not in the file."
+            )
+
+
+def _sparing_unknown(spec: Spec, base: Baseline) -> Spec:
+    """Leave alone the services that only their containers know of."""
+    unknown = {replica.service for replica in base.unknown} - {*spec.services, STORE}
+    return replace(spec, spared=sorted({*spec.spared, *unknown}))
 
 
 def _arranged(session: Session, aim: Aim, previous: Spec | None, *, preview: bool = False) -> Aim:
@@ -98,10 +143,11 @@ def _with_last_image(service: Service, previous: Spec | None) -> Service:
     return replace(service, image=last.image) if last and same else service
 
 
-def _recovered_password(session: Session) -> str:
-    """With the ledger lost, keeping the store's password lets its users be adopted as they are."""
-    stores = (r for r in session.observe().replicas if r.service == STORE)
-    return next((r.environment.get(store.PASSWORD_VARIABLE, "") for r in stores), "")
+def _store_password(base: Baseline) -> str:
+    """The store's own comes first, so that a lost or stale ledger locks out none of its users."""
+    stores = sorted((r for r in base.replicas if r.service == STORE), key=lambda r: not r.alive)
+    own = (replica.environment.get(store.PASSWORD_VARIABLE) for replica in stores)
+    return next(filter(None, own), base.state.password)
 
 
 @dataclass(frozen=True)
@@ -109,18 +155,24 @@ class Rollback:
     revision: int | None = None
     timeout: float | None = None
     command = "rollback"
-    supersedes = True
+    supersedes, take_over = True, False
 
     @property
     def description(self) -> str:
         return f"rollback {self.revision or ''}".strip()
 
-    def aim(self, session: Session, state: State, previous: Spec | None) -> Aim:
+    def aim(self, session: Session, base: Baseline) -> Aim:
         context = session.context
-        spec = context.ledger.revision(self._number(context.project, state))
+        spec = context.ledger.revision(self._number(context.project, base.state))
+        base.require_up_to_date()
+        context.provider.check_revision(spec)
         refuse_rivals(session)
-        aim = Aim(_timed(spec, self.timeout), frozenset(spec.services), state.password)
-        return _arranged(session, aim, previous)
+        spec = _sparing_unknown(spec, base)
+        spared = (replica for replica in base.replicas if replica.service in spec.spared)
+        if STORE not in spec.services and any(map(store.is_user, spared)):
+            spec = replace(spec, spared=sorted({*spec.spared, STORE}))
+        aim = Aim(_timed(spec, self.timeout), frozenset(spec.services), base.state.password)
+        return _arranged(session, aim, base.previous)
 
     def _number(self, project: str, state: State) -> int:
         good = [entry.revision for entry in state.history if entry.outcome == "deployed"]
@@ -139,19 +191,20 @@ class Scale:
     counts: Mapping[str, int]
     timeout: float | None = None
     command = "scale"
-    supersedes = False
+    supersedes = take_over = False
 
     @property
     def description(self) -> str:
         return " ".join(["scale", *(f"{name}={number}" for name, number in self.counts.items())])
 
-    def aim(self, session: Session, state: State, previous: Spec | None) -> Aim:
-        spec = _running(session, state, previous, self.counts)
+    def aim(self, session: Session, base: Baseline) -> Aim:
+        spec = _running(session, base, self.counts)
+        session.context.provider.check_revision(spec)
         if STORE in self.counts:
             raise ConfigError(f"{STORE} always has one replica.")
         spec = _timed(scaled(spec, self.counts), self.timeout)
-        aim = Aim(spec, _with_store(spec, self.counts), state.password, partial=True)
-        return _arranged(session, aim, previous)
+        aim = Aim(spec, _with_store(spec, self.counts), base.state.password, partial=True)
+        return _arranged(session, aim, base.previous)
 
 
 @dataclass(frozen=True)
@@ -161,13 +214,15 @@ class Move:
     description: str
     timeout: float | None = None
     command = "move"
-    supersedes = True
+    supersedes, take_over = True, False
 
-    def aim(self, session: Session, state: State, previous: Spec | None) -> Aim:
-        if previous is None:
+    def aim(self, session: Session, base: Baseline) -> Aim:
+        if (spec := base.previous) is None:
             raise ConfigError(f"{session.context.project} has no revision on record.")
-        aim = Aim(_timed(previous, self.timeout), frozenset(previous.services), state.password)
-        return _arranged(session, aim, previous)
+        base.require_up_to_date()
+        session.context.provider.check_revision(spec)
+        aim = Aim(_timed(spec, self.timeout), frozenset(spec.services), base.state.password)
+        return _arranged(session, aim, spec)
 
 
 @dataclass(frozen=True)
@@ -175,12 +230,13 @@ class Restart:
     services: Collection[str]
     timeout: float | None = None
     command = description = "restart"
-    supersedes = False
+    supersedes = take_over = False
 
-    def aim(self, session: Session, state: State, previous: Spec | None) -> Aim:
-        spec = _timed(_running(session, state, previous, self.services), self.timeout)
+    def aim(self, session: Session, base: Baseline) -> Aim:
+        spec = _timed(_running(session, base, self.services), self.timeout)
         named = frozenset(self.services) | with_restarts(spec, self.services)
-        return Aim(spec, _with_store(spec, named), state.password, partial=True, restart=named)
+        scope = _with_store(spec, named)
+        return Aim(spec, scope, base.state.password, partial=True, restart=named)
 
 
 def _timed(spec: Spec, timeout: float | None) -> Spec:
@@ -193,12 +249,13 @@ def _with_store(spec: Spec, names: Iterable[str]) -> frozenset[str]:
     return scope | {STORE} if needed else scope
 
 
-def _running(session: Session, state: State, spec: Spec | None, names: Iterable[str]) -> Spec:
-    project = session.context.project
-    if state.intent and state.intent.phase == "kept":
+def _running(session: Session, base: Baseline, names: Iterable[str]) -> Spec:
+    project, spec = session.context.project, base.previous
+    if isinstance(base.state.intent, KeptIntent):
         raise ConfigError(f"{project} holds a failed deploy; `deploy` or `rollback` comes first.")
     if spec is None:
         raise ConfigError(f"{project} has no revision on record; run `readyup deploy` first.")
+    base.require_up_to_date()
     require_services(project, names, spec.services)
     return spec
 
@@ -230,14 +287,17 @@ def refuse_rivals(session: Session) -> None:
 
 
 def require_every_host(session: Session) -> None:
-    """What runs on a silent host is unknown, so a deploy could neither replace it nor undo that."""
-    if silent := session.observe().silent:
+    """What runs on a silent host is unknown, so a deploy could neither replace it nor undo that.
+
+    Call it right after a look. A host counts as silent until the next look has reached it.
+    """
+    if silent := session.context.provider.silent():
         remedy = "Nothing was touched. If a host is gone for good, run `readyup forget HOST`."
         raise UnavailableError("\n".join([*(f"{why}." for why in silent.values()), remedy]))
 
 
-def preflight(session: Session, aim: Aim) -> list[str]:
-    """Check what the deploy relies on and cannot make. Return the names of what it must make."""
+def preflight(session: Session, aim: Aim, *, quietly: bool = False) -> list[Resource]:
+    """Check what the deploy relies on and cannot make. Return what it must make."""
     context = session.context
     url = store.outside_url(aim.spec)
     if url and any(service.uses_store for service in aim.services):
@@ -247,7 +307,20 @@ def preflight(session: Session, aim: Aim) -> list[str]:
             raise UnavailableError(
                 context.masker.mask(f"{url}: {error} Nothing was launched; check store.url.")
             ) from error
-    return context.provider.missing(aim.spec, aim.services, context.warn)
+    warn = (lambda text: None) if quietly else context.warn
+    return context.provider.missing(aim.spec, aim.services, warn)
+
+
+def refuse_shared_data(aim: Aim, replicas: Sequence[Replica]) -> None:
+    """A service that takes over another's data must not start while that one is left running."""
+    orphans = [replica for replica in replicas if aim.is_orphan(replica.service)]
+    for replica, use in handed_over(aim.spec, aim.services, orphans, replicas):
+        remedy = "Deploy all services" if aim.partial else "Pass --replace"
+        raise ConfigError(
+            f"{use.slot.service} would write to {use.source} beside {one_line(replica.name)}, "
+            "which is not in the file and would be left running. Nothing was touched. "
+            f"{remedy}, so that it is removed."
+        )
 
 
 def remembered(
@@ -270,15 +343,10 @@ def goal_for(
     previous: Spec | None,
     seen: Observation,
     completed: frozenset[str],
-    unfinished: Intent | None,
+    unfinished: RolloutIntent | None,
 ) -> Goal:
     spec = aim.spec
-    untouched = aim.untouched
-    protected = frozenset(
-        r.id
-        for r in seen.replicas
-        if r.service in untouched or (aim.partial and r.service not in aim.scope)
-    )
+    protected = frozenset(r.id for r in seen.replicas if aim.leaves_alone(r.service))
     replaced = {
         r.service
         for r in seen.replicas

@@ -13,10 +13,11 @@ from readyup.supervisor.errors import LedgerError, UnavailableError
 from readyup.supervisor.events import Emit, Event, Failure, Note, Progress
 from readyup.supervisor.executor import Executor
 from readyup.supervisor.inquest import Inquest
-from readyup.supervisor.ledger import Ledger, Source
+from readyup.supervisor.ledger import Ledger
 from readyup.supervisor.masking import Masker
 from readyup.supervisor.narrator import Narrator
 from readyup.supervisor.observer import Judge, Observer
+from readyup.supervisor.owner import Caller
 from readyup.supervisor.planner.actions import Action, Create, Remove, Stop
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.planner.goal import Goal
@@ -24,6 +25,7 @@ from readyup.supervisor.planner.observation import Observation, Refusal
 from readyup.supervisor.planner.rollout import Plan, plan
 from readyup.supervisor.planner.sweep import sweep
 from readyup.supervisor.provider import Provider
+from readyup.supervisor.records import Source
 from readyup.supervisor.replica import PROJECT_LABEL, Policy, Replica
 from readyup.supervisor.shelf import Latch
 from readyup.supervisor.spec import Service, Slot, Spec
@@ -46,6 +48,7 @@ class Context:
     masker: Masker = field(default_factory=Masker)
     # Whether containers' output is wanted as events.
     tail: bool = False
+    caller: Caller = field(default_factory=Caller)
 
     def warn(self, text: str) -> None:
         self.emit(Note(one_line(self.masker.mask(text), 2000), "warning"))
@@ -73,7 +76,9 @@ class Session:
         self.observer = Observer(provider, {PROJECT_LABEL: context.project})
         self.inquest = Inquest(provider, self.observer.store, masker)
         self.narrator = Narrator(context.emit, masker)
-        self.executor = Executor(provider, self.observer.store, masker, self._bury, self._flush)
+        self.executor = Executor(
+            provider, self.observer.store, masker, self._bury, self._flush, context.warn
+        )
         self.dispatcher = Dispatcher(self.observer, self.executor, self._acted)
         self.on_action: Callable[[Action, Exception | None], None] = lambda action, error: None
         self._tails = Tails(provider, masker, context.emit) if context.tail else None
@@ -183,13 +188,13 @@ class Session:
 
     def sweep(
         self,
-        keep: Collection[str] = (),
+        doomed: Callable[[Replica], bool],
         policies: Mapping[str, Policy] | None = None,
         hurried: Collection[str] = (),
         *,
         patient: bool = False,
     ) -> list[str]:
-        """Remove every container but `keep`, look again, and return what could not be done.
+        """Remove the containers that are `doomed`, look again, and return what could not be done.
 
         If `patient`, replicas that are at work are left to drain.
         """
@@ -199,6 +204,7 @@ class Session:
         while True:
             seen = self._giving_up(self.look(fresh=fresh))
             now = clock.monotonic() if patient else None
+            keep = {replica.id for replica in seen.replicas if not doomed(replica)}
             actions = sweep(seen, keep=keep, policies=policies or {}, hurried=hurried, now=now)
             finished = not actions and not seen.busy
             if finished and fresh:

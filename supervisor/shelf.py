@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Protocol
 
-from readyup.supervisor.errors import LedgerError
+from readyup.supervisor.errors import LedgerError, NotWrittenError
 
 PARTIAL = ".partial-"
 # Whoever asks whether a latch is held takes it for an instant.
@@ -43,20 +43,20 @@ class Shelf(Protocol):
     def read(self, name: str) -> bytes | None: ...
 
     def write(self, name: str, data: bytes) -> None:
-        """Replace the file whole, or not at all."""
+        """Replace the file whole, or not at all. Only `NotWrittenError` says which it was."""
 
     def delete(self, name: str) -> None: ...
 
     def latch(self, name: str) -> Latch: ...
 
 
-def _trouble(doing: str, path: Path, error: OSError) -> LedgerError:
+def _trouble(
+    doing: str, path: Path, error: OSError, kind: type[LedgerError] = LedgerError
+) -> LedgerError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     why = f"the disk is full ({error.strerror})" if full else error.strerror
     remedy = "Free some space" if full else "Check its permissions"
-    return LedgerError(
-        f"Cannot {doing} the ledger at {path}: {why}. {remedy}, or set READYUP_STATE_DIR."
-    )
+    return kind(f"Cannot {doing} the ledger at {path}: {why}. {remedy}, or set READYUP_STATE_DIR.")
 
 
 def _make_private(directory: Path) -> None:
@@ -95,7 +95,14 @@ class Folder:
             _make_private(self.path)
             self._replace(name, data)
         except OSError as error:
-            raise _trouble("write", self.path / name, error) from error
+            raise _trouble("write", self.path / name, error, NotWrittenError) from error
+        # Some file systems cannot sync a directory.
+        with contextlib.suppress(OSError):
+            directory = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
 
     def _replace(self, name: str, data: bytes) -> None:
         # What a killed writer left holds secrets too.
@@ -108,14 +115,9 @@ class Folder:
                 file.flush()
                 os.fsync(descriptor)
             os.replace(partial, self.path / name)
-        finally:
+        except BaseException:
             Path(partial).unlink(missing_ok=True)
-        directory = os.open(self.path, os.O_RDONLY)
-        try:
-            with contextlib.suppress(OSError):  # Some file systems cannot sync a directory.
-                os.fsync(directory)
-        finally:
-            os.close(directory)
+            raise
 
     def delete(self, name: str) -> None:
         try:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import graphlib
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -341,14 +340,3 @@ class Spec:
     def timeout_for(self, service: Service) -> float:
         given = (self.timeout, service.settings.get("timeout"), self.settings.get("timeout"))
         return next((float(t) for t in given if t is not None), service.default_timeout)
-
-    def to_json(self) -> Json:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Spec:
-        services = {
-            name: Service(**{**entry, "image": Image(**entry["image"])})
-            for name, entry in data["services"].items()
-        }
-        return cls(**{**data, "services": services})

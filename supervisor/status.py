@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 
 from readyup.supervisor import clock, lock
+from readyup.supervisor.accounting import Account, outdated
+from readyup.supervisor.baseline import baseline
 from readyup.supervisor.durations import format_duration
-from readyup.supervisor.errors import LedgerError
+from readyup.supervisor.errors import ConfigError, LedgerError
 from readyup.supervisor.events import SCHEMA, State
+from readyup.supervisor.intent import DownIntent, KeptIntent
 from readyup.supervisor.ledger import NewerLedgerError
-from readyup.supervisor.ledger import State as LedgerState
 from readyup.supervisor.observer import Judge
 from readyup.supervisor.outline import spec_from_labels
 from readyup.supervisor.planner.changes import Change, changes
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.planner.heal import fill
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.storage import Storage
 from readyup.supervisor.probes import describe, probes_of
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.request import Request, goal_for, remembered
+from readyup.supervisor.records import State as LedgerState
+from readyup.supervisor.replica import Replica, Resource
+from readyup.supervisor.request import Aim, Request, goal_for, refuse_shared_data, remembered
 from readyup.supervisor.session import TICK, Context, Session
 from readyup.supervisor.spec import Json, Service, Slot, Spec
 from readyup.supervisor.text import one_line
@@ -104,7 +109,13 @@ def status(context: Context) -> Status:
     positions = fill(spec, completed, seen, clock.monotonic())
     notes = context.ledger.daemon_notes()
     streaks = notes.get("streaks", {}) if notes.get("revision") == state.current else {}
-    return described(context, state, spec, positions, seen, streaks)
+    found = described(context, state, spec, positions, seen, streaks)
+    account = Account(state, recorded, context.ledger.digests)
+    conflicts = account.conflicts(seen.replicas) if recorded else []
+    # A deploy that has begun since the ledger was read makes such containers too.
+    if conflicts and context.ledger.load() == state:
+        found.notes.append(outdated(context.project, conflicts))
+    return found
 
 
 def described(
@@ -120,26 +131,45 @@ def described(
     names = dict.fromkeys([*(s.name for s in spec.ordered), *(r.service for r in seen.replicas)])
     services = [view.service(name, spec.services.get(name), positions, seen) for name in names]
     ready = bool(spec.services) and all(position.condition.good for position in positions)
-    ready &= not (state.intent and state.intent.phase in ("kept", "down"))
+    ready &= not state.is_suspended
     remarks = [*(f"{one_line(why)}." for why in seen.silent.values()), *_notes(context, state)]
     return Status(context.project, state.current, ready, services, watching, remarks)
 
 
 def preview(context: Context, request: Request) -> list[Change]:
     """Return what the request would change, from the goal that a deploy would work towards."""
-    state = context.ledger.load()
-    previous = context.ledger.current(state)
     with Session(context, watch=False) as session:
-        if previous:
-            session.learn(previous)
-        aim = request.aim(session, state, previous)
         seen = session.observe()
+        base = baseline(session, seen.replicas, request.command, take_over=request.take_over)
+        state, previous, aim = base.state, base.previous, request.aim(session, base)
+        refuse_shared_data(aim, base.replicas)
         session.observer.proven, completed = remembered(
             context.ledger, state, previous, aim.spec, seen
         )
         seen = probed_once(session, wanted_by(aim.spec))
     goal = goal_for(aim, previous, seen, completed, state.unfinished)
-    return changes(goal, previous, seen, clock.monotonic(), context.masker)
+    found = changes(goal, previous, seen, clock.monotonic(), context.masker)
+    storage = Storage(aim.spec, base.trusted, base.replicas, *volumes_for(context, aim))
+    return with_warnings(context, found, storage.warnings(aim.scope))
+
+
+def volumes_for(context: Context, aim: Aim) -> tuple[list[Resource], list[Resource]]:
+    """Return what a deploy would make and, if that is anything, what exists."""
+    missing: list[Resource] = []
+    # A plan is also shown where an external volume is yet to be made.
+    with suppress(ConfigError):
+        missing = context.provider.missing(aim.spec, aim.services, lambda text: None)
+    return missing, context.provider.resources(context.project) if missing else []
+
+
+def with_warnings(
+    context: Context, found: list[Change], warnings: Mapping[str, list[str]]
+) -> list[Change]:
+    warned = {
+        name: [f"warning: {context.masker.mask(text)}" for text in texts]
+        for name, texts in warnings.items()
+    }
+    return [replace(it, reasons=it.reasons + warned.get(it.service, [])) for it in found]
 
 
 def wanted_by(spec: Spec) -> Judge:
@@ -168,9 +198,13 @@ def _notes(context: Context, state: LedgerState) -> list[str]:
         return []
     if holder and not holder.startswith("readyup daemon "):
         return [f"Under way: {one_line(holder)}."]
-    if intent.phase == "kept":
-        return [f"The failed revision {intent.revision} is kept, and healing is paused."]
-    what = "A teardown" if intent.phase == "down" else f"The deploy of revision {intent.revision}"
+    if isinstance(intent, KeptIntent):
+        return [f"The failed revision {intent.rollout.revision} is kept, and healing is paused."]
+    what = (
+        "A teardown"
+        if isinstance(intent, DownIntent)
+        else f"The deploy of revision {intent.revision}"
+    )
     return [f"{what} did not finish. `readyup deploy`, `down` or `daemon` puts that right."]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.replica import NETWORKS_LABEL, PROJECT_LABEL, Replica
 from readyup.supervisor.spec import STORE, Json, Service, Slot, Spec
 from readyup.supervisor.tasks.handlers import as_worker, callees, queue_name, task_variables
 
@@ -78,12 +79,25 @@ def acl_file(spec: Spec) -> str:
         for service in spec.services.values()
         if service.uses_store
     ]
+    for name, rights in spec.services[STORE].settings.get("users", {}).items():
+        users.append(user_rules(spec.name, name, password, rights))
     rows = [["default", "on", _hashed(password), "~*", "&*", "+@all"], *users]
     return "".join(f"user {' '.join(row)}\n" for row in rows)
 
 
-def with_store(spec: Spec, password: str, image: str | None) -> Spec:
-    """Add the store if some service needs one, and tell those services where it is."""
+def is_user(replica: Replica) -> bool:
+    """Whether it was made to use its project's own store."""
+    own = f"@{hostname(replica.labels.get(PROJECT_LABEL, ''))}:"
+    return own in replica.environment.get("READYUP_STORE_URL", "")
+
+
+def with_store(
+    spec: Spec, password: str, image: str | None, others: Iterable[Replica] = ()
+) -> Spec:
+    """Add the store if some service needs one, and tell those services where it is.
+
+    `others` are replicas that go on running, though the spec does not describe them.
+    """
     services = {name: service for name, service in spec.services.items() if name != STORE}
     users = [service for service in services.values() if service.uses_store]
     url = outside_url(spec)
@@ -98,21 +112,41 @@ def with_store(spec: Spec, password: str, image: str | None) -> Spec:
         environment = {**(user.config.get("environment") or {}), **variables}
         config = user.config | {"environment": environment}
         services[user.name] = as_worker(replace(user, config=config))
-    if url or not users:
+    users, others = [] if url else users, list(filter(is_user, others))
+    if not (users or others):
         return replace(spec, services=services)
     image = image or spec.settings.get("store", {}).get("image") or DEFAULT_IMAGE
-    networks = sorted({network for user in users for network in _networks(spec, user)})
+    further = _networks_of(spec, others)
+    networks = sorted({*further, *(key for user in users for key in _networks(spec, user))})
     own = {STORE: {"name": f"{spec.name}_{STORE}"}}
-    model = spec.model | {"volumes": spec.model.get("volumes", {}) | own}
+    model = spec.model | {
+        "volumes": spec.model.get("volumes", {}) | own,
+        "networks": further | spec.model.get("networks", {}),
+    }
     if all(model["networks"][key].get("internal") for key in networks):
         # No port can be published from there, and the operator may have no other way in.
         model["networks"] = model["networks"] | own
         networks.append(STORE)
     # A status is sent again within seconds. A task that was accepted must survive a power cut.
-    fsync = "always" if any(user.takes_tasks for user in users) else "everysec"
-    config = _config(spec.name, image, password, networks, fsync)
-    services[STORE] = Service(STORE, config, {"ready": [{"kind": "store"}]})
+    tasks = any(user.takes_tasks for user in users)
+    tasks = tasks or any("READYUP_TASKS" in replica.environment for replica in others)
+    config = _config(spec.name, image, password, networks, "always" if tasks else "everysec")
+    settings: Json = {"ready": [{"kind": "store"}]}
+    if others:
+        rights = {r.service: given_rights(spec.name, r.service, r.environment) for r in others}
+        settings["users"] = {name: sorted(rights[name]) for name in sorted(rights)}
+    services[STORE] = Service(STORE, config, settings)
     return replace(spec, services=services, model=model)
+
+
+def _networks_of(spec: Spec, replicas: Iterable[Replica]) -> Json:
+    """Return the definitions of the networks that the replicas are on, by their keys."""
+    defined = {it["name"]: (key, it) for key, it in spec.model.get("networks", {}).items()}
+    names = {name for it in replicas for name in it.labels.get(NETWORKS_LABEL, "").split()}
+    return dict(
+        defined.get(name, (name.removeprefix(f"{spec.name}_"), {"name": name}))
+        for name in sorted(names)
+    )
 
 
 def _config(project: str, image: str, password: str, networks: list[str], fsync: str) -> Json:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from readyup.supervisor import store
 from readyup.supervisor.errors import RefusedError, UnavailableError
 from readyup.supervisor.provider import Containers
-from readyup.supervisor.replica import PROJECT_LABEL, Address, Replica
+from readyup.supervisor.replica import Address, Replica
 from readyup.supervisor.spec import STORE
 
 if TYPE_CHECKING:
@@ -211,8 +211,7 @@ def _connect(url: str, address: Address | None) -> Redis:
 
 def outside_url_of(replica: Replica) -> str | None:
     # The replica's own URL holds with no ledger, and while an update moves to another store.
-    url = replica.environment.get("READYUP_STORE_URL", "")
-    return None if f"@{store.hostname(replica.labels.get(PROJECT_LABEL, ''))}:" in url else url
+    return None if store.is_user(replica) else replica.environment.get("READYUP_STORE_URL", "")
 
 
 def _report(id_: str, fields: dict[bytes, bytes], now: float, since: float) -> Report:

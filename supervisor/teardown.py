@@ -1,4 +1,4 @@
-"""Finishing, undoing and taking down: the work that an intent in the ledger describes.
+"""Finishing, undoing and taking down on Docker engines: the work that an intent describes.
 
 Each runs to its end through errors and interrupts, looks again, and says what is left. The intent
 stays in the ledger until nothing is, so that the next command or the daemon can go on.
@@ -6,103 +6,99 @@ stays in the ledger until nothing is, so that the next command or the daemon can
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 
-from readyup.supervisor import clock, store
+from readyup.supervisor import clock
+from readyup.supervisor.accounting import Account
 from readyup.supervisor.durations import format_duration
-from readyup.supervisor.errors import ConfigError, LedgerError, ReadyupError, RefusedError
+from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.events import Note, Teardown
-from readyup.supervisor.ledger import Intent, NewerLedgerError, State
+from readyup.supervisor.intent import FinishIntent, RolloutIntent
 from readyup.supervisor.outline import outlined
+from readyup.supervisor.planner import cleanup
+from readyup.supervisor.planner.cleanup import Cleanup
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.planner.undo import lasting_effects, undo_goal
-from readyup.supervisor.replica import Resource
+from readyup.supervisor.planner.undo import (
+    could_move_older_data,
+    lasting_effects,
+    made_by,
+    undo_goal,
+)
+from readyup.supervisor.records import State
+from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
+from readyup.supervisor.remains import NEW_VOLUME, NOT_ASKED, NOT_OURS, Remains
+from readyup.supervisor.replica import Policy, Replica, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Spec
-from readyup.supervisor.tasks.handlers import queue_name
-from readyup.supervisor.text import count, listed, one_line
 
-_KINDS = {
-    "network": "network",
-    "volume": "volume",
-    "slot volume": "volume",
-    "copy": "copied mount",
-    "pin": "image tag",
-}
+_KINDS = {"network": "network", "kit": "kit volume", "copy": "copied mount", "pin": "image tag"}
 
 
-@dataclass
-class Remains:
-    """What a teardown could not remove, and what it has kept on purpose."""
-
-    session: Session
-    left: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
-
-    @contextmanager
-    def despite_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except ReadyupError as error:
-            self.note("the state of the project is unknown", error)
-
-    def note(self, what: str, why: object) -> None:
-        self.left.append(f"{what} ({one_line(self.session.context.masker.mask(str(why)))})")
-
-
-@dataclass
 class _Tally(Remains):
-    resources: Counter[str] = field(default_factory=Counter)
+    def sweep(
+        self,
+        doomed: Callable[[Replica], bool],
+        policies: Mapping[str, Policy] | None = None,
+        hurried: Collection[str] = (),
+        *,
+        patient: bool = False,
+    ) -> None:
+        removed = self.session.dispatcher.removed
+        before = len(removed)
+        try:
+            self.left += self.session.sweep(doomed, policies, hurried, patient=patient)
+        finally:
+            self.removed["container"] += len(removed) - before
 
-    def __post_init__(self) -> None:
-        self._before = len(self.session.dispatcher.removed)
+    def resources(self) -> list[Resource]:
+        return self.session.context.provider.resources(self.session.context.project)
 
-    def discard(self, doomed: Callable[[Resource], bool], *, quietly: bool = False) -> None:
-        context = self.session.context
+    def carry_out(self, plan: Cleanup, *, quietly: bool = False) -> None:
+        provider = self.session.context.provider
         errors: dict[Resource, RefusedError] = {}
-        tried = list(filter(doomed, context.provider.resources(context.project)))
+        tried = [action.resource for action in plan.actions]
         for resource in tried:
             try:
-                context.provider.discard(resource)
+                provider.discard(resource)
             except RefusedError as error:
                 errors[resource] = error
-        remaining = context.provider.resources(context.project) if tried else []
-        for resource in tried:
-            kind = _KINDS[resource.kind]
-            if resource not in remaining:
-                self.resources[kind] += 1
-            elif not quietly:
-                where = "" if resource.host == "local" else f" on {resource.host}"
-                why = errors.get(resource, "it is still there")
-                self.note(f"{kind} {resource.name}{where}", why)
+        remaining = self.resources() if tried else []
         # A host that fell silent since the sweep is in neither listing.
-        for host, reason in () if quietly else context.provider.silent().items():
+        silent = provider.silent()
+        for resource in (it for it in tried if it.host not in silent):
+            if resource not in remaining and resource.kind == "volume":
+                self.note_deleted(resource.title)
+            elif resource not in remaining:
+                self.removed[_KINDS[resource.kind]] += 1
+            elif not quietly:
+                what = f"{_KINDS.get(resource.kind, 'volume')} {resource.title}"
+                self.note(what, errors.get(resource, "it is still there"))
+        if not quietly:
+            self.note_silent(silent)
+
+    def note_silent(self, hosts: Mapping[str, str]) -> None:
+        for host, reason in hosts.items():
             if not any(entry.startswith(f"whatever is on {host} ") for entry in self.left):
                 self.note(f"whatever is on {host}", reason)
 
-    def result(self, restored: str = "") -> Teardown:
-        containers = len(self.session.dispatcher.removed) - self._before
-        removed = {"container": containers, "network": 0, "volume": 0, **self.resources}
-        return Teardown(not self.left, self.left, removed, self.kept, restored)
 
+def finish(session: Session, state: State, intent: FinishIntent, spec: Spec) -> Teardown:
+    """After the commit point: set restart policies and remove what was superseded."""
+    context, tally = session.context, _Tally(session)
+    account, keep = Account(state, spec, context.ledger.digests), set(intent.keep)
 
-def finish(session: Session, state: State, spec: Spec) -> Teardown:
-    """After the point of no return: set restart policies and remove what was superseded."""
-    intent, tally = state.intent, _Tally(session)
-    assert intent is not None
+    def superseded(replica: Replica) -> bool:
+        return replica.id not in keep and account.knows(replica)
+
     with tally.despite_errors():
-        tally.left += session.sweep(set(intent.keep), intent.policies, patient=True)
+        tally.sweep(superseded, intent.policies, patient=True)
         session.executor.restrict(spec)
         _tell_of_draining(session)
-        used = {network.get("name") for network in spec.model.get("networks", {}).values()}
-        digests = cache(partial(session.context.ledger.digests, state))
-        tally.discard(lambda r: _superseded(r, used, digests), quietly=True)
+        plan = cleanup.after_commit(spec, tally.resources(), _digests_in_use(session, state))
+        tally.carry_out(plan, quietly=True)
     if not tally.left:
         save(session, replace(state, intent=None))
     return tally.result(f"revision {state.current} is running")
@@ -118,19 +114,30 @@ def _tell_of_draining(session: Session) -> None:
             session.context.emit(Note(text))
 
 
-def _superseded(resource: Resource, networks: set[str], digests: Callable[[], set[str]]) -> bool:
-    if resource.kind == "pin":
-        return resource.name.rpartition(".")[2] not in digests()
-    # A network that a spared service still uses cannot be removed, and should not be.
-    return resource.kind == "network" and resource.name not in networks
+def _digests_in_use(session: Session, state: State) -> cleanup.Digests:
+    @cache
+    def digests() -> set[str]:
+        good = [entry.revision for entry in state.history if entry.outcome == "deployed"]
+        running = {replica.digest for replica in session.observe().replicas}
+        return running | session.context.ledger.digests(good)
+
+    return digests
 
 
-def undo(session: Session, state: State, previous: Spec | None) -> Teardown:
-    """Bring back the containers that served before a deploy, and remove all that it made."""
-    intent, tally = state.intent, _Tally(session)
-    assert intent is not None
+def undo(
+    session: Session, state: State, intent: RolloutIntent, previous: Spec | None, first: bool
+) -> Teardown:
+    """Bring back the containers that served before a deploy, and remove those that it made."""
+    context, tally = session.context, _Tally(session)
     with tally.despite_errors():
-        goal, outcome = _bring_back(session, state, intent, previous)
+        session.dispatcher.settle()
+        session.dispatcher.forgive()
+        seen = session.look(fresh=True)
+        for warning in lasting_effects(intent, seen):
+            context.warn(warning)
+        first = first and not could_move_older_data(intent, seen)
+        goal = undo_goal(context.project, intent, previous, seen, set(seen.starts), deleting=first)
+        outcome = _bring_back(session, state, goal, previous)
         _report_losses(tally, state, goal, outcome)
         # A replica that did not come back is for the daemon or the next deploy to replace.
         unrecoverable = len(tally.left)
@@ -138,10 +145,13 @@ def undo(session: Session, state: State, previous: Spec | None) -> Teardown:
         by_slot = {(it.service, it.slot): it.policy for it in intent.serving}
         policies = {it.id: it.policy for it in intent.serving}
         policies |= {replica.id: by_slot[replica.place] for _, replica in restored}
-        tally.left += session.sweep({*intent.containers, *policies}, policies, goal.hurried)
+        tally.sweep(lambda r: made_by(intent, r) and r.id not in policies, policies, goal.hurried)
         if previous:
             session.executor.restrict(previous)
-        tally.discard(lambda resource: resource.name not in intent.resources)
+        digests = _digests_in_use(session, state)
+        plan = cleanup.after_undo(intent, tally.resources(), digests, first=first)
+        tally.note_kept((it.title for it in plan.kept), NEW_VOLUME)
+        tally.carry_out(plan)
         # One that was not waited for has proved nothing.
         proven = {r.id: r.run for p, r in restored if p.condition.good and p.condition.evidence}
         if len(tally.left) == unrecoverable:
@@ -154,21 +164,12 @@ def undo(session: Session, state: State, previous: Spec | None) -> Teardown:
     )
 
 
-def _bring_back(
-    session: Session, state: State, intent: Intent, previous: Spec | None
-) -> tuple[Goal, Plan]:
-    context = session.context
-    session.dispatcher.settle()
-    session.dispatcher.forgive()
-    seen = session.look(fresh=True)
-    for warning in lasting_effects(intent, seen):
-        context.warn(warning)
-    goal = undo_goal(context.project, intent, previous, seen, restarted=set(seen.starts))
+def _bring_back(session: Session, state: State, goal: Goal, previous: Spec | None) -> Plan:
     session.dispatcher.starts.clear()
     if goal.slots and previous:
-        context.emit(Note(f"Bringing back revision {state.current}."))
+        session.context.emit(Note(f"Bringing back revision {state.current}."))
     session.observer.proven = state.proven
-    return goal, session.converge(goal)
+    return session.converge(goal)
 
 
 def _report_losses(tally: _Tally, state: State, goal: Goal, outcome: Plan) -> None:
@@ -181,105 +182,45 @@ def _report_losses(tally: _Tally, state: State, goal: Goal, outcome: Plan) -> No
         context.save_report("deploy", state.current, "the undo failed", failures)
 
 
-def down(session: Session, *, volumes: bool) -> Teardown:
-    context, tally = session.context, _Tally(session)
-    spec = mark_gone(session, volumes)
+def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> Teardown:
+    tally = _Tally(session)
     with tally.despite_errors():
-        tally.left += session.sweep()
-        tally.discard(lambda resource: volumes or resource.kind != "volume")
-        named = [r for r in context.provider.resources(context.project) if r.kind == "volume"]
-        if named and not volumes:
-            tally.kept.append(f"{count(len(named), 'named volume')} (--volumes removes those too)")
-        if spec and volumes and not tally.left and (others := _adopted_volumes(session, spec)):
-            tally.kept.append(f"{listed(others)}, which readyup did not make (`docker volume rm`)")
-        if spec and volumes:
+        replicas = session.look().replicas
+        tally.sweep(extent.containers)
+        tally.note_silent(extent.unchecked)
+        resources = [it for it in tally.resources() if it.host not in extent.unchecked]
+        plan = cleanup.after_down(resources, volumes=extent.volumes)
+        tally.note_kept((it.title for it in plan.kept), NOT_ASKED)
+        tally.carry_out(plan)
+        foreign = _foreign_volumes(session, spec, replicas, resources, extent.unchecked)
+        tally.note_kept(foreign, NOT_OURS)
+        if spec and extent.volumes:
             empty_queues(session, spec)
         if not tally.left:
-            context.ledger.clear()
+            forget_project(session, state, has_volumes=bool(plan.kept))
     return tally.result()
 
 
-def empty_queues(session: Session, spec: Spec) -> None:
-    """Our own store's tasks go with its volume. An outside one has none to remove."""
-    url = store.outside_url(spec)
-    if url and any(service.takes_tasks for service in spec.services.values()):
-        prefix = queue_name(spec.name, "")
-        try:
-            session.observer.store.purge(prefix, url)
-        except ReadyupError as error:
-            session.context.warn(f"The keys {prefix}* stay in the outside store: {error}")
+def _foreign_volumes(
+    session: Session,
+    spec: Spec | None,
+    replicas: Sequence[Replica],
+    own: list[Resource],
+    skipped: Collection[str],
+) -> set[str]:
+    """Name those that Compose made, and any others that the containers wrote to."""
+    context = session.context
+    defined = spec.model.get("volumes", {}).values() if spec else ()
+    external = {it["name"] for it in defined if it.get("external")}
+    mounted = [Resource("volume", it.source, r.host) for r in replicas for it in r.writable]
+    found = [*context.provider.foreign_volumes(context.project), *mounted]
+    found = [it for it in found if it.host not in skipped]
+    titles = {it.title for it in found if it.name not in external and not it.name.startswith("/")}
+    return titles - {it.title for it in own}
 
 
-def _adopted_volumes(session: Session, spec: Spec) -> list[str]:
-    """Once ours are removed, the revision's volumes that still exist are Compose's or another's."""
-    services = [service for service in spec.services.values() if service.replicas]
-    keys = {mount.get("source") for s in services for mount in s.config.get("volumes", [])}
-    defined = spec.model.get("volumes", {}).items()
-    names = {it["name"] for key, it in defined if key in keys and not it.get("external")}
-    with suppress(ConfigError):
-        gone = session.context.provider.missing(spec, services, lambda _: None) if names else []
-        return sorted(names - set(gone))
-    return []
+def containers(session: Session) -> Sequence[Replica]:
+    return session.observe().replicas
 
 
-def mark_gone(session: Session, volumes: bool) -> Spec | None:
-    """Record first that the project is gone, or a daemon would bring it back."""
-    context, spec = session.context, None
-    try:
-        state = context.ledger.load()
-        if spec := context.ledger.current(state):
-            session.learn(spec)
-    except NewerLedgerError:
-        raise
-    except LedgerError as error:
-        context.warn(f"{str(error).partition('. Restore')[0]}. Going by the containers' labels.")
-        state = State()
-    try:
-        context.ledger.save(State(state.counter, intent=Intent("down", volumes=volumes)))
-    except LedgerError as error:
-        # Taking a project down is how a full disk gets freed.
-        context.warn(f"{error} Going on without a record.")
-        context.ledger.clear()
-    return spec
-
-
-class Ways(NamedTuple):
-    """How each kind of intent is carried out."""
-
-    finish: Callable[[Session, State, Spec], Teardown]
-    undo: Callable[[Session, State, Spec | None], Teardown]
-    down: Callable[[Session, bool], Teardown]
-
-
-ON_ENGINES = Ways(finish, undo, lambda session, volumes: down(session, volumes=volumes))
-
-
-def recover(session: Session, state: State, ways: Ways, *, undoing: bool) -> Teardown | None:
-    """Complete what an earlier command left. Without `undoing`, a rollout is left to the caller."""
-    context, intent = session.context, state.intent
-    if intent is None or intent.phase == "kept" or (intent.phase == "rollout" and not undoing):
-        return None
-    previous = context.ledger.current(state)
-    if previous:
-        session.learn(previous)
-    if intent.phase == "down":
-        context.emit(Note("Finishing an interrupted teardown."))
-        result = ways.down(session, intent.volumes)
-    elif intent.phase == "finish" and previous:
-        context.emit(Note(f"Finishing the interrupted deploy of revision {intent.revision}."))
-        result = ways.finish(session, state, previous)
-    else:
-        context.emit(Note(f"Undoing the interrupted deploy of revision {intent.revision}."))
-        result = ways.undo(session, state, previous)
-    context.emit(Note(result.summary, "info" if result.complete else "warning"))
-    session.dispatcher.forgive()
-    session.dispatcher.starts.clear()
-    return result
-
-
-def save(session: Session, state: State) -> None:
-    try:
-        session.context.ledger.prune(session.context.ledger.save(state))
-    except LedgerError as error:
-        # The containers are as they should be, and repeating the intent changes nothing.
-        session.context.warn(str(error))
+ON_ENGINES = Ways(containers, finish, undo, down)

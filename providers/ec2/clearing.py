@@ -5,25 +5,36 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from readyup.providers.ec2.instances import Instance
 from readyup.providers.ec2.roster import Ec2Roster
 from readyup.providers.ec2.settings import Seat
+from readyup.providers.engine.request import KIT_LABEL
 from readyup.providers.ssh.host import Host
+from readyup.supervisor.copied import copy_in
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.events import Teardown
 from readyup.supervisor.replica import PROJECT_LABEL
 from readyup.supervisor.text import listed, one_line
 
-_ANONYMOUS = re.compile(r"[0-9a-f]{64}")
+# A container that mounts one of these keeps nothing on the disk by that.
+_NO_DATA = re.compile(r"/(dev|proc|sys|run|var/run|tmp)(/|$)")
 
 
 def data_on(host: Host) -> list[str]:
     """Name what would be lost with the disk, whichever project it belongs to."""
-    names = [volume["Name"] for volume in host.engine.api.get("/volumes")["Volumes"] or ()]
-    found = [f"the volume {one_line(n)}" for n in sorted(names) if not _ANONYMOUS.fullmatch(n)]
-    writable = any(copy.kind == "volume" for copy in host.copies.present())
-    return found + ["a writable mount"] * writable
+    api = host.engine.api
+    volumes = (
+        it for it in api.get("/volumes")["Volumes"] or () if KIT_LABEL not in (it["Labels"] or ())
+    )
+    found = [f"the volume {one_line(name)}" for name in sorted(it["Name"] for it in volumes)]
+    if any(copy.kind == "volume" for copy in host.copies.present()):
+        found.append("a writable mount")
+    mounts = (mount for it in api.get("/containers/json", all=True) for mount in it["Mounts"] or ())
+    folders = {it["Source"] for it in mounts if it["Type"] == "bind" and it["RW"]}
+    own = (it for it in sorted(folders) if not (_NO_DATA.match(it) or copy_in(it)))
+    return found + [f"the writable folder {one_line(it)}" for it in own]
 
 
 def require_no_data(roster: Ec2Roster) -> None:
@@ -32,7 +43,7 @@ def require_no_data(roster: Ec2Roster) -> None:
         label = roster.live[host.name].label
         if not isinstance(found, list):
             raise UnavailableError(
-                f"It is unknown whether {label} holds a named volume: {str(found).rstrip('.')}. "
+                f"It is unknown whether {label} holds a volume: {str(found).rstrip('.')}. "
                 "Nothing was touched. To terminate it regardless, pass --volumes."
             )
         held += [f"{label} holds {listed(found)}"] * bool(found)
@@ -43,9 +54,12 @@ def require_no_data(roster: Ec2Roster) -> None:
         )
 
 
-def clear_all(roster: Ec2Roster, warn: Callable[[str], None]) -> Teardown:
-    """After a first deploy that failed. What this command launched can hold nothing older."""
-    older = [it for it in roster.live.values() if it.id not in roster.fresh]
+def clear_all(roster: Ec2Roster, warn: Callable[[str], None], *, alone: bool) -> Teardown:
+    """After a first deploy that failed.
+
+    If it was `alone` on the instances that it launched, those can hold no data but its own.
+    """
+    older = [it for it in roster.live.values() if not (alone and it.id in roster.fresh)]
     if held := _held(roster, older, warn):
         return _retire(
             roster, {it.seat for it in roster.live.values()} | roster.estate.attempted, held
@@ -109,5 +123,5 @@ def joined(hosts: Teardown, cloud: Teardown, *, superseded: bool) -> Teardown:
     removed.update(cloud.removed)
     left = [*([] if superseded else hosts.left), *cloud.left]
     if superseded:
-        return Teardown(not left, left, dict(removed))
-    return Teardown(not left, left, dict(removed), hosts.kept, hosts.restored)
+        return Teardown(not left, left, dict(removed), removed_volumes=hosts.removed_volumes)
+    return replace(hosts, complete=not left, left=left, removed=dict(removed))

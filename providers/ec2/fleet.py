@@ -52,11 +52,11 @@ class Ec2Fleet(Fleet):
             self.foresee(spec, Past())
             self.roster.fill(self.seats(spec), None if self.from_file else self.settings_of(spec))
 
-    def foresee(self, spec: Spec, past: Past) -> Spec:
+    def foresee(self, spec: Spec, past: Past, places: copies.Places | None = None) -> Spec:
         """Place the spec, with each vacant seat's name standing for its instance."""
         seated = self.roster.seated()
         berths = [_berth(seat, seated.get(seat.name)) for seat in self.seats(spec)]
-        spec = copies.with_copies(spec)
+        spec = copies.with_copies(spec, places or copies.Places())
         return replace(spec, placement=place(_unpinned(spec), berths, past))
 
     def arrange(
@@ -70,7 +70,9 @@ class Ec2Fleet(Fleet):
     ) -> Spec:
         roster, seats, self.last_arranged = self.roster, self.seats(spec), spec
         if roster.vacant(seats):
-            foreseen = self.foresee(spec, self._past(previous, replicas))
+            held = self._held()
+            places = copies.Places.of(previous, replicas, held)
+            foreseen = self.foresee(spec, self._past(previous, replicas, held), places)
             if preview:
                 return foreseen
             self.staff(spec)
@@ -86,6 +88,9 @@ class Ec2Fleet(Fleet):
             for name, service in placed.services.items()
         }
         return replace(placed, services=services)
+
+    def release_hosts(self, emit: Emit) -> None:
+        """An instance stays a host until it is terminated."""
 
 
 def _berth(seat: Seat, instance: Instance | None) -> Berth:

@@ -10,7 +10,8 @@ from readyup.providers.ec2.estate import MIRROR
 from readyup.providers.ec2.register import Mark
 from readyup.providers.ec2.roster import Ec2Roster
 from readyup.supervisor.errors import LedgerError
-from readyup.supervisor.ledger import STATE_FILE, Ledger, State
+from readyup.supervisor.ledger import STATE_FILE, Ledger
+from readyup.supervisor.records import State
 from readyup.supervisor.shelf import Shelf
 from readyup.supervisor.spec import Json, Spec
 

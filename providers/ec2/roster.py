@@ -23,7 +23,7 @@ class Ec2Roster(Roster):
     """An instance is a host from the end of its first boot until EC2 says that it is gone."""
 
     def __init__(self, estate: Estate) -> None:
-        super().__init__(estate.owner.project, [], lambda name: None)
+        super().__init__(estate.owner.project, [], lambda name: None, renaming=False)
         self.estate = estate
         # Every instance that is not gone, whether or not it has booted.
         self.live: dict[str, Instance] = {}

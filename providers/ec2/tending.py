@@ -40,7 +40,7 @@ class Tender:
         except UnavailableError:
             return None  # The daemon's loop says so. Hosts that are only silent are not replaced.
         self._mirror.follow(state)
-        if state.intent and state.intent.phase in ("kept", "down"):
+        if state.is_suspended:
             return None
         return context.ledger.current(state) or self._mirror.rescue()
 

@@ -9,6 +9,7 @@ from readyup.supervisor import clock
 from readyup.supervisor.replica import (
     DIGEST_LABEL,
     NAME_LABEL,
+    NETWORKS_LABEL,
     SERVICE_LABEL,
     SLOT_LABEL,
     Mount,
@@ -18,8 +19,6 @@ from readyup.supervisor.replica import (
 from readyup.supervisor.spec import DEFAULT_GRACE, Image, Json
 
 KIT_PATH = "/.readyup"
-# The networks on which the service's name is to lead to the container.
-NETWORKS_LABEL = "readyup.networks"
 _STATES = {"dead": "exited", "removing": "exited"}
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 

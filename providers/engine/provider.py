@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +23,7 @@ from readyup.providers.engine.images import Images, Substitute
 from readyup.providers.engine.reach import Reach
 from readyup.providers.engine.resources import Resources
 from readyup.supervisor import clock
-from readyup.supervisor.errors import GoneError, ImageError, RefusedError
+from readyup.supervisor.errors import ConfigError, GoneError, ImageError, RefusedError
 from readyup.supervisor.events import Emit
 from readyup.supervisor.provider import Finding, Launch, Sourcing
 from readyup.supervisor.replica import Address, Policy, Replica, Resource
@@ -32,6 +33,7 @@ from readyup.supervisor.spec import Image, Json, Service, Spec
 _REMOVAL = 30.0
 # Docker Desktop frees a stopped container's port a moment late.
 _RELEASE = 2.0
+_ANONYMOUS = re.compile(r"[0-9a-f]{64}")
 
 
 class EngineProvider(EngineContainers):
@@ -54,6 +56,19 @@ class EngineProvider(EngineContainers):
         preview: bool,
     ) -> Spec:
         return replace(spec, relative={})
+
+    def check_revision(self, spec: Spec) -> None:
+        if spec.placement:
+            raise ConfigError(
+                f"This revision of {spec.name} was deployed over SSH, and names its images and "
+                "files in that way. Pass --host or --target, or run `readyup deploy` here first."
+            )
+
+    def record_hosts(self) -> None:
+        """One engine has no list of hosts."""
+
+    def release_hosts(self, emit: Emit) -> None:
+        """One engine has no list of hosts."""
 
     def deliver(
         self, spec: Spec, services: Sequence[Service], emit: Emit, cancel: threading.Event
@@ -83,7 +98,7 @@ class EngineProvider(EngineContainers):
 
     def missing(
         self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None]
-    ) -> list[str]:
+    ) -> list[Resource]:
         for service in services:
             # A key that this engine is too old for is refused now, before anything is touched.
             anchors = dict.fromkeys(service.anchors, "")
@@ -93,17 +108,22 @@ class EngineProvider(EngineContainers):
             )
             request.endpoints_of(spec, service, version, announced=True)
             translate.injected_files(service.config, spec.model, spec.contents)
-        return self._resources.missing(spec, services, warn)
+        return self._resources.missing(spec, services, warn, self.reach.host)
 
-    def provide(self, spec: Spec, services: Sequence[Service]) -> None:
+    def provide(self, spec: Spec, services: Sequence[Service], origin: Mapping[str, str]) -> None:
         with self._providing:
-            self._resources.provide(spec, services)
+            self._resources.provide(spec, services, origin)
+
+    def foreign_volumes(self, project: str) -> list[Resource]:
+        return self._resources.made_by_compose(project)
 
     def discard(self, resource: Resource) -> None:
         self._resources.discard(resource)
 
     def create(self, launch: Launch) -> str:
         service = launch.service
+        if self.reach.host == "local" and launch.spec.placement:
+            raise RefusedError("its revision was deployed over SSH, and cannot be made from here")
         networks = request.endpoints_of(launch.spec, service, self.api.version, announced=True)
         routed = any(map(self.reach.routed, networks or ["bridge"]))
         around = request.Surroundings(
@@ -214,12 +234,12 @@ class EngineProvider(EngineContainers):
         self.api.call("POST", f"/containers/{replica.id}/rename", query={"name": name})
 
     def remove(self, replica: Replica) -> None:
-        deadline = clock.monotonic() + _REMOVAL
+        # The agent kit's volume goes with it, unless the engine would take one with data too.
+        anonymous = any(_ANONYMOUS.fullmatch(mount.source) for mount in replica.writable)
+        query, deadline = {"force": True, "v": not anonymous}, clock.monotonic() + _REMOVAL
         while True:
             try:
-                self.api.call(
-                    "DELETE", f"/containers/{replica.id}", query={"force": True, "v": True}
-                )
+                self.api.call("DELETE", f"/containers/{replica.id}", query=query)
             except GoneError:
                 return
             except ConflictError:

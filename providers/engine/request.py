@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import tarfile
 from collections.abc import Iterable, Mapping
@@ -10,11 +9,13 @@ from dataclasses import dataclass
 from importlib import resources
 
 from readyup.providers.engine import translate
-from readyup.providers.engine.inspection import KIT_PATH, NETWORKS_LABEL
+from readyup.providers.engine.inspection import KIT_PATH
 from readyup.providers.engine.translate import InjectedFile
 from readyup.supervisor import store
+from readyup.supervisor.owner import origin_among
+from readyup.supervisor.planner.storage import slot_volumes
 from readyup.supervisor.provider import Launch
-from readyup.supervisor.replica import PROJECT_LABEL, SERVICE_LABEL, SLOT_LABEL
+from readyup.supervisor.replica import NETWORKS_LABEL, PROJECT_LABEL, SERVICE_LABEL, SLOT_LABEL
 from readyup.supervisor.spec import STORE, Json, Service, Spec
 
 KIT_LABEL = "readyup.kit"
@@ -88,18 +89,9 @@ def _environment(launch: Launch, given: list[str], around: Surroundings) -> list
     return kept + [f"{name}={value}" for name, value in added.items()]
 
 
-def slot_volumes(project: str, service: Service, slot: int) -> dict[str, str]:
-    """Name the volume that stands in for each anonymous one, so a successor finds the data."""
-    targets = [m["target"] for m in service.writable_mounts if not m.get("source")]
-    identity = {t: f"{project}:{service.name}:{t.rstrip('/')}".encode() for t in targets}
-    return {
-        target: f"{project}_{service.name}-{slot}-{hashlib.sha256(text).hexdigest()[:8]}"
-        for target, text in identity.items()
-    }
-
-
 def _mounts(launch: Launch, given: list[Json]) -> list[Json]:
     labels = {key: launch.labels[key] for key in (PROJECT_LABEL, SERVICE_LABEL, SLOT_LABEL)}
+    labels |= origin_among(launch.labels)
     mounts = {mount["Target"]: mount for mount in given}
     for target, name in slot_volumes(launch.spec.name, launch.service, launch.slot).items():
         mount = mounts.get(target, {"Type": "volume", "Target": target})

@@ -5,27 +5,35 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from readyup.providers.engine import translate
 from readyup.providers.engine.api import Api, ConflictError
-from readyup.providers.engine.request import KIT_LABEL, slot_volumes
+from readyup.providers.engine.request import KIT_LABEL
 from readyup.supervisor import clock
 from readyup.supervisor.errors import ConfigError, GoneError, RefusedError
-from readyup.supervisor.replica import DIGEST_LABEL, PROJECT_LABEL, SLOT_LABEL, Resource
+from readyup.supervisor.planner.storage import slot_volumes
+from readyup.supervisor.replica import (
+    DEPLOY_LABEL,
+    DIGEST_LABEL,
+    OWNER_LABEL,
+    PROJECT_LABEL,
+    Resource,
+)
 from readyup.supervisor.spec import Json, Service, Spec
 
 # A container that was just removed can hold its network or volume a moment longer.
 _RELEASE = 1.0
 # A pin is a second tag on an image, which ends in the digest of the service that uses it.
 _PINS = "readyup-pinned"
+_KINDS: tuple[Literal["network", "volume"], ...] = ("network", "volume")
 
 
 class _Wanted(NamedTuple):
-    kind: str
+    kind: Literal["network", "volume"]
     key: str
     name: str
     # None for an external one.
@@ -38,19 +46,19 @@ class Resources:
 
     def of(self, project: str) -> list[Resource]:
         filters = {"label": [f"{PROJECT_LABEL}={project}"]}
-        networks = [
-            Resource("network", n["Name"]) for n in self._api.get("/networks", filters=filters)
-        ]
+        networks = [_resource("network", it) for it in self._api.get("/networks", filters=filters)]
         volumes = self._volumes(filters)
         if any(KIT_LABEL in volume["Labels"] for volume in volumes):
             # The kit's volume is part of its container, unless someone removed that without it.
             orphans = self._volumes({"label": [*filters["label"], KIT_LABEL], "dangling": ["true"]})
             volumes = [volume for volume in volumes if KIT_LABEL not in volume["Labels"]] + orphans
-        held = [
-            Resource("slot volume" if SLOT_LABEL in volume["Labels"] else "volume", volume["Name"])
-            for volume in volumes
-        ]
+        held = [_resource("kit" if KIT_LABEL in it["Labels"] else "volume", it) for it in volumes]
         return networks + held + self._pins(project)
+
+    def made_by_compose(self, project: str) -> list[Resource]:
+        """The volumes that Compose made for the project."""
+        found = self._volumes({"label": [f"com.docker.compose.project={project}"]})
+        return [Resource("volume", it["Name"]) for it in found if PROJECT_LABEL not in it["Labels"]]
 
     @property
     def _pinning(self) -> bool:
@@ -71,9 +79,9 @@ class Resources:
         return [Resource("pin", tag) for tag in sorted(tags) if tag.startswith(prefix)]
 
     def missing(
-        self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None]
-    ) -> list[str]:
-        names, problems = [], []
+        self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None], host: str
+    ) -> list[Resource]:
+        absent, problems = [], []
         for kind, key, name, body in _wanted(spec, services):
             found = self._find(kind, name)
             if found is None and body is None:
@@ -82,7 +90,7 @@ class Resources:
                     f"create it with `docker {kind} create {name}`"
                 )
             elif found is None:
-                names.append(name)
+                absent.append(Resource(kind, name, host))
             elif body and _differs(found, body):
                 flag = " --volumes, which deletes its data," * (kind == "volume")
                 warn(
@@ -95,19 +103,22 @@ class Resources:
             name
             for service in services
             for slot in service.slots
+            if spec.host_of(slot) == host
             for name in slot_volumes(spec.name, service, slot.number).values()
         ]
         existing = {resource.name for resource in self.of(spec.name)} if slots else set()
-        return names + [name for name in slots if name not in existing]
+        return absent + [Resource("volume", name, host) for name in slots if name not in existing]
 
-    def provide(self, spec: Spec, services: Sequence[Service]) -> None:
+    def provide(self, spec: Spec, services: Sequence[Service], origin: Mapping[str, str]) -> None:
         for kind, _, name, body in _wanted(spec, services):
             if body and self._find(kind, name) is None:
                 with suppress(ConflictError):
-                    self._api.call("POST", f"/{kind}s/create", body)
+                    labelled = body | {"Labels": {**body["Labels"], **origin}}
+                    self._api.call("POST", f"/{kind}s/create", labelled)
 
     def discard(self, resource: Resource) -> None:
-        path = f"/{resource.kind.split()[-1]}s/{quote(resource.name, safe='')}"
+        kind = "network" if resource.kind == "network" else "volume"
+        path = f"/{kind}s/{quote(resource.name, safe='')}"
         if resource.kind == "pin":
             path = f"/images/{resource.name}?force=1"
         deadline = clock.monotonic() + _RELEASE
@@ -135,6 +146,12 @@ class Resources:
         return found if name in (found["Name"], found.get("Id")) else None
 
 
+def _resource(kind: Literal["network", "volume", "kit"], data: Json) -> Resource:
+    labels = data["Labels"]
+    origin = labels.get(DEPLOY_LABEL, ""), labels.get(OWNER_LABEL, "")
+    return Resource(kind, data["Name"], "local", *origin)
+
+
 def has_containerd_store(api: Api) -> bool:
     return "containerd" in str(api.info.get("DriverStatus"))
 
@@ -148,11 +165,9 @@ def _wanted(spec: Spec, services: Sequence[Service]) -> Iterator[_Wanted]:
     networks = {key for config in running for key in config.get("networks", {})}
     mounts = (mount for config in running for mount in config.get("volumes", []))
     volumes = {m["source"] for m in mounts if m["type"] == "volume" and m.get("source")}
-    kinds = (
-        ("network", networks, translate.network_body),
-        ("volume", volumes, translate.volume_body),
-    )
-    for kind, keys, translated in kinds:
+    for kind in _KINDS:
+        keys = networks if kind == "network" else volumes
+        translated = translate.network_body if kind == "network" else translate.volume_body
         for key in sorted(keys):
             definition = spec.model[f"{kind}s"][key]
             body = None if definition.get("external") else translated(key, spec.model)

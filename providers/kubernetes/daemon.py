@@ -6,21 +6,23 @@ fails a probe which the kubelet cannot run, and finish what a killed command beg
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 
 from readyup.providers.kubernetes import names, teardown
+from readyup.providers.kubernetes.estate import inventory
 from readyup.providers.kubernetes.pods import Pod, as_ended
 from readyup.providers.kubernetes.removal import forget
 from readyup.providers.kubernetes.session import breathe, cluster_of
 from readyup.providers.kubernetes.survey import Survey
 from readyup.supervisor.daemon import Daemon, Vitals
 from readyup.supervisor.events import Refilled
-from readyup.supervisor.ledger import State
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.planner.heal import Casualty, Duty, Remedy
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.streak import Backoff
+from readyup.supervisor.records import State
 from readyup.supervisor.replica import Replica
 from readyup.supervisor.session import Context
 from readyup.supervisor.spec import Slot, Spec
@@ -28,6 +30,7 @@ from readyup.supervisor.spec import Slot, Spec
 _TICK = 0.5
 # Each of these is a request, and the loop comes round at every change of a pod.
 _LEDGER_EVERY = _INQUEST_EVERY = 1.0
+_INVENTORY_EVERY = 15.0
 
 
 class ClusterDaemon(Daemon):
@@ -39,6 +42,8 @@ class ClusterDaemon(Daemon):
         self.casebook.restarter = "The cluster"
         self._cluster = cluster_of(self.session)
         self._read_at = self._asked_at = 0.0
+        self._workloads: list[Replica] = []
+        self._listed_at = -math.inf
         # The size that each service that scales has been given.
         self._sizes: dict[str, int] = {}
         # By pod: how many of its runs need no report.
@@ -65,6 +70,7 @@ class ClusterDaemon(Daemon):
 
     def _duty(self, state: State, spec: Spec) -> Duty:
         duty, api = super()._duty(state, spec), self._cluster.api
+        self._listed_at = -math.inf
         self._survey = Survey(self._cluster.mirror, spec, duty.completed)
         scaling = [name for name, service in spec.services.items() if service.scaling]
         found = {name: api.get("Deployment", names.stem(spec.name, name)) for name in scaling}
@@ -79,6 +85,10 @@ class ClusterDaemon(Daemon):
         began = time.thread_time()
         seen, now = self.session.observe(self._survey.judge), time.monotonic()
         self.vitals.engine_up, self.vitals.loads = True, self.steward.loads
+        if now > self._listed_at + _INVENTORY_EVERY:
+            self._workloads, self._listed_at = inventory(self.session), now
+        if self._gives_way(state, self._workloads):
+            return _TICK
         self._say(f"Watching {self.context.project}: revision {state.current}.")
         self.steward.saw(seen.replicas)
         positions = self._survey.positions(seen, now, self._sizes)
@@ -95,6 +105,9 @@ class ClusterDaemon(Daemon):
         if (doomed or sizes) and self._hold():
             if self._reread() is not state:
                 return 0
+            self._workloads = inventory(self.session)
+            if self._gives_way(state, self._workloads):
+                return _TICK
             self._act(doomed, sizes)
         self._remember(duty, Remedy(positions, [], [], self._recovered(positions, now), {}))
         self._forget_the_gone(seen)

@@ -20,19 +20,19 @@ from readyup.providers.kubernetes.steps import (
     refuse_handover,
     with_marks,
 )
-from readyup.providers.kubernetes.storage import CLAIM
-from readyup.supervisor.deploy import Deploy, Options
-from readyup.supervisor.errors import Interrupted
-from readyup.supervisor.events import Teardown, Verdict
-from readyup.supervisor.ledger import Intent, Serving, State
+from readyup.providers.kubernetes.storage import storage_warnings
+from readyup.supervisor import codec
+from readyup.supervisor.deploy import Deploy, Options, Outcome
+from readyup.supervisor.events import Verdict
+from readyup.supervisor.intent import FinishIntent, Planned, RolloutIntent, Serving
 from readyup.supervisor.lock import locked
 from readyup.supervisor.planner.condition import job_mark
 from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.replica import NO_RESTART
+from readyup.supervisor.records import State
+from readyup.supervisor.replica import NO_RESTART, Resource
 from readyup.supervisor.request import Aim, Request, preflight, remembered
 from readyup.supervisor.session import Context
 from readyup.supervisor.spec import Json
-from readyup.supervisor.tasks.queue import stranded
 
 
 def deploy(context: Context, request: Request, options: Options) -> Verdict:
@@ -58,8 +58,24 @@ def left_alone(aim: Aim, estate: Estate, state: State) -> set[str]:
     return aim.untouched | (present - aim.scope if aim.partial else set())
 
 
+def refuse_shared_claims(aim: Aim, estate: Estate, steps: dict[str, Step], state: State) -> None:
+    """A service that has left the file gives up its claims, though its pods are left running."""
+    keep = {name for name in left_alone(aim, estate, state) if not aim.is_orphan(name)}
+    refuse_handover(estate.workloads(), steps, keep)
+
+
+def replaced(steps: dict[str, Step]) -> set[str]:
+    return {name for name, step in steps.items() if step.replaces}
+
+
 class _Deploy(Deploy):
     ways = teardown.ON_CLUSTERS
+
+    def _validate(self, aim: Aim) -> None:
+        preflight(self.session, aim, quietly=True)
+        if self.previous:
+            estate, cluster = Estate(self.session), cluster_of(self.session)
+            Comparison(cluster, estate, self.previous, self.state.completed).of(aim)
 
     def _pursue(self, aim: Aim) -> Verdict:
         session, state, cluster = self.session, self.state, cluster_of(self.session)
@@ -75,9 +91,10 @@ class _Deploy(Deploy):
         same = with_marks(aim.spec, marks_of(self.previous)) == self.previous
         revision = state.current if same and state.current else state.next_revision
         intent = self._intent(revision, estate, steps, missing, left_alone(aim, estate, state))
-        refuse_handover(estate.workloads(), steps, intent.keep)
-        if self.context.cancel.is_set():
-            raise Interrupted()
+        refuse_shared_claims(aim, estate, steps, state)
+        claims = cluster.resources(cluster.project) if missing else []
+        facts = aim.spec, self.base.trusted, replaced(steps), aim.scope, missing, claims
+        self._begin(aim, revision, storage_warnings(*facts))
 
         declare = partial(self._declare, aim, intent)
         units = {name: it for name, it in units_of(aim.spec).items() if name not in intent.keep}
@@ -93,9 +110,9 @@ class _Deploy(Deploy):
         revision: int,
         estate: Estate,
         steps: dict[str, Step],
-        missing: list[str],
+        missing: list[Resource],
         keep: set[str],
-    ) -> Intent:
+    ) -> RolloutIntent:
         pods = cluster_of(self.session).mirror.known()
 
         def serving(workload: Json) -> Serving:
@@ -107,56 +124,38 @@ class _Deploy(Deploy):
         templates = {*map(template_of, estate.workloads()), *(pod.template for pod in pods)}
         present = [*map(serving, estate.workloads())]
         # The way back from a deploy that takes over is that of the one which it took over from.
-        base = self.unfinished or Intent("rollout", 0, present, sorted(templates), [*estate.live])
+        base = self.unfinished or RolloutIntent(0, [], present, sorted(templates), [*estate.live])
         acting = {name for name, step in steps.items() if step.acts}
         # A name that passes to another service has to be given back by an undo.
         taken = {names.key_of(part) for step in steps.values() for part in step.parts}
         acting |= {names.service_of(item) for key, item in estate.live.items() if key in taken}
-        # An unfinished deploy's claims may be in use by now, so they count as there before.
-        claims = {key for key, item in estate.live.items() if item["kind"] == CLAIM}
         return replace(
             base,
-            phase="rollout",
             revision=revision,
+            deploys=[*base.deploys, self.id],
             serving=[
                 replace(it, leaving=it.leaving or it.service in acting) for it in base.serving
             ],
-            resources=sorted({*base.resources, *claims}),
-            makes=missing,
+            makes=sorted({*base.makes, *(Planned(it.host, it.name) for it in missing)}),
             keep=sorted(keep),
         )
 
-    def _close(self, aim: Aim, intent: Intent, outcome: Plan) -> Verdict:
-        state, result, positions = self.state, Teardown(), outcome.positions
-        for warning in stranded(self.session.observer.store, self.previous or aim.spec, aim.spec):
-            self.context.warn(warning)
+    def _close(self, aim: Aim, intent: RolloutIntent, plan: Plan) -> Outcome:
+        state, positions = self.state, plan.positions
         done = {job_mark(p.service, p.slot) for p in positions if p.condition.state == "completed"}
         done |= {mark for mark in state.completed if mark.partition(":")[0] in intent.keep}
         runs = {pod.id: pod.replica.run for pod in cluster_of(self.session).mirror.known()}
         proven = {uid: run for uid, run in state.proven.items() if runs.get(uid) == run}
         probed = {service.name for service in aim.services if left_to_us(service)}
         proven |= {r.id: r.run for p in positions if (r := p.replica) and r.service in probed}
-        state = replace(
-            state,
-            current=intent.revision,
-            password=aim.password,
-            proven=proven,
-            completed=sorted(done),
-        )
-        if self.entry and intent.revision != self.state.current:
-            state = state.with_entry(replace(self.entry, outcome="deployed"))
-        elif self.previous and self.previous.to_json() != aim.spec.to_json():
-            self.ledger.save_revision(intent.revision, aim.spec)
-        if self.entry and (intent.resources or self.unfinished):
-            # From this write on, an interrupted deploy is finished instead of undone.
-            closing = Intent("finish", intent.revision, keep=intent.keep)
-            self.state = self.ledger.save(replace(state, intent=closing))
-            result = self.ways.finish(self.session, self.state, aim.spec)
-        elif self.entry or state != self.state:
-            self.state = self.ledger.save(
-                replace(state, intent=None if self.entry else state.intent)
+        stored = self.previous if intent.revision == state.current else None
+        if stored and codec.encode_revision(stored) != codec.encode_revision(aim.spec):
+            self.ledger.amend_revision(intent.revision, aim.spec)
+        state = self._committed(aim, intent.revision, self.base.replicas)
+        state = replace(state, proven=proven, completed=sorted(done))
+        if self.entry:
+            unfinished = intent.resources or self.unfinished
+            state = replace(
+                state, intent=FinishIntent(intent.revision, intent.keep) if unfinished else None
             )
-        if any(result.removed.values()) or result.left:
-            self.context.emit(result)
-        summary = self._success(aim, positions, intent.revision, self.entry is not None)
-        return Verdict(True, intent.revision, [], result, summary)
+        return Outcome(state, changed=self.entry is not None)

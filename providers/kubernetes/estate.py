@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from readyup.providers.kubernetes import names
+from readyup.providers.kubernetes.api import Api
 from readyup.providers.kubernetes.manifests import WORKLOADS, size_of
 from readyup.providers.kubernetes.session import cluster_of
 from readyup.providers.kubernetes.storage import CLAIM
 from readyup.supervisor.errors import ConfigError, RefusedError
-from readyup.supervisor.replica import PROJECT_LABEL
+from readyup.supervisor.owner import origin_among
+from readyup.supervisor.replica import DEPLOY_LABEL, DIGEST_LABEL, PROJECT_LABEL, Replica
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Json
 
@@ -27,20 +29,46 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(work, items))
 
 
+def _listed(api: Api, project: str, kinds: Iterable[str]) -> list[Json]:
+    chosen = f"{names.selector(project)},{names.ROLE_LABEL},{names.ROLE_LABEL}!=ledger"
+    listings = side_by_side(lambda kind: api.list(kind, chosen), kinds)
+    return [item for listing in listings for item in listing]
+
+
+def inventory(session: Session) -> list[Replica]:
+    """Return one replica for each workload, since it is those that a deploy makes and removes."""
+    cluster = cluster_of(session)
+    pods = {pod.replica.service: pod.replica for pod in cluster.mirror.pods()}
+
+    def described(workload: Json) -> Replica:
+        key, service = names.key_of(workload), names.service_of(workload)
+        origin = origin_among(workload["metadata"].get("annotations") or {})
+        return Replica(
+            # Whoever applies it again makes it another.
+            id=f"{key}@{origin.get(DEPLOY_LABEL, '')}",
+            name=key,
+            service=service,
+            slot=1,
+            digest=names.annotation_of(workload["spec"]["template"], DIGEST_LABEL),
+            environment=pods[service].environment if service in pods else {},
+            labels={PROJECT_LABEL: cluster.project, **origin},
+        )
+
+    return [described(it) for it in _listed(cluster.api, cluster.project, WORKLOADS)]
+
+
 class Estate:
     """Knows them as they were at its last look, with its own changes since."""
 
     def __init__(self, session: Session) -> None:
         self.api, self.project = cluster_of(session).api, session.context.project
-        self._check_lock = session.check_lock
+        self._check_lock, self._executor = session.check_lock, session.executor
         # By `names.key_of`.
         self.live: dict[str, Json] = {}
         self.look()
 
     def look(self) -> None:
-        chosen = f"{names.selector(self.project)},{names.ROLE_LABEL},{names.ROLE_LABEL}!=ledger"
-        listings = side_by_side(lambda kind: self.api.list(kind, chosen), KINDS)
-        self.live = {names.key_of(item): item for listing in listings for item in listing}
+        self.live = {names.key_of(item): item for item in _listed(self.api, self.project, KINDS)}
 
     def workloads(self, service: str | None = None) -> list[Json]:
         found = (item for item in self.live.values() if item["kind"] in WORKLOADS)
@@ -91,6 +119,9 @@ class Estate:
         if (live := self.live.get(key)) and _headless(manifest) != _headless(live):
             # A Service can neither gain nor lose its address.
             self.drop(live)
+        # Not in a pod's template, where it would replace the pods at every deploy.
+        notes = {**manifest["metadata"].get("annotations", {}), **self._executor.origin}
+        manifest = manifest | {"metadata": manifest["metadata"] | {"annotations": notes}}
         made = self.api.apply(manifest, names.manager(self.project), force=key in self.live)
         self.live[key] = made
 
@@ -121,7 +152,9 @@ class Estate:
 
     def drop(self, item: Json) -> None:
         self._check_lock()
-        self.api.delete(item["kind"], item["metadata"]["name"])
+        # A claim that was made anew under the same name is another, with other data.
+        same = {"preconditions": {"uid": item["metadata"]["uid"]}} if item["kind"] == CLAIM else {}
+        self.api.delete(item["kind"], item["metadata"]["name"], selector=None, **same)
         self.live.pop(names.key_of(item), None)
 
 

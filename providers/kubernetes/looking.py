@@ -8,25 +8,34 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from readyup.providers.kubernetes import names
-from readyup.providers.kubernetes.deploy import left_alone, widened
-from readyup.providers.kubernetes.estate import Estate
+from readyup.providers.kubernetes.deploy import left_alone, refuse_shared_claims, replaced, widened
+from readyup.providers.kubernetes.estate import Estate, inventory
 from readyup.providers.kubernetes.manifests import stop_first
 from readyup.providers.kubernetes.session import cluster_of
-from readyup.providers.kubernetes.steps import Comparison, Step, refuse_handover
+from readyup.providers.kubernetes.steps import Comparison, Step
+from readyup.providers.kubernetes.storage import storage_warnings
 from readyup.providers.kubernetes.survey import Survey
 from readyup.supervisor import lock
+from readyup.supervisor.baseline import baseline
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.ledger import State
 from readyup.supervisor.masking import Masker
 from readyup.supervisor.outline import spec_from_labels
 from readyup.supervisor.planner.changes import Change, Kind, changed_in_place, differences
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.streak import LOOP
+from readyup.supervisor.records import State
 from readyup.supervisor.request import Aim, Request, remembered, require_services
 from readyup.supervisor.session import Context, Session
 from readyup.supervisor.spec import Service, Spec
-from readyup.supervisor.status import Status, described, on_record, probed_once
+from readyup.supervisor.status import (
+    Status,
+    described,
+    on_record,
+    probed_once,
+    volumes_for,
+    with_warnings,
+)
 from readyup.supervisor.text import count, listed
 from readyup.supervisor.wait import Wait
 
@@ -76,18 +85,18 @@ def wait(context: Context, services: Collection[str], timeout: float | None) -> 
 
 
 def preview(context: Context, request: Request) -> list[Change]:
-    state = context.ledger.load()
-    previous = context.ledger.current(state)
     with Session(context, watch=False) as session:
-        if previous:
-            session.learn(previous)
-        aim, cluster = request.aim(session, state, previous), cluster_of(session)
+        base = baseline(session, inventory(session), request.command, take_over=request.take_over)
+        state, previous = base.state, base.previous
+        aim, cluster = request.aim(session, base), cluster_of(session)
         estate = Estate(session)
     aim, steps = Comparison(cluster, estate, previous, state.completed).of(widened(aim, state))
     keep = left_alone(aim, estate, state)
-    refuse_handover(estate.workloads(), steps, keep)
+    refuse_shared_claims(aim, estate, steps, state)
     found = [_change(aim, it, estate, previous, context.masker) for it in steps.values()]
     extra = {*map(names.service_of, estate.workloads())} - {*steps, *keep}
+    facts = aim.spec, base.trusted, replaced(steps), aim.scope, *volumes_for(context, aim)
+    found = with_warnings(context, found, storage_warnings(*facts))
     why = ["it is not in the file"]
     return found + [Change(name, "remove", estate.size(name), 0, why) for name in sorted(extra)]
 

@@ -81,6 +81,9 @@ def label_of(item: Json, label: str) -> str:
     return str((item["metadata"].get("labels") or {}).get(label, ""))
 
 
+def annotation_of(item: Json, key: str) -> str:
+    return str((item["metadata"].get("annotations") or {}).get(key, ""))
+
+
 def service_of(item: Json) -> str:
-    written = (item["metadata"].get("annotations") or {}).get(SERVICE_LABEL)
-    return str(written or label_of(item, SERVICE_LABEL))
+    return annotation_of(item, SERVICE_LABEL) or label_of(item, SERVICE_LABEL)

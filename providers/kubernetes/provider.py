@@ -13,7 +13,13 @@ from readyup.providers.kubernetes.api import Api
 from readyup.providers.kubernetes.arrangement import arranged
 from readyup.providers.kubernetes.examine import examine
 from readyup.providers.kubernetes.mirror import Mirror, Subscription
-from readyup.providers.kubernetes.storage import CLAIM, claim_name, is_private, named_volumes
+from readyup.providers.kubernetes.storage import (
+    CLAIM,
+    as_resource,
+    claim_name,
+    is_private,
+    named_volumes,
+)
 from readyup.supervisor.errors import ConfigError, GoneError, ReadyupError, RefusedError
 from readyup.supervisor.events import Emit
 from readyup.supervisor.provider import Completed, Finding, Hint, Sourcing, Stream
@@ -145,6 +151,15 @@ class Cluster:
     ) -> dict[str, Image]:
         return images.obtain(spec, services, sourcing, emit, cancel, self._builder)
 
+    def check_revision(self, spec: Spec) -> None:
+        """A cluster's ledger holds no other provider's revisions."""
+
+    def record_hosts(self) -> None:
+        """The cluster has its own list of nodes."""
+
+    def release_hosts(self, emit: Emit) -> None:
+        """The cluster has its own list of nodes."""
+
     def deliver(
         self, spec: Spec, services: Sequence[Service], emit: Emit, cancel: threading.Event
     ) -> None:
@@ -155,11 +170,15 @@ class Cluster:
 
     def resources(self, project: str) -> list[Resource]:
         claims = self.api.list(CLAIM, names.selector(project))
-        return [Resource("volume", claim["metadata"]["name"]) for claim in claims]
+        return [as_resource(claim) for claim in claims]
+
+    def foreign_volumes(self, project: str) -> list[Resource]:
+        """Compose makes no claims."""
+        return []
 
     def missing(
         self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None]
-    ) -> list[str]:
+    ) -> list[Resource]:
         keys = {key for service in services for key in named_volumes(service)}
         found = {key: self.api.get(CLAIM, claim_name(spec, key)) for key in sorted(keys)}
         for key, claim in found.items():
@@ -175,7 +194,7 @@ class Cluster:
             if spec.model["volumes"][key].get("external"):
                 lack = f"{self.api.namespace} has no {CLAIM} {claim_name(spec, key)}"
                 raise ConfigError(f"volumes.{key}: it is external, and {lack}; make it first.")
-        return [claim_name(spec, key) for key in absent]
+        return [Resource("volume", claim_name(spec, key)) for key in absent]
 
     def kill(self, replica: Replica) -> None:
         """With no grace at all, the pod would be forgotten while its container still ran."""

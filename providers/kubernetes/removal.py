@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
@@ -14,13 +13,13 @@ from readyup.providers.kubernetes.pods import Pod
 from readyup.providers.kubernetes.session import breathe, cluster_of
 from readyup.providers.kubernetes.storage import CLAIM
 from readyup.supervisor.errors import ReadyupError, RefusedError
-from readyup.supervisor.events import Teardown
+from readyup.supervisor.planner.cleanup import Cleanup
+from readyup.supervisor.remains import Remains
 from readyup.supervisor.replica import Replica
 from readyup.supervisor.session import TICK, Session
 from readyup.supervisor.spec import Json
 from readyup.supervisor.store_client import KEY_VARIABLE
 from readyup.supervisor.tasks.queue import Queue
-from readyup.supervisor.teardown import Remains
 from readyup.supervisor.text import count
 
 # Beyond its grace, for a node to end a pod and to say so.
@@ -40,15 +39,14 @@ class Removal(Remains):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.cluster = cluster_of(session)
-        self._removed = Counter[str]()
         # Objects that were deleted, each with the reason if that was refused.
         self._dropped: dict[str, str] = {}
         # Pods that were waited for in vain.
         self._stuck: set[str] = set()
 
-    def result(self, restored: str = "") -> Teardown:
-        removed = {"container": 0, "network": 0, "volume": 0, **self._removed}
-        return Teardown(not self.left, self.left, removed, self.kept, restored)
+    def carry_out(self, estate: Estate, plan: Cleanup) -> None:
+        """Delete the claims that the plan names."""
+        self.drop(estate, [estate.live[f"{CLAIM}/{it.resource.name}"] for it in plan.actions])
 
     def drop(self, estate: Estate, items: Iterable[Json]) -> None:
         def drop(item: Json) -> None:
@@ -73,8 +71,10 @@ class Removal(Remains):
             if item := estate.live.get(key):
                 held = ", ".join(item["metadata"].get("finalizers", ()))
                 self.note(key, why or (f"it is held by {held}" if held else "it is still there"))
+            elif key.startswith(CLAIM):
+                self.note_deleted(key.partition("/")[2])
             else:
-                self._removed["volume" if key.startswith(CLAIM) else "other object"] += 1
+                self.removed["other object"] += 1
         self._dropped = {}
 
     def hasten(self, estate: Estate, service: str, spared: Collection[str], grace: float) -> None:
@@ -154,7 +154,7 @@ class Removal(Remains):
         for replica in gone:
             self.session.narrator.left(replica, removed=True)
             forget(self.session, replica)
-        self._removed["container"] += len(gone)
+        self.removed["container"] += len(gone)
         self._stuck |= {replica.id for replica in stuck}
         for replica in stuck[:_MOST_NAMED]:
             why = f"{replica.host} has not ended it" if replica.draining else "it is still there"

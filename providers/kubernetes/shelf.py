@@ -15,6 +15,7 @@ from readyup.supervisor import lock
 from readyup.supervisor.errors import (
     GoneError,
     LedgerError,
+    NotWrittenError,
     ReadyupError,
     RefusedError,
     UnavailableError,
@@ -67,7 +68,7 @@ class SecretShelf:
         packed = gzip.compress(data, 6, mtime=0)
         if len(packed) > _LARGEST:
             size = f"{len(packed) >> 10} KiB even when compressed"
-            raise LedgerError(
+            raise NotWrittenError(
                 f"Cannot write {self.where(name)}: it is {size}; a Secret holds 1 MiB."
             )
         if name == STATE_FILE:

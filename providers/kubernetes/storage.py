@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from readyup.providers.kubernetes import names
 from readyup.providers.kubernetes.bundles import SINGLE
-from readyup.supervisor.spec import Json, Service, Spec
+from readyup.supervisor.planner.storage import Storage
+from readyup.supervisor.replica import DEPLOY_LABEL, OWNER_LABEL, Resource
+from readyup.supervisor.spec import Image, Json, Service, Spec
+from readyup.supervisor.text import listed
 
 CLAIM = "PersistentVolumeClaim"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
@@ -17,6 +22,45 @@ def claim_name(spec: Spec, key: str) -> str:
     if volume.get("external"):
         return str(volume["name"])
     return names.dns_label(f"{spec.name}-{key}" if is_private(spec, key) else volume["name"])
+
+
+def as_resource(claim: Json) -> Resource:
+    origin = (names.annotation_of(claim, key) for key in (DEPLOY_LABEL, OWNER_LABEL))
+    return Resource("volume", claim["metadata"]["name"], "local", *origin)
+
+
+def storage_warnings(
+    spec: Spec,
+    previous: Spec | None,
+    replaced: Collection[str],
+    scope: Collection[str],
+    missing: Sequence[Resource],
+    present: Sequence[Resource],
+) -> dict[str, list[str]]:
+    """Say, by service, which data does not come along. `replaced` are those that get new pods."""
+    before = previous and _with_claims_only(previous)
+    found = Storage(_with_claims_only(spec), before, (), missing, present).warnings(scope)
+    for name, service in previous.services.items() if previous else ():
+        paths = [it["target"] for it in service.writable_mounts if not it.get("source")]
+        if paths and name in replaced and not service.is_job:
+            found.setdefault(name, []).append(
+                f"{name} starts with nothing at {listed(paths)}, since an anonymous volume ends "
+                "with its pod. Give it a named volume to keep such data."
+            )
+    return found
+
+
+def _with_claims_only(spec: Spec) -> Spec:
+    """Return the spec with no anonymous volumes, and with the others under their claims' names."""
+
+    def claims_only(service: Service) -> Service:
+        mounts = service.config.get("volumes", ())
+        named = [it for it in mounts if it["type"] == "volume" and it.get("source")]
+        return replace(service, config=service.config | {"volumes": named}, image=Image())
+
+    volumes = {key: {"name": claim_name(spec, key)} for key in spec.model.get("volumes", {})}
+    services = {name: claims_only(service) for name, service in spec.services.items()}
+    return replace(spec, services=services, model=spec.model | {"volumes": volumes})
 
 
 def is_private(spec: Spec, key: str) -> bool:

@@ -14,27 +14,31 @@ from functools import partial
 
 from readyup.providers.kubernetes import names
 from readyup.providers.kubernetes.bundles import ROLE, bundles_of
-from readyup.providers.kubernetes.estate import Estate, side_by_side
+from readyup.providers.kubernetes.estate import Estate, inventory, side_by_side
 from readyup.providers.kubernetes.manifests import Unit, is_held, size_of, template_of, units_of
 from readyup.providers.kubernetes.pods import Pod
 from readyup.providers.kubernetes.removal import SLACK, Removal
 from readyup.providers.kubernetes.rollout import Rollout, awaited
 from readyup.providers.kubernetes.session import cluster_of
 from readyup.providers.kubernetes.steps import Comparison
-from readyup.providers.kubernetes.storage import CLAIM
+from readyup.providers.kubernetes.storage import CLAIM, as_resource, claim_name, claims_written
 from readyup.providers.kubernetes.template import stop_grace
 from readyup.supervisor import store
 from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import LedgerError, ReadyupError
 from readyup.supervisor.events import Note, Teardown
-from readyup.supervisor.ledger import Intent, State
+from readyup.supervisor.intent import FinishIntent, RolloutIntent
+from readyup.supervisor.planner import cleanup
 from readyup.supervisor.planner.goal import HURRIED_GRACE
+from readyup.supervisor.records import State
+from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
+from readyup.supervisor.remains import NEW_VOLUME, NOT_ASKED, NOT_OURS
+from readyup.supervisor.replica import DEPLOY_LABEL, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import DEFAULT_GRACE, STORE, Json, Spec
 from readyup.supervisor.store_client import KEY_VARIABLE
 from readyup.supervisor.tasks.queue import Queue
-from readyup.supervisor.teardown import Ways, empty_queues, mark_gone, save
-from readyup.supervisor.text import count, listed
+from readyup.supervisor.text import listed
 
 
 def _estate(removal: Removal) -> Estate:
@@ -42,10 +46,9 @@ def _estate(removal: Removal) -> Estate:
     return Estate(removal.session)
 
 
-def finish(session: Session, state: State, spec: Spec) -> Teardown:
-    """Past the point of no return: let the old pods go, and remove what nothing uses."""
-    intent, removal = state.intent, Removal(session)
-    assert intent is not None
+def finish(session: Session, state: State, intent: FinishIntent, spec: Spec) -> Teardown:
+    """Past the commit point: let the old pods go, and remove what nothing uses."""
+    removal = Removal(session)
     with removal.despite_errors():
         estate, known = _estate(removal), removal.cluster.mirror.known()
         units = {name: unit for name, unit in units_of(spec).items() if name not in intent.keep}
@@ -151,21 +154,23 @@ def _tidy_store(removal: Removal, spec: Spec) -> None:
             session.observer.store.purge(prefix, store.outside_url(spec), keys)
 
 
-def undo(session: Session, state: State, previous: Spec | None) -> Teardown:
-    """Apply the last good revision again, wait for it, and remove all that the deploy made."""
-    intent, removal = state.intent, Removal(session)
-    assert intent is not None
+def undo(
+    session: Session, state: State, intent: RolloutIntent, previous: Spec | None, first: bool
+) -> Teardown:
+    """Apply the last good revision again, wait for it, and remove what the deploy made."""
+    removal = Removal(session)
     with removal.despite_errors():
         estate, known = _estate(removal), removal.cluster.mirror.known()
-        made = [item for key, item in estate.live.items() if key not in intent.resources]
+        made = [item for item in estate.live.values() if _is_made_by(intent, item)]
         _warn_of_lasting_effects(session, intent, known)
+        first = first and not _older_claims(intent, _started(intent, known))
         touched = {it.service for it in intent.serving if it.leaving}
         new = [item for item in estate.workloads() if item in made]
         restored = touched & previous.services.keys() if previous else set()
         for name in {*map(names.service_of, new), *restored}:
-            _hurry(removal, estate, intent, name)
+            _hurry(removal, estate, intent, name, first)
         removal.drop(estate, new)
-        _bring_back(removal, estate, state, previous, touched)
+        _bring_back(removal, estate, state, intent, previous, touched)
         # A service that did not come back is for the next deploy to mend.
         unrecoverable = len(removal.left)
         concerned = {*map(names.service_of, new), *restored}
@@ -183,6 +188,9 @@ def undo(session: Session, state: State, previous: Spec | None) -> Teardown:
             made = [item for item in made if names.key_of(item) not in wanted]
             _tidy_store(removal, previous)
         removal.drop(estate, [it for it in made if it not in new and not estate.in_use(it)])
+        plan = cleanup.after_undo(intent, _claims(estate), set, first=first)
+        removal.note_kept((claim.name for claim in plan.kept), NEW_VOLUME)
+        removal.carry_out(estate, plan)
         removal.verify(estate)
         save(session, replace(state, intent=None) if len(removal.left) == unrecoverable else state)
     if not intent.serving:
@@ -192,10 +200,30 @@ def undo(session: Session, state: State, previous: Spec | None) -> Teardown:
     )
 
 
-def _hurry(removal: Removal, estate: Estate, intent: Intent, service: str) -> None:
-    """A new pod gets a second to stop, unless it writes to a volume that was there before."""
+def _is_made_by(intent: RolloutIntent, item: Json) -> bool:
+    """Whether the deploy made the object. What becomes of a claim is for the planner to say."""
+    marked = names.annotation_of(item, DEPLOY_LABEL) in intent.deploys
+    return marked and item["kind"] != CLAIM and names.key_of(item) not in intent.resources
+
+
+def _claims(estate: Estate) -> list[Resource]:
+    return [as_resource(item) for item in estate.live.values() if item["kind"] == CLAIM]
+
+
+def _started(intent: RolloutIntent, pods: list[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.template not in intent.containers and pod.replica.run]
+
+
+def _older_claims(intent: RolloutIntent, pods: list[Pod]) -> set[str]:
+    return {claim for pod in pods for claim in pod.claims if not intent.plans("local", claim)}
+
+
+def _hurry(
+    removal: Removal, estate: Estate, intent: RolloutIntent, service: str, deleting: bool
+) -> None:
+    """A new pod gets a second to stop, unless it writes to a volume that stays."""
     own = [pod for pod in removal.cluster.mirror.known() if pod.replica.service == service]
-    lasting = any(claim not in intent.makes for pod in own for claim in pod.claims)
+    lasting = _older_claims(intent, own) if deleting else any(pod.claims for pod in own)
     grace = _usual_grace(removal, service) if lasting else HURRIED_GRACE
     older = [it for it in estate.workloads(service) if names.key_of(it) in intent.resources]
     if all(it["kind"] == "Job" or is_held(it) for it in older):
@@ -214,21 +242,24 @@ def _usual_grace(removal: Removal, service: str) -> float:
     return max(graces, default=DEFAULT_GRACE)
 
 
-def _warn_of_lasting_effects(session: Session, intent: Intent, pods: list[Pod]) -> None:
-    ran = [pod for pod in pods if pod.template not in intent.containers and pod.replica.run]
+def _warn_of_lasting_effects(session: Session, intent: RolloutIntent, pods: list[Pod]) -> None:
+    ran = _started(intent, pods)
     if intent.serving and (jobs := sorted({p.replica.service for p in ran if not p.owned})):
         session.context.warn(f"These jobs ran, and their work is not undone: {listed(jobs)}.")
-    claims = {it for pod in ran for it in pod.claims if it not in intent.makes}
-    if claims:
+    if claims := _older_claims(intent, ran):
         text = f"New replicas could write to {listed(sorted(claims))}; that data is not put back."
         session.context.warn(text)
 
 
 def _bring_back(
-    removal: Removal, estate: Estate, state: State, previous: Spec | None, touched: set[str]
+    removal: Removal,
+    estate: Estate,
+    state: State,
+    intent: RolloutIntent,
+    previous: Spec | None,
+    touched: set[str],
 ) -> None:
-    session, intent = removal.session, state.intent
-    assert intent is not None
+    session = removal.session
     for name in sorted(touched - {*(previous.services if previous else ())}):
         removal.note(f"{name} is not as it was", "no revision says how it was")
     if previous is None or not touched:
@@ -256,29 +287,37 @@ def _bring_back(
         session.context.save_report("deploy", state.current, "the undo failed", failures)
 
 
-def down(session: Session, volumes: bool) -> Teardown:
-    removal, spec = Removal(session), mark_gone(session, volumes)
+def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> Teardown:
+    removal = Removal(session)
     with removal.despite_errors():
         estate, mirror = _estate(removal), removal.cluster.mirror
+        spared = {it.service for it in inventory(session) if not extent.containers(it)}
         present = {*map(names.service_of, estate.workloads())}
-        for wave in _waves(spec, present | {pod.replica.service for pod in mirror.known()}):
+        present |= {pod.replica.service for pod in mirror.known()}
+        written = {claim for it in estate.workloads() for claim in claims_written(it)}
+        for wave in _waves(spec, present - spared):
             known = mirror.known()
             for name in wave:
                 removal.hasten(estate, name, (), _usual_grace(removal, name))
             removal.drop(estate, [it for it in estate.workloads() if names.service_of(it) in wave])
             removal.see_off(partial(_of_services, wave), known)
-        claims = [item for item in estate.live.values() if item["kind"] == CLAIM]
-        removal.drop(estate, [it for it in estate.live.values() if volumes or it not in claims])
+        claims, rest = _claims(estate), [it for it in estate.live.values() if it["kind"] != CLAIM]
+        removal.drop(estate, [it for it in rest if names.service_of(it) not in spared])
+        plan = cleanup.after_down(claims, volumes=extent.volumes)
+        removal.note_kept((claim.name for claim in plan.kept), NOT_ASKED)
+        removal.note_kept(written - {it.name for it in claims} - _external_claims(spec), NOT_OURS)
+        removal.carry_out(estate, plan)
         removal.verify(estate)
-        if claims and not volumes:
-            removal.kept.append(
-                f"{count(len(claims), 'named volume')} (--volumes removes those too)"
-            )
-        if spec and volumes:
+        if spec and extent.volumes:
             empty_queues(session, spec)
         if not removal.left:
-            session.context.ledger.clear()
+            forget_project(session, state, has_volumes=bool(plan.kept))
     return removal.result()
+
+
+def _external_claims(spec: Spec | None) -> set[str]:
+    volumes = spec.model.get("volumes", {}).items() if spec else ()
+    return {claim_name(spec, key) for key, it in volumes if spec and it.get("external")}
 
 
 def _of_services(services: Collection[str], pods: list[Pod]) -> list[Pod]:
@@ -298,4 +337,4 @@ def _waves(spec: Spec | None, remaining: set[str]) -> Iterator[set[str]]:
         remaining = remaining - wave
 
 
-ON_CLUSTERS = Ways(finish, undo, down)
+ON_CLUSTERS = Ways(inventory, finish, undo, down)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from shlex import quote
 
 from readyup.providers.ssh.shell import Shell
-from readyup.supervisor.errors import LedgerError
+from readyup.supervisor.errors import LedgerError, NotWrittenError
 from readyup.supervisor.shelf import PARTIAL
 
-_ABSENT = 44
+_ABSENT, _NOT_WRITTEN = 44, 45
 
 
 class Files:
@@ -30,8 +30,8 @@ class Files:
         script = (
             f"mkdir -p {folder} && cd {folder} && "
             f"printf %s '{base64.b64encode(data).decode()}' | base64 -d >{partial} && "
-            f"sync {partial} && mv -f {partial} {quote(name)} && sync . "
-            f"|| {{ rm -f {folder}/{partial}; exit 1; }}"
+            f"sync {partial} && mv -f {partial} {quote(name)} "
+            f"|| {{ rm -f {folder}/{partial}; exit {_NOT_WRITTEN}; }}; sync . || true"
         )
         self._run("write", name, script)
 
@@ -53,5 +53,6 @@ class Files:
             full = "No space left" in text or "quota" in text
             why = "the disk is full" if full else text.strip()
             where = f"{self._shell.host}:{self._folder()}/{name}"
-            raise LedgerError(f"Cannot {doing} the ledger at {where}: {why}.")
+            kind = NotWrittenError if code == _NOT_WRITTEN else LedgerError
+            raise kind(f"Cannot {doing} the ledger at {where}: {why}.")
         return None if code else text

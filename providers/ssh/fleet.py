@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from readyup.providers.engine import translate
@@ -15,14 +15,16 @@ from readyup.providers.ssh.host import Host
 from readyup.providers.ssh.roster import Roster
 from readyup.providers.ssh.supply import Supply
 from readyup.supervisor import clock
-from readyup.supervisor.copied import FILES, copies_of
-from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.copied import DATA, FILES, copies_of, copy_in
+from readyup.supervisor.errors import ConfigError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.events import Emit, Note
-from readyup.supervisor.planner import wiring
+from readyup.supervisor.owner import origin_among
+from readyup.supervisor.planner import cleanup, wiring
 from readyup.supervisor.planner.placement import Past, lost_data, place, with_last_images
 from readyup.supervisor.provider import Finding, Launch, Sourcing
-from readyup.supervisor.replica import Policy, Replica, Resource
+from readyup.supervisor.replica import DEPLOY_LABEL, PROJECT_LABEL, Policy, Replica, Resource
 from readyup.supervisor.spec import Image, Service, Slot, Spec
+from readyup.supervisor.text import listed
 
 
 class Fleet(FleetContainers):
@@ -49,34 +51,59 @@ class Fleet(FleetContainers):
         roster = self.roster
         for name in [] if preview else roster.welcome_back():
             emit(Note(f"{name} answers again, and is no longer forgotten."))
-        spec = copies.with_copies(spec)
+        for host in (it for it in roster.members if it.name != it.destination.name):
+            emit(
+                Note(f"{host.destination.name} is the host that {spec.name} knows as {host.name}.")
+            )
+        held = self._held()
+        spec = copies.with_copies(spec, copies.Places.of(previous, replicas, held))
         wanted = [roster.hosts[name] for name in roster.wanted if name not in roster.forgotten]
         berths = list(roster.all(_berth, wanted).values())
-        past = self._past(previous, replicas)
+        past = self._past(previous, replicas, held)
         spec = replace(spec, placement=place(with_last_images(spec, previous), berths, past))
         for warning in (*wiring.unreachable(spec), *lost_data(spec, previous, past)):
             emit(Note(warning, "warning"))
-        if not preview:
-            self._dismiss_empty_hosts(replicas)
-            roster.save()
         return spec
 
-    def _past(self, previous: Spec | None, replicas: Sequence[Replica]) -> Past:
-        living = {host.name for host in self.roster.members}
-        held = self.roster.all(_data_on, self.roster.answering())
-        return Past.of(previous, replicas, living, {host.name: it for host, it in held.items()})
+    def check_revision(self, spec: Spec) -> None:
+        if not spec.placement and any(service.replicas for service in spec.services.values()):
+            raise ConfigError(
+                f"This revision of {spec.name} was deployed on the host itself, and names its "
+                "images and files in that way. Run the command there, or first run "
+                "`readyup deploy` from here."
+            )
 
-    def _dismiss_empty_hosts(self, replicas: Sequence[Replica]) -> None:
-        """A host that is no longer listed is let go once the project has nothing left on it."""
-        used = {*self.roster.wanted, *(replica.host for replica in replicas)}
-        for host in self.roster.answering():
-            if host.name not in used:
-                found = _resources(host, self.roster.project)
-                if not any(resource.kind == "volume" for resource in found):
-                    for resource in found:
-                        self.discard(resource)
-                    host.files.clear()
-                    self.roster.drop(host.name)
+    def record_hosts(self) -> None:
+        self.roster.save()
+
+    def _held(self) -> dict[str, list[str]]:
+        """The names of the volumes and copies on each host."""
+        found = self.roster.all(_data_on, self.roster.answering())
+        return {host.name: names for host, names in found.items()}
+
+    def _past(
+        self, previous: Spec | None, replicas: Sequence[Replica], held: Mapping[str, Sequence[str]]
+    ) -> Past:
+        return Past.of(previous, replicas, {host.name for host in self.roster.members}, held)
+
+    def release_hosts(self, emit: Emit) -> None:
+        roster = self.roster
+        for host in (it for it in roster.answering() if it.name not in roster.wanted):
+            if host.engine.find({PROJECT_LABEL: roster.project}):
+                continue
+            plan = cleanup.after_down(_resources(host, roster.project), volumes=False)
+            if plan.kept:
+                volumes = listed(sorted(it.name for it in plan.kept))
+                text = (
+                    f"{host.name} is no longer listed, and stays a host since it holds {volumes}."
+                )
+                emit(Note(f"{text} Delete that there, or run `readyup forget {host.name}`."))
+                continue
+            for action in plan.actions:
+                self.discard(action.resource)
+            host.files.clear()
+            roster.drop(host.name)
+            roster.save()
 
     def obtain(
         self,
@@ -113,6 +140,12 @@ class Fleet(FleetContainers):
         found = self.roster.all(lambda host: _resources(host, project), hosts)
         return [resource for resources in found.values() for resource in resources]
 
+    def foreign_volumes(self, project: str) -> list[Resource]:
+        found = self.roster.all(
+            lambda it: it.engine.foreign_volumes(project), self.roster.answering()
+        )
+        return [it._replace(host=host.name) for host, volumes in found.items() for it in volumes]
+
     def _shares(self, spec: Spec, services: Sequence[Service]) -> dict[Host, list[Service]]:
         """For each host, the services that have a replica on it."""
         return {
@@ -122,38 +155,33 @@ class Fleet(FleetContainers):
 
     def missing(
         self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None]
-    ) -> list[str]:
+    ) -> list[Resource]:
         shares = self._shares(spec, services)
 
-        def on(host: Host) -> list[str]:
-            absent = _copies_for(spec, services, shares[host]) - {
-                it.name for it in host.copies.present()
-            }
-            return [*host.engine.missing(spec, shares[host], warn), *absent]
+        def on(host: Host) -> list[Resource]:
+            absent = _lacking(host, _copies_for(spec, services, shares[host]))
+            copied = (
+                Resource("volume" if it.startswith(DATA) else "copy", it, host.name)
+                for it in absent
+            )
+            return [*host.engine.missing(spec, shares[host], warn), *copied]
 
-        names = {name for found in self.roster.all(on, shares).values() for name in found}
-        # A volume of that name on another host holds data, which a failed deploy must respect.
-        held = (
-            {it.name for it in self.resources(spec.name) if it.kind.endswith("volume")}
-            if names
-            else set()
-        )
-        return sorted(names - held)
+        return [it for found in self.roster.all(on, shares).values() for it in found]
 
-    def provide(self, spec: Spec, services: Sequence[Service]) -> None:
+    def provide(self, spec: Spec, services: Sequence[Service], origin: Mapping[str, str]) -> None:
         shares = self._shares(spec, services)
 
         def on(host: Host) -> None:
             self.roster.fence(host)
-            self._copy(host, spec, _copies_for(spec, services, shares[host]))
-            host.engine.provide(spec, shares[host])
-            host.copies.prune()
+            self._copy(host, spec, _copies_for(spec, services, shares[host]), origin)
+            host.engine.provide(spec, shares[host], origin)
+            host.copies.prune(_mounted_copies(host, spec.name))
 
         self.roster.all(on, shares)
 
-    def _copy(self, host: Host, spec: Spec, names: set[str]) -> None:
-        for name in sorted(names - {it.name for it in host.copies.present()}) if names else ():
-            host.copies.upload(name, spec.copies.get(name))
+    def _copy(self, host: Host, spec: Spec, names: set[str], origin: Mapping[str, str]) -> None:
+        for name in _lacking(host, names):
+            host.copies.upload(name, spec.copies.get(name), origin.get(DEPLOY_LABEL, ""))
 
     def discard(self, resource: Resource) -> None:
         host = self.roster.hosts[resource.host]
@@ -164,15 +192,17 @@ class Fleet(FleetContainers):
             host.engine.discard(resource)
 
     def create(self, launch: Launch) -> str:
-        spec = launch.spec
-        entry = spec.placement[Slot(launch.service.name, launch.slot).key]
+        spec, origin = launch.spec, origin_among(launch.labels)
+        entry = spec.placement.get(Slot(launch.service.name, launch.slot).key)
+        if entry is None:
+            raise RefusedError("its revision was deployed on the host itself, and not over SSH")
         host = self.roster.hosts.get(entry["host"])
         if host is None or host.name in self.roster.forgotten:
             raise UnavailableError(f"{entry['host']} is gone; `readyup deploy` moves its replicas")
         self.roster.fence(host)
         with self._copying:
-            self._copy(host, spec, copies_of(spec, launch.service))
-        host.engine.provide(spec, [launch.service])
+            self._copy(host, spec, copies_of(spec, launch.service), origin)
+        host.engine.provide(spec, [launch.service], origin)
         spec, service = copies.on_host(spec, wiring.wired(launch.service, entry), host.folder)
         service = replace(service, image=self._supply.on(host, service.image))
         container = host.engine.create(replace(launch, spec=spec, service=service))
@@ -215,13 +245,25 @@ class Fleet(FleetContainers):
 
 def _berth(host: Host) -> wiring.Berth:
     to = host.destination
-    aliases = frozenset({to.name, to.address, *to.aliases})
+    aliases = frozenset({host.name, to.name, to.address, *to.aliases})
     return wiring.Berth(host.name, host.private_address, aliases, to.dedicated)
 
 
 def _resources(host: Host, project: str) -> list[Resource]:
-    found = [resource._replace(host=host.name) for resource in host.engine.resources(project)]
-    return found + host.copies.present()
+    found = [*host.engine.resources(project), *host.copies.present()]
+    return [resource._replace(host=host.name) for resource in found]
+
+
+def _lacking(host: Host, names: set[str]) -> list[str]:
+    return sorted(names - {it.name for it in host.copies.present()}) if names else []
+
+
+def _mounted_copies(host: Host, project: str) -> set[str]:
+    """A container that no revision describes still needs its files."""
+    filters = {"label": [f"{PROJECT_LABEL}={project}"]}
+    containers = host.engine.api.get("/containers/json", all=True, filters=filters)
+    sources = (mount.get("Source", "") for it in containers for mount in it.get("Mounts") or ())
+    return set(filter(None, map(copy_in, sources)))
 
 
 def _data_on(host: Host) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
+import shlex
 import shutil
 import socket
 import tempfile
@@ -25,12 +26,22 @@ from readyup.providers.ssh.shell import Shell
 from readyup.supervisor.errors import GoneError, UnavailableError
 from readyup.supervisor.replica import Address, Replica
 
+# The user may also deploy after logging in to the host. Of the two folders that the ledger can then
+# be in, this picks the one that `providers.local.state` picks.
 _FACTS = """\
 echo "$HOME"; echo "$SSH_CONNECTION"; found=
 for it in "${DOCKER_HOST#unix://}" /var/run/docker.sock "/run/user/$(id -u)/docker.sock"; do
   if [ -z "$found" ] && [ -S "$it" ] && [ -w "$it" ]; then found=$it; fi
 done
-echo "$found"; PATH=$PATH:/sbin:/usr/sbin ip -o -4 address 2>/dev/null; true"""
+echo "$found"; socket=$(readlink -f "$found" 2>/dev/null); echo "$socket"
+echo $(cat /proc/sys/kernel/random/boot_id 2>/dev/null && readlink /proc/self/ns/net 2>/dev/null)
+engine=$(printf %s "$socket" | sha256sum 2>/dev/null | cut -c 1-12)
+own=$HOME/.local/state/readyup/$project
+other=${READYUP_STATE_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/readyup}/local/$engine/$project
+if [ -e "$other/ledger.json" ]; then [ "$own/ledger.json" -nt "$other/ledger.json" ] || own=$other
+elif [ -e "$other/lock" ] && [ ! -e "$own/ledger.json" ] && [ ! -e "$own/lock" ]; then own=$other
+fi
+echo "$own"; PATH=$PATH:/sbin:/usr/sbin ip -o -4 address 2>/dev/null; true"""
 _ENGINE_INTERFACE = re.compile(r"lo$|docker|br-|veth|cni|virbr")
 _PRIVATE = [
     *map(ipaddress.ip_network, ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"])
@@ -42,18 +53,24 @@ _REMEDY = "Docker must run there, and the user must be in the docker group."
 class _Facts:
     home: str
     engine_socket: str
+    # The same path with its links followed.
+    real_socket: str
+    machine: str
+    ledger_folder: str
     private_address: str
 
 
 class Host:
+    """`name` is what the project calls it, which outlasts a change of its address."""
+
     def __init__(self, destination: Destination, project: str) -> None:
         self.destination, self.name = destination, destination.name
         self._project = project
         self.link = Link(destination)
         self.shell = Shell(self.link)
-        self.files = Files(self.shell, lambda: self.folder)
-        self.locks = Locks(self.link, self.shell, lambda: self.folder)
-        self.copies = HostCopies(self.shell, lambda: self.folder)
+        self.files = Files(self.shell, lambda: self._facts.ledger_folder)
+        self.locks = Locks(self.link, self.shell, lambda: self._facts.ledger_folder)
+        self.copies = HostCopies(self.shell, lambda: self.folder, lambda: self._facts.ledger_folder)
         self._known: _Facts | None = None
         # docker-py gets a socket that only we can open, with the host's engine behind it.
         self._private = tempfile.mkdtemp(prefix="readyup-", dir="/tmp")
@@ -75,8 +92,17 @@ class Host:
 
     @property
     def folder(self) -> str:
-        """Where the project's ledger, locks and copied files lie."""
+        """Where the project's copied files lie, and usually its ledger and locks."""
         return f"{self._facts.home}/.local/state/readyup/{self._project}"
+
+    @property
+    def machine(self) -> str:
+        """The same by whichever address it is reached, until it reboots. Empty if unknown."""
+        return self._facts.machine
+
+    @property
+    def engine_socket(self) -> str:
+        return self._facts.real_socket
 
     @property
     def private_address(self) -> str:
@@ -89,12 +115,13 @@ class Host:
         return self._known
 
     def _ask(self) -> _Facts:
-        home, connection, path, *interfaces = self.shell.must(_FACTS).split("\n")
+        lines = self.shell.must(f"project={shlex.quote(self._project)}; {_FACTS}").split("\n")
+        home, connection, path, real, machine, ledger, *interfaces = lines
         rows = (row for row in map(str.split, interfaces) if len(row) > 3)
         own = [row[3].partition("/")[0] for row in rows if not _ENGINE_INTERFACE.match(row[1])]
         # The address that we came in by is on a network that the operator chose.
         candidates = [*connection.split()[2:3], *own]
-        return _Facts(home, path, next(filter(_is_private, candidates), ""))
+        return _Facts(home, path, real, machine, ledger, next(filter(_is_private, candidates), ""))
 
     def _require_link(self) -> None:
         if not self.link.wait():
@@ -130,8 +157,11 @@ class _HostReach:
 
     def __init__(self, host: Host, api: Api) -> None:
         self._host, self._api = host, api
-        self.host = host.name
         self._bridges: dict[str, bool] = {}
+
+    @property
+    def host(self) -> str:
+        return self._host.name
 
     @cached_property
     def _rootless(self) -> bool:

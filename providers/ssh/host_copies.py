@@ -6,7 +6,7 @@ import os
 import re
 import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from shlex import quote
 
 from readyup.providers.ssh.copies import content_name, walk
@@ -15,23 +15,30 @@ from readyup.supervisor.copied import DATA, FILES, HOME
 from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.replica import Resource
 
+# Beside the copied files: the id of the deploy that put them there.
+_MARK = "deploy"
+
 
 class HostCopies:
-    """`folder` gives their place, which is known only once the host has answered."""
+    """`folder` and `ledger` give paths, which are known only once the host has answered."""
 
-    def __init__(self, shell: Shell, folder: Callable[[], str]) -> None:
-        self._shell, self._folder = shell, folder
+    def __init__(self, shell: Shell, folder: Callable[[], str], ledger: Callable[[], str]) -> None:
+        self._shell, self._folder, self._ledger = shell, folder, ledger
 
     def present(self) -> list[Resource]:
         """A writable copy holds data, so it counts as a volume."""
-        folder, host = quote(self._folder()), self._shell.host
-        script = f"cd {folder} 2>/dev/null && ls -d {FILES}/* {DATA}/* 2>/dev/null; true"
-        names = [
-            it for it in self._shell.must(script).split() if re.fullmatch(r"\w+/[0-9a-f]+", it)
+        script = (
+            f"cd {quote(self._folder())} 2>/dev/null && for it in {FILES}/* {DATA}/*; do "
+            f'deploy=; [ -f "$it/{_MARK}" ] && read -r deploy <"$it/{_MARK}"; echo "$it $deploy"; '
+            "done; true"
+        )
+        rows = re.findall(r"^(\w+/[0-9a-f]+) (\w*)$", self._shell.must(script), re.MULTILINE)
+        return [
+            Resource("volume" if name.startswith(DATA) else "copy", name, deploy=deploy)
+            for name, deploy in rows
         ]
-        return [Resource("volume" if it.startswith(DATA) else "copy", it, host) for it in names]
 
-    def upload(self, name: str, source: str | None) -> None:
+    def upload(self, name: str, source: str | None, deploy: str) -> None:
         """Put a copy in place, whole or not at all. A writable one may begin empty."""
         frozen = name.startswith(FILES)
         if frozen and (source is None or name != f"{FILES}/{content_name(source)}"):
@@ -43,21 +50,24 @@ class HostCopies:
             with tarfile.open(fileobj=spool, mode="w") as archive:
                 _pack(archive, source, readable=frozen)
             spool.seek(0)
-            self._shell.feed(self._unpack(name), iter(lambda: spool.read(1 << 18), b""))
+            self._shell.feed(self._unpack(name, deploy), iter(lambda: spool.read(1 << 18), b""))
 
-    def _unpack(self, name: str) -> str:
+    def _unpack(self, name: str, deploy: str) -> str:
         folder, partial = quote(self._folder()), f"{name}.partial"
         return (
             f"umask 077; mkdir -p {folder} && cd {folder} && rm -rf {partial} && "
             f"mkdir -p {partial} && tar -xpf - -C {partial} && "
+            f"echo {quote(deploy)} >{partial}/{_MARK} && "
             f"{{ [ -e {name} ] || mv {partial} {name}; }}; done=$?; rm -rf {partial}; exit $done"
         )
 
-    def prune(self) -> None:
-        """Delete the read-only copies that no revision in the history mounts."""
+    def prune(self, mounted: Collection[str]) -> None:
+        """Delete the read-only copies that are neither `mounted` nor in a stored revision."""
+        revisions = f"{quote(self._ledger())}/revision-*.json"
         script = (
-            f"cd {quote(self._folder())} && ls revision-*.json >/dev/null && for it in {FILES}/*; "
-            f'do grep -qF "{HOME}$it/" revision-*.json; [ $? != 1 ] || rm -rf "$it"; done'
+            f"cd {quote(self._folder())} && ls {revisions} >/dev/null && for it in {FILES}/*; "
+            f"do case {quote(' '.join(sorted(mounted)))} in *$it*) continue;; esac; "
+            f'grep -qF "{HOME}$it/" {revisions}; [ $? != 1 ] || rm -rf "$it"; done'
         )
         self._shell.run(script)
 

@@ -60,6 +60,11 @@ class Link:
     def down(self, why: object = "the connection was lost") -> UnavailableError:
         return UnavailableError(f"{self.destination.name} does not answer: {self.trouble or why}")
 
+    def give_up(self, why: str) -> None:
+        """Close it for good, with the reason that it is down from now on."""
+        self.close()
+        self._trouble, self._connections = why, []
+
     def close(self) -> None:
         self._closed.set()
         for connection in self._connections:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from readyup.providers.ssh.destination import Destination
 from readyup.providers.ssh.host import Host
+from readyup.providers.ssh.naming import Contact, HostList, name_hosts
 from readyup.supervisor import clock
-from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
+from readyup.supervisor.errors import (
+    ConfigError,
+    LedgerError,
+    ReadyupError,
+    RefusedError,
+    UnavailableError,
+)
 from readyup.supervisor.text import listed
 
 T = TypeVar("T")
@@ -21,7 +27,7 @@ _FRESH = 2.0
 # How long a deploy waits to see whether a forgotten host is back.
 _RETURN = 2.0
 
-# Finds a host by the name that the roster has for it; None if there is no such host any more.
+# Finds a host by the address that it was last reached at; None if there is no such host any more.
 Lookup = Callable[[str], Destination | None]
 
 
@@ -34,7 +40,10 @@ class Roster:
         destinations: Iterable[Destination],
         lookup: Lookup,
         connect: Callable[[Destination, str], Host] = Host,
+        *,
+        renaming: bool = True,
     ) -> None:
+        """Without `renaming`, each destination's name is taken for its host's identity."""
         self.project, self._lookup, self._connect = project, lookup, connect
         self.hosts: dict[str, Host] = {}
         self.wanted: list[str] = []
@@ -44,6 +53,9 @@ class Roster:
         self.fence: Callable[[Host], None] = lambda host: None
         self._declared: set[str] = set()
         self._read_at: float | None = None
+        self._renaming, self._refreshing = renaming, clock.lock()
+        # The hosts that have answered at some time.
+        self._known: set[Host] = set()
         self.want(destinations)
 
     def want(self, destinations: Iterable[Destination]) -> None:
@@ -80,7 +92,11 @@ class Roster:
         return named[0]
 
     def _called(self, text: str) -> list[str]:
-        return [host.name for host in self.hosts.values() if host.destination.is_called(text)]
+        return [
+            it.name
+            for it in self.hosts.values()
+            if text == it.name or it.destination.is_called(text)
+        ]
 
     def close(self) -> None:
         for host in self.hosts.values():
@@ -89,7 +105,7 @@ class Roster:
     @property
     def members(self) -> list[Host]:
         """The hosts that are expected to answer."""
-        if self._read_at is None:
+        if self._read_at is None or self._has_stranger():
             self.refresh()
         return [host for host in self.hosts.values() if host.name not in self.forgotten]
 
@@ -127,28 +143,91 @@ class Roster:
         return {host: it for host, it in results.items() if not isinstance(it, ReadyupError)}
 
     def refresh(self) -> None:
-        """Read the roster from each host as it connects, so that a dead one holds up none."""
-        if self._read_at is not None and clock.monotonic() - self._read_at < _FRESH:
+        """Read the list of hosts from each as it connects, so that a dead one holds up none."""
+        if self._is_fresh():
             return
-        asked: set[str] = set()
-        forgotten = set(self._declared)
-        while waiting := [h for h in self.hosts.values() if h.name not in asked | forgotten]:
+        with self._refreshing:
+            if self._is_fresh():
+                return
+            contacts: dict[Host, Contact] = {}
+            looked_up: set[str] = set()
+            while True:
+                self._ask_all(contacts)
+                if self._renaming:
+                    self._rename(contacts)
+                lists = [it.stored for it in contacts.values() if it.stored]
+                names = {name for it in lists for name in it.hosts} - {*self.hosts, *looked_up}
+                if not names:
+                    break
+                looked_up |= names
+                self._add(sorted(names), lists)
+            self.forgotten = self._forgotten_in(contacts)
+            self._read_at = clock.monotonic()
+
+    def _is_fresh(self) -> bool:
+        recent = self._read_at is not None and clock.monotonic() - self._read_at < _FRESH
+        return recent and not self._has_stranger()
+
+    def _has_stranger(self) -> bool:
+        """Whether a host answers that has never said which one it is."""
+        new = (it for it in self.hosts.values() if it not in self._known)
+        new = (it for it in new if it.name not in self.forgotten)
+        return self._renaming and any(it.link.tried and it.link.trouble is None for it in new)
+
+    def _ask_all(self, contacts: dict[Host, Contact]) -> None:
+        failed: set[Host] = set()
+        while True:
+            forgotten = self._forgotten_in(contacts)
+            for stored in filter(None, (contact.stored for contact in contacts.values())):
+                forgotten.update([stored.addresses.get(name, name) for name in forgotten])
+            unasked = (it for it in self.hosts.values() if it not in contacts and it not in failed)
+            if not (waiting := [host for host in unasked if host.name not in forgotten]):
+                return
             tried = [host for host in waiting if host.link.tried]
             if not tried:
                 waiting[0].link.wait(0.005)
             for host in tried:
-                asked.add(host.name)
-                forgotten |= self._learn(host)
-        self.forgotten, self._read_at = forgotten, clock.monotonic()
+                if contact := _contact(host):
+                    contacts[host] = contact
+                    self._known.add(host)
+                else:
+                    failed.add(host)
 
-    def _learn(self, host: Host) -> set[str]:
-        with suppress(ReadyupError, ValueError, LookupError, TypeError):
-            saved = json.loads(host.files.read(_FILE) or b"{}")
-            for name in saved["hosts"]:
-                if name not in self.hosts and (found := self._lookup(name)):
-                    self.hosts = self.hosts | {name: self._connect(found, self.project)}
-            return set(saved["forgotten"])
-        return set()
+    def _forgotten_in(self, contacts: dict[Host, Contact]) -> set[str]:
+        lists = (contact.stored for contact in contacts.values() if contact.stored)
+        return self._declared.union(*(it.forgotten for it in lists))
+
+    def _rename(self, contacts: dict[Host, Contact]) -> None:
+        """Give each host the name that the project knows it by, and drop a second way to one."""
+        hosts = sorted(self.hosts.values(), key=lambda host: host.name not in self.wanted)
+        found = [
+            replace(contacts.get(it) or Contact(it.destination.name, ""), name=it.name)
+            for it in hosts
+        ]
+        names = dict(zip(hosts, name_hosts(found), strict=True))
+        for host in [host for host, name in names.items() if name is None]:
+            contacts.pop(host, None)
+            if host.name in self.wanted or host.name in names.values():
+                host.close()
+            else:
+                # The host that had this address may live on at another, so it is not known dead.
+                host.link.give_up("its address now leads to another host of the project")
+                names[host] = host.name
+        renamed = {host.name: name for host, name in names.items() if name}
+        wanted = [name for host, name in names.items() if name and host.name in self.wanted]
+        self._declared = {renamed.get(name, name) for name in self._declared}
+        for host, name in names.items():
+            host.name = name or host.name
+        self.hosts = {name: host for host, name in names.items() if name}
+        self.wanted = wanted
+
+    def _add(self, names: list[str], lists: list[HostList]) -> None:
+        addresses = {name: address for it in lists for name, address in it.addresses.items()}
+        for name in names:
+            if found := self._lookup(addresses.get(name, name)):
+                host = self._connect(found, self.project)
+                host.name = name
+                self.hosts = self.hosts | {name: host}
 
     def welcome_back(self) -> list[str]:
         """Take in again the forgotten hosts that are still wanted and now answer."""
@@ -161,10 +240,28 @@ class Roster:
         return back
 
     def save(self) -> None:
-        data = json.dumps({"hosts": list(self.hosts), "forgotten": sorted(self.forgotten)}).encode()
+        names, forgotten = list(self.hosts), sorted(self.forgotten)
+        reached = {name: host.destination.name for name, host in self.hosts.items()}
+        addresses = {name: address for name, address in reached.items() if address != name}
 
         def write(host: Host) -> None:
             self.fence(host)
-            host.files.write(_FILE, data)
+            stored = HostList(names, forgotten, host.name, addresses, host.engine_socket)
+            host.files.write(_FILE, stored.encode())
 
         self.all(write, self.answering())
+
+
+def _contact(host: Host) -> Contact | None:
+    """Return None if the host does not answer."""
+    try:
+        machine = host.machine
+        stored = HostList.decode(host.files.read(_FILE))
+    except (LedgerError, RefusedError):
+        # It answers, and the next use of its ledger reports what is wrong.
+        machine, stored = "", None
+    except UnavailableError:
+        return None
+    return Contact(
+        host.destination.name, host.name, machine or f"at {host.destination.name}", stored
+    )

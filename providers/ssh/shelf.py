@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -11,8 +10,9 @@ from typing import TypeVar
 from readyup.providers.ssh.host import Host
 from readyup.providers.ssh.latch import FleetLatch
 from readyup.providers.ssh.roster import Roster
-from readyup.supervisor.errors import LedgerError, ReadyupError, UnavailableError
-from readyup.supervisor.ledger import FORMAT, STATE_FILE, is_intact
+from readyup.supervisor import codec
+from readyup.supervisor.errors import LedgerError, NotWrittenError, ReadyupError, UnavailableError
+from readyup.supervisor.ledger import STATE_FILE
 from readyup.supervisor.shelf import Shelf
 
 T = TypeVar("T")
@@ -64,7 +64,13 @@ class FleetShelf:
             return
         if name == STATE_FILE:
             self._catch_up()
-        written = self._changing(partial(_write, name, data))
+        try:
+            written = self._changing(partial(_write, name, data))
+        except NotWrittenError as error:
+            # That is certain of one host only.
+            if len(self._roster.members) > 1:
+                raise LedgerError(str(error)) from error
+            raise
         self._current &= written.keys()
         if not written and name == STATE_FILE:
             raise LedgerError("There is no host to write the ledger to.")
@@ -124,8 +130,8 @@ def _rank(data: bytes | None) -> tuple[int, int]:
     if data is None:
         return -1, 0
     try:
-        document = json.loads(data)
-        newer = document["format"] > FORMAT
-        return (2, 0) if newer else (int(is_intact(document)), int(document["data"]["counter"]))
+        return 1, int(codec.unpack(data)["counter"])
+    except codec.NewerFormatError:
+        return 2, 0
     except (ValueError, LookupError, TypeError):
         return 0, 0

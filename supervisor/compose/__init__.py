@@ -8,16 +8,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from readyup.supervisor.compose.deployable import check_deployable
     from readyup.supervisor.compose.document import Document
-    from readyup.supervisor.compose.reader import project_name, read_mapping, read_project
+    from readyup.supervisor.compose.reader import (
+        locate_files,
+        project_name,
+        read_mapping,
+        read_project,
+        service_names,
+    )
     from readyup.supervisor.compose.render import render_config
 
 __all__ = [
     "Document",
     "check_deployable",
+    "locate_files",
     "project_name",
     "read_mapping",
     "read_project",
     "render_config",
+    "service_names",
     "settings_schema",
 ]
 
@@ -25,7 +33,9 @@ __all__ = [
 _MODULES = {
     "Document": "document",
     "check_deployable": "deployable",
+    "locate_files": "reader",
     "project_name": "reader",
+    "service_names": "reader",
     "read_mapping": "reader",
     "read_project": "reader",
     "render_config": "render",

@@ -18,6 +18,8 @@ from readyup.supervisor.compose.short_syntax import (
     seccomp_profile,
 )
 from readyup.supervisor.compose.tree import KeyPath
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.text import listed
 
 _IMAGE = re.compile(
     r"(?:(?:[A-Za-z0-9.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*"
@@ -32,6 +34,13 @@ _LEAST_MEMORY = 6 * 2**20
 def check_deployable(document: Document, *, isolated: bool = False) -> None:
     """Raise one `ConfigError` with every problem. Isolation gives fresh ports and names."""
     locator = Locator(Report(), document.tree)
+    if not (document.model["services"] or document.inactive):
+        # Deploying it would remove every service, and a file is more often cut off than so meant.
+        where = listed(document.files) or "The project"
+        raise ConfigError(
+            f"{where} has no services. Nothing was touched. To remove a project, run "
+            "`readyup down`."
+        )
     running = {name: s for name, s in document.model["services"].items() if replicas(s)}
     for name, service in running.items():
         for path, text, value in (

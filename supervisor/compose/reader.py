@@ -121,6 +121,26 @@ def project_name(
     return name
 
 
+def locate_files(files: Paths = (), env_files: Paths = ()) -> tuple[str, tuple[str, ...]]:
+    """Return the project's folder and files without reading those; nothing if there are none."""
+    with suppress(ConfigError):
+        found = discover(files, env_files, os.environ, _Forgiving(_working_directory(None)))
+        if found.files:
+            return found.directory, found.files
+    return "", ()
+
+
+def service_names(files: Sequence[str]) -> set[str]:
+    """Return the services that the files list, even if they are too broken to deploy."""
+    names: set[str] = set()
+    for path in files:
+        with suppress(ConfigError):
+            for document in read_documents(path, Spot(Report(os.path.dirname(path)))) or ():
+                if isinstance(services := document.get("services"), Map):
+                    names.update(services)
+    return names
+
+
 class _Forgiving(Report):
     """Holds back the problems of an env file's lines, until the name turns out to rest on one."""
 

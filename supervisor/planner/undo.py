@@ -6,7 +6,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from readyup.supervisor.ledger import Intent, Serving
+from readyup.supervisor.copied import copy_in
+from readyup.supervisor.intent import Planned, RolloutIntent, Serving
 from readyup.supervisor.outline import outlined
 from readyup.supervisor.planner.goal import Goal, survey, with_restarts
 from readyup.supervisor.planner.observation import Observation
@@ -18,20 +19,24 @@ from readyup.supervisor.text import listed
 def intent_before(
     goal: Goal,
     revision: int,
+    deploy: str,
     seen: Observation,
     resources: list[Resource],
-    missing: list[str],
-    unfinished: Intent | None,
-) -> Intent:
+    missing: list[Resource],
+    unfinished: RolloutIntent | None,
+) -> RolloutIntent:
     """Record what exists. After an unfinished deploy, the way back leads to what preceded that."""
-    names = [r.name for r in resources if not unfinished or r.kind != "network"]
+    makes = sorted({Planned(it.host, it.name) for it in missing})
     staying = _staying(goal, seen)
     if unfinished:
-        # Its volumes may have been in use for days by now, so they count as there before.
-        names = sorted({*names, *unfinished.resources})
         leaving = {r.id for r in seen.replicas if r.alive} - staying
-        serving = [replace(s, leaving=s.leaving or s.id in leaving) for s in unfinished.serving]
-        return Intent("rollout", revision, serving, unfinished.containers, names, missing)
+        return replace(
+            unfinished,
+            revision=revision,
+            deploys=[*unfinished.deploys, deploy],
+            serving=[replace(s, leaving=s.leaving or s.id in leaving) for s in unfinished.serving],
+            makes=sorted({*unfinished.makes, *makes}),
+        )
     serving = [
         Serving(
             r.id,
@@ -45,7 +50,14 @@ def intent_before(
         for r in seen.replicas
         if r.alive and r.id not in goal.protected and not r.draining
     ]
-    return Intent("rollout", revision, serving, [r.id for r in seen.replicas], names, missing)
+    containers, names = [r.id for r in seen.replicas], [it.name for it in resources]
+    return RolloutIntent(revision, [deploy], serving, containers, names, makes)
+
+
+def made_by(intent: RolloutIntent, replica: Replica) -> bool:
+    """Whether the deploy made the container. One that was merely not seen before is not its."""
+    marked = bool(replica.digest) and replica.deploy in intent.deploys
+    return marked and replica.id not in intent.containers
 
 
 def _staying(goal: Goal, seen: Observation) -> set[str]:
@@ -55,7 +67,7 @@ def _staying(goal: Goal, seen: Observation) -> set[str]:
     return {r.id for r in filling if r.service not in goal.restart} | goal.protected
 
 
-def halted_by(intent: Intent | None, seen: Observation) -> frozenset[str]:
+def halted_by(intent: RolloutIntent | None, seen: Observation) -> frozenset[str]:
     """The running containers that drain, or have lost their restart policy, as before a stop."""
     policies = {it.id: it.policy for it in intent.serving if it.leaving} if intent else {}
     leaving = (r for r in seen.replicas if r.alive and r.id in policies)
@@ -64,12 +76,17 @@ def halted_by(intent: Intent | None, seen: Observation) -> frozenset[str]:
 
 def undo_goal(
     project: str,
-    intent: Intent,
+    intent: RolloutIntent,
     previous: Spec | None,
     seen: Observation,
     restarted: Collection[str],
+    *,
+    deleting: bool = False,
 ) -> Goal:
-    """`restarted` are the containers that the failed deploy started, as far as that is known."""
+    """`restarted` are the containers that the failed deploy started, as far as that is known.
+
+    With `deleting`, the volumes that it made are to go too.
+    """
     present = {replica.id: replica for replica in seen.replicas}
     services: dict[str, Service] = {}
     serving: dict[Slot, Serving] = {}
@@ -86,7 +103,7 @@ def undo_goal(
     stopped = {it.service for it in serving.values() if it.id not in undisturbed}
     again = {it.service for it in serving.values() if it.id in restarted}
     # Those that were restarted against the new version hold an address that is about to go.
-    replaced = {r.service for r in seen.replicas if r.id not in intent.containers}
+    replaced = {r.service for r in seen.replicas if made_by(intent, r)}
     restart = with_restarts(spec, stopped) | (with_restarts(spec, replaced) & again)
     disturbed = bool(stopped or again)
     order = {service.name: index for index, service in enumerate(spec.ordered)}
@@ -98,8 +115,8 @@ def undo_goal(
         revive=revive,
         halted=halted,
         restart=restart,
-        protected=frozenset(intent.containers) - revive,
-        hurried=disposable(intent, seen),
+        protected=frozenset(r.id for r in seen.replicas if not made_by(intent, r)) - revive,
+        hurried=_disposable(intent, seen, deleting),
         undoing=True,
         unawaited=frozenset(
             it.id
@@ -131,26 +148,49 @@ def _unjudgeable(service: Service) -> bool:
     return service.is_job or service.has_probe("unknown")
 
 
-def disposable(intent: Intent, seen: Observation) -> frozenset[str]:
-    """The new containers whose data goes with them."""
+def _disposable(intent: RolloutIntent, seen: Observation, deleting: bool) -> frozenset[str]:
+    """The new containers that write to nothing which stays."""
     return frozenset(
         replica.id
         for replica in seen.replicas
-        if replica.id not in intent.containers and not _lasting_mounts(intent, replica)
+        if made_by(intent, replica)
+        and not (_older_storage(intent, replica) if deleting else replica.writable)
     )
 
 
-def _lasting_mounts(intent: Intent, replica: Replica) -> list[str]:
-    return [mount.source for mount in replica.writable if mount.source not in intent.makes]
+def _older_storage(intent: RolloutIntent, replica: Replica) -> list[str]:
+    """The volumes and folders that it writes to, but for those that the deploy made."""
+    made = [it.name for it in intent.makes if it.host in ("", replica.host)]
+    sources = (mount.source for mount in replica.writable)
+    return [source for source in sources if (copy_in(source) or source) not in made]
 
 
-def lasting_effects(intent: Intent, seen: Observation) -> Iterator[str]:
+def _started(intent: RolloutIntent, seen: Observation) -> list[Replica]:
+    return [r for r in seen.replicas if made_by(intent, r) and r.state != "created"]
+
+
+def _is_job(replica: Replica) -> bool:
+    service = outlined(replica)
+    return service.is_job or (replica.exit_code == 0 and service.may_complete)
+
+
+def could_move_older_data(intent: RolloutIntent, seen: Observation) -> bool:
+    """Whether a new volume may hold the only copy of data that was there before the deploy.
+
+    That takes a container with an older volume, or a job with a folder. The folder of any other
+    service is usually its source code.
+    """
+    return any(
+        not source.startswith("/") or copy_in(source) or _is_job(replica)
+        for replica in _started(intent, seen)
+        for source in _older_storage(intent, replica)
+    )
+
+
+def lasting_effects(intent: RolloutIntent, seen: Observation) -> Iterator[str]:
     """Say what an undo cannot take back."""
-    ran = [r for r in seen.replicas if r.id not in intent.containers and r.state != "created"]
-    finished = (
-        r for r in ran if outlined(r).is_job or (r.exit_code == 0 and outlined(r).may_complete)
-    )
-    if intent.containers and (jobs := sorted({replica.service for replica in finished})):
+    ran = _started(intent, seen)
+    if intent.containers and (jobs := sorted({r.service for r in ran if _is_job(r)})):
         yield f"These jobs ran, and their work is not undone: {listed(jobs)}."
-    if mounts := sorted({source for replica in ran for source in _lasting_mounts(intent, replica)}):
+    if mounts := sorted({source for replica in ran for source in _older_storage(intent, replica)}):
         yield f"New replicas could write to {listed(mounts)}; that data is not put back."

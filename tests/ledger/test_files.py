@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from readyup.supervisor.errors import LedgerError
-from readyup.supervisor.ledger import Entry, Intent, Ledger, Serving, State
+from readyup.supervisor.intent import RolloutIntent, Serving
+from readyup.supervisor.ledger import Ledger
+from readyup.supervisor.records import Entry, State
 from readyup.supervisor.replica import Policy
 from readyup.supervisor.shelf import Folder
 from readyup.supervisor.spec import Spec
@@ -14,7 +16,7 @@ SERVING = Serving("c1", "api", 1, "", Policy("on-failure", 3), awaited=True, lea
 STATE = State(
     current=1,
     history=[Entry(1, "2026-01-01T00:00:00Z", "deploy", "deployed")],
-    intent=Intent("rollout", 2, [SERVING], ["c1"], policies={"c1": Policy("always")}),
+    intent=RolloutIntent(2, ["d1"], [SERVING], ["c1"]),
 )
 
 

@@ -171,7 +171,13 @@ class Engine:
 
     def _get_containers(self, body, query):
         return [
-            {"Id": it.id, "Labels": it.labels, "State": it.status, "Created": it.created}
+            {
+                "Id": it.id,
+                "Labels": it.labels,
+                "State": it.status,
+                "Created": it.created,
+                "Mounts": [entry for entry, _ in it.mounts],
+            }
             for it in self.containers.values()
             if _matches(it.labels, query) and (query.get("all") or it.running)
         ]

@@ -5,6 +5,7 @@ PYTHONPATH=tests python -m support.simulator.history SEED prints everything that
 
 import random
 import sys
+from dataclasses import replace
 
 from support.simulator.faults import random_fault
 from support.simulator.projects import RandomProject
@@ -18,6 +19,7 @@ _STEPS = {
     "start_daemon": 3,
     "crash": 1,
     "host_away": 1,
+    "new_address": 1,
     "ledger_trouble": 3,
     "second_operator": 3,
     "look": 1,
@@ -135,6 +137,20 @@ class History:
         if len(self.world.machines) > 1:
             self.command(self.ann, "forget", machine.name, faults=self.faults())
 
+    def new_address(self):
+        """A host is reached by another name from now on. The old one may lead nowhere."""
+        if not self.world.is_local:
+            index = self.rng.randrange(len(self.ann.hosts))
+            old, new = self.ann.hosts[index], f"alias{len(self.world.trace)}"
+            self.world.addresses[new] = self.world.addresses[old]
+            # A host that holds nothing of the project cannot say which one it is.
+            stored = self.world.addresses[old].folders["deploy"].files
+            if self.rng.random() < 0.5 and "hosts.json" in stored:
+                del self.world.addresses[old]
+            self.ann.hosts[index] = new
+            self.world.log(f"{old} is now reached as {new}")
+        self.update()
+
     def ledger_trouble(self):
         self.world.promises.disturb()
         # Nobody swaps a ledger under a running command, but one may be started on the result.
@@ -151,13 +167,12 @@ class History:
         """With a ledger of their own, another target, or an unrelated project of the same name."""
         how = self.rng.choice(["ledger", "ledger", "target", "folder"])
         if how == "folder":
-            bob = self.world.operator(target=self.ann.target, folder="/work/blog/shop")
+            bob = replace(self.ann, folder="/work/blog/shop")
             bob.write(**RandomProject(self.rng, prefix="blog-").services())
         elif how == "target" and self.ann.target:
-            bob = self.world.operator(self.rng.choice(["deploy", "bob"]), target="staging")
-            bob.file = self.ann.file
+            bob = replace(self.ann, user=self.rng.choice(["deploy", "bob"]), target="staging")
         else:
-            bob = self.world.operator("bob", self.ann.target, "/home/bob/shop")
+            bob = replace(self.ann, user="bob", folder="/home/bob/shop")
             self.project.edit()
             self.deploy(bob, faults=self.faults(0.3))
             self.world.promises.disturb()

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from readyup.providers.engine.api import READ_TIMEOUT, WRITE_TIMEOUT, refusal
 from readyup.providers.engine.provider import EngineProvider
 from readyup.supervisor import clock
-from readyup.supervisor.errors import LedgerError, RefusedError, UnavailableError
+from readyup.supervisor.errors import LedgerError, NotWrittenError, RefusedError, UnavailableError
 from readyup.supervisor.replica import Address, Resource, Socket
 from support.simulator.engine import ApiError, Engine
 from support.simulator.programs import STORE_PORT
@@ -34,7 +34,7 @@ class Machine:
         self.name, self.address = name, f"10.0.0.{name[-1]}"
         self.engine = Engine(name, scheduler)
         self.folders = defaultdict(Folder)
-        self.is_on, self.boots, self.full_until = True, 0, 0.0
+        self.is_on, self.full_until = True, 0.0
         # The commands' open connections.
         self.links = []
 
@@ -49,7 +49,7 @@ class Machine:
 
     def power_on(self):
         if not self.is_on:
-            self.is_on, self.boots = True, self.boots + 1
+            self.is_on = True
             self.engine.power_on()
 
 
@@ -83,6 +83,9 @@ class Link:
         callbacks, self.on_drop = self.on_drop, []
         for callback in callbacks:
             callback()
+
+    def give_up(self, why):
+        self.close()
 
     def close(self):
         if self.machine and self in self.machine.links:
@@ -263,7 +266,7 @@ class Files:
     def write(self, name, data):
         def effect():
             if clock.monotonic() < self._link.machine.full_until:
-                raise LedgerError(f"Cannot write the ledger at {name}: the disk is full.")
+                raise NotWrittenError(f"Cannot write the ledger at {name}: the disk is full.")
             self._files[name] = data
 
         self._call(f"write {name}", effect, "write")
@@ -376,17 +379,15 @@ class _Copies:
 
     def present(self):
         def effect():
-            return [
-                Resource("volume" if name.startswith("data/") else "copy", name, self._host.name)
-                for name in self._copies
-            ]
+            copies = self._copies.items()
+            return [Resource("volume", name, deploy=deploy) for name, deploy in copies]
 
         return self._link.call("list copies", effect)
 
-    def upload(self, name, source):
-        self._link.call(f"upload {name}", lambda: self._copies.setdefault(name, ""), "change")
+    def upload(self, name, source, deploy):
+        self._link.call(f"upload {name}", lambda: self._copies.setdefault(name, deploy), "change")
 
-    def prune(self):
+    def prune(self, mounted):
         """No simulated project has a read-only copy."""
 
     def discard(self, name):
@@ -412,6 +413,14 @@ class Host:
         self.locks = _Locks(self.link, destination.user)
         self.copies = _Copies(self, destination.user)
         self.engine = Provider(self.link, lambda: self.name)
+
+    engine_socket = "/run/docker.sock"
+
+    @property
+    def machine(self):
+        if self.link.trouble:
+            raise self.link.down()
+        return self.link.machine.name
 
     @property
     def private_address(self):

@@ -22,9 +22,10 @@ class _Record:
 
     # The containers that served, each with its storage by path.
     serving: dict
-    had_containers: bool
     # Nothing was half done, and nothing but the command has touched the project since.
     undisturbed: bool
+    # Whether the project had containers at the command's first change.
+    had_containers: bool = False
     changes: list = field(default_factory=list)
     made: set = field(default_factory=set)
     deleted: set = field(default_factory=set)
@@ -50,6 +51,10 @@ class Promises:
         name = f"row{next(self._numbers)}"
         storage.files.add(name)
         self.data[name] = storage.name
+
+    def made_by(self, commands):
+        made = (it for it, maker in self._makers.items() if maker in commands)
+        return {_kind(it) for it in made if hasattr(it, "service")}
 
     def disturb(self):
         self._settled = False
@@ -77,7 +82,7 @@ class Promises:
         if others:
             self.disturb()
         serving = {it: it.writable for it in self._world.containers() if _serves(it)}
-        self._records[command] = _Record(serving, bool(self._world.containers()), self._settled)
+        self._records[command] = _Record(serving, self._settled)
         if command.verb in (*_CHANGING, "down", "daemon"):
             self._settled = False
 
@@ -85,6 +90,8 @@ class Promises:
         command = self._world.scheduler.process
         record, name = self._records[command], getattr(subject, "name", None) or subject["Name"]
         self._world.log(f"#{command._number} {action} {name} on {machine.name}")
+        if not record.changes:
+            record.had_containers = bool(self._world.containers())
         record.changes.append(f"{action} {name}")
         if command.verb in ("status", "plan"):
             self.broken(f"{command} only looks, yet did: {action} {name}")

@@ -134,17 +134,19 @@ class World:
 
     def back_up(self, user="deploy"):
         files = [dict(machine.folders[user].files) for machine in self.machines]
-        return user, files, set(self.promises.known[user])
+        running = [it for it in self.commands if it.alive and it.operator.user == user]
+        return user, files, set(self.promises.known[user]), running
 
     def restore(self, backup):
-        user, files, known = backup
+        user, files, known, running = backup
         self.log(f"the ledger of {user} is {'restored' if any(files) else 'lost'}")
         for machine, saved in zip(self.machines, files, strict=True):
             machine.folders[user].files = dict(saved)
-        self.promises.known[user] = set(known)
+        # A command that was under way has written down what it would make.
+        self.promises.known[user] = known | self.promises.made_by(running)
 
     def lose_ledger(self, user="deploy"):
-        self.restore((user, [{}] * len(self.machines), set()))
+        self.restore((user, [{}] * len(self.machines), set(), []))
 
     def ledger(self, user="deploy"):
         """The content of the first machine's ledger.json."""
@@ -234,7 +236,8 @@ class Command(Process):
     def _carry_out(self, project, verb, *words):
         flags = {word for word in words if word.startswith("--")}
         names = [word for word in words if word not in flags]
-        options = Options("--keep-failed" in flags, 60 if "--lock-wait" in flags else 0)
+        wait = 60 if "--lock-wait" in flags else 0
+        options = Options("--keep-failed" in flags, wait, "--replace" in flags)
         if verb == "daemon":
             project.site.run_daemon(project.context, Backoff(), Vitals())
             return 0
@@ -355,6 +358,9 @@ class _Project(Project):
         profiles = ("extra",) if "--profile" in command.words else ()
         selection = Selection(profiles=profiles, target=operator.target, hosts=hosts)
         super().__init__(selection, emit=command.emit, cancel=command.cancel)
+
+    def _source(self):
+        return self._command.operator.folder, ()
 
     def _read(self, services):
         text, folder = json.dumps(self._command.file), self._command.operator.folder

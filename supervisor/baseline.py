@@ -1,0 +1,63 @@
+"""What a command starts from: the ledger, checked against what runs and against who asks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from readyup.supervisor.accounting import Account, outdated
+from readyup.supervisor.errors import LedgerError
+from readyup.supervisor.intent import DownIntent, FinishIntent
+from readyup.supervisor.ownership import require_owner
+from readyup.supervisor.records import State
+from readyup.supervisor.replica import Replica
+from readyup.supervisor.session import Session
+from readyup.supervisor.spec import Spec
+
+
+@dataclass(frozen=True)
+class Baseline:
+    # Without an intent that the engine has moved on from.
+    state: State
+    previous: Spec | None
+    # The part of `previous` that still describes what runs.
+    trusted: Spec | None
+    # The containers, less those that an interrupted teardown or cleanup is yet to remove.
+    replicas: Sequence[Replica]
+    # Those that the ledger does not know.
+    unknown: Sequence[Replica]
+    # Why the ledger is older than the engine; empty if it is not.
+    outdated: str
+
+    def require_up_to_date(self) -> None:
+        if self.outdated:
+            raise LedgerError(f"{self.outdated} Nothing was touched.")
+
+
+def baseline(
+    session: Session, replicas: Sequence[Replica], command: str, *, take_over: bool = False
+) -> Baseline:
+    """Change nothing. Unless `take_over`, raise if the project is another target's or folder's."""
+    context = session.context
+    state = context.ledger.load()
+    if previous := context.ledger.current(state):
+        session.learn(previous)
+    account = Account(state, previous, context.ledger.digests)
+    if not take_over:
+        require_owner(context, command, account, replicas)
+    conflicts = account.conflicts(replicas)
+    stale = account.is_intent_stale(replicas, complete=not context.provider.silent())
+    state, unknown = replace(state, intent=None) if stale else state, account.unknown(replicas)
+    if isinstance(state.intent, FinishIntent):
+        keep = set(state.intent.keep)
+        replicas = [it for it in replicas if {it.id, it.service} & keep or it in unknown]
+    elif isinstance(state.intent, DownIntent):
+        replicas = unknown
+    return Baseline(
+        state,
+        previous,
+        account.trusted_revision(replicas),
+        replicas,
+        unknown,
+        outdated(context.project, conflicts) if conflicts or stale else "",
+    )

@@ -1,0 +1,71 @@
+"""Plans the deletion of networks, volumes and the like. No other code decides on a volume's end.
+
+A volume is deleted by `down --volumes`, and by the teardown of a failed first deploy in the process
+that made the volume.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from readyup.supervisor.intent import RolloutIntent
+from readyup.supervisor.replica import Resource
+from readyup.supervisor.spec import Spec
+
+# Returns the digests of the services that may still need their image. It may read the ledger.
+Digests = Callable[[], Collection[str]]
+
+
+@dataclass(frozen=True)
+class Delete:
+    resource: Resource
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    actions: list[Delete]
+    # The volumes that stay, and that the user is told of.
+    kept: list[Resource]
+
+
+def is_made_by(intent: RolloutIntent, resource: Resource) -> bool:
+    """Whether the deploy recorded it by host and name, and it bears that deploy's id."""
+    # A read-only copy is named by its content, and so has no other identity.
+    marked = resource.deploy in intent.deploys or resource.kind == "copy"
+    return marked and intent.plans(resource.host, resource.name)
+
+
+def after_undo(
+    intent: RolloutIntent, resources: Sequence[Resource], digests: Digests, *, first: bool
+) -> Cleanup:
+    """`first` says that this very process runs a first deploy, whose volumes hold nothing older."""
+    made = [it for it in resources if is_made_by(intent, it)]
+    volumes = [it for it in made if it.kind == "volume"]
+    doomed = [it for it in made if it.kind != "volume" or first]
+    new = (it for it in resources if it.name not in intent.resources)
+    return _cleanup([*doomed, *_unused(new, digests)], [] if first else volumes)
+
+
+def after_commit(spec: Spec, resources: Sequence[Resource], digests: Digests) -> Cleanup:
+    # A network that a spared service still uses cannot be removed, and should not be.
+    used = {network.get("name") for network in spec.model.get("networks", {}).values()}
+    networks = [it for it in resources if it.kind == "network" and it.name not in used]
+    return _cleanup([*networks, *_unused(resources, digests)], [])
+
+
+def after_down(resources: Sequence[Resource], *, volumes: bool) -> Cleanup:
+    kept = [] if volumes else [it for it in resources if it.kind == "volume"]
+    return _cleanup([it for it in resources if it not in kept], kept)
+
+
+def _unused(resources: Iterable[Resource], digests: Digests) -> list[Resource]:
+    return [
+        it
+        for it in resources
+        if it.kind == "kit" or (it.kind == "pin" and it.name.rpartition(".")[2] not in digests())
+    ]
+
+
+def _cleanup(doomed: list[Resource], kept: list[Resource]) -> Cleanup:
+    return Cleanup([Delete(resource) for resource in doomed], kept)
