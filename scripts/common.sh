@@ -6,6 +6,8 @@ PATH=$PATH:/usr/sbin:/sbin
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
+# cannot REASON: end because the machine lacks something. The tests that need it are then skipped.
+cannot() { say "$*"; exit 77; }
 have() { command -v "$1" >/dev/null; }
 fingerprint() { cksum | tr ' ' -; }
 
@@ -17,28 +19,98 @@ lock() {
 }
 
 need_engine() {
-    have docker || die "the docker command is missing. Install Docker Engine or Docker Desktop."
+    have docker || cannot "The docker command is missing. Install Docker Engine or Docker Desktop."
     docker version >/dev/null 2>&1 ||
-        die "Docker does not answer. Start it, and check that \`docker version\` works."
+        cannot "Docker does not answer. Start it, and check that \`docker version\` works."
 }
 
+# The functions below print on standard output only why they failed.
+
+# ask_for_sudo COMMAND...: show the commands on the terminal, and succeed if the user agrees.
+ask_for_sudo() {
+    have sudo || { echo "there is no sudo"; return 1; }
+    (exec </dev/tty) 2>/dev/null || { echo "there is no terminal to ask about sudo"; return 1; }
+    # A refusal holds for the process group, which is one run of make or pytest with its workers.
+    local record=$tools/.sudo-declined group answer=
+    group=$(ps -o pgid= -p $$ 2>/dev/null) || group=$$
+    if [[ $(cat "$record" 2>/dev/null) != "$group" ]]; then
+        {
+            printf '\nThe set-up would like to run:\n'
+            printf '    sudo %s\n' "$@"
+            printf 'Go ahead? [y/N] '
+        } >/dev/tty
+        read -r -t 120 answer </dev/tty || true
+        case $answer in [yY] | [yY][eE][sS]) return 0 ;; esac
+        mkdir -p "$tools"
+        echo "$group" >"$record"
+    fi
+    echo "sudo was declined"
+    return 1
+}
+
+# as_root COMMAND...: run each command, which is split at spaces. The last one gives the status.
 as_root() {
-    if [[ $(id -u) == 0 ]]; then "$@"; else have sudo && sudo "$@"; fi
+    local sudo= command status
+    if [[ $(id -u) != 0 ]]; then
+        ask_for_sudo "$@" || return 1
+        sudo=sudo
+    fi
+    for command; do
+        status=0
+        $sudo $command >/dev/null || status=$?
+    done
+    [[ $status == 0 ]] || echo "the command failed with status $status"
+    return $status
 }
 
-# apt_install PACKAGE...: install those that are missing; fail where that is not possible.
+# apt_install PACKAGE...: install those that are missing. Never name one that holds a service,
+# since apt would start it and enable it for the next boot: unpack that with apt_unpack.
 apt_install() (
-    have apt-get || return 1
+    have apt-get || { echo "There is no apt-get. Install what Debian calls $*."; return 1; }
     lock apt
-    local package missing=
+    local package missing= why="this target installs no system package"
     for package; do
         [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
             missing="$missing $package"
     done
     [[ -n $missing ]] || return 0
-    say "Installing with apt:$missing"
-    # One unreachable source fails the update, yet the others may hold all that we need.
-    as_root apt-get update -qq >&2 || true
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
-        -o DPkg::Lock::Timeout=120 $missing >/dev/null
+    if [[ -z ${NO_SYSTEM_PACKAGES:-} ]]; then
+        # Ubuntu's needrestart would restart the machine's services afterwards.
+        local apt="env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get"
+        local options="-qq -y --no-install-recommends -o DPkg::Lock::Timeout=120"
+        # One unreachable source fails the update, yet the others may hold all that we need.
+        if why=$(as_root "apt-get update -qq" "$apt install $options$missing"); then
+            say "Installed with apt:$missing"
+            return 0
+        fi
+    fi
+    echo "Packages are missing, and $why. As root, run: apt-get install$missing"
+    return 1
 )
+
+# apt_unpack FOLDER PACKAGE...: put the packages' files in a new folder, and run no script of theirs.
+apt_unpack() (
+    local folder=$1 package why=
+    shift
+    have apt-get || { echo "There is no apt-get to fetch $*."; return 1; }
+    lock apt
+    rm -rf "$folder" && mkdir -p "$folder" && cd "$folder" || return 1
+    download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@" >&2; }
+    if ! download "$@" 2>/dev/null; then
+        why=$(as_root "apt-get update -qq") || true
+        download "$@" || {
+            echo "apt cannot fetch $*${why:+, and $why}. As root, run: apt-get update"
+            return 1
+        }
+    fi
+    for package in *.deb; do
+        dpkg-deb --extract "$package" . && dpkg-deb --field "$package" Depends >>.depends &&
+            rm "$package" || { echo "$package cannot be unpacked."; return 1; }
+    done
+)
+
+# need COMMAND...: run one of the functions above. If it fails, the script cannot go on.
+need() {
+    local why
+    why=$("$@") || cannot "$why"
+}

@@ -34,6 +34,7 @@ _CLONE_NEWNET = 0x40000000
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # The host's first process. Like a private engine's, it lives until its input closes.
+# On a machine with no sshd, it adds the one that scripts/install-tools has unpacked.
 _INIT = """set -e
 disk=$1 name=$2 temporary=$3 repository=$4
 hostname "$name"
@@ -41,11 +42,18 @@ mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/sshd
 mount -t overlay overlay -o "lowerdir=/etc,upperdir=$disk/etc,workdir=$disk/etc.work" /etc
 mount --bind "$disk/ssh" /etc/ssh
+if [ ! -x /usr/sbin/sshd ]; then
+    for folder in usr/sbin usr/lib/openssh; do
+        (cd "$repository/.tools/openssh" &&
+            mount -t overlay overlay -o "lowerdir=$folder:/$folder" "/$folder")
+    done
+fi
 mount -t tmpfs tmpfs "$repository"
 mount --bind "$disk/home" /home
 mount --bind "$disk" "$disk/tmp/${disk##*/}"
 mount --rbind "$disk/tmp" "$temporary"
 getent group docker >/dev/null || groupadd docker
+getent passwd sshd >/dev/null || useradd --system --home-dir /run/sshd sshd
 echo up
 cat <&0 & wait $!
 """

@@ -7,6 +7,7 @@ machine, and it reaches nothing but its own loopback and containers.
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import docker
 import requests
 
+from support.standins import obstacle
 from support.waiting import wait_for
 
 # The first process of the engine's machine. It reaps orphans until its input closes, so the
@@ -22,10 +24,12 @@ _INIT = "mount -t tmpfs tmpfs /run && echo up && { cat <&0 & wait $!; }"
 
 
 def unavailable():
-    """Why no private engine can run here, if so."""
-    if os.geteuid() != 0 or not shutil.which("dockerd"):
-        return "a private engine needs root and dockerd on Linux"
-    return None
+    """Install what a private engine needs. Return why none can run here, if so."""
+    if sys.platform != "linux" or os.geteuid() != 0 or not shutil.which("dockerd"):
+        return "Private engines and hosts need Linux, root and dockerd."
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        return "Private engines and hosts need the right to make namespaces."
+    return obstacle("install-tools", "network")
 
 
 class OwnEngine:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from support.cluster.api import Api
 from support.cluster.namespace import Namespace
-from support.standins import ROOT, TOOLS
+from support.standins import ROOT, TOOLS, obstacle
 from support.waiting import wait_for
 
 __all__ = ["Cluster", "Namespace", "running_cluster", "unavailable"]
@@ -65,8 +65,7 @@ class Cluster:
 
 def unavailable():
     """Install the cluster's programs. Return why it cannot run here, if so."""
-    script = ROOT / "scripts/install-cluster"
-    return subprocess.check_output([script], text=True, timeout=900).strip() or None
+    return obstacle("install-cluster")
 
 
 def new_folder():
