@@ -1,14 +1,18 @@
+import os
+import shutil
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 
 import docker
 import pytest
 from hypothesis.internal.conjecture import providers
 
-from support import Project, no_skips, order
+from support import Project, no_skips, order, python_only, tiers
 from support.cluster import fixtures as cluster_fixtures
 from support.own_engine import OwnEngine, unavailable
-from support.standins import PYTHON_IMAGE, REDIS_IMAGE, TOOLS, set_up
+from support.standins import PYTHON_IMAGE, REDIS_IMAGE, ROOT, TOOLS, set_up
 
 
 def pytest_configure(config):
@@ -19,6 +23,8 @@ def pytest_configure(config):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     config.pluginmanager.register(no_skips)
+    config.pluginmanager.register(tiers)
+    config.pluginmanager.register(python_only)
     config.pluginmanager.register(order)
     config.pluginmanager.register(cluster_fixtures)
 
@@ -42,15 +48,78 @@ def redis_image(engine):
 
 
 @pytest.fixture(scope="session")
-def tools():
-    """The folder with docker-compose and docker-buildx. Also ensures a redis-server on PATH."""
-    set_up("install-tools")
-    return TOOLS / "bin"
+def compose_binary():
+    set_up("install-tools", "compose")
+    return str(TOOLS / "bin/docker-compose")
 
 
 @pytest.fixture(scope="session")
-def compose_binary(tools):
-    return str(tools / "docker-compose")
+def buildx_binary():
+    set_up("install-tools", "buildx")
+    return TOOLS / "bin/docker-buildx"
+
+
+@pytest.fixture(scope="session")
+def redis_binary():
+    set_up("install-tools", "redis")
+    return TOOLS / "bin/redis-server"
+
+
+@pytest.fixture(scope="session")
+def valkey_binary():
+    set_up("install-tools", "valkey")
+    return TOOLS / "bin/valkey-server"
+
+
+@pytest.fixture(scope="session")
+def openssl():
+    """Ensures that the command is on PATH."""
+    set_up("install-tools", "openssl")
+
+
+@pytest.fixture(scope="session")
+def cloud_init():
+    """The folder into which cloud-init and its libraries are unpacked."""
+    set_up("install-cloud-init")
+    return TOOLS / "cloud-init"
+
+
+@pytest.fixture(scope="session")
+def systemd_analyze():
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is missing.")
+
+
+@pytest.fixture(scope="session")
+def git_checkout():
+    if not shutil.which("git") or not (ROOT / ".git").exists():
+        pytest.skip("git is missing, or this folder is not a git checkout.")
+
+
+@pytest.fixture(scope="session")
+def linux():
+    if sys.platform != "linux":
+        pytest.skip("This machine does not run Linux.")
+
+
+@pytest.fixture(scope="session")
+def mount_namespaces(linux):
+    own_user = ["--map-root-user"] if os.getuid() else []
+    if subprocess.run(["unshare", "--mount", *own_user, "true"], capture_output=True).returncode:
+        pytest.skip("This user may not make a mount namespace.")
+
+
+@pytest.fixture(scope="session")
+def private_engines(engine):
+    """Ensures that an `OwnEngine` can run."""
+    if reason := unavailable():
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def ssh_hosts(private_engines):
+    """Ensures that a `Rig` can run."""
+    set_up("install-tools", "ssh")
 
 
 @pytest.fixture(scope="session")
@@ -79,10 +148,8 @@ def project(new_project):
 
 
 @pytest.fixture
-def own_engine(engine, tools):
+def own_engine(engine, private_engines):
     """A running private engine with no images. See `OwnEngine` and `Project.use`."""
-    if reason := unavailable():
-        pytest.skip(reason)
     with closing(OwnEngine(source=engine)) as private:
         private.start()
         yield private

@@ -35,7 +35,7 @@ class Store(RedisServer):
 
 
 @pytest.fixture
-def store(tools, tmp_path, monkeypatch):
+def store(redis_binary, tmp_path, monkeypatch):
     """A running store, with this process's environment set as a replica's would be."""
     with Store(tmp_path) as server:
         monkeypatch.setenv("READYUP_STORE_URL", server.agent_url())

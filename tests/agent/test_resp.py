@@ -36,7 +36,7 @@ def test_credentials_are_percent_decoded_and_the_database_is_selected(store):
         assert admin.get("key") == "value"
 
 
-def test_a_password_works_without_a_user(tools, tmp_path):
+def test_a_password_works_without_a_user(redis_binary, tmp_path):
     with (
         RedisServer(tmp_path, "--requirepass", "pw") as server,
         connect(f"redis://:pw@127.0.0.1:{server.port}") as client,
@@ -44,7 +44,7 @@ def test_a_password_works_without_a_user(tools, tmp_path):
         assert client.call("PING") == b"PONG"
 
 
-def test_tls_needs_a_trusted_certificate_for_the_host(tools, tmp_path, monkeypatch):
+def test_tls_needs_a_trusted_certificate_for_the_host(redis_binary, openssl, tmp_path, monkeypatch):
     make_certificate = (
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem"
         " -subj /CN=store -addext subjectAltName=IP:127.0.0.1"

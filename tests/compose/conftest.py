@@ -65,6 +65,7 @@ class Folder:
     def compose_config(
         self, *files, environ=(), cwd=".", name=None, env_files=(), profiles=(), services=()
     ):
+        assert "compose_binary" in self._request.fixturenames, "the test must ask for this fixture"
         argv = [self._request.getfixturevalue("compose_binary")]
         argv += [f"--file={file}" for file in files]
         argv += [f"--env-file={file}" for file in env_files]

@@ -11,6 +11,8 @@ import pytest
 
 from readyup.supervisor.errors import ConfigError
 
+pytestmark = pytest.mark.usefixtures("compose_binary")
+
 SEEDS = range(int(os.environ.get("READYUP_TEST_SEEDS", "2")))
 CASES = 300
 REFUSALS = 8

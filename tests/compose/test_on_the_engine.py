@@ -274,7 +274,7 @@ def test_values_arrive_byte_for_byte_and_a_link_renames_a_service(folder, stack)
 
 @pytest.mark.parametrize("buildkit", [False, True], ids=["classic", "buildkit"])
 def test_a_build_gets_its_arguments_target_and_secrets(
-    folder, engine, project, python_image, tools, buildkit
+    folder, engine, project, python_image, buildx_binary, buildkit
 ):
     secret = (
         "RUN --mount=type=secret,id=pip cp /run/secrets/pip /seen" if buildkit else "RUN :>/seen"
@@ -306,7 +306,7 @@ def test_a_build_gets_its_arguments_target_and_secrets(
     )
     assert not any("hunter2" in word or "a b=c" in word for word in command.argv)
     done = subprocess.run(
-        [tools / "docker-buildx" if buildkit else "docker", *command.argv],
+        [buildx_binary if buildkit else "docker", *command.argv],
         input=command.stdin,
         env={**os.environ, **command.env, "DOCKER_BUILDKIT": str(int(buildkit))},
         capture_output=True,

@@ -6,6 +6,8 @@ import pytest
 
 from readyup.supervisor.compose import render_config
 
+pytestmark = pytest.mark.usefixtures("compose_binary")
+
 EVERY_KEY = (Path(__file__).parent / "projects" / "every-key.yaml").read_text()
 SHELL = {"FROM_SHELL": "from the $shell"}
 

@@ -53,6 +53,7 @@ def test_indentation_pasted_from_a_web_page_is_named(folder):
     assert "no-break spaces" in folder.error()
 
 
+@pytest.mark.usefixtures("compose_binary")
 def test_crlf_inside_a_quoted_value_is_kept_as_compose_does_with_a_warning(folder):
     folder.service("env_file: .env").write(b'PEM="a\r\nb"\r\n', ".env")
     assert folder.agreed()["services"]["api"]["environment"] == {"PEM": "a\r\nb"}
@@ -64,6 +65,7 @@ def test_a_last_name_without_a_newline_comes_from_the_environment(folder):
     assert folder.api(environ={"B": "2"})["environment"] == {"A": "1", "B": "2"}
 
 
+@pytest.mark.usefixtures("compose_binary")
 def test_a_folder_with_spaces_capitals_and_accents(folder):
     folder.write("services: {api: {build: ., volumes: ['./a b:/a']}}", "Mon Café 2/compose.yaml")
     assert folder.agreed(cwd="Mon Café 2")["name"] == "moncaf2"

@@ -14,7 +14,7 @@ from support import wait_for
 LOOP = CrashLoop("shop", "index", 1, 3, "no database")
 
 
-def test_systemd_accepts_the_unit_and_reads_its_values_back(project, tmp_path):
+def test_systemd_accepts_the_unit_and_reads_its_values_back(systemd_analyze, project, tmp_path):
     state = tmp_path / 'a "b" 100% $HOME\\'
     flags = ["-p", project.name, "--listen", "9464", "--json", "--max-backoff", "5m"]
     text = project.run("daemon", "--print-unit", *flags, env={"READYUP_STATE_DIR": str(state)})
@@ -56,7 +56,7 @@ def test_a_taken_port_is_named(project):
     assert f"Cannot listen on 127.0.0.1:{port}" in result.stderr
 
 
-def test_it_listens_on_loopback_and_prints_only_json(project, daemon):
+def test_it_listens_on_loopback_and_prints_only_json(linux, project, daemon):
     watcher = daemon("-p", project.name, says="is not deployed")
 
     with open("/proc/net/tcp") as table:

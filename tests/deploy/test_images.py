@@ -96,8 +96,10 @@ def test_a_build_works_without_buildx(project, python_image, docker_config):
     assert f"{project.name}-api:latest" in project.container("api").image.tags
 
 
-def test_a_build_uses_buildkit_where_there_is_buildx(project, python_image, docker_config, tools):
-    (docker_config / "cli-plugins/docker-buildx").symlink_to(tools / "docker-buildx")
+def test_a_build_uses_buildkit_where_there_is_buildx(
+    project, python_image, docker_config, buildx_binary
+):
+    (docker_config / "cli-plugins/docker-buildx").symlink_to(buildx_binary)
     project.write("api/text", "built with care\n")
     dockerfile = f"FROM {python_image}\nRUN --mount=target=/in cp /in/text /built # {project.name}"
     project.compose(api=built(project, dockerfile))

@@ -2,6 +2,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from support import NEVER, free_port, wait_for
 
 SLOW_CHECK = {"interval": "1h", "timeout": "30s"}
@@ -147,6 +149,7 @@ def test_servers_made_with_the_official_sdks_pass_their_probes(project, sdks):
     assert project.status()["ready"] is True
 
 
+@pytest.mark.usefixtures("linux")
 def test_a_long_wait_ends_ready_and_a_hanging_probe_piles_nothing_up(project):
     """Two promises share the suite's one long wait."""
     hang = "test -f /agent/release.open || { echo try >> /tmp/tries; sleep 3600; }"

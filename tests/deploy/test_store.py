@@ -157,9 +157,9 @@ def bare_project(project, own_engine, python_image):
     return project
 
 
-def test_an_outside_store_is_used_and_left_clean(bare_project, own_engine):
+def test_an_outside_store_is_used_and_left_clean(bare_project, own_engine, redis_binary):
     project, path = bare_project, own_engine.dir / "redis.sock"
-    project.spawn("redis-server", "--requirepass", "Vt6pRz3KqW8m", "--unixsocket", path)
+    project.spawn(redis_binary, "--requirepass", "Vt6pRz3KqW8m", "--unixsocket", path)
     wait_for(path.exists)
     # The one address at which both the operator and the containers reach this engine's host.
     host = own_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
@@ -177,9 +177,10 @@ def test_an_outside_store_is_used_and_left_clean(bare_project, own_engine):
 
 
 def test_without_its_image_the_store_is_packed_from_the_machine_or_both_remedies_are_named(
-    bare_project, tmp_path
+    bare_project, tmp_path, redis_binary
 ):
     project = bare_project
+    project.env["PATH"] += f":{redis_binary.parent}"
     project.compose(api=reporter(project))
     (tmp_path / "nsenter").symlink_to(shutil.which("nsenter"))
 

@@ -7,11 +7,9 @@ import pytest
 import yaml
 
 from readyup.providers.ec2.settings import Seat
-from support.standins import TOOLS, set_up
 
 
-def schema_check(path):
-    root = TOOLS / "cloud-init"
+def schema_check(root, path):
     libraries = f"{root}/usr/lib/python3/dist-packages:{root}/libraries"
     command = [sys.executable, root / "usr/bin/cloud-init", "schema", "--config-file", path]
     environment = {**os.environ, "PYTHONPATH": libraries}
@@ -23,14 +21,13 @@ def launched_with(cloud, estate):
     return cloud.user_data(instance)
 
 
-def test_cloud_init_accepts_what_is_sent(cloud, estate, tmp_path):
-    set_up("install-cloud-init")
+def test_cloud_init_accepts_what_is_sent(cloud_init, cloud, estate, tmp_path):
     text, path = launched_with(cloud, estate(ttl=3600)), tmp_path / "user-data"
     path.write_text(text)
-    checked = schema_check(path)
+    checked = schema_check(cloud_init, path)
     assert (checked.returncode, checked.stderr) == (0, "")
     path.write_text(text.replace("ecdsa_public", "public"))
-    assert schema_check(path).returncode == 1
+    assert schema_check(cloud_init, path).returncode == 1
 
 
 @pytest.mark.parametrize(

@@ -4,5 +4,5 @@ from support.cluster.project import kubernetes_project  # noqa: F401
 
 
 @pytest.fixture
-def site(request):
-    return request.getfixturevalue("kubernetes_project")
+def site(kubernetes_project):  # noqa: F811
+    return kubernetes_project

@@ -42,7 +42,7 @@ def test_a_damaged_kubeconfig_is_named_and_not_quoted(tmp_path, text):
     assert "sesame" not in str(caught.value)
 
 
-def test_an_intermediate_authority_is_trusted_without_its_root(tmp_path):
+def test_an_intermediate_authority_is_trusted_without_its_root(openssl, tmp_path):
     def issue(name, issuer=None):
         words = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
         words += (

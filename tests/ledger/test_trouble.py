@@ -7,6 +7,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from support import NEVER
 from support.versions import (
     broken,
@@ -94,6 +96,7 @@ def fill(disk):
             pass
 
 
+@pytest.mark.usefixtures("mount_namespaces")
 def test_a_full_disk(project):
     disk = tiny_disk(project)
     project.env["READYUP_STATE_DIR"] = str(disk)

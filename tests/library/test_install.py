@@ -23,7 +23,7 @@ def pip(*args):
     assert done.returncode == 0, done.stderr
 
 
-def test_an_installed_copy_deploys(project, tmp_path):
+def test_an_installed_copy_deploys(git_checkout, project, tmp_path):
     # These are the two steps that pip takes to install from a git URL.
     pip("wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{ROOT.as_uri()}")
     [wheel] = tmp_path.glob("readyup-*.whl")

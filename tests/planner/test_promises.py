@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
@@ -437,7 +438,7 @@ class Promises(RuleBasedStateMachine):
         assert self.intent.phase != "rollout" or replica.id not in self.intent.containers
 
 
-TestPromises = Promises.TestCase
+TestPromises = pytest.mark.slow(Promises.TestCase)
 TestPromises.settings = settings(
     max_examples=int(os.environ.get("PROMISES_EXAMPLES", 60)),
     stateful_step_count=15,

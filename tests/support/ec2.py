@@ -23,7 +23,6 @@ import yaml
 
 from support.first_boot import Machine
 from support.hosts import OPERATOR, RemoteProject, Rig
-from support.own_engine import unavailable
 from support.standins import ROOT
 
 REGION = "eu-west-1"
@@ -356,9 +355,7 @@ class Ec2Project(RemoteProject):
 
 
 @pytest.fixture
-def ec2_project(engine, tools, tmp_path_factory):
-    if reason := unavailable():
-        pytest.skip(reason)
+def ec2_project(engine, ssh_hosts, tmp_path_factory):
     with closing(Rig(engine)) as rig, closing(Cloud(rig)) as cloud:
         project = Ec2Project(tmp_path_factory.mktemp("project"), engine, cloud)
         yield project

@@ -8,28 +8,28 @@ from collections import defaultdict
 
 import pytest
 
-# For each kind, the part of the run over which its tests are spread evenly.
-_SPANS = {"hosts": (0, 0.75), "engine": (0, 0.9), "cluster": (0.75, 0.96), "plain": (0.75, 1)}
+from support.tiers import tier_of
 
-
-def _kind(item):
-    site = getattr(item, "callspec", None) and item.callspec.params.get("site")
-    needs = {*item.fixturenames, site}
-    if needs & {"cluster", "kubernetes"}:
-        return "cluster"
-    if needs & {"shared_rig", "ssh", "ec2_project", "ec2"}:
-        return "hosts"
-    return "engine" if "engine" in needs else "plain"
+# For each tier, the part of the run over which its tests are spread evenly.
+_SPANS = {
+    "ssh": (0, 0.75),
+    "ec2": (0, 0.75),
+    "docker": (0, 0.9),
+    "kubernetes": (0.75, 0.96),
+    "sim": (0.75, 0.95),
+    "programs": (0.75, 1),
+    "unit": (0.75, 1),
+}
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if not hasattr(config, "workerinput"):
         return
-    kinds, places = defaultdict(list), {}
+    tiers, places = defaultdict(list), {}
     for item in items:
-        kinds[_kind(item)].append(item)
-    for kind, members in kinds.items():
-        first, last = _SPANS[kind]
+        tiers[tier_of(item)].append(item)
+    for tier, members in tiers.items():
+        first, last = _SPANS[tier]
         places |= {it: first + (last - first) * n / len(members) for n, it in enumerate(members)}
     items.sort(key=places.get)

@@ -1,4 +1,4 @@
-"""A real redis-server on loopback."""
+"""A real redis-server on loopback. Its users ask for the fixture `redis_binary`."""
 
 import subprocess
 from itertools import pairwise
@@ -8,13 +8,14 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from support.ports import free_port, is_listening
+from support.standins import TOOLS
 from support.waiting import wait_for
 
 
 class RedisServer:
     """Keeps no data across a restart. `options` are further arguments of redis-server."""
 
-    def __init__(self, folder, *options, program="redis-server"):
+    def __init__(self, folder, *options, program=TOOLS / "bin/redis-server"):
         self._program = program
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"

@@ -5,14 +5,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support.hosts import RemoteProject, Rig, public_key
-from support.own_engine import unavailable
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE
 
 
 @pytest.fixture(scope="session")
-def shared_rig(engine, tools):
-    if reason := unavailable():
-        pytest.skip(reason)
+def shared_rig(engine, ssh_hosts):
     with closing(Rig(engine)) as rig:
         for _ in range(2):
             rig.add_host().load(PYTHON_IMAGE, REDIS_IMAGE)

@@ -6,7 +6,7 @@ import pytest
 from support.hosts import RemoteProject, Rig
 
 
-def test_hosts_are_apart_from_this_machine_and_reach_each_other(engine, tools, tmp_path):
+def test_hosts_are_apart_from_this_machine_and_reach_each_other(engine, ssh_hosts, tmp_path):
     def greeting(host):
         with socket.create_connection((host.address, 22), timeout=1) as connection:
             connection.settimeout(30)

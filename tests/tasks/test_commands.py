@@ -168,11 +168,11 @@ def test_a_worker_in_shell_and_redis_cli(project, deployed, redis_image):
         assert reaches(task, "cancelled").note is None
 
 
-def test_tasks_in_the_users_own_valkey(project, own_engine, python_image, tools):
+def test_tasks_in_the_users_own_valkey(project, own_engine, python_image, valkey_binary):
     own_engine.load(python_image)
     project.use(own_engine)
     path = own_engine.dir / "valkey.sock"
-    project.spawn(tools / "valkey-server", "--requirepass", KEY, "--unixsocket", path)
+    project.spawn(valkey_binary, "--requirepass", KEY, "--unixsocket", path)
     wait_for(path.exists)
     host = own_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
     store = {"url": f"redis://:{KEY}@{ip_network(host)[1]}:6379/2"}

@@ -21,8 +21,8 @@ BRIEF = 0.05
 
 
 @pytest.fixture(scope="module", params=["redis", "valkey"])
-def server(request, tools, tmp_path_factory):
-    program = {"redis": "redis-server", "valkey": tools / "valkey-server"}[request.param]
+def server(request, redis_binary, valkey_binary, tmp_path_factory):
+    program = {"redis": redis_binary, "valkey": valkey_binary}[request.param]
     with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
         with running.client() as client:
             assert client.info().get("server_name", "redis") == request.param
@@ -349,7 +349,7 @@ def test_any_result_can_be_shown_as_json(stored, shown):
     assert json.dumps(task.to_json()["result"]) == shown
 
 
-def test_leases_get_one_timeout_of_grace_after_the_store_restarts(tools, tmp_path):
+def test_leases_get_one_timeout_of_grace_after_the_store_restarts(redis_binary, tmp_path):
     with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
         queue = Queue(server.url, "shop")
         queue.add("t")

@@ -22,7 +22,7 @@ from support.relay import Relay
 
 
 @pytest.fixture
-def server(tools, tmp_path):
+def server(redis_binary, tmp_path):
     with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as running:
         yield running
 
