@@ -1,17 +1,25 @@
 # Each target sets up what it needs; a second run finds it in place.
 WORKERS ?= 5
+# These tests hardly wait, so more workers than cores gain nothing.
+UNIT_WORKERS ?= auto
 PYTEST_ARGS ?=
 BENCH ?=
 
-.PHONY: demo test lint bench pip venv standins tools cluster sdks
+.PHONY: demo test test-unit lint bench pip venv standins tools cluster sdks
 # The installs that do not need each other run side by side.
 MAKEFLAGS += --jobs=3
 
 demo: venv
 	@scripts/demo
 
+# A script ends with 77 if the machine lacks something. The tests that need it are then skipped.
+test: OR_SKIP = || [ $$? = 77 ]
 test: venv standins tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 $(PYTEST_ARGS)
+
+test-unit: export NO_SYSTEM_PACKAGES = 1
+test-unit: venv
+	.venv/bin/pytest -n $(UNIT_WORKERS) --maxschedchunk 1 -m '(unit or sim) and not slow' $(PYTEST_ARGS)
 
 lint: venv
 	scripts/lint
@@ -28,14 +36,14 @@ venv: pip
 	@.venv/bin/python -m compileall -q agent supervisor providers library cli
 
 standins:
-	@scripts/make-standins
+	@scripts/make-standins $(OR_SKIP)
 
 sdks: pip standins
-	@scripts/install-sdks
+	@scripts/install-sdks $(OR_SKIP)
 
 # These take turns, since they share the caches of apt and micromamba.
 tools: standins
-	@scripts/install-tools
+	@scripts/install-tools $(OR_SKIP)
 
 cluster: tools
-	@scripts/install-cluster
+	@scripts/install-cluster || [ $$? = 77 ]
