@@ -21,8 +21,8 @@ BRIEF = 0.05
 
 
 @pytest.fixture(scope="module", params=["redis", "valkey"])
-def server(request, redis_binary, valkey_binary, tmp_path_factory):
-    program = {"redis": redis_binary, "valkey": valkey_binary}[request.param]
+def server(request, redis_binary, tmp_path_factory):
+    program = request.getfixturevalue(f"{request.param}_binary")
     with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
         with running.client() as client:
             assert client.info().get("server_name", "redis") == request.param
