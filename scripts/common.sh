@@ -24,16 +24,25 @@ need_engine() {
         cannot "Docker does not answer. Start it, and check that \`docker version\` works."
 }
 
+# remember FACT, remembers FACT: for the process group, which is one run of make or of pytest with
+# its workers, so that they do not all ask the same question.
+this_run() { ps -o pgid= -p $$ 2>/dev/null || echo $$; }
+remember() {
+    # Those of earlier runs are dropped, since a group's number is used again.
+    local earlier
+    earlier=$(grep -s "^$(this_run) " "$tools/.sudo-answers") || true
+    mkdir -p "$tools" && printf '%s\n' "$earlier" "$(this_run) $1" >"$tools/.sudo-answers"
+}
+remembers() { grep -qsxF "$(this_run) $1" "$tools/.sudo-answers"; }
+
 # The functions below print on standard output only why they failed.
 
 # ask_for_sudo COMMAND...: show the commands on the terminal, and succeed if the user agrees.
 ask_for_sudo() {
     have sudo || { echo "there is no sudo"; return 1; }
     (exec </dev/tty) 2>/dev/null || { echo "there is no terminal to ask about sudo"; return 1; }
-    # A refusal holds for the process group, which is one run of make or pytest with its workers.
-    local record=$tools/.sudo-declined group answer=
-    group=$(ps -o pgid= -p $$ 2>/dev/null) || group=$$
-    if [[ $(cat "$record" 2>/dev/null) != "$group" ]]; then
+    local answer=
+    if ! remembers declined; then
         {
             printf '\nThe set-up would like to run:\n'
             printf '    sudo %s\n' "$@"
@@ -41,17 +50,20 @@ ask_for_sudo() {
         } >/dev/tty
         read -r -t 120 answer </dev/tty || true
         case $answer in [yY] | [yY][eE][sS]) return 0 ;; esac
-        mkdir -p "$tools"
-        echo "$group" >"$record"
+        remember declined
     fi
     echo "sudo was declined"
     return 1
 }
 
-# as_root COMMAND...: run each command, which is split at spaces. The last one gives the status.
+# as_root COMMAND...: run each apt command, split at spaces. The last one gives the status.
 as_root() {
     local sudo= command status
     if [[ $(id -u) != 0 ]]; then
+        if remembers "failed $*"; then
+            echo "apt has failed"
+            return 1
+        fi
         ask_for_sudo "$@" || return 1
         sudo=sudo
     fi
@@ -59,7 +71,10 @@ as_root() {
         status=0
         $sudo $command >/dev/null || status=$?
     done
-    [[ $status == 0 ]] || echo "the command failed with status $status"
+    if [[ $status != 0 ]]; then
+        remember "failed $*"
+        echo "apt has failed"
+    fi
     return $status
 }
 
@@ -88,7 +103,7 @@ apt_install() (
     return 1
 )
 
-# apt_unpack FOLDER PACKAGE...: put the packages' files in a new folder, and run no script of theirs.
+# apt_unpack FOLDER PACKAGE...: put their files in a new folder, and run none of their scripts.
 apt_unpack() (
     local folder=$1 package why=
     shift

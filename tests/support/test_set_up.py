@@ -95,6 +95,16 @@ def test_a_refusal_holds_for_one_run(machine):
     assert machine.run(INSTALL, typed="y\n").returncode == 0
 
 
+def test_an_install_that_failed_is_not_offered_again_in_that_run(machine):
+    machine.env["APT_FAILS"] = "1"
+
+    done = machine.run(f"{INSTALL}; {INSTALL}; scripts/install other", typed="y\ny\ny\n")
+
+    assert done.stderr.count("apt has failed") == 3
+    assert machine.screen.count("Go ahead?") == 2
+    assert [call.split()[-1] for call in machine.calls("apt-get install")] == ["absent", "other"]
+
+
 def test_without_a_terminal_sudo_is_not_used_and_the_package_is_named(machine):
     done = machine.run(f"echo y | {INSTALL}")
 
