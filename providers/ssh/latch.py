@@ -22,6 +22,7 @@ class FleetLatch:
 
     def __init__(self, roster: Roster, name: str) -> None:
         self._roster, self._name = roster, name
+        # By the name of the destination, since that of a host can change when it first answers.
         self._holds: dict[str, Hold] = {}
         self._holder: str | None = None
         self._token = ""
@@ -70,7 +71,7 @@ class FleetLatch:
                 raise LedgerError(f"The lock on {host.name} has passed to another readyup.")
 
     def _is_fresh(self, host: Host) -> bool:
-        hold = self._holds.get(host.name)
+        hold = self._holds.get(host.destination.name)
         return hold is not None and hold.fresh
 
     def _hosts(self) -> list[Host]:
@@ -83,10 +84,10 @@ class FleetLatch:
         return True
 
     def _hold(self, host: Host) -> bool:
-        again = host.name in self._holds
+        again = host.destination.name in self._holds
         hold = host.locks.take(self._name, self._holder or "", self._token, again=again)
         if hold.taken:
-            self._holds[host.name] = hold
+            self._holds[host.destination.name] = hold
         return hold.taken
 
 

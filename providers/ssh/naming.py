@@ -65,13 +65,12 @@ def name_hosts(contacts: Sequence[Contact]) -> list[str | None]:
         if claim := _claim(contact, contacts):
             claims.setdefault(first.get(contact.machine, index), claim)
     _refuse_copies(contacts, claims)
+    listed = {name for it in contacts if it.stored for name in it.stored.hosts}
     names: list[str | None] = []
     for index, contact in enumerate(contacts):
-        usual = (
-            by_address.get(contact.name, contact.name)
-            if contact.name == contact.address
-            else contact.name
-        )
+        # One that stores no name takes that by which the other hosts know it.
+        usual = next((it.name for it in _twins(contact, contacts) if it.name in listed), None)
+        usual = usual or by_address.get(contact.address, contact.name)
         taken = {*claims.values(), *names}
         if index in claims:
             names.append(claims[index])
@@ -84,15 +83,17 @@ def name_hosts(contacts: Sequence[Contact]) -> list[str | None]:
     return names
 
 
+def _twins(contact: Contact, contacts: Sequence[Contact]) -> list[Contact]:
+    """The contacts that lead to the same machine, itself first."""
+    return [contact, *(it for it in contacts if it.machine and it.machine == contact.machine)]
+
+
 def _claim(contact: Contact, contacts: Sequence[Contact]) -> str:
     stored = contact.stored
     if stored is None or stored.own:
         return stored.own if stored else ""
     # A list with no name of its own is of one of the hosts in it: the one that is no other machine.
-    twins = [
-        it for it in contacts if it is contact or (it.machine and it.machine == contact.machine)
-    ]
-    if named := [it.name for it in twins if it.name in stored.hosts]:
+    if named := [it.name for it in _twins(contact, contacts) if it.name in stored.hosts]:
         return named[0]
     others = {it.stored.own or it.name if it.stored else it.name for it in contacts if it.machine}
     candidates = set(stored.hosts) - others

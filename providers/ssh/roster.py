@@ -171,7 +171,6 @@ class Roster:
     def _has_stranger(self) -> bool:
         """Whether a host answers that has never said which one it is."""
         new = (it for it in self.hosts.values() if it not in self._known)
-        new = (it for it in new if it.name not in self.forgotten)
         return self._renaming and any(it.link.tried and it.link.trouble is None for it in new)
 
     def _ask_all(self, contacts: dict[Host, Contact]) -> None:
@@ -181,17 +180,22 @@ class Roster:
             for stored in filter(None, (contact.stored for contact in contacts.values())):
                 forgotten.update([stored.addresses.get(name, name) for name in forgotten])
             unasked = (it for it in self.hosts.values() if it not in contacts and it not in failed)
-            if not (waiting := [host for host in unasked if host.name not in forgotten]):
+            waiting = [it for it in unasked if it.name not in forgotten or self._is_back(it)]
+            if not waiting:
                 return
             tried = [host for host in waiting if host.link.tried]
             if not tried:
                 waiting[0].link.wait(0.005)
             for host in tried:
                 if contact := _contact(host):
-                    contacts[host] = contact
+                    contacts[host] = _outdated(contact) if host.name in forgotten else contact
                     self._known.add(host)
                 else:
                     failed.add(host)
+
+    def _is_back(self, host: Host) -> bool:
+        """A forgotten host is not waited for. One that answers may be a second way to another."""
+        return self._renaming and host.link.tried and host.link.trouble is None
 
     def _forgotten_in(self, contacts: dict[Host, Contact]) -> set[str]:
         lists = (contact.stored for contact in contacts.values() if contact.stored)
@@ -250,6 +254,11 @@ class Roster:
             host.files.write(_FILE, stored.encode())
 
         self.all(write, self.answering())
+
+
+def _outdated(contact: Contact) -> Contact:
+    """Of what a forgotten host stores, only its own name still holds."""
+    return replace(contact, stored=contact.stored and HostList((), (), contact.stored.own))
 
 
 def _contact(host: Host) -> Contact | None:

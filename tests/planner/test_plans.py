@@ -7,6 +7,7 @@ import pytest
 from readyup.supervisor.masking import Masker
 from readyup.supervisor.planner.actions import Announce, Create, Remove, SetPolicy, Start, Stop
 from readyup.supervisor.planner.changes import changes
+from readyup.supervisor.planner.cleanup import Cleanup, Delete, after_undo
 from readyup.supervisor.planner.observation import Refusal
 from readyup.supervisor.planner.rollout import plan
 from readyup.supervisor.planner.sweep import sweep
@@ -200,10 +201,11 @@ def test_what_a_second_unfinished_deploy_stopped_is_not_taken_for_completed():
 
 
 def test_the_volumes_of_an_unfinished_deploy_outlast_the_next_ones_undo():
-    aim, made = goal(spec()), [Resource("volume", "data"), Resource("network", "net")]
-    first = intent_before(aim, 1, seen(), [], ["data", "net"], None)
+    made = [Resource("volume", "data", deploy="one"), Resource("network", "net", deploy="one")]
+    first = intent_before(goal(spec()), 1, "one", seen(), [], made, None)
+    second = intent_before(goal(spec()), 2, "two", seen(), made, [], first)
 
-    assert intent_before(aim, 2, seen(), made, [], first).resources == ["data"]
+    assert after_undo(second, made, set, first=False) == Cleanup([Delete(made[1])], [made[0]])
 
 
 def test_a_sweep_removes_dependents_first_and_goes_on_past_a_refusal():

@@ -1,5 +1,6 @@
 """Deploys, failures, interrupts and kills in any order, with events late, repeated and lost."""
 
+import itertools
 import os
 import random
 import sys
@@ -11,7 +12,8 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
-from readyup.supervisor.ledger import Intent
+from readyup.supervisor.intent import DownIntent, FinishIntent
+from readyup.supervisor.owner import origin_labels
 from readyup.supervisor.planner.actions import Create, Remove, Start
 from readyup.supervisor.planner.condition import job_mark
 from readyup.supervisor.planner.rollout import plan
@@ -111,7 +113,7 @@ class Promises(RuleBasedStateMachine):
         # The ledger.
         self.current = self.intent = None
         self.completed = frozenset()
-        self.quoted = set()
+        self.quoted, self.numbers = set(), itertools.count(1)
         # What ran before the deploy, unless something outside has harmed a container since.
         self.before = {}
         self.harmed = self.interrupted = False
@@ -208,7 +210,7 @@ class Promises(RuleBasedStateMachine):
                 self.run_to_the_end(rng)
                 assert (self.current, self.intent) == (spec, None)
             assert self.engine.replicas == before
-            self.intent = Intent("down")
+            self.intent = DownIntent()
             self.begin(self.sweeping((), {}))
             self.run_to_the_end(rng)
             assert self.engine.replicas == []
@@ -268,7 +270,9 @@ class Promises(RuleBasedStateMachine):
         goal = goal_for(
             Aim(spec, frozenset(spec.services), ""), None, seen, self.completed, self.intent
         )
-        self.intent = intent_before(goal, 1, seen, [], [], self.intent)
+        deploy = f"deploy{next(self.numbers)}"
+        self.intent = intent_before(goal, 1, deploy, seen, [], [], self.intent)
+        self.process.executor.origin = origin_labels(deploy, 1, None)
         outcome = yield from self.converging(goal)
         if not outcome.done:
             doomed = any(service.config["fate"] != "good" for service in spec.services.values())
@@ -284,7 +288,7 @@ class Promises(RuleBasedStateMachine):
         }
         jobs = (p for p in outcome.positions if p.condition.state == "completed")
         self.completed = frozenset(job_mark(p.service, p.slot) for p in jobs)
-        self.current, self.intent = spec, Intent("finish", keep=[*policies], policies=policies)
+        self.current, self.intent = spec, FinishIntent(1, [*policies], policies)
         yield from self.recovering()
 
     def recovering(self):
@@ -299,6 +303,7 @@ class Promises(RuleBasedStateMachine):
 
     def undoing(self):
         intent, dispatcher = self.intent, self.process.dispatcher
+        self.process.executor.origin = origin_labels(intent.deploys[-1], 1, None)
         while self.process.pending:
             yield
         dispatcher.collect()

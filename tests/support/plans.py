@@ -7,7 +7,7 @@ from readyup.supervisor.outline import outline
 from readyup.supervisor.planner.goal import Goal, slots_of
 from readyup.supervisor.planner.observation import Evidence, Observation
 from readyup.supervisor.planner.undo import intent_before
-from readyup.supervisor.replica import OUTLINE_LABEL, Mount, Replica
+from readyup.supervisor.replica import DEPLOY_LABEL, OUTLINE_LABEL, Mount, Replica
 from readyup.supervisor.spec import Image, Service, Spec
 
 NOW = 10.0
@@ -27,7 +27,10 @@ def spec(*services):
 
 def replica(id_, of, slot=1, state="running", **fields):
     mounts = (Mount("shop_data", "/data"),) * ("volumes" in of.config)
-    labels = {OUTLINE_LABEL: outline(of, Masker())}
+    labels = {
+        OUTLINE_LABEL: outline(of, Masker()),
+        DEPLOY_LABEL: "deploy2" if of.digest == "v2" else "deploy1",
+    }
     run = "" if state == "created" else "run"
     return Replica(
         id_, id_, of.name, slot, of.digest, state, run, writable=mounts, labels=labels, **fields
@@ -48,4 +51,4 @@ def goal(wanted, *inherited):
 
 
 def intent(wanted, *before, unfinished=None):
-    return intent_before(goal(wanted, *before), 2, seen(*before), [], [], unfinished)
+    return intent_before(goal(wanted, *before), 2, "deploy2", seen(*before), [], [], unfinished)

@@ -157,7 +157,7 @@ class Process:
             evidence=lambda: dict(self.evidence), sync=lambda *_: None
         )
         self.observer.store = SimpleNamespace(locate=lambda _: None)
-        self._executor = Executor(engine, None, Masker(), bury, lambda _: None)
+        self.executor = Executor(engine, None, Masker(), bury, lambda _: None)
         self._asked = queue.SimpleQueue()
         self.dispatcher = Dispatcher(self.observer, self, lambda action, error: None)
 
@@ -183,7 +183,7 @@ class Process:
         outcome = RefusedError("it was never sent")
         try:
             if happens:
-                outcome = self._executor.execute(*arguments)
+                outcome = self.executor.execute(*arguments)
         except RefusedError as error:
             outcome = error
         finally:
