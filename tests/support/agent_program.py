@@ -4,6 +4,7 @@ print=TEXT         print a line, without flushing it
 sleep=SECONDS
 gate=NAME          wait until the test calls project.open_gate(NAME)
 touch=PATH         create a file
+move=FROM:TO       move the files of one folder to another
 import=MODULE      import a module, which may well be missing
 raise=MESSAGE      raise RuntimeError
 exit=CODE
@@ -43,6 +44,13 @@ class Agent:
 
     def do_touch(self, path):
         open(path, "w").close()
+
+    def do_move(self, folders):
+        import shutil
+
+        source, target = folders.split(":")
+        for name in os.listdir(source):
+            shutil.move(os.path.join(source, name), target)
 
     def do_import(self, module):
         importlib.import_module(module)

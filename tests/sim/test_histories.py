@@ -1,0 +1,76 @@
+"""Random histories of commands and faults. `python -m bench simulating` runs many more."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from readyup.supervisor import accounting, ownership
+from readyup.supervisor.planner import cleanup, storage
+from support.simulator.history import run_history
+from support.simulator.promises import BrokenPromise
+from support.standins import ROOT
+
+BATCH = 25
+
+
+@pytest.mark.parametrize("first", range(0, 1000, BATCH))
+def test_no_history_breaks_a_promise(first):
+    histories = [run_history(seed) for seed in range(first, first + BATCH)]
+
+    assert any(it.suffered for history in histories for it in history.world.commands)
+
+
+@pytest.mark.slow
+def test_a_seed_replays_the_same_history_in_any_process():
+    script = (
+        "import re; from support.simulator.history import run_history\n"
+        "for seed in range(40): print(re.sub(r'pid \\d+', '', str(run_history(seed).world.trace)))"
+    )
+
+    def replay(hash_seed):
+        env = {**os.environ, "PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(ROOT / "tests")}
+        return subprocess.check_output([sys.executable, "-c", script], env=env).splitlines()
+
+    assert replay("1") == replay("2")
+
+
+def deleting_on_down(monkeypatch):
+    real = cleanup.after_down
+    monkeypatch.setattr(cleanup, "after_down", lambda found, volumes: real(found, volumes=True))
+
+
+def deleting_on_undo(monkeypatch):
+    real = cleanup.after_undo
+    monkeypatch.setattr(cleanup, "after_undo", lambda *facts, first: real(*facts, first=True))
+
+
+def trusting_any_ledger(monkeypatch):
+    monkeypatch.setattr(accounting.Account, "knows", lambda self, replica: True)
+
+
+def trusting_any_target(monkeypatch):
+    monkeypatch.setattr(ownership, "_shares_target", lambda *facts: True)
+
+
+def moving_data_silently(monkeypatch):
+    monkeypatch.setattr(storage.Storage, "warnings", lambda self, scope: {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (deleting_on_down, "down.* deleted"),
+        (deleting_on_undo, "deleted .*(held data|no first deploy)"),
+        (trusting_any_ledger, "which its ledger never knew"),
+        (trusting_any_target, "which is of the target"),
+        (moving_data_silently, "with no warning"),
+    ],
+)
+def test_a_rule_that_is_switched_off_is_found_out_with_a_seed(monkeypatch, sabotage, complaint):
+    sabotage(monkeypatch)
+
+    with pytest.raises(BrokenPromise, match=rf"Seed (\d+): .*{complaint}.*\n.*history \1"):
+        list(map(run_history, range(1000)))

@@ -1,0 +1,168 @@
+"""A ledger that is lost, restored or another operator's gives way to what runs."""
+
+from dataclasses import replace
+
+import pytest
+
+from support.simulator.world import service
+
+
+def api(version=1, **keys):
+    return service(f"print={version}", "tcp=80", **keys)
+
+
+def db(version=1, **keys):
+    return api(version, volumes=["data:/data"], environment={"EXCLUSIVE": "1"}, **keys)
+
+
+def runs(world):
+    return [(it.id, it.status, it.started_at) for it in world.containers()]
+
+
+@pytest.fixture
+def restored(world, ann):
+    """The ledger is from before `db` was added and `api` was updated."""
+    ann.write(api=api())
+    ann.run("deploy")
+    backup = world.back_up()
+    ann.write(api=api(2), db=db())
+    ann.run("deploy")
+    world.restore(backup)
+    world.promises.disturb()
+    return runs(world)
+
+
+def test_the_daemon_pauses_and_says_why_until_a_deploy(world, ann, restored):
+    daemon = ann.start("daemon")
+    world.pass_time(20)
+
+    assert runs(world) == restored
+    assert "older than what runs" in daemon.output
+    assert "older than what runs" in ann.run("status").result.notes[0]
+
+    assert ann.run("deploy").code == 0
+    assert runs(world) == restored
+    [victim] = world.containers("db")
+    world.machines[0].engine.end(victim, 1)
+    assert world.pass_time(10, lambda: world.containers("db", running=True))
+
+
+@pytest.mark.parametrize("words", [["restart", "api"], ["scale", "api=2"]])
+def test_a_command_that_goes_by_the_ledger_is_refused(world, ann, restored, words):
+    refused = ann.run(*words)
+
+    assert (refused.code, "older than what runs" in refused.error) == (3, True)
+
+
+def test_a_deploy_leaves_a_service_that_only_the_engine_knows_until_told(world, ann, restored):
+    ann.write(api=api(3))
+
+    assert "Leaving shop-db-1-" in ann.run("deploy").output
+    assert ann.run("scale", "api=2").code == ann.run("rollback").code == 0
+    daemon = ann.start("daemon")
+    world.pass_time(5)
+    assert "Watching" in daemon.stop().output
+    assert len(world.containers("db", running=True)) == 1
+
+    assert ann.run("deploy", "--replace").code == 0
+    assert world.containers("db") == []
+
+
+def test_a_failed_deploy_does_not_make_the_stale_revision_the_daemons(world, ann, restored):
+    ann.write(api=service("raise=no"), db=db())
+    assert ann.run("deploy").code == 1
+
+    ann.start("daemon")
+    world.pass_time(20)
+
+    assert [it[:2] for it in runs(world)] == [it[:2] for it in restored]
+
+
+@pytest.mark.parametrize("restart", ["no", "always"])
+def test_an_update_that_a_backup_has_as_unfinished_is_not_undone(world, ann, restart):
+    ann.write(db=db(restart=restart))
+    ann.run("deploy")
+    ann.write(db=db(2, restart=restart))
+    update = ann.start("deploy")
+    world.pass_time(5, lambda: len(world.containers()) == 2)
+    backup = world.back_up()
+    update.wait()
+    before = runs(world)
+    world.restore(backup)
+
+    daemon = ann.start("daemon")
+    world.pass_time(40)
+
+    assert runs(world) == before
+    assert "a deploy that it has as unfinished has finished" in daemon.output
+
+
+def test_a_teardown_that_a_backup_has_as_unfinished_is_not_repeated(world, ann):
+    ann.write(db=db())
+    ann.run("deploy")
+    down = ann.start("down", "--volumes")
+    world.pass_time(5, lambda: not world.containers(running=True))
+    backup = world.back_up()
+    down.wait()
+    ann.run("deploy")
+    world.use()
+    before = runs(world)
+    world.restore(backup)
+
+    ann.start("daemon")
+    world.pass_time(10)
+
+    assert ann.run("deploy").code == 0
+    assert runs(world) == before
+
+
+def test_the_daemon_of_one_ledger_leaves_the_deploy_of_another_alone(world, ann):
+    ann.write(db=db(), api=api())
+    ann.run("deploy")
+    daemon, bob = ann.start("daemon"), replace(ann, user="bob")
+    world.pass_time(2)
+    bob.write(db=db(2), api=api(2))
+
+    assert bob.run("deploy").code == 0
+    before = runs(world)
+    world.pass_time(30)
+
+    assert runs(world) == before
+    assert len(before) == 2
+    assert "another operator's" in daemon.output
+
+
+@pytest.mark.parametrize("another_user", [False, True])
+def test_with_a_lost_ledger_the_store_stays_for_a_worker_that_is_left_alone(
+    world, ann, another_user
+):
+    def worker(**keys):
+        return service("kit", "ready", ready="status", **keys)
+
+    ann.write(first=worker() if another_user else api(), extra=worker(profiles=["extra"]))
+    ann.run("deploy", "--profile")
+    before = runs(world)
+    world.lose_ledger()
+
+    assert ann.run("deploy").code == ann.run("deploy").code == 0
+    assert runs(world) == before
+
+    # It is healed like any other service, too.
+    ann.start("daemon")
+    world.machines[0].engine.end(world.containers("readyup-store")[0], 1)
+    world.pass_time(10)
+    assert len(world.containers("readyup-store", running=True)) == 1
+
+
+@pytest.mark.parametrize("how", ["lost ledger", "partial deploy"])
+def test_a_renamed_database_does_not_start_beside_one_that_is_left_running(world, ann, how):
+    ann.write(db=db())
+    ann.run("deploy")
+    ann.write(database=db())
+    if how == "lost ledger":
+        world.lose_ledger()
+
+    refused = ann.run("deploy") if how == "lost ledger" else ann.run("deploy", "database")
+
+    assert (refused.code, "would write to shop_data beside" in refused.error) == (2, True)
+    assert ann.run("deploy", "--replace").code == 0

@@ -1,0 +1,126 @@
+"""A service never starts on other or empty storage without a word."""
+
+import pytest
+
+from support.simulator.world import IMAGE_WITH_VOLUME, service
+
+
+def mounting(*volumes, **keys):
+    return service("tcp=80", volumes=list(volumes), **keys)
+
+
+def warnings(command):
+    return [it.text for it in command.events if getattr(it, "level", "") == "warning"]
+
+
+CHANGES = {
+    "another volume": ({"db": mounting("one:/data")}, {"db": mounting("two:/data")}, "shop_one"),
+    "anonymous to named": ({"db": mounting("/data")}, {"db": mounting("two:/data")}, "shop_db-1-"),
+    "named to anonymous": ({"db": mounting("one:/data")}, {"db": mounting("/data")}, "shop_one"),
+    "no volume": ({"db": mounting("one:/data")}, {"db": mounting()}, "shop_one"),
+    "another path": ({"db": mounting("/data")}, {"db": mounting("/other")}, "shop_db-1-"),
+    "another folder": ({"db": mounting("./a:/data")}, {"db": mounting("./b:/data")}, "shop/a"),
+    "a rename": ({"old": mounting("/data")}, {"db": mounting("/data")}, "shop_old-1-"),
+    "a rename with the image's volume": (
+        {"old": mounting(image=IMAGE_WITH_VOLUME)},
+        {"db": mounting(image=IMAGE_WITH_VOLUME)},
+        "shop_old-1-",
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "after", "old"), CHANGES.values(), ids=CHANGES)
+def test_plan_shows_and_deploy_warns_with_the_old_place(world, ann, before, after, old):
+    ann.write(**before)
+    ann.run("deploy")
+    world.use()
+    ann.write(**after)
+
+    [change] = (it for it in ann.run("plan").result if it.service == "db")
+    [warning] = warnings(ann.run("deploy"))
+
+    assert warning.startswith("db starts with ")
+    assert old in warning.partition(" stays in ")[2]
+    assert f"warning: {warning}" in change.reasons
+
+
+@pytest.mark.parametrize("between", ["down", "lost ledger"])
+def test_the_warning_needs_no_revision(world, ann, between):
+    ann.write(db=mounting("/data"))
+    ann.run("deploy")
+    if between == "down":
+        ann.run("down")
+    else:
+        world.lose_ledger()
+    ann.write(db=mounting("two:/data"))
+
+    [warning] = warnings(ann.run("deploy"))
+
+    assert "shop_db-1-" in warning
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        {"db": mounting("one:/data", "/more", scale=1, environment={"NEW": "1"})},
+        {"db": mounting("one:/elsewhere")},
+        {"renamed": mounting("one:/data")},
+        {"db": mounting("one:/data"), "second": mounting("two:/data", "./c:/c")},
+    ],
+)
+def test_data_that_comes_along_gets_no_warning(ann, after):
+    ann.write(db=mounting("one:/data"))
+    assert warnings(ann.run("deploy")) == []
+    ann.write(**after)
+
+    assert warnings(ann.run("deploy")) == []
+
+
+@pytest.mark.parametrize("command", ["deploy", "daemon"])
+def test_a_volume_that_someone_deleted_is_not_made_anew_silently(world, ann, command):
+    ann.write(db=mounting("one:/data"))
+    ann.run("deploy")
+    engine = world.machines[0].engine
+    engine.containers.clear()
+    engine.volumes.clear()
+    world.promises.disturb()
+
+    running = ann.start(command)
+    assert world.pass_time(5, lambda: world.containers(running=True))
+
+    assert any("shop_one" in warning for warning in warnings(running))
+
+
+def storage(world, name):
+    [container] = world.containers(name)
+    return container.writable
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_on_a_host_a_folder_keeps_its_place_when_its_parent_is_mounted(one_host, lost):
+    world, ann, db = one_host, one_host.operator(), mounting("./data/db:/data")
+    ann.write(db=db)
+    ann.run("deploy")
+    [before] = world.containers()
+    if lost:
+        world.lose_ledger()
+    ann.write(db=db, backup=mounting("./data:/all"))
+
+    assert warnings(ann.run("deploy")) == []
+    assert world.containers("db") == [before]
+    # The parent shows the folder that is in use, and not the operator's own.
+    assert storage(world, "backup")["/all/db"] is before.writable["/data"]
+
+
+@pytest.mark.parametrize("between", [None, "down"])
+def test_on_a_host_a_folder_keeps_its_place_when_its_parent_no_longer_is(one_host, between):
+    world, ann, db = one_host, one_host.operator(), mounting("./data/db:/data")
+    ann.write(db=db, backup=mounting(".:/all"))
+    ann.run("deploy")
+    before = storage(world, "db")
+    if between:
+        ann.run(between)
+    ann.write(db=db)
+
+    assert warnings(ann.run("deploy")) == []
+    assert storage(world, "db") == before

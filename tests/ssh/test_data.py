@@ -1,0 +1,115 @@
+"""On a real host: whose a project is, which host it is, and where its folders and ledger are."""
+
+import signal
+
+import pytest
+
+from support import NEVER
+from support.hosts import USER
+from support.project import READYUP
+from support.versions import runs, server, versions
+
+
+def test_a_host_keeps_its_data_through_other_mounts_addresses_and_targets(project, first):
+    def read(service, path):
+        return project.run("exec", service, "--", "cat", path).stdout
+
+    project.target["hosts"] = [first.login]
+    project.write("data/db/seed", "from the operator\n")
+    db = server(project, 1, volumes=["./data/db:/data"])
+    project.compose(db=db)
+    project.deploy()
+    project.run("exec", "db", "--", "sh", "-c", "echo precious > /data/seed")
+    before = runs(project, "db")
+
+    project.target["hosts"] = [f"{USER}@{first.public_address}:2222"]
+    project.compose(db=db, backup=server(project, 1, volumes=["./data:/all"]))
+    assert f"knows as {first.address}" in project.deploy().stderr
+    assert runs(project, "db") == before
+    assert read("db", "/data/seed") == read("backup", "/all/db/seed") == "precious\n"
+
+    targets = (project.dir / "compose.yaml").read_text().replace("remote:", "staging:")
+    staging = "-f", project.write("staging.yaml", targets), "--target", "staging"
+    assert "belongs to the target remote" in project.deploy(*staging, code=2).stderr
+    assert "kept the volumes data/" in project.down().stderr
+    project.down("--volumes", *staging, code=2)
+    project.deploy(*staging, "--replace")
+    assert read("db", "/data/seed") == "precious\n"
+    assert "(data/" in project.down("--volumes", *staging).stderr
+
+
+def test_read_only_copies_stay_while_a_container_mounts_them(project, first):
+    project.target["hosts"] = [first.login]
+    project.write("settings/mode", "fast\n")
+    extra = server(project, 1, volumes=["./settings:/settings:ro"], profiles=["extra"])
+    project.compose(api=server(project, 1), extra=extra)
+    project.deploy("--profile", "extra")
+    for path in (first.home / ".local/state/readyup" / project.name).glob("*.json"):
+        path.unlink()
+
+    project.compose(
+        {"volumes": {"new": {}}}, api=server(project, 1, volumes=["new:/new"]), extra=extra
+    )
+    project.deploy()
+
+    assert project.container("extra").exec_run("cat /settings/mode").output == b"fast\n"
+
+
+def logged_in(project, host, *words):
+    """Start readyup as if on the host: with its user's home, and its engine on the usual socket."""
+    script = (
+        "mount -t tmpfs tmpfs /run && touch /run/docker.sock && "
+        'mount --bind "$0" /run/docker.sock && exec "$@"'
+    )
+    inside = [
+        *host.enter_network,
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        host.dir / "docker.sock",
+    ]
+    variables = ["-u", "READYUP_STATE_DIR", "-u", "DOCKER_HOST", f"HOME={host.home}"]
+    return project.spawn(*inside, "env", *variables, READYUP, *words)
+
+
+@pytest.mark.parametrize("begun", ["by ssh", "logged in"])
+def test_an_engine_has_one_ledger_and_one_lock_by_ssh_and_by_logging_in(project, first, begun):
+    def by_ssh(*words):
+        return project.start(*words, "--host", first.login)
+
+    def there(*words):
+        return logged_in(project, first, *words)
+
+    def give_files_to_the_user():
+        """The command that stands in for the user's runs as root."""
+        first.run("chown", "-R", f"{USER}:", f"/home/{USER}")
+
+    def write(version, *steps):
+        command = ["sh", "-c", "; ".join([*steps, "nc -ll -p 80 -e true"])]
+        keys = {"ready": {"tcp": 80}, "timeout": NEVER, "environment": {"VERSION": version}}
+        project.compose(api=project.service(command, **keys))
+
+    one, other = (by_ssh, there) if begun == "by ssh" else (there, by_ssh)
+    project.target = None
+    write("1")
+    one("deploy").wait().expect(0)
+    give_files_to_the_user()
+    assert other("status", "--json").wait().expect(0).json()["revision"] == 1
+
+    write("2", "sleep 1h")
+    holder = one("deploy", "--json")
+    holder.wait_for_event("replica", state="starting")
+    give_files_to_the_user()
+    assert "is locked by readyup deploy" in other("down").wait().expect(3).stderr
+    holder.signal(signal.SIGTERM)
+    holder.wait().expect(143)
+    give_files_to_the_user()
+
+    assert "names its images" in other("scale", "api=2").wait().expect(2).stderr
+    write("3")
+    other("deploy").wait().expect(0)
+    give_files_to_the_user()
+    assert one("history", "--json").wait().json()["current"] == 3
+    assert versions(project) == [("api", "3", "running")]

@@ -1,0 +1,29 @@
+"""The source of a released commit, run from this repository's history."""
+
+import io
+import subprocess
+import tarfile
+
+from support.standins import ROOT
+
+RELEASED = "36916b2"
+_FOLDERS = {"library": "readyup", "agent": "readyup_agent"}
+_FOLDERS |= {name: f"readyup/{name}" for name in ("supervisor", "providers", "cli")}
+
+
+def unpack(commit, folder):
+    """Lay the commit out as installed. With `folder` on PYTHONPATH, `readyup` is that release."""
+    for source, target in _FOLDERS.items():
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", f"{commit}:{source}"])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            tar.extractall(folder / target, **_filter())
+    return folder
+
+
+def is_in_history(commit):
+    command = ["git", "-C", ROOT, "cat-file", "-e", f"{commit}^{{commit}}"]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def _filter():
+    return {"filter": "data"} if hasattr(tarfile, "data_filter") else {}

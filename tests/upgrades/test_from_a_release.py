@@ -1,0 +1,59 @@
+"""The released source deploys on real parts, and this one carries on."""
+
+import json
+
+import pytest
+
+from support import NEVER, released, wait_for
+from support.cluster.project import ClusterProject, kubernetes_project  # noqa: F401
+from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401
+from support.versions import outcomes, runs, server, versions
+
+
+@pytest.fixture(scope="session")
+def old(git_checkout, tmp_path_factory):
+    """The options that make a command run the released source."""
+    if not released.is_in_history(released.RELEASED):
+        pytest.skip(f"This clone lacks the commit {released.RELEASED}.")
+    folder = released.unpack(released.RELEASED, tmp_path_factory.mktemp("released"))
+    return {"env": {"PYTHONPATH": str(folder)}}
+
+
+@pytest.fixture(params=["local", "ssh", "kubernetes"])
+def site(request):
+    name = "project" if request.param == "local" else f"{request.param}_project"
+    return request.getfixturevalue(name)
+
+
+def test_an_upgrade_replaces_no_replica_and_keeps_the_history_tasks_and_data(site, old):
+    def write(version, *steps, **keys):
+        folder = [] if isinstance(site, ClusterProject) else ["./files:/files"]
+        db = server(site, 1, volumes=["data:/data", "/scratch", *folder])
+        api = server(site, version, *steps, **keys)
+        site.compose({"volumes": {"data": {}}}, db=db, api=api, worker=site.handler())
+
+    write(1)
+    site.deploy(**old)
+    assert site.run("deploy", "--replace", code=2, **old).stderr, "this is not the release"
+    site.run("exec", "db", "--", "touch", "/data/precious", **old)
+    task = site.run("task", "submit", "worker", json.dumps({}), **old).stdout.strip()
+    before = runs(site)
+    write(2, "gate=never", timeout=NEVER)
+    killed = site.start("deploy", **old)
+    wait_for(lambda: ("api", "2", "running") in versions(site), 100)
+    killed.kill()
+
+    write(1)
+    assert "Undoing" in site.run("scale", "api=1", "--lock-wait", "60s").stderr
+    assert "nothing to change" in site.deploy().stderr
+
+    assert runs(site) == before
+    wait_for(lambda: site.task(task)["state"] == "succeeded")
+    write(3)
+    site.deploy()
+    site.run("rollback")
+    assert outcomes(site) == (4, ["deployed", "interrupted", "deployed", "deployed"])
+    assert site.run("exec", "db", "--", "ls", "/data").stdout == "precious\n"
+    assert "upgrade readyup" in site.run("down", code=3, **old).stderr
+    site.down("--volumes")
+    site.assert_nothing_left()

@@ -1,0 +1,97 @@
+"""What released commits left on an engine and in a ledger, loaded into the simulator.
+
+Never edit `stored/`. `record.py` adds a release to it.
+"""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from support.simulator.engine import Container, Storage
+from support.simulator.programs import Run
+from support.simulator.world import World
+
+pytestmark = pytest.mark.sim
+STORED = sorted(Path(__file__).with_name("stored").glob("*.json"))
+
+
+def load(world, stored):
+    engine, timer = world.machines[0].engine, world.scheduler
+    files = {name: text.encode() for name, text in stored["ledger"].items()}
+    world.machines[0].folders["deploy"].files = files
+    for name, it in stored["images"].items():
+        engine.images[name] = it | {
+            "Config": it["Config"] | {"Volumes": it["Config"]["Volumes"] or {}}
+        }
+    engine.networks = {it["Name"]: it for it in stored["networks"]}
+    for it in stored["volumes"]:
+        engine.volumes[it["Name"]] = Storage(
+            it["Name"], it["Labels"], "readyup.kit" in it["Labels"]
+        )
+    for it in stored["containers"]:
+        state = it["State"]
+        container = Container(it["Id"], it["Name"][1:], it["Config"], it["HostConfig"], 0)
+        container.mounts = [(mount, engine.volumes[mount["Name"]]) for mount in it["Mounts"]]
+        container.networks, container.status = it["Networks"], state["Status"]
+        container.started_at, container.finished_at = state["StartedAt"], state["FinishedAt"]
+        if container.running:
+            container.run = Run(container, timer, partial(engine.end, container), lambda: None)
+        engine.containers[container.id] = container
+        world.promises.known["deploy"].add((container.service, container.labels["readyup.digest"]))
+    world.pass_time(1)
+    world.use()
+
+
+@pytest.fixture(params=STORED, ids=lambda path: path.stem)
+def ann(request):
+    stored = json.loads(request.param.read_text())
+    with World() as world:
+        load(world, stored)
+        world.promises.disturb()
+        operator = world.operator()
+        operator.file = stored["file"]
+        yield operator
+
+
+def serving(world):
+    """The runs of the last good revision."""
+    good = (it for it in world.containers() if "print=3" not in it.config["Cmd"])
+    return {(it.id, it.status, it.started_at) for it in good}
+
+
+def test_the_first_deploy_after_an_upgrade_replaces_no_replica(ann):
+    before = serving(ann.world)
+
+    deploy = ann.run("deploy")
+
+    assert (deploy.code, deploy.result.revision) == (0, 2)
+    assert serving(ann.world) == before
+    assert len(ann.world.containers()) == len(before) == 6
+    assert [it for it in deploy.events if getattr(it, "level", "") == "warning"] == []
+
+
+def test_a_daemon_takes_up_the_project_with_no_deploy(ann):
+    world, before = ann.world, serving(ann.world)
+    ann.start("daemon")
+    world.pass_time(5)
+    assert serving(world) == before
+    assert len(world.containers()) == 6
+
+    [victim] = world.containers("worker")
+    world.machines[0].engine.end(victim, 1)
+    world.pass_time(5)
+
+    assert victim not in world.containers()
+    assert ann.run("status").code == 0
+
+
+def test_the_history_can_be_returned_to_and_the_data_stays(ann):
+    world = ann.world
+
+    assert ann.run("restart", "db").code == ann.run("rollback").code == 0
+
+    assert [it.config["Cmd"][2] for it in world.containers("api")] == ["print=1"] * 2
+    assert len(ann.run("down").result.kept_volumes) == 3
+    assert len(ann.run("down", "--volumes").result.removed_volumes) == 3
