@@ -1,14 +1,19 @@
 """Runs readyup's real code against engines, hosts and storage in memory, on a simulated clock.
 
-| Module      | Holds                                                              |
-|-------------|--------------------------------------------------------------------|
-| `scheduler` | The clock, and threads that take turns in a repeatable order       |
-| `engine`    | A Docker engine that answers the requests of its HTTP API          |
-| `programs`  | What runs in its containers                                        |
-| `faults`    | What can happen to a call                                          |
-| `machines`  | Machines with an engine and a disk, and how a command reaches them |
-| `world`     | Machines, operators and their commands: start here to write a test |
-| `projects`  | Random projects, and random edits of them                          |
-| `promises`  | What is checked after every step                                   |
-| `history`   | A whole random history from one seed                               |
+| Module          | Holds                                                              |
+|-----------------|--------------------------------------------------------------------|
+| `scheduler`     | The clock, and threads that take turns in a repeatable order       |
+| `engine`        | A Docker engine that answers the requests of its HTTP API          |
+| `programs`      | What runs in its containers                                        |
+| `faults`        | What can happen to a call                                          |
+| `machines`      | Machines with an engine and a disk, and how a command reaches them |
+| `world`         | Machines, operators and their commands: start here to write a test |
+| `projects`      | Random projects, and random edits of them                          |
+| `promises`      | What is checked after every step                                   |
+| `history`       | A whole random history from one seed                               |
+| `server`        | Serves the engine on a unix socket, for the provider suite         |
+| `live_engine`   | That engine: in real time, with ports, archives and execs          |
+| `live_programs` | What runs in its containers, with real sockets and a real store    |
+| `live_files`    | Where its containers' files are                                    |
+| `live_execs`    | The commands that an exec can run in them                          |
 """

@@ -179,7 +179,7 @@ class Engine:
                 "Mounts": [entry for entry, _ in it.mounts],
             }
             for it in self.containers.values()
-            if _matches(it.labels, query) and (query.get("all") or it.running)
+            if matches(it.labels, query) and (query.get("all") or it.running)
         ]
 
     def _post_containers(self, body, query):
@@ -264,9 +264,11 @@ class Engine:
         for name, endpoint in container.networks.items():
             endpoint["NetworkID"] = self.networks.get(name, {}).get("Id", "")
         container.status, container.exit_code, container.started_at = "running", 0, self._stamp()
-        exit_ = partial(self.end, container)
-        container.run = Run(container, self._timer, exit_, self._timer.note_activity)
+        container.run = self._new_run(container, partial(self.end, container))
         self._tell("start", container)
+
+    def _new_run(self, container, exit):
+        return Run(container, self._timer, exit, self._timer.note_activity)
 
     def _post_container_stop(self, container, body, query):
         # An agent leaves with 0 at SIGTERM.
@@ -319,7 +321,7 @@ class Engine:
         return self.networks[name]
 
     def _get_networks(self, body, query):
-        return [it for it in self.networks.values() if _matches(it["Labels"], query)]
+        return [it for it in self.networks.values() if matches(it["Labels"], query)]
 
     def _post_networks(self, body, query):
         if body["Name"] in self.networks:
@@ -370,7 +372,7 @@ class Engine:
         return self.volumes[name]
 
     def _get_volumes(self, body, query):
-        found = [it for it in self.volumes.values() if _matches(it.labels, query)]
+        found = [it for it in self.volumes.values() if matches(it.labels, query)]
         if query.get("filters", {}).get("dangling"):
             found = [it for it in found if not self._in_use(it)]
         return {"Volumes": [self._get_volume(it, None, {}) for it in found]}
@@ -433,7 +435,7 @@ class Engine:
             subscriber(action, container)
 
 
-def _matches(labels, query):
+def matches(labels, query):
     for wanted in query.get("filters", {}).get("label", ()):
         key, equals, value = wanted.partition("=")
         if key not in labels or (equals and labels[key] != value):
