@@ -5,6 +5,7 @@
 
 import hashlib
 import itertools
+import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -13,6 +14,7 @@ from urllib.parse import unquote
 from support.simulator.programs import Run
 
 _NEVER = "0001-01-01T00:00:00Z"
+_ANY = "0.0.0.0"
 
 
 class ApiError(Exception):
@@ -40,9 +42,12 @@ class Container:
     created: float
     # Each is (its entry under Mounts, its storage).
     mounts: list = field(default_factory=list)
+    # Those made for its mounts with no source. An anonymous one that it names is not its own.
+    own_volumes: list = field(default_factory=list)
     networks: dict = field(default_factory=dict)
     status: str = "created"
     exit_code: int = 0
+    error: str = ""
     started_at: str = _NEVER
     finished_at: str = _NEVER
     restarts: int = 0
@@ -63,6 +68,11 @@ class Container:
         return self.status == "running"
 
     @property
+    def active(self):
+        """In the pause before a restart it holds no port or address, yet counts as running."""
+        return self.status in ("running", "restarting")
+
+    @property
     def policy(self):
         return self.host_config["RestartPolicy"]["Name"]
 
@@ -74,8 +84,13 @@ class Container:
 
     @property
     def host_ports(self):
-        bindings = (self.host_config.get("PortBindings") or {}).values()
-        return {it["HostPort"] for found in bindings for it in found if it.get("HostPort")}
+        """The fixed ones, each as (address, number, protocol)."""
+        return [
+            (it.get("HostIp") or _ANY, it["HostPort"], port.partition("/")[2] or "tcp")
+            for port, found in (self.host_config.get("PortBindings") or {}).items()
+            for it in found
+            if it.get("HostPort") not in (None, "", "0")
+        ]
 
     def variable(self, name):
         prefix = f"{name}="
@@ -129,21 +144,31 @@ class Engine:
         container.run.over = True
         container.exit_code, container.finished_at = code, self._stamp()
         wanted = container.policy in ("always", "unless-stopped")
-        again = wanted or (container.policy == "on-failure" and code)
+        most = container.host_config["RestartPolicy"].get("MaximumRetryCount") or math.inf
+        again = wanted or (container.policy == "on-failure" and code and container.restarts < most)
         container.status = "restarting" if again and not container.stopped_by_hand else "exited"
         if container.status == "restarting":
             pause = min(0.1 * 2**container.restarts, 60)
+            container.restarts += 1
             self._timer.later(pause, partial(self._restart, container))
         self._tell("die", container)
 
     def _restart(self, container):
         if container.status == "restarting" and container.id in self.containers:
-            container.restarts += 1
+            self._begin_unasked(container)
+
+    def _begin_unasked(self, container):
+        try:
+            self._require_networks_and_ports(container)
+        except ApiError:
+            container.status = "exited"
+            self._timer.note_activity()
+        else:
             self._begin(container)
 
     def power_off(self):
         for container in self.containers.values():
-            if container.status in ("running", "restarting"):
+            if container.active:
                 container.run.over, container.status, container.exit_code = True, "exited", 255
                 container.finished_at = self._stamp()
 
@@ -152,7 +177,7 @@ class Engine:
             wanted = container.policy != "no" and not container.stopped_by_hand
             if container.status == "exited" and (wanted or container.policy == "always"):
                 container.stopped_by_hand = False
-                self._begin(container)
+                self._begin_unasked(container)
 
     def at_address(self, address):
         for container in self.containers.values():
@@ -165,9 +190,12 @@ class Engine:
     # Containers
 
     def _find_container(self, reference):
-        if reference not in self.containers:
-            raise ApiError(404, f"No such container: {reference}")
-        return self.containers[reference]
+        if reference in self.containers:
+            return self.containers[reference]
+        for container in self.containers.values():
+            if container.name == reference:
+                return container
+        raise ApiError(404, f"No such container: {reference}")
 
     def _get_containers(self, body, query):
         return [
@@ -179,7 +207,7 @@ class Engine:
                 "Mounts": [entry for entry, _ in it.mounts],
             }
             for it in self.containers.values()
-            if matches(it.labels, query) and (query.get("all") or it.running)
+            if matches(it.labels, query) and (query.get("all") or it.active)
         ]
 
     def _post_containers(self, body, query):
@@ -192,7 +220,10 @@ class Engine:
             source, target, options = bind.split(":")
             self._mount(container, source, target, "ro" not in options.split(","))
         for it in host.get("Mounts") or ():
-            if it["Type"] != "tmpfs":
+            if it["Type"] == "tmpfs":
+                entry = {"Type": "tmpfs", "Source": "", "Destination": it["Target"]}
+                container.mounts.append((entry | {"RW": not it.get("ReadOnly")}, Storage("tmpfs")))
+            else:
                 labels = it.get("VolumeOptions", {}).get("Labels", {})
                 self._mount(
                     container, it.get("Source"), it["Target"], not it.get("ReadOnly"), labels
@@ -214,6 +245,8 @@ class Engine:
         else:
             name = source or self._new_id()
             storage = self.volumes.get(name) or self._add_volume(name, dict(labels), not source)
+            if not source:
+                container.own_volumes.append(storage)
             entry |= {"Type": "volume", "Name": name, "Source": f"/var/lib/docker/volumes/{name}"}
         container.mounts.append((entry, storage))
 
@@ -231,6 +264,7 @@ class Engine:
             "State": {
                 "Status": it.status,
                 "ExitCode": it.exit_code,
+                "Error": it.error,
                 "StartedAt": it.started_at,
                 "FinishedAt": it.finished_at,
             },
@@ -245,25 +279,37 @@ class Engine:
         """No simulated program reads a file."""
 
     def _post_container_start(self, container, body, query):
-        if container.running:
+        if container.active:
             return
-        for name, endpoint in container.networks.items():
-            network = self._find_network(name)
-            if endpoint["NetworkID"] not in ("", network["Id"]):
-                raise ApiError(404, f"network {endpoint['NetworkID']} not found")
-        for other in self.containers.values():
-            if other.running and (both := other.host_ports & container.host_ports):
-                raise ApiError(
-                    500, f"Bind for 0.0.0.0:{min(both)} failed: port is already allocated"
-                )
+        self._require_networks_and_ports(container)
         self._changing("start", container)
         container.restarts, container.stopped_by_hand = 0, False
         self._begin(container)
 
+    def _require_networks_and_ports(self, container):
+        """A start that fails leaves its reason in the container's state."""
+        try:
+            for name, endpoint in container.networks.items():
+                if endpoint["NetworkID"] not in ("", self._find_network(name)["Id"]):
+                    raise ApiError(404, f"network {endpoint['NetworkID']} not found")
+            for port in container.host_ports:
+                self._require_free_port(*port)
+        except ApiError as error:
+            container.error, container.exit_code = str(error), container.exit_code or 128
+            raise
+
+    def _require_free_port(self, address, number, protocol):
+        taken = (port for it in self.containers.values() if it.running for port in it.host_ports)
+        for theirs, *rest in taken:
+            if rest == [number, protocol] and (theirs == address or _ANY in (theirs, address)):
+                message = f"Bind for {address}:{number} failed: port is already allocated"
+                raise ApiError(500, message)
+
     def _begin(self, container):
         for name, endpoint in container.networks.items():
-            endpoint["NetworkID"] = self.networks.get(name, {}).get("Id", "")
+            endpoint["NetworkID"] = self.networks[name]["Id"]
         container.status, container.exit_code, container.started_at = "running", 0, self._stamp()
+        container.error = ""
         container.run = self._new_run(container, partial(self.end, container))
         self._tell("start", container)
 
@@ -275,12 +321,12 @@ class Engine:
         self._halt(container, 0)
 
     def _post_container_kill(self, container, body, query):
-        if container.status not in ("running", "restarting"):
+        if not container.active:
             raise ApiError(409, f"Container {container.id} is not running")
         self._halt(container, 137)
 
     def _halt(self, container, code):
-        if container.status in ("running", "restarting"):
+        if container.active:
             self._changing("stop", container)
             container.stopped_by_hand = True
             self.end(container, code if container.running else container.exit_code)
@@ -303,22 +349,25 @@ class Engine:
         self._tell("update", container)
 
     def _delete_container(self, container, body, query):
-        if container.running and not query.get("force"):
-            raise ApiError(409, f"You cannot remove a running container {container.id}")
+        if container.active and not query.get("force"):
+            raise ApiError(409, f"You cannot remove a {container.status} container {container.id}")
         self._halt(container, 137)
         self._changing("remove", container)
         del self.containers[container.id]
-        for _, storage in container.mounts if query.get("v") else ():
-            if storage.anonymous and not self._in_use(storage):
+        for storage in container.own_volumes if query.get("v") else ():
+            if not self._in_use(storage):
                 self._delete_volume(storage, None, {})
         self._tell("destroy", container)
 
     # Networks
 
-    def _find_network(self, name):
-        if name not in self.networks:
-            raise ApiError(404, f"network {name} not found")
-        return self.networks[name]
+    def _find_network(self, reference):
+        if reference in self.networks:
+            return self.networks[reference]
+        for network in self.networks.values():
+            if network["Id"] == reference:
+                return network
+        raise ApiError(404, f"network {reference} not found")
 
     def _get_networks(self, body, query):
         return [it for it in self.networks.values() if matches(it["Labels"], query)]
@@ -347,7 +396,9 @@ class Engine:
         if container.running and network["Name"] in container.networks:
             raise ApiError(403, f"endpoint with name {container.name} already exists in network")
         self._changing("connect", container)
-        self._attach(container, network["Name"], body.get("EndpointConfig") or {})
+        # One that does not run keeps the endpoint that it has, and the request still succeeds.
+        if network["Name"] not in container.networks:
+            self._attach(container, network["Name"], body.get("EndpointConfig") or {})
 
     def _post_network_disconnect(self, network, body, query):
         container = self._find_container(body["Container"])
@@ -373,8 +424,8 @@ class Engine:
 
     def _get_volumes(self, body, query):
         found = [it for it in self.volumes.values() if matches(it.labels, query)]
-        if query.get("filters", {}).get("dangling"):
-            found = [it for it in found if not self._in_use(it)]
+        if dangling := query.get("filters", {}).get("dangling"):
+            found = [it for it in found if self._in_use(it) != (dangling[0] in ("true", "1"))]
         return {"Volumes": [self._get_volume(it, None, {}) for it in found]}
 
     def _post_volumes(self, body, query):

@@ -28,7 +28,7 @@ class Files:
         elif entry["Type"] == "volume":
             top = self.of_volume(storage)
         else:
-            top = self._folder("tmpfs", container.id, container.started_at, storage.name)
+            top = self._folder("tmpfs", container.id, container.started_at, entry["Destination"])
         return top / wanted.relative_to(entry["Destination"])
 
     def _folder(self, *names):
