@@ -123,7 +123,7 @@ class Project:
         ledger = Ledger(self.site.shelf(self.name))
         provider = self.site.provider
         target = LOCAL if self.is_local else self.selection.target or ""
-        caller = Caller(target, self._source, self._service_names)
+        caller = Caller(target, self._source, self._service_names, self._external_volumes)
         return Context(
             self.name, provider, ledger, self.emit, self.cancel, self.masker, self.tail, caller
         )
@@ -143,6 +143,16 @@ class Project:
         except ConfigError:
             return compose.service_names(self._source()[1])
         return {*document.model["services"], *document.inactive}
+
+    def _external_volumes(self) -> set[str]:
+        # Reading the whole project is slow, and few files have such a volume.
+        if not (self.document or compose.has_external_volumes(self._source()[1])):
+            return set()
+        try:
+            volumes = self._targets().model.get("volumes") or {}
+        except ConfigError:
+            return set()
+        return {it["name"] for it in volumes.values() if it.get("external")}
 
     def _read(self, services: Sequence[str]) -> Document:
         chosen = self.selection

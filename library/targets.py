@@ -23,6 +23,7 @@ from readyup.supervisor.text import listed
 if TYPE_CHECKING:
     from readyup.supervisor.compose import Document
     from readyup.supervisor.events import Teardown, Verdict
+    from readyup.supervisor.planner.changes import Change
     from readyup.supervisor.session import Context
 
 _RECORD = "target.json"
@@ -40,6 +41,8 @@ class Target:
     since: float = 0.0
     revision: int | None = None
     instances: list[str] = field(default_factory=list)
+    # Where the last deploy from this machine went, in words.
+    place: str = ""
 
     @property
     def folder(self) -> Folder:
@@ -57,6 +60,10 @@ class Target:
         return f"{self.settings['provider']} {self.settings.get('region', '')}".strip()
 
     @property
+    def present_place(self) -> str:
+        return _place_of(self.settings)
+
+    @property
     def how(self) -> str:
         return f"{self.name}: pass {shlex.join(self.flags)}"
 
@@ -72,6 +79,8 @@ class TargetSite(Site):
 
     def deploying(self, context: Context, spec: Spec | None, run: Callable[[], Verdict]) -> Verdict:
         first = not self.target.since
+        if spec:
+            self._warn_of_another_place(context)
         # Written before anything is done, so that even a killed deploy can be found again.
         self.remember(context, since=self.target.since or time.time())
         try:
@@ -81,10 +90,31 @@ class TargetSite(Site):
                 self.remember(context, since=0.0)
             raise
         if verdict.ok:
-            self.remember(context, revision=verdict.revision)
+            self.remember(context, revision=verdict.revision, place=self.target.present_place)
         elif first and verdict.teardown.complete and not verdict.teardown.kept:
             self.remember(context, since=0.0)
         return verdict
+
+    def planning(
+        self, context: Context, spec: Spec, run: Callable[[], list[Change]]
+    ) -> list[Change]:
+        self._warn_of_another_place(context)
+        return run()
+
+    def _warn_of_another_place(self, context: Context) -> None:
+        """A new place has no ledger to say that the project's data is elsewhere."""
+        target = self.target
+        moved = (
+            target.revision
+            and target.present_place
+            and target.place not in ("", target.present_place)
+        )
+        if moved and not context.ledger.load().current:
+            context.warn(
+                f"The last deploy to {target.name} went to {target.place}, and "
+                f"{target.present_place} has no record of it. Services start here with empty "
+                "volumes. Their data, and whatever runs there, stays where it is."
+            )
 
     def taking_down(self, context: Context, volumes: bool, run: Callable[[], Teardown]) -> Teardown:
         result = run()
@@ -99,6 +129,15 @@ class TargetSite(Site):
             self.target.save()
         except LedgerError as error:
             context.warn(str(error))
+
+
+def _place_of(settings: Json) -> str:
+    """Empty for EC2, whose instances are found by the target's name."""
+    if settings["provider"] == "ssh":
+        return listed(sorted(settings["hosts"]))
+    keys = ("kubeconfig", "context", "namespace") if settings["provider"] == "kubernetes" else ()
+    named = [f"the {key} {settings[key]}" for key in keys if key in settings]
+    return listed(named) or ("the current context" if keys else "")
 
 
 def _folder(project: str, name: str) -> Folder:
@@ -138,9 +177,9 @@ def resolve(
         settings = {**(known.settings if known else {}), "provider": "ssh", "hosts": list(hosts)}
     if identity:
         settings = {**settings, "identity": os.path.abspath(os.path.expanduser(identity))}
-    return (
-        replace(known, settings=settings) if known else Target(project, label, settings, bool(name))
-    )
+    if known is None:
+        return Target(project, label, settings, bool(name))
+    return replace(known, settings=settings, place=known.place or known.present_place)
 
 
 def _from_file(project: str, name: str, read: Callable[[], Document], known: Target | None) -> Json:

@@ -50,6 +50,8 @@ class Caller:
     source: Callable[[], tuple[str, tuple[str, ...]]] = field(default=lambda: ("", ()))
     # Returns the names of all services in those files.
     services: Callable[[], Collection[str]] = tuple
+    # Returns the names of the volumes that they declare as external.
+    external_volumes: Callable[[], Collection[str]] = tuple
 
     def as_owner(self) -> Owner:
         return Owner(self.target, *self.source())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class Extent:
 
     containers: Callable[[Replica], bool]
     volumes: bool = False
+    # The names of the volumes that stay in any case.
+    external: Collection[str] = ()
     # The hosts that did not answer when it was checked whose the project is, with the reasons.
     unchecked: Mapping[str, str] = field(default_factory=dict)
 
@@ -50,6 +52,8 @@ def take_down(session: Session, ways: Ways, *, volumes: bool) -> Teardown:
     state, spec = _read_leniently(session)
     require_owner(context, "down", Account(state, spec, context.ledger.digests), replicas)
     unchecked |= context.provider.silent()
+    external = spec.external_volumes if spec else set()
+    external.update(context.caller.external_volumes() if volumes else ())
     # The record comes first, or a daemon would bring the project back.
     state = State(
         state.counter,
@@ -65,7 +69,7 @@ def take_down(session: Session, ways: Ways, *, volumes: bool) -> Teardown:
         # Taking a project down is how a full disk gets freed.
         context.warn(f"{error} Going on without a record.")
         context.ledger.clear()
-    extent = Extent(lambda replica: replica.host not in unchecked, volumes, unchecked)
+    extent = Extent(lambda replica: replica.host not in unchecked, volumes, external, unchecked)
     return ways.down(session, state, spec, extent)
 
 

@@ -15,6 +15,7 @@ from readyup.supervisor.text import listed, one_line
 # Why a volume stays.
 NEW_VOLUME = "which may hold data that was written meanwhile"
 NOT_ASKED = "which `readyup down --volumes` deletes"
+EXTERNAL = "which the file declares as external"
 NOT_OURS = "which readyup did not make"
 
 

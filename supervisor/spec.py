@@ -321,6 +321,10 @@ class Spec:
     def needs(self, service: Service) -> list[Dependency]:
         return [d for d in service.dependencies if d.service in self.services]
 
+    @property
+    def external_volumes(self) -> set[str]:
+        return {it["name"] for it in self.model.get("volumes", {}).values() if it.get("external")}
+
     def host_of(self, slot: Slot) -> str:
         return str(self.placement.get(slot.key, {}).get("host", "local"))
 

@@ -29,7 +29,7 @@ from readyup.supervisor.planner.undo import (
 )
 from readyup.supervisor.records import State
 from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
-from readyup.supervisor.remains import NEW_VOLUME, NOT_ASKED, NOT_OURS, Remains
+from readyup.supervisor.remains import EXTERNAL, NEW_VOLUME, NOT_ASKED, NOT_OURS, Remains
 from readyup.supervisor.replica import Policy, Replica, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Spec
@@ -189,10 +189,10 @@ def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> T
         tally.sweep(extent.containers)
         tally.note_silent(extent.unchecked)
         resources = [it for it in tally.resources() if it.host not in extent.unchecked]
-        plan = cleanup.after_down(resources, volumes=extent.volumes)
-        tally.note_kept((it.title for it in plan.kept), NOT_ASKED)
+        plan = cleanup.after_down(resources, volumes=extent.volumes, external=extent.external)
+        tally.note_kept((it.title for it in plan.kept), EXTERNAL if extent.volumes else NOT_ASKED)
         tally.carry_out(plan)
-        foreign = _foreign_volumes(session, spec, replicas, resources, extent.unchecked)
+        foreign = _foreign_volumes(session, replicas, resources, extent)
         tally.note_kept(foreign, NOT_OURS)
         if spec and extent.volumes:
             empty_queues(session, spec)
@@ -202,21 +202,15 @@ def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> T
 
 
 def _foreign_volumes(
-    session: Session,
-    spec: Spec | None,
-    replicas: Sequence[Replica],
-    own: list[Resource],
-    skipped: Collection[str],
+    session: Session, replicas: Sequence[Replica], own: list[Resource], extent: Extent
 ) -> set[str]:
     """Name those that Compose made, and any others that the containers wrote to."""
-    context = session.context
-    defined = spec.model.get("volumes", {}).values() if spec else ()
-    external = {it["name"] for it in defined if it.get("external")}
     mounted = [Resource("volume", it.source, r.host) for r in replicas for it in r.writable]
-    found = [*context.provider.foreign_volumes(context.project), *mounted]
-    found = [it for it in found if it.host not in skipped]
-    titles = {it.title for it in found if it.name not in external and not it.name.startswith("/")}
-    return titles - {it.title for it in own}
+    found = [*session.context.provider.foreign_volumes(session.context.project), *mounted]
+    volumes = (it for it in found if not it.name.startswith("/") and it.name not in extent.external)
+    return {it.title for it in volumes if it.host not in extent.unchecked} - {
+        it.title for it in own
+    }
 
 
 def containers(session: Session) -> Sequence[Replica]:

@@ -21,7 +21,7 @@ from readyup.providers.kubernetes.removal import SLACK, Removal
 from readyup.providers.kubernetes.rollout import Rollout, awaited
 from readyup.providers.kubernetes.session import cluster_of
 from readyup.providers.kubernetes.steps import Comparison
-from readyup.providers.kubernetes.storage import CLAIM, as_resource, claim_name, claims_written
+from readyup.providers.kubernetes.storage import CLAIM, as_resource, claims_written
 from readyup.providers.kubernetes.template import stop_grace
 from readyup.supervisor import store
 from readyup.supervisor.durations import format_duration
@@ -32,7 +32,7 @@ from readyup.supervisor.planner import cleanup
 from readyup.supervisor.planner.goal import HURRIED_GRACE
 from readyup.supervisor.records import State
 from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
-from readyup.supervisor.remains import NEW_VOLUME, NOT_ASKED, NOT_OURS
+from readyup.supervisor.remains import EXTERNAL, NEW_VOLUME, NOT_ASKED, NOT_OURS
 from readyup.supervisor.replica import DEPLOY_LABEL, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import DEFAULT_GRACE, STORE, Json, Spec
@@ -303,9 +303,11 @@ def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> T
             removal.see_off(partial(_of_services, wave), known)
         claims, rest = _claims(estate), [it for it in estate.live.values() if it["kind"] != CLAIM]
         removal.drop(estate, [it for it in rest if names.service_of(it) not in spared])
-        plan = cleanup.after_down(claims, volumes=extent.volumes)
-        removal.note_kept((claim.name for claim in plan.kept), NOT_ASKED)
-        removal.note_kept(written - {it.name for it in claims} - _external_claims(spec), NOT_OURS)
+        plan = cleanup.after_down(claims, volumes=extent.volumes, external=extent.external)
+        removal.note_kept(
+            (claim.name for claim in plan.kept), EXTERNAL if extent.volumes else NOT_ASKED
+        )
+        removal.note_kept(written - {it.name for it in claims} - {*extent.external}, NOT_OURS)
         removal.carry_out(estate, plan)
         removal.verify(estate)
         if spec and extent.volumes:
@@ -313,11 +315,6 @@ def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> T
         if not removal.left:
             forget_project(session, state, has_volumes=bool(plan.kept))
     return removal.result()
-
-
-def _external_claims(spec: Spec | None) -> set[str]:
-    volumes = spec.model.get("volumes", {}).items() if spec else ()
-    return {claim_name(spec, key) for key, it in volumes if spec and it.get("external")}
 
 
 def _of_services(services: Collection[str], pods: list[Pod]) -> list[Pod]:

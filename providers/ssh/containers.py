@@ -130,7 +130,7 @@ class _Watch:
 
     def cover(self, hosts: list[Host]) -> None:
         with self._lock:
-            for host in set(self._streams) - set(self._fleet.roster.hosts.values()):
+            for host in [it for it in self._streams if it not in self._fleet.roster.hosts.values()]:
                 self._streams.pop(host).close()
             for host in hosts:
                 if host not in self._streams and not self.closed:

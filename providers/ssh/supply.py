@@ -139,11 +139,10 @@ class Supply:
     def deliver(
         self, spec: Spec, services: Sequence[Service], emit: Emit, cancel: threading.Event
     ) -> None:
-        wanted: dict[str, tuple[Service, set[Host]]] = {}
+        wanted: dict[str, tuple[Service, list[Host]]] = {}
         for service in services:
-            wanted.setdefault(service.image.id, (service, set()))[1].update(
-                self._hosts(spec, service)
-            )
+            _, hosts = wanted.setdefault(service.image.id, (service, []))
+            hosts += [host for host in self._hosts(spec, service) if host not in hosts]
         for service, hosts in wanted.values():
             held = self._roster.all(partial(_held, image=service.image), hosts)
             if lacking := [host for host, found in held.items() if not found]:

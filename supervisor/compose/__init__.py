@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from readyup.supervisor.compose.deployable import check_deployable
     from readyup.supervisor.compose.document import Document
     from readyup.supervisor.compose.reader import (
+        has_external_volumes,
         locate_files,
         project_name,
         read_mapping,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Document",
     "check_deployable",
+    "has_external_volumes",
     "locate_files",
     "project_name",
     "read_mapping",
@@ -33,6 +35,7 @@ __all__ = [
 _MODULES = {
     "Document": "document",
     "check_deployable": "deployable",
+    "has_external_volumes": "reader",
     "locate_files": "reader",
     "project_name": "reader",
     "service_names": "reader",

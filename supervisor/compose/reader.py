@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -132,13 +132,21 @@ def locate_files(files: Paths = (), env_files: Paths = ()) -> tuple[str, tuple[s
 
 def service_names(files: Sequence[str]) -> set[str]:
     """Return the services that the files list, even if they are too broken to deploy."""
-    names: set[str] = set()
+    return {name for entries in _sections(files, "services") for name in entries}
+
+
+def has_external_volumes(files: Sequence[str]) -> bool:
+    volumes = (it for entries in _sections(files, "volumes") for it in entries.values())
+    return any(isinstance(it, Map) and "external" in it for it in volumes)
+
+
+def _sections(files: Sequence[str], key: str) -> Iterator[Map]:
+    """Yield what each file that is YAML has under a top-level key, as it is written."""
     for path in files:
         with suppress(ConfigError):
             for document in read_documents(path, Spot(Report(os.path.dirname(path)))) or ():
-                if isinstance(services := document.get("services"), Map):
-                    names.update(services)
-    return names
+                if isinstance(entries := document.get(key), Map):
+                    yield entries
 
 
 class _Forgiving(Report):

@@ -54,8 +54,12 @@ def after_commit(spec: Spec, resources: Sequence[Resource], digests: Digests) ->
     return _cleanup([*networks, *_unused(resources, digests)], [])
 
 
-def after_down(resources: Sequence[Resource], *, volumes: bool) -> Cleanup:
-    kept = [] if volumes else [it for it in resources if it.kind == "volume"]
+def after_down(
+    resources: Sequence[Resource], *, volumes: bool, external: Collection[str] = ()
+) -> Cleanup:
+    """A volume that readyup made may have been declared `external` since, in order to keep it."""
+    found = [it for it in resources if it.kind == "volume"]
+    kept = [it for it in found if not volumes or it.name in external]
     return _cleanup([it for it in resources if it not in kept], kept)
 
 

@@ -60,6 +60,13 @@ def test_no_engine_is_exit_3_with_what_to_try(project, command):
     assert "DOCKER_HOST" in result.stderr
 
 
+@pytest.mark.parametrize("text", ["services:\n", "services: {}\nvolumes: {data: {}}\n"])
+def test_a_file_that_has_lost_its_services_is_refused(project, text):
+    project.write("compose.yaml", text)
+
+    assert "compose.yaml has no services" in project.deploy(code=2).stderr
+
+
 def test_a_second_deploy_is_exit_3_and_names_the_first(project):
     project.compose(api=project.agent("gate=go", "tcp=80", expose=["80"]))
     first = project.start("deploy")

@@ -15,7 +15,7 @@ def existing(engine, names):
     return names & {volume.name for volume in engine.volumes.list()}
 
 
-def test_down_removes_anonymous_volumes_and_named_ones_only_when_asked(project, engine):
+def test_down_deletes_anonymous_and_named_volumes_only_when_asked(project, engine):
     image = project.image("VOLUME /declared")
     project.compose(
         {"volumes": {"data": None}},
@@ -25,16 +25,18 @@ def test_down_removes_anonymous_volumes_and_named_ones_only_when_asked(project, 
     names = volume_names(project.container("db"))
     assert len(names) == 3
 
-    project.down()
-    assert existing(engine, names) == {f"{project.name}_data"}
+    kept = project.down().stderr.partition("kept the volumes")[2]
+    assert existing(engine, names) == names
+    assert all(name in kept for name in names)
 
-    project.down("--volumes")
+    assert f"3 volumes ({', '.join(sorted(names))})" in project.down("--volumes").stderr
     assert existing(engine, names) == set()
     project.assert_nothing_left()
     project.down()
 
 
-def test_a_failed_deploy_removes_the_volumes_it_made_and_no_others(project, engine):
+@pytest.mark.parametrize("mode", ["ro", "rw"])
+def test_a_failed_deploy_removes_the_volumes_it_made_and_no_others(project, engine, mode):
     older = engine.volumes.create(f"{project.name}_older", labels={"readyup.project": project.name})
     project.compose(
         {"volumes": {"older": None, "newer": None}},
@@ -44,7 +46,7 @@ def test_a_failed_deploy_removes_the_volumes_it_made_and_no_others(project, engi
             "exit=1",
             image=project.image("VOLUME /declared"),
             expose=["80"],
-            volumes=["older:/older", "newer:/newer"],
+            volumes=[f"older:/older:{mode}", "newer:/newer"],
         ),
     )
     deploy = project.start("deploy", "-v")
@@ -55,7 +57,8 @@ def test_a_failed_deploy_removes_the_volumes_it_made_and_no_others(project, engi
 
     deploy.wait().expect(1)
     assert len(names) == 3
-    assert existing(engine, names) == {older.name}
+    # What can write to the older volume may have moved its data.
+    assert existing(engine, names) == ({older.name} if mode == "ro" else names)
 
 
 def test_down_gives_a_program_its_grace_period(project):

@@ -266,6 +266,16 @@ def test_an_instance_with_data_outlives_its_seat(ec2_project):
     assert cloud.running() == kept
 
 
+def test_down_does_not_destroy_a_folder_of_the_instance_that_is_written_to(ec2_project):
+    project = ec2_project
+    project.compose(api=web(project, volumes=["/home/uploads:/uploads", "/tmp:/scratch"]))
+    project.deploy()
+
+    assert "holds the writable folder /home/uploads. Nothing" in project.down(code=2).stderr
+    project.down("--volumes")
+    project.assert_nothing_left()
+
+
 def test_a_missing_boto3_is_named(ec2_project):
     ec2_project.compose(api=web(ec2_project))
     program = "import sys; sys.modules['boto3'] = None; from readyup.cli import main; main()"

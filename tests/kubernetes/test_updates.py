@@ -1,3 +1,4 @@
+import json
 import signal
 
 from support import NEVER, wait_for
@@ -36,18 +37,18 @@ def test_a_failed_update_is_undone_whole_and_the_old_pods_never_stop(site):
 
     moved = site.agent("tcp=9000", ready={"tcp": 9000})
     # It is deaf to SIGTERM, and no undo may wait out its grace.
-    extra = site.shell(
-        "exec sleep 999", init=None, stop_grace_period="1h", volumes=["cache:/cache"]
-    )
-    both = {"depends_on": ["api", "extra"], "timeout": NEVER}
-    write(moved, broken(site, 2, **both), extra=extra)
+    extra = site.shell("exec sleep 999", init=None, stop_grace_period="1h")
+    cache = site.agent("tcp=80", ready={"tcp": 80}, volumes=["cache:/cache"])
+    both = {"depends_on": ["api", "extra", "cache"], "timeout": NEVER}
+    write(moved, broken(site, 2, **both), extra=extra, cache=cache)
     result = site.deploy("--json", code=1)
 
     assert "ready" in result.states("api")
     assert result.failure["service"] == "front"
     assert result.verdict["teardown"]["restored"] == "revision 1 is back"
-    assert result.verdict["teardown"]["removed"]["volume"] == 1
+    assert result.verdict["teardown"]["kept_volumes"] == [f"{site.name}-cache"]
     assert runs(site) == before
+    objects.add(f"persistentvolumeclaims/{site.name}-cache")
     wait_for(lambda: site.everything() == objects, what="the empty ReplicaSets to go")
     [port] = site.api.get("services/api")["spec"]["ports"]
     assert port["port"] == 8000
@@ -82,8 +83,10 @@ def test_files_and_data_through_an_update_a_failure_and_a_rollback(site):
     seen = site.run("exec", "db", "--", "cat", "/data/seen").stdout.split("\nhush-hush\n")
     # The kubelet may have started the bad one more than once.
     assert [it for it in seen if it != "bad"] == ["hello 1", "hello 2", "hello 2", "hello 1", ""]
-    assert "kept 1 named volume" in site.down().stderr
-    assert site.everything() == {f"persistentvolumeclaims/{site.name}-data"}
+    assert f"kept the volume {site.name}-data" in site.down().stderr
+    # The ledger holds no more than whose the claim is.
+    left = {f"persistentvolumeclaims/{site.name}-data", f"secrets/readyup.{site.name}.ledger.json"}
+    assert site.everything() == left
 
 
 def test_a_job_runs_once_for_each_revision_that_changes_it(site):
@@ -201,8 +204,35 @@ def test_an_undo_keeps_the_claims_of_the_deploy_that_it_took_over_from(site):
     site.deploy("--keep-failed", code=1)
     write("old", "new")
 
-    assert f"could write to {site.name}-old;" in site.deploy(code=1).stderr
-    assert [name_of(it) for it in site.objects("persistentvolumeclaims")] == [f"{site.name}-old"]
+    claims = [f"{site.name}-new", f"{site.name}-old"]
+    assert f"kept the volumes {' and '.join(claims)}" in site.deploy(code=1).stderr
+    assert sorted(map(name_of, site.objects("persistentvolumeclaims"))) == claims
+
+
+def test_a_restored_ledger_removes_no_newer_workload(site):
+    def ledger():
+        return site.api.get(f"secrets/readyup.{site.name}.ledger.json")["data"]
+
+    api = server(site, 1, volumes=["/cache"])
+    site.compose(api=api)
+    site.deploy()
+    backup = ledger()
+    site.compose(api=api, db=server(site, 1))
+    site.deploy()
+    before = runs(site, "db")
+    patch = json.dumps({"data": backup})
+    site.namespace.kubectl("patch", "secret", f"readyup.{site.name}.ledger.json", "-p", patch)
+
+    site.start("daemon").wait_for_line("older than what runs")
+    assert f"Deployment/{site.name}-db" in site.run("restart", "api", code=3).stderr
+    site.compose(api=server(site, 2, volumes=["/cache"]))
+    said = site.deploy().stderr
+    assert f"Leaving Deployment/{site.name}-db alone" in said
+    assert "api starts with nothing at /cache" in said
+    assert runs(site, "db") == before
+
+    site.deploy("--replace")
+    assert site.pods("db") == []
 
 
 def test_a_renamed_service_never_shares_its_volume_with_its_old_self(site):

@@ -41,3 +41,5 @@ def test_only_down_with_volumes_deletes_the_others(resources):
     assert deleted_volumes(after_down(resources, volumes=False)) == set()
     assert set(after_down(resources, volumes=False).kept) == volumes
     assert deleted_volumes(after_down(resources, volumes=True)) == volumes
+    others = {it for it in volumes if it.name != "a"}
+    assert deleted_volumes(after_down(resources, volumes=True, external=["a"])) == others

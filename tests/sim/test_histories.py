@@ -38,7 +38,7 @@ def test_a_seed_replays_the_same_history_in_any_process():
 
 def deleting_on_down(monkeypatch):
     real = cleanup.after_down
-    monkeypatch.setattr(cleanup, "after_down", lambda found, volumes: real(found, volumes=True))
+    monkeypatch.setattr(cleanup, "after_down", lambda found, **_: real(found, volumes=True))
 
 
 def deleting_on_undo(monkeypatch):

@@ -38,6 +38,19 @@ def test_a_host_keeps_its_data_through_other_mounts_addresses_and_targets(projec
     assert "(data/" in project.down("--volumes", *staging).stderr
 
 
+def test_a_target_that_is_given_another_host_warns_that_the_data_stays(project, first, second):
+    db = server(project, 1, volumes=["/data"])
+    project.target["hosts"] = [first.login]
+    project.compose(db=db)
+    project.deploy()
+    project.target["hosts"] = [second.login]
+    project.compose(db=db)
+
+    for command in "plan", "deploy":
+        assert f"went to {first.login}, and {second.login} has no" in project.run(command).stderr
+    assert "went to" not in project.deploy().stderr
+
+
 def test_read_only_copies_stay_while_a_container_mounts_them(project, first):
     project.target["hosts"] = [first.login]
     project.write("settings/mode", "fast\n")

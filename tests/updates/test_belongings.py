@@ -1,5 +1,7 @@
 """What a replica has besides its container: data, names and its image."""
 
+import pytest
+
 from support.versions import broken, server
 
 
@@ -54,13 +56,29 @@ def test_pinned_images_follow_the_history_and_go_with_the_project(project, engin
     assert pins() == set()
 
 
+@pytest.mark.parametrize("deployed", [True, False])
+def test_a_volume_that_has_since_been_declared_external_is_not_deleted(project, deployed):
+    name, api = f"{project.name}_data", server(project, 1, volumes=["data:/data"])
+    project.compose({"volumes": {"data": {}}}, api=api)
+    project.deploy()
+    project.compose({"volumes": {"data": {"external": True, "name": name}}}, api=api)
+    if deployed:
+        project.deploy()
+
+    said = project.down("--volumes", *(["-p", project.name] if deployed else [])).stderr
+
+    assert f"kept the volume {name}, which the file declares as external" in said
+    assert [volume.name for volume in project.volumes()] == [name]
+
+
 def test_down_says_that_it_leaves_a_volume_which_compose_made(project, engine):
     name = f"{project.name}_data"
     engine.volumes.create(name, labels={"com.docker.compose.project": project.name})
     project.compose({"volumes": {"data": {}}}, api=server(project, 1, volumes=["data:/data"]))
     project.deploy()
 
-    said = project.down("--volumes").stderr
+    plain, said = project.down().stderr, project.down("--volumes").stderr
 
-    assert f"kept {name}" in said
+    assert plain.partition(";")[2] == said.partition(";")[2]
+    assert f"kept the volume {name}, which readyup did not make" in said
     assert engine.volumes.get(name).name == name

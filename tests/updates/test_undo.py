@@ -55,7 +55,9 @@ def test_data_survives_a_good_update_a_failed_one_and_a_rollback(project):
     notes = " ".join(note["text"] for note in update.wait().expect(1).events("note"))
     assert "their work is not undone: migrate" in notes
     assert all(source in notes for source in (*volumes, str(project.dir / "bound")))
-    assert (ids(project), {volume.name for volume in project.volumes()}) == (before, volumes)
+    [kept] = update.so_far().verdict["teardown"]["kept_volumes"]
+    assert kept.startswith(f"{project.name}_last-1-")
+    assert (ids(project), {it.name for it in project.volumes()}) == (before, {*volumes, kept})
     check_and_add("undone")
 
     project.run("rollback")
