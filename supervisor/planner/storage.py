@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from readyup.supervisor.copied import HOME, copy_of
@@ -113,6 +113,13 @@ class Storage:
         for service in recorded.values():
             assert self.previous is not None
             yield from uses_of(self.previous, service)
+            if not service.replicas:
+                # It was scaled to 0, and has data if it ever ran.
+                uses = uses_of(
+                    self.previous, replace(service, config=service.config | {"scale": 1})
+                )
+                present = {it.name for it in self.present}
+                yield from (it for it in uses if (copy_of(it.source) or it.source) in present)
         for replica in self.replicas:
             known = [it for of in (recorded, self.spec.services) if (it := of.get(replica.service))]
             # Its mounts include those that it borrows, which the lender answers for.

@@ -1,6 +1,7 @@
 """Data outlasts failures, kills and teardowns wherever a project runs."""
 
 from support import NEVER, wait_for
+from support.cluster.project import ClusterProject
 from support.versions import runs
 
 DONE = {"condition": "service_completed_successfully"}
@@ -32,6 +33,9 @@ def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
     site.deploy()
     assert files(site) == ["precious"]
 
+    if isinstance(site, ClusterProject):
+        # There, a volume does not pass from a running service to another.
+        site.run("scale", "db=0")
     move = site.agent("move=/old:/new", "exit=0", job=True, volumes=["data:/old", "new:/new"])
     broken = database(site, "raise=broken", volume="new", depends_on={"move": DONE})
     site.compose(volumes, move=move, db=broken)

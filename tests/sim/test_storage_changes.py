@@ -44,14 +44,14 @@ def test_plan_shows_and_deploy_warns_with_the_old_place(world, ann, before, afte
     assert f"warning: {warning}" in change.reasons
 
 
-@pytest.mark.parametrize("between", ["down", "lost ledger"])
-def test_the_warning_needs_no_revision(world, ann, between):
+@pytest.mark.parametrize("between", ["down", "scale db=0", "lost ledger"])
+def test_the_warning_needs_no_container_or_no_revision(world, ann, between):
     ann.write(db=mounting("/data"))
     ann.run("deploy")
-    if between == "down":
-        ann.run("down")
-    else:
+    if between == "lost ledger":
         world.lose_ledger()
+    else:
+        ann.run(*between.split())
     ann.write(db=mounting("two:/data"))
 
     [warning] = warnings(ann.run("deploy"))

@@ -64,8 +64,8 @@ def test_the_link_drops_at_every_write(project, first, kind):
 
     writes = itertools.takewhile(lambda n: updates.suffer(kind, f"write{n}"), range(1, 20))
 
-    # The hosts, the revision, the intent, the commit and the end.
-    assert len(list(writes)) == 5
+    # The hosts, the revision, the intent, the commit and the end. A recovery adds one.
+    assert len(list(writes)) in (5, 6)
 
 
 def test_a_fault_at_a_call(project, first):

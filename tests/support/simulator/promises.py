@@ -22,7 +22,9 @@ class _Record:
 
     # The containers that served, each with its storage by path.
     serving: dict
-    # Nothing was half done, and nothing but the command has touched the project since.
+    # Nothing was half done.
+    settled: bool
+    # No crash, power cut or other operator has touched the project since.
     undisturbed: bool
     # Whether the project had containers at the command's first change.
     had_containers: bool = False
@@ -78,12 +80,15 @@ class Promises:
     # While a command runs
 
     def begun(self, command):
-        others = [it for it in self._records if it.alive]
-        if others:
+        # A daemon that shares the command's ledger takes turns with it, and must do no harm.
+        user = command.operator.user
+        others = (it for it in self._records if it.alive)
+        rivals = [it for it in others if it.verb != "daemon" or it.operator.user != user]
+        if rivals:
             self.disturb()
         serving = {it: it.writable for it in self._world.containers() if _serves(it)}
-        self._records[command] = _Record(serving, self._settled)
-        if command.verb in (*_CHANGING, "down", "daemon"):
+        self._records[command] = _Record(serving, self._settled, undisturbed=not rivals)
+        if command.verb in (*_CHANGING, "down"):
             self._settled = False
 
     def before_change(self, machine, action, subject):
@@ -176,7 +181,8 @@ class Promises:
         if command.verb in (*_CHANGING, "down"):
             kept = "--keep-failed" in command.words
             orderly = not command.suffered and not kept and code in (0, 1, 2)
-            self._settled = orderly and record.undisturbed
+            whole = command.verb == "deploy" and code == 0
+            self._settled = orderly and record.undisturbed and (record.settled or whole)
 
     def _adopt(self, command):
         """A deploy takes over the containers of its file's services, and `down` those of all."""
@@ -195,7 +201,7 @@ class Promises:
         if verdict.ok and command.verb == "deploy":
             self._check_ready(command)
             self._check_storage(command, record)
-        elif command.code == 1 and "--keep-failed" not in command.words:
+        elif command.code == 1 and record.settled and "--keep-failed" not in command.words:
             for container in record.serving:
                 if not _serves(container) and not self._has_a_double(container):
                     self.broken(f"{command} failed, and did not bring {container.name} back")
