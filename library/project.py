@@ -123,7 +123,13 @@ class Project:
         ledger = Ledger(self.site.shelf(self.name))
         provider = self.site.provider
         target = LOCAL if self.is_local else self.selection.target or ""
-        caller = Caller(target, self._source, self._service_names, self._external_volumes)
+        caller = Caller(
+            target,
+            self._source,
+            self._service_names,
+            self._external_volumes,
+            self.site.earlier_target,
+        )
         return Context(
             self.name, provider, ledger, self.emit, self.cancel, self.masker, self.tail, caller
         )

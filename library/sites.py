@@ -85,6 +85,10 @@ class Site:
     def examine(self, spec: Spec | None) -> Iterator[Finding]:
         return self.provider.examine(spec)
 
+    def earlier_target(self) -> str:
+        """Name another target by which this machine has deployed the project to these hosts."""
+        return ""
+
     def tend(self, context: Context) -> str | None:
         """Called now and then by the daemon on duty. Say why, if replicas have to move."""
         return None

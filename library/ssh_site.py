@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import readyup.targets as targets
 from readyup.providers.local import connect, find_endpoint
 from readyup.providers.ssh.destination import Destination, destination
 from readyup.providers.ssh.fleet import Fleet
@@ -45,6 +46,12 @@ class SshSite(TargetSite):
         given = self.target.settings.get("private_addresses", {})
         private = next((ip for name, ip in given.items() if found.is_called(name)), "")
         return replace(found, private_address=private)
+
+    def earlier_target(self) -> str:
+        target, hosts = self.target, set(self.target.settings.get("hosts", ()))
+        others = (it for it in targets.deployed(target.project) if it.named and it.revision)
+        shared = (it.name for it in others if not hosts.isdisjoint(it.settings.get("hosts", ())))
+        return next(shared, "") if target.named and not target.revision else ""
 
     def shelf(self, project: str) -> Shelf:
         return self._shelf

@@ -58,12 +58,13 @@ class Account:
             return True
         return rollout is not None and complete and _was_committed(rollout, replicas)
 
-    def trusted_revision(self, replicas: Iterable[Replica]) -> Spec | None:
-        """The current revision, less the services that another ledger has changed since."""
+    def trusted_revision(self, replicas: Sequence[Replica]) -> Spec | None:
+        """The current revision, less the services that another ledger has changed or removed."""
         spec = self.current
         changed = {replica.service for replica in self.conflicts(replicas)}
         if spec is None or not changed:
             return spec
+        changed |= spec.services.keys() - {replica.service for replica in replicas}
         return replace(
             spec,
             services={name: it for name, it in spec.services.items() if name not in changed},

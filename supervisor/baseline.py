@@ -9,8 +9,9 @@ from readyup.supervisor.accounting import Account, outdated
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.intent import DownIntent, FinishIntent
 from readyup.supervisor.ownership import require_owner
+from readyup.supervisor.planner.storage import Storage
 from readyup.supervisor.records import State
-from readyup.supervisor.replica import Replica
+from readyup.supervisor.replica import Replica, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Spec
 
@@ -28,6 +29,19 @@ class Baseline:
     unknown: Sequence[Replica]
     # Why the ledger is older than the engine; empty if it is not.
     outdated: str
+
+    def storage(
+        self, spec: Spec, missing: Sequence[Resource], present: Sequence[Resource]
+    ) -> Storage:
+        return Storage(spec, self.trusted, self.replicas, self.state.mounts, missing, present)
+
+    def with_earlier_hosts(self, project: str) -> Spec | None:
+        """The trusted revision, with the hosts on which a `down` has left services' data."""
+        hosts = {it.slot.key: {"host": it.host} for it in self.state.mounts if it.host != "local"}
+        if not hosts:
+            return self.trusted
+        spec = self.trusted or Spec(project)
+        return replace(spec, placement=hosts | spec.placement)
 
     def require_up_to_date(self) -> None:
         if self.outdated:

@@ -23,9 +23,10 @@ from readyup.supervisor.intent import (
     Serving,
 )
 from readyup.supervisor.owner import Owner
+from readyup.supervisor.planner.storage import Use
 from readyup.supervisor.records import Entry, Report, State
 from readyup.supervisor.replica import Policy
-from readyup.supervisor.spec import Image, Json, Service, Spec
+from readyup.supervisor.spec import Image, Json, Service, Slot, Spec
 
 FORMAT = 2
 
@@ -66,7 +67,8 @@ def decode_state(data: Json) -> State:
         completed=data["completed"],
         # Format 1 has none of these.
         owner=_decode_owner(data["owner"]) if data.get("owner") else None,
-        services=data.get("services", []),
+        mounts=[_decode_use(it) for it in data.get("mounts", [])],
+        external=data.get("external", []),
         deploy=data.get("deploy", ""),
         deploys=data.get("deploys", []),
         adopted=data.get("adopted", []),
@@ -88,7 +90,8 @@ def encode_state(state: State) -> Json:
         "proven": state.proven,
         "completed": state.completed,
         "owner": owner,
-        "services": state.services,
+        "mounts": [_encode_use(it) for it in state.mounts],
+        "external": state.external,
         "deploy": state.deploy,
         "deploys": state.deploys,
         "adopted": state.adopted,
@@ -126,11 +129,42 @@ def _encode_entry(entry: Entry) -> Json:
 
 
 def _decode_owner(data: Json) -> Owner:
-    return Owner(target=data["target"], folder=data["folder"], files=tuple(data["files"]))
+    return Owner(
+        target=data["target"],
+        folder=data["folder"],
+        files=tuple(data["files"]),
+        services=tuple(data["services"]),
+    )
 
 
 def _encode_owner(owner: Owner) -> Json:
-    return {"target": owner.target, "folder": owner.folder, "files": list(owner.files)}
+    return {
+        "target": owner.target,
+        "folder": owner.folder,
+        "files": list(owner.files),
+        "services": list(owner.services),
+    }
+
+
+def _decode_use(data: Json) -> Use:
+    return Use(
+        slot=Slot(data["service"], data["slot"]),
+        host=data["host"],
+        target=data["target"],
+        source=data["source"],
+        subpath=data["subpath"],
+    )
+
+
+def _encode_use(use: Use) -> Json:
+    return {
+        "service": use.slot.service,
+        "slot": use.slot.number,
+        "host": use.host,
+        "target": use.target,
+        "source": use.source,
+        "subpath": use.subpath,
+    }
 
 
 def _decode_intent(data: Json) -> Intent:

@@ -30,7 +30,6 @@ from readyup.supervisor.owner import origin_labels
 from readyup.supervisor.planner.condition import Position, job_mark
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.planner.storage import Storage
 from readyup.supervisor.planner.undo import intent_before
 from readyup.supervisor.quote import quote
 from readyup.supervisor.records import Entry, State
@@ -125,11 +124,11 @@ class Deploy:
     def _validate(self, aim: Aim) -> None:
         """Raise whatever `_pursue` would refuse the request with, and change nothing."""
         preflight(self.session, aim, quietly=True)
-        refuse_shared_data(aim, self.base.replicas)
+        refuse_shared_data(aim, self.base)
 
     def _pursue(self, aim: Aim) -> Verdict:
         missing = preflight(self.session, aim)
-        refuse_shared_data(aim, self.base.replicas)
+        refuse_shared_data(aim, self.base)
         seen = self.session.observe(fresh=True)
         proven, completed = remembered(self.ledger, self.state, self.previous, aim.spec, seen)
         self.session.observer.proven = proven
@@ -140,7 +139,7 @@ class Deploy:
         # A host that fell silent meanwhile is missing from that list, and from the way back.
         require_every_host(self.session)
         intent = intent_before(goal, revision, self.id, seen, resources, missing, self.unfinished)
-        storage = Storage(aim.spec, self.base.trusted, self.base.replicas, missing, resources)
+        storage = self.base.storage(aim.spec, missing, resources)
         self._begin(aim, revision, storage.warnings(aim.scope))
         if not same or missing:
             self._declare(aim, intent)
@@ -194,7 +193,7 @@ class Deploy:
         try:
             if (plan := work()).done:
                 result = outcome(plan)
-                if result.state != self.state:
+                if result.state != self.state or self.ledger.shelf.is_lagging():
                     self.state = commit(self.ledger, result.state)
             else:
                 result, failures = None, self.session.inquest.all(aim.spec, plan.failures)
@@ -218,7 +217,14 @@ class Deploy:
         """Return the state with the revision as the current one."""
         spared = {it.service for it in replicas if aim.leaves_alone(it.service)}
         state = with_adopted(_owned(self.state, aim), replicas, spared)
-        state = replace(state, current=revision, password=aim.password)
+        defined = {it["name"] for it in aim.spec.model.get("volumes", {}).values()}
+        state = replace(
+            state,
+            current=revision,
+            password=aim.password,
+            mounts=[it for it in state.mounts if it.slot.service in aim.spec.spared],
+            external=sorted(aim.spec.external_volumes | ({*state.external} - defined)),
+        )
         if self.entry and revision != self.state.current:
             state = state.with_entry(replace(self.entry, outcome="deployed"))
         for warning in stranded(self.session.observer.store, self.previous or aim.spec, aim.spec):
@@ -355,7 +361,7 @@ class Deploy:
 def _owned(state: State, aim: Aim) -> State:
     if aim.owner is None:
         return state
-    return replace(state, owner=aim.owner, services=sorted(aim.file_services))
+    return replace(state, owner=aim.owner)
 
 
 def only_takes_tasks(service: Service) -> bool:

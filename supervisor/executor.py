@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from readyup.supervisor import store
-from readyup.supervisor.copied import copy_of
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.masking import Masker
 from readyup.supervisor.outline import outline, outlined
@@ -137,7 +136,7 @@ class Executor:
     def _warn_of_lost_volumes(self, spec: Spec, service: Service, slot: Slot) -> None:
         if not service.writable_mounts or service.scaling:
             return
-        own = {copy_of(it.source) or it.source for it in uses_of(spec, service) if it.slot == slot}
+        own = {it.resource for it in uses_of(spec, service) if it.slot == slot}
         for it in self.provider.missing(spec, [service], lambda text: None):
             if it.name in own and it.host == spec.host_of(slot):
                 self.warn(f"The volume {it.title} is gone, so {service.name} gets a new one.")

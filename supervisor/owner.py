@@ -11,6 +11,8 @@ from readyup.supervisor.replica import DEPLOY_LABEL, OWNER_LABEL, REVISION_LABEL
 # The target of a command that has neither --target nor --host.
 LOCAL = "local"
 ORIGIN_LABELS = (DEPLOY_LABEL, REVISION_LABEL, OWNER_LABEL)
+# Every container and volume has the label, so it must not grow with the project.
+_MOST_LABELLED = 32
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Owner:
     # Empty for a command that names the project with -p, and so reads no file.
     folder: str = ""
     files: tuple[str, ...] = ()
+    # All services of those files, also those that a profile leaves off.
+    services: tuple[str, ...] = ()
 
     @property
     def has_named_target(self) -> bool:
@@ -30,13 +34,15 @@ class Owner:
     @property
     def label(self) -> str:
         facts = {"target": self.target, "folder": self.folder, "files": self.files}
+        facts["services"] = self.services[:_MOST_LABELLED]
         return json.dumps(facts, separators=(",", ":"))
 
     @classmethod
     def from_label(cls, text: str) -> Owner | None:
         try:
             facts = json.loads(text)
-            return cls(str(facts["target"]), str(facts["folder"]), tuple(map(str, facts["files"])))
+            files, services = (tuple(map(str, facts[key])) for key in ("files", "services"))
+            return cls(str(facts["target"]), str(facts["folder"]), files, services)
         except (ValueError, LookupError, TypeError):
             return None
 
@@ -52,9 +58,11 @@ class Caller:
     services: Callable[[], Collection[str]] = tuple
     # Returns the names of the volumes that they declare as external.
     external_volumes: Callable[[], Collection[str]] = tuple
+    # Returns another target that this machine has deployed to the same hosts, if this one has not.
+    earlier_target: Callable[[], str] = str
 
-    def as_owner(self) -> Owner:
-        return Owner(self.target, *self.source())
+    def as_owner(self, services: Collection[str]) -> Owner:
+        return Owner(self.target, *self.source(), tuple(sorted(services)))
 
 
 def origin_labels(deploy: str, revision: int | None, owner: Owner | None) -> dict[str, str]:

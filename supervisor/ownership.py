@@ -21,6 +21,9 @@ def require_owner(
 ) -> None:
     """Raise `OwnershipError` if the project here belongs to another target or another folder."""
     owners, caller = _owners(context, account, replicas), context.caller
+    # Ledger format 1 records no owner.
+    if not owners and replicas and (earlier := caller.earlier_target()):
+        owners = [Owner(earlier)]
     if owners and not any(_shares_target(it, caller, command) for it in owners):
         target = one_line(owners[0].target)
         raise OwnershipError(
@@ -35,13 +38,10 @@ def require_owner(
             "touched. Pass the --target or the --host flags that it was deployed with."
         )
     if command in _SWEEPING:
-        state, current = account.state, account.current
         running = {replica.service for replica in replicas if replica.digest}
-        names = running or {*(current.services if current else ())}
-        # A service that is off by its profile still shows that the project is the same.
-        known = () if account.conflicts(replicas) else state.services
-        if owners or names:
-            _require_same_source(context, command, owners, {*names, *known} - {STORE})
+        names = running or {*(account.current.services if account.current else ())}
+        names.update(name for owner in owners for name in owner.services)
+        _require_same_source(context, command, owners, names - {STORE})
 
 
 def _owners(context: Context, account: Account, replicas: Sequence[Replica]) -> list[Owner]:
@@ -78,9 +78,9 @@ def _require_same_source(
     same = any((owner.folder, owner.files) == (folder, files) for owner in owners)
     if not folder or same or not services:
         return
-    # A file that is too broken to name a service shows nothing.
     named = set(context.caller.services())
-    if not named or not named.isdisjoint(services):
+    # With no folder on record, a file that is too broken to name a service may be the right one.
+    if not named.isdisjoint(services) or not (named or any(it.folder for it in owners)):
         return
     source = next((listed(it.files) or it.folder for it in owners if it.folder), "another file")
     otherwise = (

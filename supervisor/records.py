@@ -8,6 +8,7 @@ from typing import Literal
 from readyup.supervisor.events import Failure
 from readyup.supervisor.intent import DownIntent, Intent, KeptIntent, RolloutIntent
 from readyup.supervisor.owner import Owner
+from readyup.supervisor.planner.storage import Use
 from readyup.supervisor.spec import Json
 
 Source = Literal["deploy", "daemon"]
@@ -42,8 +43,10 @@ class State:
     proven: dict[str, str] = field(default_factory=dict)
     completed: list[str] = field(default_factory=list)
     owner: Owner | None = None
-    # The services of the owner's file.
-    services: list[str] = field(default_factory=list)
+    # What the services wrote to when the project was taken down, until they are deployed again.
+    mounts: list[Use] = field(default_factory=list)
+    # The volumes that a revision has declared as external.
+    external: list[str] = field(default_factory=list)
     # The id of the last deploy that was committed. The daemon labels what it makes with it.
     deploy: str = ""
     # The ids of the deploys that were begun with this ledger, the latest last.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from readyup.supervisor import store
@@ -14,8 +14,9 @@ from readyup.supervisor.intent import DownIntent, FinishIntent, RolloutIntent
 from readyup.supervisor.ledger import DamagedLedgerError, NewerLedgerError
 from readyup.supervisor.owner import origin_labels
 from readyup.supervisor.ownership import require_owner
+from readyup.supervisor.planner.storage import Use
 from readyup.supervisor.records import State
-from readyup.supervisor.replica import Replica
+from readyup.supervisor.replica import Replica, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Spec
 from readyup.supervisor.tasks.handlers import queue_name
@@ -37,6 +38,8 @@ class Ways(NamedTuple):
     """How a provider lists what runs, and carries out each kind of intent."""
 
     inventory: Callable[[Session], Sequence[Replica]]
+    # Returns what a revision's services write to.
+    mounts: Callable[[Spec], list[Use]]
     finish: Callable[[Session, State, FinishIntent, Spec], Teardown]
     # The last argument says that this process runs a first deploy, and so may delete its volumes.
     undo: Callable[[Session, State, RolloutIntent, Spec | None, bool], Teardown]
@@ -52,14 +55,17 @@ def take_down(session: Session, ways: Ways, *, volumes: bool) -> Teardown:
     state, spec = _read_leniently(session)
     require_owner(context, "down", Account(state, spec, context.ledger.digests), replicas)
     unchecked |= context.provider.silent()
-    external = spec.external_volumes if spec else set()
-    external.update(context.caller.external_volumes() if volumes else ())
+    external = {*state.external, *context.caller.external_volumes()}
+    external.update(spec.external_volumes if spec else ())
+    mounts = ways.mounts(spec) if spec else []
+    mounts += [it for it in state.mounts if not (spec and it.slot.service in spec.services)]
     # The record comes first, or a daemon would bring the project back.
     state = State(
         state.counter,
         intent=DownIntent(),
         owner=state.owner,
-        services=state.services,
+        mounts=mounts,
+        external=sorted(external),
         deploys=state.deploys,
         stored=state.stored,
     )
@@ -104,7 +110,7 @@ def recover(session: Session, state: State, previous: Spec | None, ways: Ways) -
     if isinstance(intent, DownIntent):
         context.emit(Note("Finishing an interrupted teardown."))
         account = Account(state, None, context.ledger.digests)
-        result = ways.down(session, state, None, Extent(account.knows))
+        result = ways.down(session, state, None, Extent(account.knows, external=state.external))
     elif isinstance(intent, FinishIntent) and previous:
         context.emit(Note(f"Finishing the interrupted deploy of revision {intent.revision}."))
         session.executor.origin = origin_of(state)
@@ -149,12 +155,14 @@ def save(session: Session, state: State) -> None:
         session.context.warn(str(error))
 
 
-def forget_project(session: Session, state: State, *, has_volumes: bool) -> None:
-    """End the ledger of a project that is down. While it has volumes, their owner is kept."""
-    ledger = session.context.ledger
-    rest = State(state.counter, owner=state.owner, services=state.services, stored=state.stored)
+def forget_project(
+    session: Session, state: State, extent: Extent, kept: Sequence[Resource]
+) -> None:
+    """End the ledger of a project that is down, but for whose its data is and where that lies."""
+    ledger, mounts = session.context.ledger, [] if extent.volumes else state.mounts
+    rest = replace(state, intent=None, mounts=mounts, deploys=[], adopted=[])
     try:
-        ledger.clear(but=rest if has_volumes and state.owner else None)
+        ledger.clear(but=rest if kept or mounts else None)
     except NotWrittenError:
         ledger.clear()
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Teardown
+from readyup.supervisor.replica import Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.text import listed, one_line
 
 # Why a volume stays.
 NEW_VOLUME = "which may hold data that was written meanwhile"
-NOT_ASKED = "which `readyup down --volumes` deletes"
-EXTERNAL = "which the file declares as external"
+_NOT_ASKED = "which `readyup down --volumes` deletes"
+_EXTERNAL = "which the file declares as external"
 NOT_OURS = "which readyup did not make"
 
 
@@ -46,6 +47,10 @@ class Remains:
         if names := sorted(set(map(one_line, volumes))):
             self.kept.append(f"the {'volumes' if names[1:] else 'volume'} {listed(names)}, {why}")
             self.kept_volumes += names
+
+    def note_kept_by_down(self, volumes: Sequence[Resource], external: Collection[str]) -> None:
+        self.note_kept((it.title for it in volumes if it.name not in external), _NOT_ASKED)
+        self.note_kept((it.title for it in volumes if it.name in external), _EXTERNAL)
 
     def result(self, restored: str = "") -> Teardown:
         removed = {"container": 0, "network": 0, "volume": 0, **self.removed}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -43,6 +44,11 @@ class Mount(NamedTuple):
 
     source: str
     target: str
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it is a volume that the engine has named, and so goes with `docker rm -v`."""
+        return bool(re.fullmatch(r"[0-9a-f]{64}", self.source))
 
 
 class Address(NamedTuple):

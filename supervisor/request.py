@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import secrets
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -39,9 +39,8 @@ class Aim:
     # Whether containers of services that the revision does not have are left alone too.
     partial: bool = False
     restart: frozenset[str] = frozenset()
-    # For a deploy from a file: whose the project is from then on, and that file's services.
+    # For a deploy from a file: whose the project is from then on.
     owner: Owner | None = None
-    file_services: frozenset[str] = frozenset()
 
     @property
     def services(self) -> list[Service]:
@@ -56,7 +55,7 @@ class Aim:
 
     def is_orphan(self, service: str) -> bool:
         """Whether the service has left the file, and is left running all the same."""
-        dropped = self.owner is not None and service not in {*self.file_services, STORE}
+        dropped = self.owner is not None and service not in (*self.owner.services, STORE)
         return dropped and self.leaves_alone(service)
 
 
@@ -105,8 +104,8 @@ class FromFile:
         own = frozenset({*self.wanted.services, STORE} & spec.services.keys())
         context.masker.learn_spec(spec)
         refuse_rivals(session)
-        aim = Aim(spec, own, password, self.partial, frozenset(), context.caller.as_owner(), named)
-        aim = _arranged(session, aim, previous, preview=preview)
+        aim = Aim(spec, own, password, self.partial, owner=context.caller.as_owner(named))
+        aim = _arranged(session, aim, base.with_earlier_hosts(spec.name), preview=preview)
         services = [_with_last_image(s, previous) for s in aim.services if s.name in own]
         images = context.provider.obtain(
             aim.spec, services, self.sourcing, context.masked, context.cancel
@@ -249,13 +248,15 @@ def _with_store(spec: Spec, names: Iterable[str]) -> frozenset[str]:
     return scope | {STORE} if needed else scope
 
 
-def _running(session: Session, base: Baseline, names: Iterable[str]) -> Spec:
+def _running(session: Session, base: Baseline, names: Collection[str]) -> Spec:
     project, spec = session.context.project, base.previous
     if isinstance(base.state.intent, KeptIntent):
         raise ConfigError(f"{project} holds a failed deploy; `deploy` or `rollback` comes first.")
     if spec is None:
         raise ConfigError(f"{project} has no revision on record; run `readyup deploy` first.")
     base.require_up_to_date()
+    for name in (name for name in names if name in spec.spared):
+        raise ConfigError(f"The current revision leaves {name} out; deploy that service first.")
     require_services(project, names, spec.services)
     return spec
 
@@ -278,12 +279,21 @@ def refuse_rivals(session: Session) -> None:
     ids = provider.find({"com.docker.compose.project": project}, running=True)
     found = filter(None, map(provider.inspect, ids))
     # An image that Compose built passes its project's label on, but not this one.
-    rivals = [r.name for r in found if "com.docker.compose.oneoff" in r.labels and not r.digest]
-    if rivals:
-        raise UnavailableError(
-            f"Compose is running this project: {listed(sorted(rivals))}. Nothing was touched. "
-            f"Run `docker compose -p {project} down`, which keeps the volumes, and deploy again."
+    rivals = [r for r in found if "com.docker.compose.oneoff" in r.labels and not r.digest]
+    if not rivals:
+        return
+    text = (
+        f"Compose is running this project: {listed(sorted(r.name for r in rivals))}. Nothing was "
+        f"touched. Run `docker compose -p {project} down`, which keeps the volumes, and deploy "
+        "again."
+    )
+    anonymous = [f"{it.target} of {r.name}" for r in rivals for it in r.writable if it.is_anonymous]
+    if anonymous:
+        text += (
+            f" Anonymous volumes do not carry over, so first copy what you need from "
+            f"{one_line(listed(sorted(anonymous)))} to a named volume."
         )
+    raise UnavailableError(text)
 
 
 def require_every_host(session: Session) -> None:
@@ -311,15 +321,18 @@ def preflight(session: Session, aim: Aim, *, quietly: bool = False) -> list[Reso
     return context.provider.missing(aim.spec, aim.services, warn)
 
 
-def refuse_shared_data(aim: Aim, replicas: Sequence[Replica]) -> None:
+def refuse_shared_data(aim: Aim, base: Baseline) -> None:
     """A service that takes over another's data must not start while that one is left running."""
-    orphans = [replica for replica in replicas if aim.is_orphan(replica.service)]
-    for replica, use in handed_over(aim.spec, aim.services, orphans, replicas):
-        remedy = "Deploy all services" if aim.partial else "Pass --replace"
+    if aim.owner:
+        holders = [replica for replica in base.replicas if aim.is_orphan(replica.service)]
+    else:
+        holders = [replica for replica in base.unknown if aim.leaves_alone(replica.service)]
+    for replica, use in handed_over(aim.spec, aim.services, holders, base.replicas):
+        flag = " --replace" if replica in base.unknown else ""
         raise ConfigError(
             f"{use.slot.service} would write to {use.source} beside {one_line(replica.name)}, "
-            "which is not in the file and would be left running. Nothing was touched. "
-            f"{remedy}, so that it is removed."
+            "which would be left running. Nothing was touched. If its service has left the file, "
+            f"`readyup deploy{flag}` removes it."
         )
 
 

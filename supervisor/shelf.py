@@ -38,6 +38,9 @@ class Shelf(Protocol):
 
     def where(self, name: str) -> str: ...
 
+    def is_lagging(self) -> bool:
+        """Whether it keeps several copies, and one lacked the state that was last read."""
+
     def names(self) -> list[str]: ...
 
     def read(self, name: str) -> bytes | None: ...
@@ -73,6 +76,9 @@ class Folder:
 
     def where(self, name: str) -> str:
         return str(self.path / name)
+
+    def is_lagging(self) -> bool:
+        return False
 
     def names(self) -> list[str]:
         try:

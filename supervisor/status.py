@@ -21,7 +21,6 @@ from readyup.supervisor.planner.changes import Change, changes
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.planner.heal import fill
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.storage import Storage
 from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.records import State as LedgerState
 from readyup.supervisor.replica import Replica, Resource
@@ -142,24 +141,24 @@ def preview(context: Context, request: Request) -> list[Change]:
         seen = session.observe()
         base = baseline(session, seen.replicas, request.command, take_over=request.take_over)
         state, previous, aim = base.state, base.previous, request.aim(session, base)
-        refuse_shared_data(aim, base.replicas)
+        refuse_shared_data(aim, base)
         session.observer.proven, completed = remembered(
             context.ledger, state, previous, aim.spec, seen
         )
         seen = probed_once(session, wanted_by(aim.spec))
     goal = goal_for(aim, previous, seen, completed, state.unfinished)
     found = changes(goal, previous, seen, clock.monotonic(), context.masker)
-    storage = Storage(aim.spec, base.trusted, base.replicas, *volumes_for(context, aim))
+    storage = base.storage(aim.spec, *volumes_for(context, aim))
     return with_warnings(context, found, storage.warnings(aim.scope))
 
 
 def volumes_for(context: Context, aim: Aim) -> tuple[list[Resource], list[Resource]]:
-    """Return what a deploy would make and, if that is anything, what exists."""
+    """Return what a deploy would make, and what exists."""
     missing: list[Resource] = []
     # A plan is also shown where an external volume is yet to be made.
     with suppress(ConfigError):
         missing = context.provider.missing(aim.spec, aim.services, lambda text: None)
-    return missing, context.provider.resources(context.project) if missing else []
+    return missing, context.provider.resources(context.project)
 
 
 def with_warnings(

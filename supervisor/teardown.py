@@ -21,6 +21,7 @@ from readyup.supervisor.planner import cleanup
 from readyup.supervisor.planner.cleanup import Cleanup
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.rollout import Plan
+from readyup.supervisor.planner.storage import uses_in
 from readyup.supervisor.planner.undo import (
     could_move_older_data,
     lasting_effects,
@@ -29,7 +30,7 @@ from readyup.supervisor.planner.undo import (
 )
 from readyup.supervisor.records import State
 from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
-from readyup.supervisor.remains import EXTERNAL, NEW_VOLUME, NOT_ASKED, NOT_OURS, Remains
+from readyup.supervisor.remains import NEW_VOLUME, NOT_OURS, Remains
 from readyup.supervisor.replica import Policy, Replica, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Spec
@@ -190,14 +191,14 @@ def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> T
         tally.note_silent(extent.unchecked)
         resources = [it for it in tally.resources() if it.host not in extent.unchecked]
         plan = cleanup.after_down(resources, volumes=extent.volumes, external=extent.external)
-        tally.note_kept((it.title for it in plan.kept), EXTERNAL if extent.volumes else NOT_ASKED)
+        tally.note_kept_by_down(plan.kept, extent.external)
         tally.carry_out(plan)
         foreign = _foreign_volumes(session, replicas, resources, extent)
         tally.note_kept(foreign, NOT_OURS)
         if spec and extent.volumes:
             empty_queues(session, spec)
         if not tally.left:
-            forget_project(session, state, has_volumes=bool(plan.kept))
+            forget_project(session, state, extent, plan.kept)
     return tally.result()
 
 
@@ -217,4 +218,4 @@ def containers(session: Session) -> Sequence[Replica]:
     return session.observe().replicas
 
 
-ON_ENGINES = Ways(containers, finish, undo, down)
+ON_ENGINES = Ways(containers, uses_in, finish, undo, down)

@@ -11,6 +11,7 @@ from readyup.providers.ec2.settings import Seat, Settings, seats_for
 from readyup.providers.engine.provider import EngineProvider
 from readyup.providers.ssh import copies
 from readyup.providers.ssh.fleet import Fleet
+from readyup.providers.ssh.folders import Places
 from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.planner.placement import Past, place
 from readyup.supervisor.planner.wiring import Berth
@@ -52,11 +53,11 @@ class Ec2Fleet(Fleet):
             self.foresee(spec, Past())
             self.roster.fill(self.seats(spec), None if self.from_file else self.settings_of(spec))
 
-    def foresee(self, spec: Spec, past: Past, places: copies.Places | None = None) -> Spec:
+    def foresee(self, spec: Spec, past: Past, places: Places | None = None) -> Spec:
         """Place the spec, with each vacant seat's name standing for its instance."""
         seated = self.roster.seated()
         berths = [_berth(seat, seated.get(seat.name)) for seat in self.seats(spec)]
-        spec = copies.with_copies(spec, places or copies.Places())
+        spec = copies.with_copies(spec, places or Places())
         return replace(spec, placement=place(_unpinned(spec), berths, past))
 
     def arrange(
@@ -71,7 +72,7 @@ class Ec2Fleet(Fleet):
         roster, seats, self.last_arranged = self.roster, self.seats(spec), spec
         if roster.vacant(seats):
             held = self._held()
-            places = copies.Places.of(previous, replicas, held)
+            places = self._places(spec, previous, replicas, held)
             foreseen = self.foresee(spec, self._past(previous, replicas, held), places)
             if preview:
                 return foreseen

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -33,7 +32,6 @@ from readyup.supervisor.spec import Image, Json, Service, Spec
 _REMOVAL = 30.0
 # Docker Desktop frees a stopped container's port a moment late.
 _RELEASE = 2.0
-_ANONYMOUS = re.compile(r"[0-9a-f]{64}")
 
 
 class EngineProvider(EngineContainers):
@@ -235,7 +233,7 @@ class EngineProvider(EngineContainers):
 
     def remove(self, replica: Replica) -> None:
         # The agent kit's volume goes with it, unless the engine would take one with data too.
-        anonymous = any(_ANONYMOUS.fullmatch(mount.source) for mount in replica.writable)
+        anonymous = any(mount.is_anonymous for mount in replica.writable)
         query, deadline = {"force": True, "v": not anonymous}, clock.monotonic() + _REMOVAL
         while True:
             try:

@@ -93,7 +93,7 @@ class _Deploy(Deploy):
         intent = self._intent(revision, estate, steps, missing, left_alone(aim, estate, state))
         refuse_shared_claims(aim, estate, steps, state)
         claims = cluster.resources(cluster.project) if missing else []
-        facts = aim.spec, self.base.trusted, replaced(steps), aim.scope, missing, claims
+        facts = aim.spec, self.base, replaced(steps), aim.scope, missing, claims
         self._begin(aim, revision, storage_warnings(*facts))
 
         declare = partial(self._declare, aim, intent)

@@ -95,7 +95,7 @@ def preview(context: Context, request: Request) -> list[Change]:
     refuse_shared_claims(aim, estate, steps, state)
     found = [_change(aim, it, estate, previous, context.masker) for it in steps.values()]
     extra = {*map(names.service_of, estate.workloads())} - {*steps, *keep}
-    facts = aim.spec, base.trusted, replaced(steps), aim.scope, *volumes_for(context, aim)
+    facts = aim.spec, base, replaced(steps), aim.scope, *volumes_for(context, aim)
     found = with_warnings(context, found, storage_warnings(*facts))
     why = ["it is not in the file"]
     return found + [Change(name, "remove", estate.size(name), 0, why) for name in sorted(extra)]

@@ -44,6 +44,9 @@ class SecretShelf:
     def where(self, name: str) -> str:
         return f"secret/{self._prefix}{name} in {self._api.namespace}"
 
+    def is_lagging(self) -> bool:
+        return False
+
     def names(self) -> list[str]:
         with self._guarded("list", ""):
             chosen = f"{names.selector(self._project)},{names.ROLE_LABEL}={_ROLE}"

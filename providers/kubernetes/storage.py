@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from readyup.providers.kubernetes import names
 from readyup.providers.kubernetes.bundles import SINGLE
-from readyup.supervisor.planner.storage import Storage
+from readyup.supervisor.baseline import Baseline
 from readyup.supervisor.replica import DEPLOY_LABEL, OWNER_LABEL, Resource
 from readyup.supervisor.spec import Image, Json, Service, Spec
 from readyup.supervisor.text import listed
@@ -31,15 +31,16 @@ def as_resource(claim: Json) -> Resource:
 
 def storage_warnings(
     spec: Spec,
-    previous: Spec | None,
+    base: Baseline,
     replaced: Collection[str],
     scope: Collection[str],
     missing: Sequence[Resource],
     present: Sequence[Resource],
 ) -> dict[str, list[str]]:
     """Say, by service, which data does not come along. `replaced` are those that get new pods."""
-    before = previous and _with_claims_only(previous)
-    found = Storage(_with_claims_only(spec), before, (), missing, present).warnings(scope)
+    previous = base.trusted
+    claims = replace(base, trusted=previous and with_claims_only(previous))
+    found = claims.storage(with_claims_only(spec), missing, present).warnings(scope)
     for name, service in previous.services.items() if previous else ():
         paths = [it["target"] for it in service.writable_mounts if not it.get("source")]
         if paths and name in replaced and not service.is_job:
@@ -50,7 +51,7 @@ def storage_warnings(
     return found
 
 
-def _with_claims_only(spec: Spec) -> Spec:
+def with_claims_only(spec: Spec) -> Spec:
     """Return the spec with no anonymous volumes, and with the others under their claims' names."""
 
     def claims_only(service: Service) -> Service:
@@ -58,7 +59,10 @@ def _with_claims_only(spec: Spec) -> Spec:
         named = [it for it in mounts if it["type"] == "volume" and it.get("source")]
         return replace(service, config=service.config | {"volumes": named}, image=Image())
 
-    volumes = {key: {"name": claim_name(spec, key)} for key in spec.model.get("volumes", {})}
+    volumes = {
+        key: it | {"name": claim_name(spec, key)}
+        for key, it in spec.model.get("volumes", {}).items()
+    }
     services = {name: claims_only(service) for name, service in spec.services.items()}
     return replace(spec, services=services, model=spec.model | {"volumes": volumes})
 

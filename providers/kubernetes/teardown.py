@@ -21,7 +21,12 @@ from readyup.providers.kubernetes.removal import SLACK, Removal
 from readyup.providers.kubernetes.rollout import Rollout, awaited
 from readyup.providers.kubernetes.session import cluster_of
 from readyup.providers.kubernetes.steps import Comparison
-from readyup.providers.kubernetes.storage import CLAIM, as_resource, claims_written
+from readyup.providers.kubernetes.storage import (
+    CLAIM,
+    as_resource,
+    claims_written,
+    with_claims_only,
+)
 from readyup.providers.kubernetes.template import stop_grace
 from readyup.supervisor import store
 from readyup.supervisor.durations import format_duration
@@ -30,9 +35,10 @@ from readyup.supervisor.events import Note, Teardown
 from readyup.supervisor.intent import FinishIntent, RolloutIntent
 from readyup.supervisor.planner import cleanup
 from readyup.supervisor.planner.goal import HURRIED_GRACE
+from readyup.supervisor.planner.storage import uses_in
 from readyup.supervisor.records import State
 from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
-from readyup.supervisor.remains import EXTERNAL, NEW_VOLUME, NOT_ASKED, NOT_OURS
+from readyup.supervisor.remains import NEW_VOLUME, NOT_OURS
 from readyup.supervisor.replica import DEPLOY_LABEL, Resource
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import DEFAULT_GRACE, STORE, Json, Spec
@@ -304,16 +310,14 @@ def down(session: Session, state: State, spec: Spec | None, extent: Extent) -> T
         claims, rest = _claims(estate), [it for it in estate.live.values() if it["kind"] != CLAIM]
         removal.drop(estate, [it for it in rest if names.service_of(it) not in spared])
         plan = cleanup.after_down(claims, volumes=extent.volumes, external=extent.external)
-        removal.note_kept(
-            (claim.name for claim in plan.kept), EXTERNAL if extent.volumes else NOT_ASKED
-        )
+        removal.note_kept_by_down(plan.kept, extent.external)
         removal.note_kept(written - {it.name for it in claims} - {*extent.external}, NOT_OURS)
         removal.carry_out(estate, plan)
         removal.verify(estate)
         if spec and extent.volumes:
             empty_queues(session, spec)
         if not removal.left:
-            forget_project(session, state, has_volumes=bool(plan.kept))
+            forget_project(session, state, extent, plan.kept)
     return removal.result()
 
 
@@ -334,4 +338,4 @@ def _waves(spec: Spec | None, remaining: set[str]) -> Iterator[set[str]]:
         remaining = remaining - wave
 
 
-ON_CLUSTERS = Ways(inventory, finish, undo, down)
+ON_CLUSTERS = Ways(inventory, lambda spec: uses_in(with_claims_only(spec)), finish, undo, down)

@@ -4,90 +4,29 @@ from __future__ import annotations
 
 import hashlib
 import os
-import posixpath
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
-from readyup.supervisor.copied import DATA, FILES, HOME, copies_of, copy_in, copy_of
+from readyup.providers.ssh.folders import Home, Layout, Places
+from readyup.supervisor.copied import FILES, HOME, copy_of
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.masking import secret_in
-from readyup.supervisor.replica import Replica
 from readyup.supervisor.spec import Json, Service, Spec
-
-
-@dataclass(frozen=True)
-class Places:
-    """The writable copies that exist. A folder stays in the one that it is in."""
-
-    # The folders that services write to now, as a revision names them.
-    mounted: Collection[str] = ()
-    # The names of the copies on any host.
-    present: Collection[str] = ()
-
-    @classmethod
-    def of(
-        cls, previous: Spec | None, replicas: Iterable[Replica], held: Mapping[str, Sequence[str]]
-    ) -> Places:
-        services = previous.services.values() if previous else ()
-        mounted = {it.get("source", "") for service in services for it in service.writable_mounts}
-        for source in (mount.source for replica in replicas for mount in replica.writable):
-            if name := copy_in(source):
-                mounted.add(f"{HOME}{name}{source.partition(name)[2]}")
-        return cls(mounted, {name for names in held.values() for name in names})
-
-    def home_of(self, source: str, relative: str) -> tuple[str, str] | None:
-        """Return the name and the root folder of the copy that holds a folder, if one does."""
-        roots = [(_data_name(it), root) for root, it in _with_parents(source, relative)]
-        used = (it for it in roots if _inside(*it, source) in self.mounted)
-        return next(used, None) or next((it for it in roots if it[0] in self.present), None)
-
-
-def _with_parents(source: str, relative: str) -> Iterator[tuple[str, str]]:
-    """Yield a folder and those above it, each with its name within the project."""
-    for root in (Path(source), *Path(source).parents):
-        yield str(root), "~/." if relative == "~" else relative
-        relative = os.path.normpath(os.path.join(relative, ".."))
-
-
-def _data_name(relative: str) -> str:
-    return f"{DATA}/{_short(relative.encode())}"
-
-
-def _inside(name: str, root: str, source: str) -> str:
-    return os.path.normpath(f"{HOME}{name}/it/{os.path.relpath(source, root)}")
-
-
-def _writable_homes(spec: Spec, sources: set[str], places: Places) -> dict[str, tuple[str, str]]:
-    """Give each writable folder its copy. One that has none yet shares that of a folder above."""
-    homes: dict[str, tuple[str, str]] = {}
-    for source in sorted(sources):
-        above = (homes[it] for it in reversed(homes) if Path(source).is_relative_to(it))
-        own = _data_name(spec.relative[source]), source
-        homes[source] = places.home_of(source, spec.relative[source]) or next(above, own)
-    return homes
 
 
 def with_copies(spec: Spec, places: Places) -> Spec:
     """Point the mounts at copies on the hosts, and note in `copies` where each comes from."""
     mounts = (it for s in spec.services.values() for it in s.config.get("volumes", []))
-    own = [it for it in mounts if it["type"] == "bind" and it["source"] in spec.relative]
-    homes = _writable_homes(spec, {it["source"] for it in own if not it.get("read_only")}, places)
-    copies, moved = dict(spec.copies), {}
-    for source in sorted({mount["source"] for mount in own}):
-        written = (homes[it] for it in reversed(homes) if Path(source).is_relative_to(it))
-        name, root = next(written, None) or (f"{FILES}/{content_name(source)}", source)
-        copies[name], moved[source] = root, _inside(name, root, source)
-    used = {name for service in spec.services.values() for name in copies_of(spec, service)}
-    apart = {
-        copies[name]: _inside(name, "/", "/")
-        for name in used & copies.keys()
-        if name.startswith(DATA)
+    sources = {
+        it["source"] for it in mounts if it["type"] == "bind" and it["source"] in spec.relative
     }
-    apart |= {source: moved[source] for source in homes}
+    layout, copies, moved = Layout(spec, places), dict(spec.copies), {}
+    for source in sorted(sources):
+        home = layout.home_of(source) or Home(f"{FILES}/{content_name(source)}", source)
+        copies[home.name], moved[source] = home.root, home.path_of(source)
     services = {
-        name: _moved(_with_inner_mounts(service, moved, apart), moved)
+        name: _moved(layout.with_inner_mounts(service, copies), moved)
         for name, service in spec.services.items()
     }
     model, contents = dict(spec.model), dict(spec.contents)
@@ -104,25 +43,6 @@ def with_copies(spec: Spec, places: Places) -> Spec:
     return replace(
         spec, services=services, model=model, contents=contents, relative={}, copies=copies
     )
-
-
-def _with_inner_mounts(service: Service, moved: dict[str, str], apart: dict[str, str]) -> Service:
-    """Show, inside a mounted folder, each folder below it that lives in another copy."""
-    mounts = list(service.config.get("volumes", []))
-    targets = {mount["target"].rstrip("/") for mount in mounts}
-    for mount in [it for it in mounts if copy_of(moved.get(it.get("source"), "")).startswith(DATA)]:
-        for source, place in sorted(apart.items()):
-            if not Path(source).is_relative_to(mount["source"]):
-                continue
-            below = os.path.relpath(source, mount["source"])
-            target = posixpath.normpath(f"{mount['target']}/{below}")
-            if target not in targets and place != os.path.normpath(
-                f"{moved[mount['source']]}/{below}"
-            ):
-                mounts.append({**mount, "source": place, "target": target})
-                targets.add(target)
-    changed = len(mounts) > len(service.config.get("volumes", []))
-    return replace(service, config=service.config | {"volumes": mounts}) if changed else service
 
 
 def as_written(spec: Spec) -> Spec:
@@ -163,10 +83,6 @@ def _moved(service: Service, moved: dict[str, str]) -> Service:
     return replace(
         service, config=service.config | {"volumes": [*map(mount, service.config["volumes"])]}
     )
-
-
-def _short(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:20]
 
 
 def content_name(source: str) -> str:

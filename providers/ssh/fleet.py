@@ -11,6 +11,7 @@ from readyup.providers.engine.provider import EngineProvider
 from readyup.providers.ssh import copies
 from readyup.providers.ssh.containers import FleetContainers
 from readyup.providers.ssh.examine import examine_host
+from readyup.providers.ssh.folders import Places
 from readyup.providers.ssh.host import Host
 from readyup.providers.ssh.roster import Roster
 from readyup.providers.ssh.supply import Supply
@@ -24,7 +25,7 @@ from readyup.supervisor.planner.placement import Past, lost_data, place, with_la
 from readyup.supervisor.provider import Finding, Launch, Sourcing
 from readyup.supervisor.replica import DEPLOY_LABEL, PROJECT_LABEL, Policy, Replica, Resource
 from readyup.supervisor.spec import Image, Service, Slot, Spec
-from readyup.supervisor.text import listed
+from readyup.supervisor.text import listed, one_line
 
 
 class Fleet(FleetContainers):
@@ -56,12 +57,16 @@ class Fleet(FleetContainers):
                 Note(f"{host.destination.name} is the host that {spec.name} knows as {host.name}.")
             )
         held = self._held()
-        spec = copies.with_copies(spec, copies.Places.of(previous, replicas, held))
+        spec = copies.with_copies(spec, self._places(spec, previous, replicas, held))
         wanted = [roster.hosts[name] for name in roster.wanted if name not in roster.forgotten]
         berths = list(roster.all(_berth, wanted).values())
         past = self._past(previous, replicas, held)
         spec = replace(spec, placement=place(with_last_images(spec, previous), berths, past))
-        for warning in (*wiring.unreachable(spec), *lost_data(spec, previous, past)):
+        for warning in (
+            *wiring.unreachable(spec),
+            *lost_data(spec, previous, past),
+            *self._in_other_homes(replicas),
+        ):
             emit(Note(warning, "warning"))
         return spec
 
@@ -80,6 +85,31 @@ class Fleet(FleetContainers):
         """The names of the volumes and copies on each host."""
         found = self.roster.all(_data_on, self.roster.answering())
         return {host.name: names for host, names in found.items()}
+
+    def _places(
+        self,
+        spec: Spec,
+        previous: Spec | None,
+        replicas: Sequence[Replica],
+        held: Mapping[str, Sequence[str]],
+    ) -> Places:
+        present = {name for names in held.values() for name in names if name.startswith(DATA)}
+        hosts = self.roster.answering() if present and spec.relative else []
+        stored = self.roster.all(lambda host: host.copies.paths(), hosts).values()
+        paths = {name: path for found in stored for name, path in found.items()}
+        return Places.of(previous, replicas, present, paths)
+
+    def _in_other_homes(self, replicas: Sequence[Replica]) -> list[str]:
+        """Each login has its own copies, though its revisions name them alike."""
+        warnings = {
+            f"{replica.service} keeps data in {one_line(mount.source)} on {host.name}, which is "
+            "another user's copy. A replica that this user makes gets this user's copy."
+            for replica in replicas
+            for mount in replica.writable
+            if copy_in(mount.source) and (host := self.roster.hosts.get(replica.host))
+            if not mount.source.startswith(f"{host.folder}/")
+        }
+        return sorted(warnings)
 
     def _past(
         self, previous: Spec | None, replicas: Sequence[Replica], held: Mapping[str, Sequence[str]]

@@ -10,13 +10,15 @@ from collections.abc import Callable, Collection
 from shlex import quote
 
 from readyup.providers.ssh.copies import content_name, walk
+from readyup.providers.ssh.folders import relative_of
 from readyup.providers.ssh.shell import Shell
 from readyup.supervisor.copied import DATA, FILES, HOME
 from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.replica import Resource
 
-# Beside the copied files: the id of the deploy that put them there.
-_MARK = "deploy"
+# Beside the copied files: the id of the deploy that made the copy, and its path within the project.
+_MARK = "origin"
+_ROW = re.compile(r"^(\w+/[0-9a-f]+) (?:(\w*):((?:[0-9a-f]{2})*)|.*)$", re.MULTILINE)
 
 
 class HostCopies:
@@ -27,16 +29,23 @@ class HostCopies:
 
     def present(self) -> list[Resource]:
         """A writable copy holds data, so it counts as a volume."""
-        script = (
-            f"cd {quote(self._folder())} 2>/dev/null && for it in {FILES}/* {DATA}/*; do "
-            f'deploy=; [ -f "$it/{_MARK}" ] && read -r deploy <"$it/{_MARK}"; echo "$it $deploy"; '
-            "done; true"
-        )
-        rows = re.findall(r"^(\w+/[0-9a-f]+) (\w*)$", self._shell.must(script), re.MULTILINE)
         return [
             Resource("volume" if name.startswith(DATA) else "copy", name, deploy=deploy)
-            for name, deploy in rows
+            for name, deploy, _ in self._listing()
         ]
+
+    def paths(self) -> dict[str, str]:
+        """Return, by name, the path within the project of each writable copy that stores one."""
+        rows = (row for row in self._listing() if row[2])
+        return {name: os.fsdecode(bytes.fromhex(path)) for name, _, path in rows}
+
+    def _listing(self) -> list[tuple[str, str, str]]:
+        script = (
+            f"cd {quote(self._folder())} 2>/dev/null && for it in {FILES}/* {DATA}/*; do "
+            f'mark=:; [ -f "$it/{_MARK}" ] && read -r mark <"$it/{_MARK}"; echo "$it $mark"; '
+            "done; true"
+        )
+        return _ROW.findall(self._shell.must(script))
 
     def upload(self, name: str, source: str | None, deploy: str) -> None:
         """Put a copy in place, whole or not at all. A writable one may begin empty."""
@@ -50,14 +59,16 @@ class HostCopies:
             with tarfile.open(fileobj=spool, mode="w") as archive:
                 _pack(archive, source, readable=frozen)
             spool.seek(0)
-            self._shell.feed(self._unpack(name, deploy), iter(lambda: spool.read(1 << 18), b""))
+            path = relative_of(name, source) if source and not frozen else ""
+            script = self._unpack(name, f"{deploy}:{os.fsencode(path).hex()}")
+            self._shell.feed(script, iter(lambda: spool.read(1 << 18), b""))
 
-    def _unpack(self, name: str, deploy: str) -> str:
+    def _unpack(self, name: str, mark: str) -> str:
         folder, partial = quote(self._folder()), f"{name}.partial"
         return (
             f"umask 077; mkdir -p {folder} && cd {folder} && rm -rf {partial} && "
             f"mkdir -p {partial} && tar -xpf - -C {partial} && "
-            f"echo {quote(deploy)} >{partial}/{_MARK} && "
+            f"echo {quote(mark)} >{partial}/{_MARK} && "
             f"{{ [ -e {name} ] || mv {partial} {name}; }}; done=$?; rm -rf {partial}; exit $done"
         )
 

@@ -33,6 +33,9 @@ class FleetShelf:
     def latch(self, name: str) -> FleetLatch:
         return FleetLatch(self._roster, name)
 
+    def is_lagging(self) -> bool:
+        return any(host not in self._current for host in self._roster.answering())
+
     def names(self) -> list[str]:
         names = set(filter(_is_report, self._own.names()))
         try:

@@ -41,10 +41,11 @@ def after_undo(
 ) -> Cleanup:
     """`first` says that this very process runs a first deploy, whose volumes hold nothing older."""
     made = [it for it in resources if is_made_by(intent, it)]
-    volumes = [it for it in made if it.kind == "volume"]
     doomed = [it for it in made if it.kind != "volume" or first]
+    own = (it for it in resources if it in made or (it.deploy and it.deploy in intent.deploys))
+    volumes = (it for it in own if it.kind == "volume")
     new = (it for it in resources if it.name not in intent.resources)
-    return _cleanup([*doomed, *_unused(new, digests)], [] if first else volumes)
+    return _cleanup([*doomed, *_unused(new, digests)], [it for it in volumes if it not in doomed])
 
 
 def after_commit(spec: Spec, resources: Sequence[Resource], digests: Digests) -> Cleanup:

@@ -3,23 +3,47 @@
 from __future__ import annotations
 
 import hashlib
+import posixpath
+import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from readyup.supervisor.copied import HOME, copy_of
+from readyup.supervisor.copied import HOME, copy_in, copy_of
 from readyup.supervisor.replica import NO_RESTART, Replica, Resource
 from readyup.supervisor.spec import Json, Service, Slot, Spec
 from readyup.supervisor.text import listed, one_line
+
+# What Docker Desktop puts before the path of a folder.
+_DESKTOP = re.compile(r"^(/host_mnt|/run/desktop/mnt/host)?(/private(?=/(tmp|var)/))?(?=/)")
 
 
 class Use(NamedTuple):
     """One mount of one slot. The source is a volume's name or an absolute path."""
 
     slot: Slot
+    host: str
     target: str
     source: str
     subpath: str = ""
+
+    @property
+    def resource(self) -> str:
+        """The name of the volume or the copy that it is in, or else the folder's path."""
+        return copy_of(self.source) or self.source
+
+    def data_at(self, path: str) -> str:
+        """Name the data at a path of the container that is at or below its target."""
+        inside = self.subpath, posixpath.relpath(path, self.target)
+        return posixpath.normpath(posixpath.join(_DESKTOP.sub("", self.source), *inside))
+
+    @property
+    def data(self) -> str:
+        return self.data_at(self.target)
+
+    def covers(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self.target.rstrip('/')}/")
 
 
 def slot_volumes(project: str, service: Service, slot: int) -> dict[str, str]:
@@ -33,17 +57,30 @@ def slot_volumes(project: str, service: Service, slot: int) -> dict[str, str]:
 
 
 def uses_of(spec: Spec, service: Service, *, read_only_too: bool = False) -> list[Use]:
+    """Return its own mounts, and those that it has from other services by `volumes_from`."""
     mounts = list(service.writable_mounts)
     if read_only_too:
         mounts += [it for it in service.config.get("volumes", []) if it.get("read_only")]
-    found = []
-    for slot in service.slots if mounts else ():
-        anonymous = slot_volumes(spec.name, service, slot.number)
+    lent = list(_lent(spec, service, read_only_too))
+    found: list[Use] = []
+    for slot in service.slots if mounts or lent else ():
+        anonymous, host = slot_volumes(spec.name, service, slot.number), spec.host_of(slot)
+        own = {use.target: use._replace(slot=slot) for use in lent}
         for mount in mounts:
             source = _source(spec, mount) or anonymous.get(mount["target"], "")
             subpath = (mount.get("volume") or {}).get("subpath", "")
-            found.append(Use(slot, mount["target"].rstrip("/"), source, subpath))
+            target = posixpath.normpath(mount["target"])
+            own[target] = Use(slot, host, target, source, subpath)
+        found += own.values()
     return found
+
+
+def _lent(spec: Spec, service: Service, read_only_too: bool) -> Iterator[Use]:
+    for entry in service.config.get("volumes_from", []):
+        name, _, mode = entry.partition(":")
+        if name in spec.services and (read_only_too or mode != "ro"):
+            uses = uses_of(spec, spec.services[name], read_only_too=read_only_too)
+            yield from (use for use in uses if use.slot.number == 1)
 
 
 def _source(spec: Spec, mount: Json) -> str:
@@ -52,32 +89,37 @@ def _source(spec: Spec, mount: Json) -> str:
     return str(spec.model["volumes"][source]["name"] if named else source)
 
 
-def same_source(a: str, b: str) -> bool:
-    """The engine reports a folder by a longer path on an SSH host, and on Docker Desktop."""
-    a, b = sorted((it.replace(HOME, "/", 1) for it in (a, b)), key=len)
-    return a == b or (a.startswith("/") and a != "/" and b.endswith(a))
+def uses_in(spec: Spec) -> list[Use]:
+    return [use for service in spec.services.values() for use in uses_of(spec, service)]
+
+
+def mounted_by(replica: Replica) -> Iterator[Use]:
+    """Yield its writable mounts, with a copy on a host named as a revision names it."""
+    for source, target in replica.writable:
+        if name := copy_in(source):
+            source = f"{HOME}{name}{source.partition(name)[2]}"
+        yield Use(replica.place, replica.host, target, source)
 
 
 def handed_over(
     spec: Spec, services: Sequence[Service], holders: Sequence[Replica], replicas: Sequence[Replica]
 ) -> Iterator[tuple[Replica, Use]]:
     """Yield each of the `holders` with a mount by which a service would begin to share its data."""
-    for use in (use for service in services for use in uses_of(spec, service)):
-        if any(r.service == use.slot.service and r.run and _writes_to(r, use) for r in replicas):
-            continue
-        for holder in holders:
-            lasting = holder.alive or holder.policy != NO_RESTART
-            if lasting and holder.host == spec.host_of(use.slot) and _writes_to(holder, use):
-                yield holder, use
+    lasting = [it for it in holders if it.alive or it.policy != NO_RESTART]
+    for use in (use for service in services if lasting for use in uses_of(spec, service)):
+        if not any(
+            r.service == use.slot.service and r.run and _writes_to(r, use) for r in replicas
+        ):
+            yield from ((holder, use) for holder in lasting if _writes_to(holder, use))
 
 
 def _writes_to(replica: Replica, use: Use) -> bool:
-    # Services share folders for many reasons. One that is at the same path is the same data.
-    folder = use.source.startswith("/")
-    return not use.source.endswith(".sock") and any(
-        same_source(it.source, use.source) and (not folder or it.target == use.target)
-        for it in replica.writable
-    )
+    if use.source.startswith("/"):
+        # Services share folders for many reasons. One that is at the same path is the same data.
+        same = (it for it in mounted_by(replica) if (it.data, it.target) == (use.data, use.target))
+    else:
+        same = (it for it in mounted_by(replica) if it.source == use.source)
+    return not use.source.endswith(".sock") and any(it.host == use.host for it in same)
 
 
 @dataclass(frozen=True)
@@ -87,90 +129,111 @@ class Storage:
     spec: Spec
     previous: Spec | None
     replicas: Sequence[Replica]
-    # What the deploy is to make, and the project's volumes that exist.
+    # The mounts that services had when the project was taken down.
+    earlier: Sequence[Use]
+    # What the deploy is to make, and what exists.
     missing: Sequence[Resource]
-    present: Sequence[Resource] = field(default=())
+    present: Sequence[Resource]
 
     def warnings(self, scope: Collection[str]) -> dict[str, list[str]]:
         """Return, by service, a sentence for each mount whose data does not come along."""
-        services = self.spec.services.values()
-        after = [use for it in services for use in uses_of(self.spec, it, read_only_too=True)]
-        before = list(self._before())
         found = {}
-        for service in (it for it in services if it.name in scope and it.replicas):
-            own = [use for use in after if use.slot.service == service.name]
-            old = [use for use in before if use.slot in service.slots]
-            texts = dict(self._moved(service, old, own))
-            for use in uses_of(self.spec, service):
-                if not any(it.target == use.target or _same(it, use) for it in old):
-                    texts = dict(self._unrelated(use, before, after)) | texts
-            found[service.name] = [one_line(text, 1000) for text in texts.values()]
+        for service in (it for it in self.spec.services.values() if it.name in scope):
+            texts: dict[str, str] = {}
+            for slot in service.slots if self._before or self._after else ():
+                for path, text in self._changes(service, slot):
+                    texts.setdefault(path, one_line(text, 1000))
+            found[service.name] = list(texts.values())
         return {name: texts for name, texts in found.items() if texts}
 
-    def _before(self) -> Iterator[Use]:
+    @cached_property
+    def _after(self) -> dict[Slot, list[Use]]:
+        services = self.spec.services.values()
+        return _by_slot(
+            [use for it in services for use in uses_of(self.spec, it, read_only_too=True)]
+        )
+
+    @cached_property
+    def _before(self) -> dict[Slot, list[Use]]:
         """What the last revision says, and what containers that it does not describe have."""
-        recorded = self.previous.services if self.previous else {}
-        for service in recorded.values():
-            assert self.previous is not None
-            yield from uses_of(self.previous, service)
-            if not service.replicas:
-                # It was scaled to 0, and has data if it ever ran.
-                uses = uses_of(
-                    self.previous, replace(service, config=service.config | {"scale": 1})
-                )
-                present = {it.name for it in self.present}
-                yield from (it for it in uses if (copy_of(it.source) or it.source) in present)
+        previous = self.previous or Spec(self.spec.name)
+        uses = [it for it in self.earlier if it.slot.service not in previous.services]
+        uses += uses_in(previous)
+        present = {it.name for it in self.present}
+        for service in (it for it in previous.services.values() if not it.replicas):
+            # It was scaled to 0, and has data if it ever ran.
+            one = replace(service, config=service.config | {"scale": 1})
+            uses += [it for it in uses_of(previous, one) if it.resource in present]
         for replica in self.replicas:
-            known = [it for of in (recorded, self.spec.services) if (it := of.get(replica.service))]
-            # Its mounts include those that it borrows, which the lender answers for.
+            versions = (spec.services.get(replica.service) for spec in (previous, self.spec))
+            known = list(filter(None, versions))
+            # What another's container lends is in no spec.
             borrows = any("volumes_from" in it.config for it in known)
             if replica.run and not borrows and all(it.digest != replica.digest for it in known):
-                yield from (Use(replica.place, it.target, it.source) for it in replica.writable)
+                uses += mounted_by(replica)
+        return _by_slot(uses)
 
-    def _moved(self, service: Service, old: list[Use], own: list[Use]) -> Iterator[tuple[str, str]]:
-        """Yield a target and a sentence for each old mount that is dropped, changed or lost."""
-        for use in reversed(old):
-            here = [it for it in own if it.slot == use.slot]
-            kept = next((it for it in here if _same(it, use)), None)
-            if kept is None:
-                successor = next((it for it in here if it.target == use.target), None)
-                now = self._described(successor) if successor else "no volume"
-                text = f"{service.name} starts with {now} at {use.target}."
-                yield use.target, f"{text} Its data stays in {self._named(use)}."
-            elif self._is_missing(kept) and not (service.scaling and use.slot.number > 1):
-                text = f"{service.name} starts with {self._described(kept)} at {kept.target}"
-                yield use.target, f"{text}, since the one that it had is not there."
+    @cached_property
+    def _dropped(self) -> list[Use]:
+        """The old mounts whose data no service mounts any more."""
+        kept = {use.data for uses in self._after.values() for use in uses}
+        old = (use for uses in self._before.values() for use in uses)
+        return [it for it in old if it.data not in kept and it.slot.service not in self.spec.spared]
 
-    def _unrelated(
-        self, use: Use, before: list[Use], after: list[Use]
-    ) -> Iterator[tuple[str, str]]:
-        """A mount that is new to its service may be meant to follow one that nobody has now."""
-        text = f"{use.slot.service} starts with {self._described(use)} at {use.target}."
-        dropped = [it for it in before if not any(_same(it, other) for other in after)]
-        if older := [it for it in dropped if it.target == use.target]:
-            yield (
-                use.target,
-                (
-                    f"{text} The data that {older[0].slot.service} had there stays in "
-                    f"{self._named(older[0])}."
-                ),
-            )
-        elif self.previous is None and not before and self._is_missing(use):
-            mounted = {copy_of(it.source) or it.source for it in after}
-            idle = [
-                it.title for it in self.present if it.kind == "volume" and it.name not in mounted
-            ]
-            if idle:
-                yield use.target, f"{text} No service mounts the older {listed(sorted(idle))}."
+    def _changes(self, service: Service, slot: Slot) -> Iterator[tuple[str, str]]:
+        """Yield the path and a sentence for each place where the slot finds other data."""
+        old, new = self._before.get(slot, []), self._after.get(slot, [])
+        for use in old:
+            if text := self._fate(service, use, new):
+                yield use.target, text
+        written = {posixpath.normpath(mount["target"]) for mount in service.writable_mounts}
+        for use in (it for it in new if it.target in written):
+            known = any(it.target == use.target or it.data == use.data for it in old)
+            if not known and (text := self._newcomer(use, _mount_at(old, use.target))):
+                yield use.target, f"{self._starts(use)}. {text}"
+
+    def _fate(self, service: Service, old: Use, new: list[Use]) -> str | None:
+        now, stays = _mount_at(new, old.target), f"Its data stays in {self._named(old)}"
+        if now is None:
+            # The same data at another path has come along.
+            now = next((it for it in new if it.data == old.data), None)
+            if now is None:
+                return f"{service.name} starts with no volume at {old.target}. {stays}."
+        elif now.data_at(old.target) != old.data:
+            return f"{self._starts(now)}. {stays}, which it had at {old.target}."
+        if service.scaling and old.slot.number > 1:
+            return None  # That slot may never have been filled.
+        if now.host != old.host and "local" not in (now.host, old.host):
+            return f"{self._starts(now)} on {now.host}. {stays} on {old.host}."
+        if self._is_missing(now):
+            return f"{self._starts(now)}, since the one that it had is not there."
+        return None
+
+    def _newcomer(self, use: Use, around: Use | None) -> str | None:
+        """Say what a mount that is new to its slot hides, or may be meant to carry on from."""
+        if around and around.data_at(use.target) != use.data:
+            return f"What it had there stays in {self._named(around)}."
+        if older := next((it for it in self._dropped if it.target == use.target), None):
+            return f"The data that {older.slot.service} had there stays in {self._named(older)}."
+        if self.previous or self._before:
+            return None
+        # With no record at all, only the volumes themselves show what there was.
+        volumes = [it for it in self.present if it.kind == "volume"]
+        if others := [it.host for it in volumes if it.name == use.resource and it.host != use.host]:
+            return f"It runs on {use.host}, and there is one of that name on {listed(others)}."
+        mounted = {it.resource for uses in self._after.values() for it in uses}
+        idle = sorted(it.title for it in volumes if it.name not in mounted)
+        if idle and self._is_missing(use) and not self.spec.spared:
+            return f"No service mounts the older {listed(idle)}."
+        return None
 
     def _is_missing(self, use: Use) -> bool:
-        place = copy_of(use.source) or use.source, self.spec.host_of(use.slot)
-        return any(it.kind == "volume" and (it.name, it.host) == place for it in self.missing)
+        return Resource("volume", use.resource, use.host) in self.missing
 
-    def _described(self, use: Use) -> str:
-        if self._is_missing(use) and not copy_of(use.source):
-            return f"the new, empty volume {use.source}"
-        return self._named(use)
+    def _starts(self, use: Use) -> str:
+        empty = self._is_missing(use) and not copy_of(use.source)
+        storage = f"the new, empty volume {use.source}" if empty else self._named(use)
+        return f"{use.slot.service} starts with {storage} at {use.target}"
 
     def _named(self, use: Use) -> str:
         if name := copy_of(use.source):
@@ -183,5 +246,13 @@ class Storage:
         return f"{use.subpath} in {volume}" if use.subpath else volume
 
 
-def _same(a: Use, b: Use) -> bool:
-    return same_source(a.source, b.source) and a.subpath == b.subpath
+def _by_slot(uses: list[Use]) -> dict[Slot, list[Use]]:
+    found: dict[Slot, list[Use]] = {}
+    for use in uses:
+        found.setdefault(use.slot, []).append(use)
+    return found
+
+
+def _mount_at(uses: list[Use], path: str) -> Use | None:
+    """The innermost mount that a path of the container is in."""
+    return max((it for it in uses if it.covers(path)), key=lambda it: len(it.target), default=None)

@@ -26,7 +26,8 @@ def intent_before(
     unfinished: RolloutIntent | None,
 ) -> RolloutIntent:
     """Record what exists. After an unfinished deploy, the way back leads to what preceded that."""
-    makes = sorted({Planned(it.host, it.name) for it in missing})
+    outside = _backed_from_outside(goal.spec)
+    makes = sorted({Planned(it.host, it.name) for it in missing if it.name not in outside})
     staying = _staying(goal, seen)
     if unfinished:
         leaving = {r.id for r in seen.replicas if r.alive} - staying
@@ -52,6 +53,16 @@ def intent_before(
     ]
     containers, names = [r.id for r in seen.replicas], [it.name for it in resources]
     return RolloutIntent(revision, [deploy], serving, containers, names, makes)
+
+
+def _backed_from_outside(spec: Spec) -> set[str]:
+    """Name the volumes that may hold data when they are made, as a folder or an NFS share does."""
+    return {
+        it["name"]
+        for it in spec.model.get("volumes", {}).values()
+        if it.get("driver", "local") != "local"
+        or it.get("driver_opts", {"type": "tmpfs"}).get("type") != "tmpfs"
+    }
 
 
 def made_by(intent: RolloutIntent, replica: Replica) -> bool:

@@ -18,9 +18,11 @@ from readyup.supervisor.intent import (
 )
 from readyup.supervisor.ledger import Ledger, NewerLedgerError
 from readyup.supervisor.owner import Owner
+from readyup.supervisor.planner.storage import Use
 from readyup.supervisor.records import Entry, State
 from readyup.supervisor.replica import Policy
 from readyup.supervisor.shelf import Folder
+from readyup.supervisor.spec import Slot
 
 SERVING = Serving("c1", "api", 1, "name", Policy("on-failure", 3), awaited=True, leaving=False)
 ROLLOUT = RolloutIntent(2, ["d2"], [SERVING], ["c1"], ["net"], [Planned("h", "data")], ["job"])
@@ -32,8 +34,9 @@ STATE = State(
     password="password",
     proven={"c1": "run"},
     completed=["job:1:digest"],
-    owner=Owner("prod", "/shop", ("/shop/compose.yaml",)),
-    services=["api"],
+    owner=Owner("prod", "/shop", ("/shop/compose.yaml",), ("api",)),
+    mounts=[Use(Slot("db", 1), "h", "/data", "shop_data", "pg")],
+    external=["models"],
     deploy="d1",
     deploys=["d1", "d2"],
     adopted=["c0"],
@@ -61,8 +64,17 @@ FORMAT_2 = {
     "password": "password",
     "proven": {"c1": "run"},
     "completed": ["job:1:digest"],
-    "owner": {"target": "prod", "folder": "/shop", "files": ["/shop/compose.yaml"]},
-    "services": ["api"],
+    "owner": {
+        "target": "prod",
+        "folder": "/shop",
+        "files": ["/shop/compose.yaml"],
+        "services": ["api"],
+    },
+    "mounts": [
+        {"service": "db", "slot": 1, "host": "h"}
+        | {"target": "/data", "source": "shop_data", "subpath": "pg"}
+    ],
+    "external": ["models"],
     "deploy": "d1",
     "deploys": ["d1", "d2"],
     "adopted": ["c0"],

@@ -27,9 +27,10 @@ def test_an_undo_deletes_only_a_first_deploys_own_volumes(resources, makes, befo
 
     plan = after_undo(intent, resources, set, first=first)
 
-    volumes = (it for it in resources if it.kind == "volume")
-    own = {it for it in volumes if it.deploy == "ours" and (it.host, it.name) in makes}
-    assert (deleted_volumes(plan), set(plan.kept)) == ((own, set()) if first else (set(), own))
+    own = {it for it in resources if it.kind == "volume" and it.deploy == "ours"}
+    recorded = {it for it in own if (it.host, it.name) in makes}
+    assert deleted_volumes(plan) == (recorded if first else set())
+    assert set(plan.kept) == own - deleted_volumes(plan)
 
 
 @seeded

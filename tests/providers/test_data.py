@@ -57,6 +57,9 @@ def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
         refused = site.run(*words, "-f", other, "-p", site.name, code=2)
         assert "another project of the same name" in refused.stderr
 
+    site.write("other/compose.yaml", "services: [")
+    site.down("--volumes", "-f", other, "-p", site.name, code=2)
+
     [teardown] = site.down("--volumes", "--json").events("teardown")
     assert len(teardown["removed_volumes"]) == 2
     site.assert_nothing_left()

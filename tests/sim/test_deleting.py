@@ -244,3 +244,25 @@ def test_a_host_that_is_no_longer_listed_keeps_its_anonymous_volume(two_hosts):
 
     assert len(leaving.engine.volumes) == 1
     assert all("stays a host since it holds shop_api-2-" in it for it in outputs)
+
+
+def test_a_volume_with_a_folder_behind_it_counts_as_older_data(world, ann):
+    ann.write(**migration("raise=no"))
+    ann.file["volumes"]["data"] = {"driver_opts": {"type": "none", "o": "bind", "device": "/srv"}}
+
+    teardown = ann.run("deploy").result.teardown
+
+    assert (len(teardown.kept_volumes), teardown.removed_volumes) == (2, [])
+
+
+def test_a_volume_that_was_declared_external_outlasts_every_down(world, ann):
+    ann.write(db=db())
+    ann.run("deploy")
+    ann.file = ann.file | {"volumes": {"data": {"external": True, "name": "shop_data"}}}
+    ann.run("deploy")
+    ann.write(db=db(volumes=[]))
+
+    for words in [], ["--volumes"], ["--volumes"]:
+        assert "which the file declares as external" in ann.run("down", *words).output
+
+    assert "shop_data" in world.volumes()

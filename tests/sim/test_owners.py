@@ -104,6 +104,18 @@ def test_an_unrelated_file_of_the_same_name_is_refused(world, ann, words, lost):
     assert [it.service for it in world.containers()] == ["bot"]
 
 
+def test_an_unrelated_file_deletes_no_volume_of_a_project_that_is_down(world, ann):
+    ann.write(db=DB)
+    ann.run("deploy")
+    ann.run("down")
+    world.lose_ledger()
+    blog = replace(ann, folder="/work/blog/shop")
+    blog.write(bot=service("tcp=80"))
+
+    assert blog.run("down", "--volumes").code == 2
+    assert replace(ann, folder="/builds/17/shop").run("down", "--volumes").code == 0
+
+
 def test_another_checkout_and_a_rename_of_every_service_go_ahead(world, ann):
     ann.write(db=DB)
     ann.run("deploy")

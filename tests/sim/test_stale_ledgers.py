@@ -166,3 +166,30 @@ def test_a_renamed_database_does_not_start_beside_one_that_is_left_running(world
 
     assert (refused.code, "would write to shop_data beside" in refused.error) == (2, True)
     assert ann.run("deploy", "--replace").code == 0
+
+
+def test_a_partial_deploy_does_not_bring_back_a_database_that_was_renamed_since(world, ann):
+    ann.write(db=db(), api=api())
+    ann.run("deploy")
+    backup = world.back_up()
+    ann.write(redis=db(), api=api())
+    ann.run("deploy")
+    world.restore(backup)
+
+    assert ann.run("deploy", "api").code == 0
+    ann.start("daemon")
+    world.pass_time(5)
+
+    assert world.containers("db") == []
+    assert "leaves redis out" in ann.run("restart", "redis").error
+    assert "would write to shop_data beside" in ann.run("rollback").error
+
+
+def test_a_host_that_joins_with_nothing_to_change_gets_the_ledger(two_hosts):
+    ann = two_hosts.operator()
+    ann.write(db=db())
+    replace(ann, hosts=["host1"]).run("deploy")
+    assert "nothing to change" in ann.run("deploy").output
+    two_hosts.machines[0].power_off()
+
+    assert ann.run("forget", "host1").result.revision == 2

@@ -20,6 +20,27 @@ CHANGES = {
     "no volume": ({"db": mounting("one:/data")}, {"db": mounting()}, "shop_one"),
     "another path": ({"db": mounting("/data")}, {"db": mounting("/other")}, "shop_db-1-"),
     "another folder": ({"db": mounting("./a:/data")}, {"db": mounting("./b:/data")}, "shop/a"),
+    "a longer path": (
+        {"db": mounting("/srv/x:/data")},
+        {"db": mounting("/mnt/srv/x:/data")},
+        " /srv/x",
+    ),
+    "the image's volume in its place": (
+        {"db": mounting("one:/var/lib/db", image=IMAGE_WITH_VOLUME)},
+        {"db": mounting("one:/var/lib", image=IMAGE_WITH_VOLUME)},
+        "shop_one",
+    ),
+    "one level up": ({"db": mounting("one:/pg/data")}, {"db": mounting("one:/pg")}, "shop_one"),
+    "a volume inside it": (
+        {"db": mounting("one:/data")},
+        {"db": mounting("one:/data", "two:/data/pg")},
+        "shop_one",
+    ),
+    "no longer borrowed": (
+        {"lender": mounting("one:/data"), "db": mounting(volumes_from=["lender"])},
+        {"lender": mounting("one:/data"), "db": mounting()},
+        "shop_one",
+    ),
     "a rename": ({"old": mounting("/data")}, {"db": mounting("/data")}, "shop_old-1-"),
     "a rename with the image's volume": (
         {"old": mounting(image=IMAGE_WITH_VOLUME)},
@@ -124,3 +145,81 @@ def test_on_a_host_a_folder_keeps_its_place_when_its_parent_no_longer_is(one_hos
 
     assert warnings(ann.run("deploy")) == []
     assert storage(world, "db") == before
+
+
+def test_volumes_that_swap_their_paths_are_both_named(ann):
+    ann.write(db=mounting("one:/data", "two:/logs"))
+    ann.run("deploy")
+    ann.write(db=mounting("one:/logs", "two:/data"))
+
+    assert len(warnings(ann.run("deploy"))) == 2
+
+
+@pytest.mark.parametrize("before", ["one:/data", "./one:/data"])
+def test_down_remembers_where_the_data_was_through_a_partial_deploy(ann, before):
+    ann.write(db=mounting(before), web=mounting("cache:/data"))
+    ann.run("deploy", "db")
+    ann.run("down")
+
+    assert warnings(ann.run("deploy", "web")) == []
+    ann.write(db=mounting("./two:/data"), web=mounting("cache:/data"))
+    [warning] = warnings(ann.run("deploy"))
+    assert warning.startswith("db starts with ")
+
+
+@pytest.mark.parametrize("mount", ["one:/data", "/data", "/srv/data:/data"])
+def test_after_a_down_a_service_returns_to_the_host_that_has_its_latest_data(two_hosts, mount):
+    world, ann = two_hosts, two_hosts.operator()
+    first, second = world.machines
+    ann.write(db=mounting(mount))
+    ann.run("deploy")
+    assert ann.run("forget", first.name).code == ann.run("deploy").code == 0
+    ann.run("down")
+
+    assert warnings(ann.run("deploy")) == []
+    assert [it.service for it in second.engine.containers.values()] == ["db"]
+
+    ann.run("down")
+    world.lose_ledger()
+    if mount != "/srv/data:/data":
+        assert "there is one of that name on" in warnings(ann.run("deploy"))[0]
+
+
+@pytest.mark.parametrize("between", [None, "down", "lost ledger"])
+def test_on_a_host_a_folder_stays_in_use_when_only_its_parent_is_mounted(one_host, between):
+    world, ann = one_host, one_host.operator()
+    ann.write(db=mounting("./data/db:/data/db"))
+    ann.run("deploy")
+    [data] = storage(world, "db").values()
+    if between == "down":
+        ann.run("down")
+    elif between:
+        world.lose_ledger()
+    wide = mounting("./data:/data")
+    ann.write(db=wide)
+
+    assert warnings(ann.run("deploy")) == []
+    assert storage(world, "db")["/data/db"] is data
+
+    before = world.containers("db")
+    ann.write(db=wide, backup=mounting("./data/db:/db"))
+    ann.run("deploy")
+    assert (world.containers("db"), storage(world, "backup")["/db"]) == (before, data)
+
+
+@pytest.mark.parametrize("words", [["web"], []], ids=["by name", "with no profile"])
+def test_on_a_host_a_reader_keeps_the_live_folder_when_its_writer_is_left_out(one_host, words):
+    ann = one_host.operator()
+    ann.write(db=mounting("./data:/data", profiles=["extra"]), web=mounting("./data/www:/www:ro"))
+    ann.run("deploy", "--profile")
+
+    assert "nothing to change" in ann.run("deploy", *words).output
+
+
+def test_a_deploy_by_another_login_says_that_its_copies_are_others(one_host):
+    ann, bob = one_host.operator(), one_host.operator("bob")
+    for operator in ann, bob:
+        operator.write(db=mounting("./data:/data"))
+    ann.run("deploy")
+
+    assert any("another user's copy" in it for it in warnings(bob.run("deploy")))

@@ -25,6 +25,18 @@ def site(request):
     return request.getfixturevalue(name)
 
 
+def test_a_target_of_the_release_is_not_taken_down_by_another(ssh_project, old):  # noqa: F811
+    site = ssh_project
+    site.compose(db=server(site, 1, volumes=["/data"]))
+    site.deploy(**old)
+    both = (site.dir / "compose.yaml").read_text().replace("remote:", "staging:")
+    site.write("compose.yaml", both)
+
+    refused = site.down("--volumes", "--target", "staging", code=2)
+
+    assert "belongs to the target remote" in refused.stderr
+
+
 def test_an_upgrade_replaces_no_replica_and_keeps_the_history_tasks_and_data(site, old):
     def write(version, *steps, **keys):
         folder = [] if isinstance(site, ClusterProject) else ["./files:/files"]

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from readyup.providers.engine.api import READ_TIMEOUT, WRITE_TIMEOUT, refusal
 from readyup.providers.engine.provider import EngineProvider
+from readyup.providers.ssh.folders import relative_of
 from readyup.supervisor import clock
 from readyup.supervisor.errors import LedgerError, NotWrittenError, RefusedError, UnavailableError
 from readyup.supervisor.replica import Address, Resource, Socket
@@ -257,6 +258,9 @@ class Files:
     def where(self, name):
         return f"/home/{self._user}/{name}"
 
+    def is_lagging(self):
+        return False
+
     def names(self):
         return self._call("list files", lambda: list(self._files))
 
@@ -380,12 +384,16 @@ class _Copies:
     def present(self):
         def effect():
             copies = self._copies.items()
-            return [Resource("volume", name, deploy=deploy) for name, deploy in copies]
+            return [Resource("volume", name, deploy=deploy) for name, (deploy, _) in copies]
 
         return self._link.call("list copies", effect)
 
+    def paths(self):
+        return self._link.call("list copies", lambda: {k: it[1] for k, it in self._copies.items()})
+
     def upload(self, name, source, deploy):
-        self._link.call(f"upload {name}", lambda: self._copies.setdefault(name, deploy), "change")
+        mark = deploy, relative_of(name, source or "")
+        self._link.call(f"upload {name}", lambda: self._copies.setdefault(name, mark), "change")
 
     def prune(self, mounted):
         """No simulated project has a read-only copy."""

@@ -362,6 +362,13 @@ class _Project(Project):
     def _source(self):
         return self._command.operator.folder, ()
 
+    def _external_volumes(self):
+        return {
+            it["name"]
+            for it in self._command.file.get("volumes", {}).values()
+            if it.get("external")
+        }
+
     def _read(self, services):
         text, folder = json.dumps(self._command.file), self._command.operator.folder
         return _document(text, tuple(services), self.selection.profiles, folder)
