@@ -11,8 +11,9 @@ from readyup.project import Project
 from readyup.sites import state_directory
 from readyup.supervisor import lock, store
 from readyup.supervisor.errors import ConfigError, LedgerError, ReadyupError, UnavailableError
+from readyup.supervisor.preflight import preflight
 from readyup.supervisor.provider import Finding
-from readyup.supervisor.request import Aim, preflight, refuse_rivals
+from readyup.supervisor.request import Aim, refuse_rivals
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import Spec
 from readyup.supervisor.text import count, one_line

@@ -31,19 +31,12 @@ from readyup.supervisor.planner.condition import Position, job_mark
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.rollout import Plan
 from readyup.supervisor.planner.undo import intent_before
+from readyup.supervisor.preflight import preflight, refuse_shared_data, require_every_host
 from readyup.supervisor.quote import quote
 from readyup.supervisor.records import Entry, State
 from readyup.supervisor.recovery import needs_recovery, recover, roll_back
 from readyup.supervisor.replica import NO_RESTART, Replica
-from readyup.supervisor.request import (
-    Aim,
-    Request,
-    goal_for,
-    preflight,
-    refuse_shared_data,
-    remembered,
-    require_every_host,
-)
+from readyup.supervisor.request import Aim, Request, goal_for, remembered
 from readyup.supervisor.session import Context, Session
 from readyup.supervisor.spec import STORE, Service
 from readyup.supervisor.tasks.queue import stranded

@@ -11,17 +11,16 @@ from typing import Protocol
 from readyup.supervisor import store
 from readyup.supervisor.accounting import names_of
 from readyup.supervisor.baseline import Baseline
-from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
+from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.intent import KeptIntent, RolloutIntent
 from readyup.supervisor.ledger import Ledger
 from readyup.supervisor.owner import Owner
 from readyup.supervisor.planner.goal import Goal, present_sizes, slots_of, with_restarts
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.storage import handed_over
 from readyup.supervisor.planner.undo import halted_by
 from readyup.supervisor.provider import Sourcing
 from readyup.supervisor.records import State
-from readyup.supervisor.replica import Replica, Resource
+from readyup.supervisor.replica import Replica
 from readyup.supervisor.revision import carry_over, resolve, scaled
 from readyup.supervisor.session import Session
 from readyup.supervisor.spec import STORE, Service, Slot, Spec
@@ -294,46 +293,6 @@ def refuse_rivals(session: Session) -> None:
             f"{one_line(listed(sorted(anonymous)))} to a named volume."
         )
     raise UnavailableError(text)
-
-
-def require_every_host(session: Session) -> None:
-    """What runs on a silent host is unknown, so a deploy could neither replace it nor undo that.
-
-    Call it right after a look. A host counts as silent until the next look has reached it.
-    """
-    if silent := session.context.provider.silent():
-        remedy = "Nothing was touched. If a host is gone for good, run `readyup forget HOST`."
-        raise UnavailableError("\n".join([*(f"{why}." for why in silent.values()), remedy]))
-
-
-def preflight(session: Session, aim: Aim, *, quietly: bool = False) -> list[Resource]:
-    """Check what the deploy relies on and cannot make. Return what it must make."""
-    context = session.context
-    url = store.outside_url(aim.spec)
-    if url and any(service.uses_store for service in aim.services):
-        try:
-            session.observer.store.ping(url=url)
-        except ReadyupError as error:
-            raise UnavailableError(
-                context.masker.mask(f"{url}: {error} Nothing was launched; check store.url.")
-            ) from error
-    warn = (lambda text: None) if quietly else context.warn
-    return context.provider.missing(aim.spec, aim.services, warn)
-
-
-def refuse_shared_data(aim: Aim, base: Baseline) -> None:
-    """A service that takes over another's data must not start while that one is left running."""
-    if aim.owner:
-        holders = [replica for replica in base.replicas if aim.is_orphan(replica.service)]
-    else:
-        holders = [replica for replica in base.unknown if aim.leaves_alone(replica.service)]
-    for replica, use in handed_over(aim.spec, aim.services, holders, base.replicas):
-        flag = " --replace" if replica in base.unknown else ""
-        raise ConfigError(
-            f"{use.slot.service} would write to {use.source} beside {one_line(replica.name)}, "
-            "which would be left running. Nothing was touched. If its service has left the file, "
-            f"`readyup deploy{flag}` removes it."
-        )
 
 
 def remembered(

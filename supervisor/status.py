@@ -21,10 +21,11 @@ from readyup.supervisor.planner.changes import Change, changes
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.planner.heal import fill
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.preflight import refuse_shared_data
 from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.records import State as LedgerState
 from readyup.supervisor.replica import Replica, Resource
-from readyup.supervisor.request import Aim, Request, goal_for, refuse_shared_data, remembered
+from readyup.supervisor.request import Aim, Request, goal_for, remembered
 from readyup.supervisor.session import TICK, Context, Session
 from readyup.supervisor.spec import Json, Service, Slot, Spec
 from readyup.supervisor.text import one_line

@@ -28,9 +28,10 @@ from readyup.supervisor.intent import FinishIntent, Planned, RolloutIntent, Serv
 from readyup.supervisor.lock import locked
 from readyup.supervisor.planner.condition import job_mark
 from readyup.supervisor.planner.rollout import Plan
+from readyup.supervisor.preflight import preflight
 from readyup.supervisor.records import State
 from readyup.supervisor.replica import NO_RESTART, Resource
-from readyup.supervisor.request import Aim, Request, preflight, remembered
+from readyup.supervisor.request import Aim, Request, remembered
 from readyup.supervisor.session import Context
 from readyup.supervisor.spec import Json
 

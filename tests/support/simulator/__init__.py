@@ -7,6 +7,7 @@
 | `programs`      | What runs in its containers                                        |
 | `faults`        | What can happen to a call                                          |
 | `machines`      | Machines with an engine and a disk, and how a command reaches them |
+| `sites`         | readyup's `Project`, put together from those parts                 |
 | `world`         | Machines, operators and their commands: start here to write a test |
 | `projects`      | Random projects, and random edits of them                          |
 | `promises`      | What is checked after every step                                   |

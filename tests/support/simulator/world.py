@@ -14,32 +14,23 @@ import secrets
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
-from pathlib import Path
+from functools import partial
 from unittest import mock
 
 from readyup import targets
-from readyup.project import Project, Selection
 from readyup.providers.engine import pull
-from readyup.providers.ssh.destination import Destination
-from readyup.providers.ssh.fleet import Fleet
-from readyup.providers.ssh.roster import Roster
-from readyup.providers.ssh.shelf import FleetShelf
-from readyup.sites import Site
-from readyup.ssh_site import SshSite
-from readyup.supervisor import clock, compose, store_client
+from readyup.supervisor import clock, store_client
 from readyup.supervisor.daemon import Vitals
 from readyup.supervisor.deploy import Options
-from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Note, Teardown, Verdict
 from readyup.supervisor.planner.streak import Backoff
 from readyup.supervisor.store import DEFAULT_IMAGE
-from readyup.targets import Target
 from support.simulator import machines
 from support.simulator.promises import BrokenPromise, Promises
 from support.simulator.scheduler import Killed, Process, Scheduler
+from support.simulator.sites import MemoryProject
 
-PROJECT = "shop"
 IMAGE, IMAGE_WITH_VOLUME = "agent", "database"
 # No command may take longer than this many simulated seconds, or make more calls.
 _LONGEST, _MOST_CALLS = 1800, 50_000
@@ -222,7 +213,7 @@ class Command(Process):
         self.world.scheduler.kill(self)
 
     def main(self):
-        project = _Project(self)
+        project = MemoryProject(self)
         try:
             self.code = self._carry_out(project, *self.words)
         except ReadyupError as error:
@@ -341,96 +332,9 @@ def cut_power(world, machine, seconds):
     world.scheduler.later(seconds, machine.power_on)
 
 
-@lru_cache(256)
-def _document(text, services, profiles, folder):
-    options = {"name": PROJECT, "services": services, "profiles": profiles, "cwd": Path(folder)}
-    return compose.read_mapping(json.loads(text), **options)
-
-
-class _Project(Project):
-    """Reads the operator's file from memory, and reaches the simulated machines."""
-
-    name = PROJECT
-
-    def __init__(self, command):
-        self._command, operator = command, command.operator
-        hosts = [] if operator.target else command.hosts
-        profiles = ("extra",) if "--profile" in command.words else ()
-        selection = Selection(profiles=profiles, target=operator.target, hosts=hosts)
-        super().__init__(selection, emit=command.emit, cancel=command.cancel)
-
-    def _source(self):
-        return self._command.operator.folder, ()
-
-    def _external_volumes(self):
-        return {
-            it["name"]
-            for it in self._command.file.get("volumes", {}).values()
-            if it.get("external")
-        }
-
-    def _read(self, services):
-        text, folder = json.dumps(self._command.file), self._command.operator.folder
-        return _document(text, tuple(services), self.selection.profiles, folder)
-
-    @cached_property
-    def site(self):
-        return (_LocalSite if self.is_local else _SshSite)(self._command)
-
-
-class _LocalSite(Site):
-    name = "local"
-
-    def __init__(self, command):
-        [machine] = command.world.machines
-        self.provider = machines.Provider(machines.Link(command, machine))
-        self._shelf = machines.LocalShelf(command, machine, command.operator.user)
-
-    def shelf(self, project):
-        return self._shelf
-
-
-class _OwnFiles(dict):
-    """The operator's own folder for a remote project, which a command starts empty."""
-
-    read, write = dict.get, dict.__setitem__
-
-    def names(self):
-        return list(self)
-
-    def delete(self, name):
-        self.pop(name, None)
-
-
-class _Target(Target):
-    @cached_property
-    def folder(self):
-        return _OwnFiles()
-
-
-class _SshSite(SshSite):
-    def __init__(self, command):
-        operator = command.operator
-        settings = {"provider": "ssh", "hosts": [f"{operator.user}@{it}" for it in command.hosts]}
-        self.name = operator.target or " ".join(command.hosts)
-        self.target = _Target(PROJECT, self.name, settings, bool(operator.target))
-        connect = partial(machines.Host, command)
-        self.roster = Roster(PROJECT, self.destinations(), self.look_up, connect)
-        self.provider = Fleet(self.roster, _no_engine)
-        self._shelf = FleetShelf(self.roster, self.target.folder)
-
-    def _destination(self, written):
-        user, _, address = written.partition("@")
-        return Destination(address, address, user)
-
-
 def _nowhere_else(project):
     return []
 
 
 def _no_credentials(api, repository):
     return {}
-
-
-def _no_engine():
-    raise UnavailableError("the operator's machine has no engine")
