@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import readyup.targets as targets
 from readyup.providers.local import connect, find_endpoint
@@ -11,8 +12,12 @@ from readyup.providers.ssh.fleet import Fleet
 from readyup.providers.ssh.roster import Roster
 from readyup.providers.ssh.shelf import FleetShelf
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.shelf import Shelf
+from readyup.supervisor.shelf import Latch, Shelf
 from readyup.targets import Target, TargetSite
+
+if TYPE_CHECKING:
+    from readyup.supervisor.events import Teardown
+    from readyup.supervisor.session import Context
 
 
 class SshSite(TargetSite):
@@ -55,6 +60,13 @@ class SshSite(TargetSite):
 
     def shelf(self, project: str) -> Shelf:
         return self._shelf
+
+    def down(self, context: Context, latch: Latch, *, volumes: bool) -> Teardown:
+        result = super().down(context, latch, volumes=volumes)
+        hosts = (self.roster.hosts.get(name) for name in sorted(self.roster.forgotten))
+        away = [it.name for it in hosts if it and it.link.trouble]
+        kept = [f"whatever is on {name}, which is forgotten and does not answer" for name in away]
+        return replace(result, kept=[*result.kept, *kept])
 
     def forget(self, host: str) -> str:
         return self.roster.forget(host)

@@ -27,6 +27,7 @@ from readyup.supervisor.inquest import summarize
 from readyup.supervisor.intent import FinishIntent, KeptIntent, RolloutIntent
 from readyup.supervisor.lock import DAEMON, locked, operator
 from readyup.supervisor.owner import origin_labels
+from readyup.supervisor.planner.cleanup import unused_volumes
 from readyup.supervisor.planner.condition import Position, job_mark
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.rollout import Plan
@@ -35,7 +36,8 @@ from readyup.supervisor.preflight import preflight, refuse_shared_data, require_
 from readyup.supervisor.quote import quote
 from readyup.supervisor.records import Entry, State
 from readyup.supervisor.recovery import needs_recovery, recover, roll_back
-from readyup.supervisor.replica import NO_RESTART, Replica
+from readyup.supervisor.remains import NEW_VOLUME
+from readyup.supervisor.replica import NO_RESTART, Replica, Resource
 from readyup.supervisor.request import Aim, Request, goal_for, remembered
 from readyup.supervisor.session import Context, Session
 from readyup.supervisor.spec import STORE, Service
@@ -143,12 +145,21 @@ class Deploy:
             return self.session.converge(goal, lambda: self._declare(aim, intent))
 
         verdict = self._attempt(aim, revision, converge, partial(self._outcome, aim, goal, intent))
+        if verdict.ok:
+            self._name_unused_volumes(aim, resources)
         if verdict.ok and verdict.teardown.complete:
             try:
                 self.provider.release_hosts(self.context.masked)
             except ReadyupError as error:
                 self.context.warn(f"A host that is no longer listed was not released: {error}")
         return verdict
+
+    def _name_unused_volumes(self, aim: Aim, resources: Sequence[Resource]) -> None:
+        if self.unfinished:
+            unused = unused_volumes(self.unfinished, resources, self.ways.mounts(aim.spec))
+            for title in sorted(one_line(it.title) for it in unused):
+                text = f"Kept the volume {title} of the unfinished deploy, {NEW_VOLUME}."
+                self.context.emit(Note(text))
 
     def _begin(self, aim: Aim, revision: int, warnings: Mapping[str, list[str]]) -> None:
         """The request is valid, and the work is about to begin."""

@@ -93,7 +93,7 @@ class _Deploy(Deploy):
         revision = state.current if same and state.current else state.next_revision
         intent = self._intent(revision, estate, steps, missing, left_alone(aim, estate, state))
         refuse_shared_claims(aim, estate, steps, state)
-        claims = cluster.resources(cluster.project) if missing else []
+        claims = cluster.resources(cluster.project) if missing or self.unfinished else []
         facts = aim.spec, self.base, replaced(steps), aim.scope, missing, claims
         self._begin(aim, revision, storage_warnings(*facts))
 
@@ -104,7 +104,10 @@ class _Deploy(Deploy):
         with closing(rollout):
             if not same or self.unfinished or surplus:
                 declare()
-            return self._attempt(aim, revision, rollout.run, partial(self._close, aim, intent))
+            verdict = self._attempt(aim, revision, rollout.run, partial(self._close, aim, intent))
+        if verdict.ok:
+            self._name_unused_volumes(aim, claims)
+        return verdict
 
     def _intent(
         self,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from readyup.supervisor.intent import RolloutIntent
+from readyup.supervisor.planner.storage import Use
 from readyup.supervisor.replica import Resource
 from readyup.supervisor.spec import Spec
 
@@ -46,6 +47,15 @@ def after_undo(
     volumes = (it for it in own if it.kind == "volume")
     new = (it for it in resources if it.name not in intent.resources)
     return _cleanup([*doomed, *_unused(new, digests)], [it for it in volumes if it not in doomed])
+
+
+def unused_volumes(
+    intent: RolloutIntent, resources: Sequence[Resource], uses: Sequence[Use]
+) -> list[Resource]:
+    """The volumes of an unfinished deploy that the one which took over from it does not use."""
+    used = {(use.host, use.resource) for use in uses}
+    made = (it for it in resources if it.kind == "volume" and is_made_by(intent, it))
+    return [it for it in made if (it.host, it.name) not in used]
 
 
 def after_commit(spec: Spec, resources: Sequence[Resource], digests: Digests) -> Cleanup:

@@ -266,3 +266,43 @@ def test_a_volume_that_was_declared_external_outlasts_every_down(world, ann):
         assert "which the file declares as external" in ann.run("down", *words).output
 
     assert "shop_data" in world.volumes()
+
+
+@pytest.mark.parametrize("mount", ["new:/new", "/new", "./new:/new"])
+@pytest.mark.parametrize("still_used", [True, False])
+def test_a_deploy_names_the_volume_of_a_killed_one_that_it_does_not_use(
+    one_host, mount, still_used
+):
+    world, ann = one_host, one_host.operator()
+    ann.write(db=db())
+    ann.run("deploy")
+    ann.write(db=db(), slow=db("sleep=1", volumes=[mount]))
+    kill_once(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
+    world.use()
+    if not still_used:
+        ann.write(db=db())
+
+    deploy = ann.run("deploy")
+
+    assert deploy.code == 0
+    assert deploy.output.count("Kept the volume") == (0 if still_used else 1)
+    assert "shop_data" not in deploy.output
+
+
+@pytest.mark.parametrize("is_back", [True, False])
+def test_down_says_that_it_did_not_reach_a_forgotten_host(two_hosts, is_back):
+    world, ann = two_hosts, two_hosts.operator()
+    ann.write(db=db())
+    ann.run("deploy")
+    [home] = [it for it in world.machines if it.engine.containers]
+    home.power_off()
+    assert ann.run("forget", home.name).code == 0
+    if is_back:
+        home.power_on()
+
+    down = ann.run("down", "--volumes")
+
+    assert down.code == 0
+    assert bool(home.engine.volumes) != is_back
+    assert ("nothing is left" in down.output) == is_back
+    assert (f"kept whatever is on {home.name}" in down.output) != is_back

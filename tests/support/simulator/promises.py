@@ -4,7 +4,7 @@ Nothing here asks readyup's own records what should be true.
 """
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 SECRET = "sk-3f9a1c77e2"
@@ -97,6 +97,9 @@ class Promises:
         self._world.log(f"#{command._number} {action} {name} on {machine.name}")
         if not record.changes:
             record.had_containers = bool(self._world.containers())
+            # Its intent is written by now, and holds even if the process is killed.
+            if command.verb in ("deploy", "down"):
+                self._adopt(command)
         record.changes.append(f"{action} {name}")
         if command.verb in ("status", "plan"):
             self.broken(f"{command} only looks, yet did: {action} {name}")
@@ -228,10 +231,13 @@ class Promises:
 
     def _check_storage(self, command, record):
         """A service that has come to run on other storage was warned of."""
+        served_by = Counter(map(_slot, record.serving))
         for old, mounts in record.serving.items():
-            place = old.service, old.labels["readyup.slot"]
+            # A forgotten host that returns gives a slot two replicas. `forget` warned of that move.
+            if served_by[_slot(old)] > 1:
+                continue
             for new in self._world.containers(old.service, running=True):
-                same = (new.service, new.labels["readyup.slot"]) == place
+                same = _slot(new) == _slot(old)
                 now = set(new.writable.values())
                 moved = [at for at, storage in mounts.items() if storage not in now]
                 warned = any(
@@ -243,12 +249,19 @@ class Promises:
                     self.broken(f"{command} moved {moved[0]} of {old.service} with no warning")
 
     def _check_down(self, command, record):
-        if record.undisturbed and (left := self._world.containers()):
+        admitted = [it for it in self._world.machines if f"is on {it.name}," in command.output]
+        away = [it for machine in admitted for it in machine.engine.containers.values()]
+        left = [it for it in self._world.containers() if it not in away]
+        if record.undisturbed and left:
             self.broken(f"{command} exits 0, and left {left[0].name}")
 
 
 def _serves(container):
     return container.running and bool(container.run.ports or container.run.reported)
+
+
+def _slot(container):
+    return container.service, container.labels["readyup.slot"]
 
 
 def _kind(container):
