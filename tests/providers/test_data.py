@@ -16,8 +16,8 @@ def files(site):
 
 
 def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
-    volumes = {"volumes": {"data": {}, "new": {}}}
-    slow = site.agent("gate=never", ready={"tcp": 80}, timeout=NEVER)
+    volumes = {"volumes": {"data": {}, "new": {}, "spare": {}}}
+    slow = site.agent("gate=never", ready={"tcp": 80}, timeout=NEVER, volumes=["spare:/spare"])
     site.compose(volumes, db=database(site), slow=slow)
     killed = site.start("deploy", "--json")
     killed.wait_for_event("replica", service="db", state="ready")
@@ -30,7 +30,8 @@ def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
     assert runs(site) == before
 
     site.compose(volumes, db=database(site))
-    site.deploy()
+    [note] = [line for line in site.deploy().stderr.splitlines() if "Kept the volume" in line]
+    assert "spare" in note
     assert files(site) == ["precious"]
 
     if isinstance(site, ClusterProject):
@@ -61,5 +62,5 @@ def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
     site.down("--volumes", "-f", other, "-p", site.name, code=2)
 
     [teardown] = site.down("--volumes", "--json").events("teardown")
-    assert len(teardown["removed_volumes"]) == 2
+    assert len(teardown["removed_volumes"]) == 3
     site.assert_nothing_left()
