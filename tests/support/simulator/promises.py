@@ -234,7 +234,7 @@ class Promises:
         served_by = Counter(map(_slot, record.serving))
         for old, mounts in record.serving.items():
             # A forgotten host that returns gives a slot two replicas. `forget` warned of that move.
-            if served_by[_slot(old)] > 1:
+            if served_by[_slot(old)] > 1 or self._was_left_behind(old):
                 continue
             for new in self._world.containers(old.service, running=True):
                 same = _slot(new) == _slot(old)
@@ -247,6 +247,13 @@ class Promises:
                 )
                 if same and moved and not warned:
                     self.broken(f"{command} moved {moved[0]} of {old.service} with no warning")
+
+    def _was_left_behind(self, container):
+        """Whether a `forget` that succeeded has given its slot to a later container."""
+        made = [it for it in self._makers if hasattr(it, "service")]
+        later = made[made.index(container) + 1 :]
+        makers = (self._makers[it] for it in later if _slot(it) == _slot(container))
+        return any(it.verb == "forget" and it.code == 0 for it in makers)
 
     def _check_down(self, command, record):
         admitted = [it for it in self._world.machines if f"is on {it.name}," in command.output]
