@@ -251,7 +251,7 @@ class Promises:
     def _was_left_behind(self, container):
         """Whether a `forget` that succeeded has given its slot to a later container."""
         made = [it for it in self._makers if hasattr(it, "service")]
-        later = made[made.index(container) + 1 :]
+        later = made[made.index(container) + 1 :] if container in made else made
         makers = (self._makers[it] for it in later if _slot(it) == _slot(container))
         return any(it.verb == "forget" and it.code == 0 for it in makers)
 
