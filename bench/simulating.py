@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import Pool
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -37,11 +37,13 @@ def main():
     seeds, began = range(first, first + number), time.monotonic()
     batches = [seeds[start : start + BATCH] for start in range(0, number, BATCH)]
     total, failures = Counter(), 0
-    with ProcessPoolExecutor() as pool:
-        for counts, broken in pool.map(run_batch, batches):
+    # A worker's memory grows, so each is replaced after a while.
+    with Pool(maxtasksperchild=10) as pool:
+        for counts, broken in pool.imap(run_batch, batches):
             total, failures = total + counts, failures + len(broken)
             for text in broken:
                 print(text, flush=True)
+            print(".", end="", file=sys.stderr, flush=True)
     work = ", ".join(f"{count:,} {what}" for what, count in total.items())
     minutes = (time.monotonic() - began) / 60
     print(f"{number:,} histories from seed {first} in {minutes:.1f} minutes: {work}")

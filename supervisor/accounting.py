@@ -30,8 +30,9 @@ class Account:
         # One with no digest was labelled by hand, so it is no sign of another ledger.
         if not replica.digest or replica.deploy in self._deploys or replica.id in self._adopted:
             return True
-        service = self.current.services.get(replica.service) if self.current else None
-        if service and service.digest == replica.digest and replica.slot <= service.replicas:
+        spec = self.current
+        described = spec is not None and spec.describes(replica)
+        if spec and described and replica.slot <= spec.services[replica.service].replicas:
             return True
         # Format 1 has no ids of deploys.
         return not replica.deploy and replica.digest in self._digests()
@@ -91,6 +92,12 @@ def _was_committed(intent: RolloutIntent, replicas: Sequence[Replica]) -> bool:
     leaving = [it for it in intent.serving if it.leaving]
     replaced = any((it.service, it.slot) in serving for it in leaving)
     return replaced and not any(it.id in present for it in leaving)
+
+
+def without_intent(state: State) -> State:
+    """Drop a stale intent. What its deploy made then counts as another ledger's work."""
+    dropped = state.unfinished.deploys if state.unfinished else []
+    return replace(state, intent=None, deploys=[it for it in state.deploys if it not in dropped])
 
 
 def with_deploy(state: State, deploy: str, replicas: Iterable[Replica]) -> State:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from readyup.supervisor.accounting import Account, outdated
+from readyup.supervisor.accounting import Account, outdated, without_intent
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.intent import DownIntent, FinishIntent
 from readyup.supervisor.ownership import require_owner
@@ -37,7 +37,10 @@ class Baseline:
 
     def with_earlier_hosts(self, project: str) -> Spec | None:
         """The trusted revision, with the hosts on which a `down` has left services' data."""
-        hosts = {it.slot.key: {"host": it.host} for it in self.state.mounts if it.host != "local"}
+        # A slot that another ledger has filled since then has newer data.
+        filled = {replica.place for replica in self.unknown}
+        mounts = (it for it in self.state.mounts if it.host != "local" and it.slot not in filled)
+        hosts = {it.slot.key: {"host": it.host} for it in mounts}
         if not hosts:
             return self.trusted
         spec = self.trusted or Spec(project)
@@ -61,7 +64,10 @@ def baseline(
         require_owner(context, command, account, replicas)
     conflicts = account.conflicts(replicas)
     stale = account.is_intent_stale(replicas, complete=not context.provider.silent())
-    state, unknown = replace(state, intent=None) if stale else state, account.unknown(replicas)
+    if stale:
+        state = without_intent(state)
+        account = Account(state, previous, context.ledger.digests)
+    unknown = account.unknown(replicas)
     if isinstance(state.intent, FinishIntent):
         keep = set(state.intent.keep)
         replicas = [it for it in replicas if {it.id, it.service} & keep or it in unknown]

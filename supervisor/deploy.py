@@ -127,7 +127,8 @@ class Deploy:
         seen = self.session.observe(fresh=True)
         proven, completed = remembered(self.ledger, self.state, self.previous, aim.spec, seen)
         self.session.observer.proven = proven
-        goal = goal_for(aim, self.previous, seen, completed, self.unfinished)
+        outdated = bool(self.base.outdated)
+        goal = goal_for(aim, self.previous, seen, completed, self.unfinished, outdated=outdated)
         same = aim.spec == self.previous and self.state.current
         revision = self.state.current if same and self.state.current else self.state.next_revision
         resources = self.provider.resources(self.context.project)

@@ -26,6 +26,8 @@ _POLL = 0.02
 _LONGEST_BATCH = 600.0
 # A holder signs just after it takes the lock.
 _UNSIGNED = 0.5
+# How long to try for a lock that looks free, and yet cannot be taken.
+_FREE = 30.0
 
 
 def operator() -> str:
@@ -52,13 +54,14 @@ def locked(
         while not latch.take(signature(command)):
             queued = queued or queue.take(signature(command))
             holder, waited = latch.holder(), clock.monotonic() - began
-            if holder is None:
-                continue
-            # A lock is unsigned for a moment whenever it changes hands.
+            # A lock is free or unsigned for a moment whenever it changes hands.
             signed = clock.monotonic() if holder else signed
+            if holder is None and clock.monotonic() - signed < _FREE:
+                continue
             if not holder and clock.monotonic() - signed < _UNSIGNED:
                 clock.sleep(_POLL)
                 continue
+            holder = holder or ""
             batch = holder.startswith("readyup daemon ")
             who = one_line(holder) or "another readyup"
             if waited > max(wait, _LONGEST_BATCH if batch else 0):

@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 from readyup.supervisor import store
 from readyup.supervisor.accounting import Account, with_adopted
-from readyup.supervisor.errors import LedgerError, NotWrittenError, ReadyupError
+from readyup.supervisor.errors import (
+    IncompleteError,
+    LedgerError,
+    NotWrittenError,
+    ReadyupError,
+    UnavailableError,
+)
 from readyup.supervisor.events import Note, Teardown
 from readyup.supervisor.intent import DownIntent, FinishIntent, RolloutIntent
 from readyup.supervisor.ledger import DamagedLedgerError, NewerLedgerError
@@ -17,7 +23,7 @@ from readyup.supervisor.ownership import require_owner
 from readyup.supervisor.planner.storage import Use
 from readyup.supervisor.records import State
 from readyup.supervisor.replica import Replica, Resource
-from readyup.supervisor.session import Session
+from readyup.supervisor.session import Context, Session
 from readyup.supervisor.spec import Spec
 from readyup.supervisor.tasks.handlers import queue_name
 
@@ -70,13 +76,25 @@ def take_down(session: Session, ways: Ways, *, volumes: bool) -> Teardown:
         stored=state.stored,
     )
     try:
-        state = context.ledger.save(with_adopted(state, replicas, ()))
+        state = _record_teardown(context, with_adopted(state, replicas, ()))
+    except UnavailableError as error:
+        raise IncompleteError(
+            f"{str(error).rstrip('.')}. Nothing was removed yet, but the ledger may have recorded "
+            "the teardown, and then the daemon or the next command carries it out. Run "
+            "`readyup down` again."
+        ) from error
+    extent = Extent(lambda replica: replica.host not in unchecked, volumes, external, unchecked)
+    return ways.down(session, state, spec, extent)
+
+
+def _record_teardown(context: Context, state: State) -> State:
+    try:
+        return context.ledger.save(state)
     except LedgerError as error:
         # Taking a project down is how a full disk gets freed.
         context.warn(f"{error} Going on without a record.")
         context.ledger.clear()
-    extent = Extent(lambda replica: replica.host not in unchecked, volumes, external, unchecked)
-    return ways.down(session, state, spec, extent)
+        return state
 
 
 def _read_leniently(session: Session) -> tuple[State, Spec | None]:
@@ -160,7 +178,7 @@ def forget_project(
 ) -> None:
     """End the ledger of a project that is down, but for whose its data is and where that lies."""
     ledger, mounts = session.context.ledger, [] if extent.volumes else state.mounts
-    rest = replace(state, intent=None, mounts=mounts, deploys=[], adopted=[])
+    rest = replace(state, intent=None, mounts=mounts)
     try:
         ledger.clear(but=rest if kept or mounts else None)
     except NotWrittenError:

@@ -17,7 +17,7 @@ from readyup.supervisor.ledger import Ledger
 from readyup.supervisor.owner import Owner
 from readyup.supervisor.planner.goal import Goal, present_sizes, slots_of, with_restarts
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.undo import halted_by
+from readyup.supervisor.planner.undo import halted_by, made_by
 from readyup.supervisor.provider import Sourcing
 from readyup.supervisor.records import State
 from readyup.supervisor.replica import Replica
@@ -316,7 +316,10 @@ def goal_for(
     seen: Observation,
     completed: frozenset[str],
     unfinished: RolloutIntent | None,
+    *,
+    outdated: bool = False,
 ) -> Goal:
+    """`outdated` says that the ledger is older than what runs."""
     spec = aim.spec
     protected = frozenset(r.id for r in seen.replicas if aim.leaves_alone(r.service))
     replaced = {
@@ -333,13 +336,24 @@ def goal_for(
         name: starting_size(spec.services[name], before.get(name), present)
         for name, present in present_sizes(spec, seen.replicas).items()
     }
+    restart = aim.restart | with_restarts(spec, replaced)
+    to_start = (
+        r for r in seen.replicas if r.state == "created" or (r.service in restart and not r.alive)
+    )
+    unusable = frozenset(
+        r.id
+        for r in to_start
+        if not (unfinished and (made_by(unfinished, r) or r.id in leaving))
+        if outdated or not (previous and previous.wants(r))
+    )
     return Goal(
         spec,
         slots_of(spec, aim.scope, sizes),
         inherited=frozenset(replica.id for replica in seen.replicas),
         revive=frozenset(leaving),
         halted=halted_by(unfinished, seen),
-        restart=aim.restart | with_restarts(spec, replaced),
+        restart=restart,
         completed=completed,
         protected=protected,
+        unusable=unusable,
     )

@@ -336,10 +336,13 @@ class Spec:
 
     def wants(self, replica: Replica) -> bool:
         """Whether the replica has its service's configuration and its slot's place, and stays."""
+        return self.describes(replica) and not replica.draining
+
+    def describes(self, replica: Replica) -> bool:
+        """Whether the replica has its service's configuration and its slot's place."""
         service = self.services.get(replica.service)
         placed = not self.placement or replica.berth == self.berth(replica.place)
-        alike = service is not None and replica.digest == service.digest
-        return alike and placed and not replica.draining
+        return service is not None and replica.digest == service.digest and placed
 
     def timeout_for(self, service: Service) -> float:
         given = (self.timeout, service.settings.get("timeout"), self.settings.get("timeout"))

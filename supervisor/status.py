@@ -147,7 +147,7 @@ def preview(context: Context, request: Request) -> list[Change]:
             context.ledger, state, previous, aim.spec, seen
         )
         seen = probed_once(session, wanted_by(aim.spec))
-    goal = goal_for(aim, previous, seen, completed, state.unfinished)
+    goal = goal_for(aim, previous, seen, completed, state.unfinished, outdated=bool(base.outdated))
     found = changes(goal, previous, seen, clock.monotonic(), context.masker)
     storage = base.storage(aim.spec, *volumes_for(context, aim))
     return with_warnings(context, found, storage.warnings(aim.scope))

@@ -16,7 +16,7 @@ from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.planner.placement import Past, place
 from readyup.supervisor.planner.wiring import Berth
 from readyup.supervisor.replica import Replica
-from readyup.supervisor.spec import Spec
+from readyup.supervisor.spec import Json, Spec
 
 # Stands for the private address of an instance that does not exist yet.
 _SOME_ADDRESS = "10.0.0.1"
@@ -89,6 +89,10 @@ class Ec2Fleet(Fleet):
             for name, service in placed.services.items()
         }
         return replace(placed, services=services)
+
+    def place(self, spec: Spec, berths: Sequence[Berth], past: Past, emit: Emit) -> dict[str, Json]:
+        """No instance is left unused, since each costs money."""
+        return place(spec, berths, past)
 
     def release_hosts(self, emit: Emit) -> None:
         """An instance stays a host until it is terminated."""

@@ -21,10 +21,10 @@ from readyup.supervisor.errors import ConfigError, ReadyupError, RefusedError, U
 from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.owner import origin_among
 from readyup.supervisor.planner import cleanup, wiring
-from readyup.supervisor.planner.placement import Past, lost_data, place, with_last_images
+from readyup.supervisor.planner.placement import Past, lost_data, place_or_stay, with_last_images
 from readyup.supervisor.provider import Finding, Launch, Sourcing
 from readyup.supervisor.replica import DEPLOY_LABEL, PROJECT_LABEL, Policy, Replica, Resource
-from readyup.supervisor.spec import Image, Service, Slot, Spec
+from readyup.supervisor.spec import Image, Json, Service, Slot, Spec
 from readyup.supervisor.text import listed, one_line
 
 
@@ -61,7 +61,8 @@ class Fleet(FleetContainers):
         wanted = [roster.hosts[name] for name in roster.wanted if name not in roster.forgotten]
         berths = list(roster.all(_berth, wanted).values())
         past = self._past(previous, replicas, held)
-        spec = replace(spec, placement=place(with_last_images(spec, previous), berths, past))
+        placement = self.place(with_last_images(spec, previous), berths, past, emit)
+        spec = replace(spec, placement=placement)
         for warning in (
             *wiring.unreachable(spec),
             *lost_data(spec, previous, past),
@@ -69,6 +70,14 @@ class Fleet(FleetContainers):
         ):
             emit(Note(warning, "warning"))
         return spec
+
+    def place(
+        self, spec: Spec, berths: Sequence[wiring.Berth], past: Past, emit: Emit
+    ) -> dict[str, Json]:
+        placement, warning = place_or_stay(spec, berths, past)
+        if warning:
+            emit(Note(warning, "warning"))
+        return placement
 
     def check_revision(self, spec: Spec) -> None:
         if not spec.placement and any(service.replicas for service in spec.services.values()):

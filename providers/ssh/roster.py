@@ -56,6 +56,8 @@ class Roster:
         self._renaming, self._refreshing = renaming, clock.lock()
         # The hosts that have answered at some time.
         self._known: set[Host] = set()
+        # Those that answer, but whose list of hosts could not be read.
+        self._unread: dict[Host, ReadyupError] = {}
         self.want(destinations)
 
     def want(self, destinations: Iterable[Destination]) -> None:
@@ -187,11 +189,27 @@ class Roster:
             if not tried:
                 waiting[0].link.wait(0.005)
             for host in tried:
-                if contact := _contact(host):
+                if contact := self._contact(host):
                     contacts[host] = _outdated(contact) if host.name in forgotten else contact
-                    self._known.add(host)
                 else:
                     failed.add(host)
+
+    def _contact(self, host: Host) -> Contact | None:
+        """Return None if the host does not answer."""
+        machine, stored = "", None
+        try:
+            machine = host.machine
+            stored = HostList.decode(host.files.read(_FILE))
+        except (LedgerError, RefusedError) as error:
+            # It stays a stranger, so it is asked again before its name is relied on.
+            self._unread[host] = error
+        except UnavailableError:
+            return None
+        else:
+            self._unread.pop(host, None)
+            self._known.add(host)
+        address = host.destination.name
+        return Contact(address, host.name, machine or f"at {address}", stored)
 
     def _is_back(self, host: Host) -> bool:
         """A forgotten host is not waited for. One that answers may be a second way to another."""
@@ -244,6 +262,10 @@ class Roster:
         return back
 
     def save(self) -> None:
+        hosts = self.answering()
+        for host in (it for it in hosts if it in self._unread and it not in self._known):
+            # It may be a host of the project under another name, which must not be overwritten.
+            raise LedgerError(str(self._unread[host]))
         names, forgotten = list(self.hosts), sorted(self.forgotten)
         reached = {name: host.destination.name for name, host in self.hosts.items()}
         addresses = {name: address for name, address in reached.items() if address != name}
@@ -253,24 +275,9 @@ class Roster:
             stored = HostList(names, forgotten, host.name, addresses, host.engine_socket)
             host.files.write(_FILE, stored.encode())
 
-        self.all(write, self.answering())
+        self.all(write, hosts)
 
 
 def _outdated(contact: Contact) -> Contact:
     """Of what a forgotten host stores, only its own name still holds."""
     return replace(contact, stored=contact.stored and HostList((), (), contact.stored.own))
-
-
-def _contact(host: Host) -> Contact | None:
-    """Return None if the host does not answer."""
-    try:
-        machine = host.machine
-        stored = HostList.decode(host.files.read(_FILE))
-    except (LedgerError, RefusedError):
-        # It answers, and the next use of its ledger reports what is wrong.
-        machine, stored = "", None
-    except UnavailableError:
-        return None
-    return Contact(
-        host.destination.name, host.name, machine or f"at {host.destination.name}", stored
-    )

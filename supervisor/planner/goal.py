@@ -39,6 +39,8 @@ class Goal:
     completed: frozenset[str] = frozenset()
     # Containers that are neither used nor touched.
     protected: frozenset[str] = frozenset()
+    # Stopped containers that must not be started, since an undo would not stop them again.
+    unusable: frozenset[str] = frozenset()
     # Containers that hold no data worth a graceful stop.
     hurried: frozenset[str] = frozenset()
     # An undo uses only the containers to revive, and goes on past failures.
@@ -52,6 +54,8 @@ class Goal:
     def eligible(self, replica: Replica) -> bool:
         """Whether it has the wanted configuration. No other fills a slot or fails a deploy."""
         if replica.service not in self.spec.services or replica.id in self.protected:
+            return False
+        if replica.id in self.unusable:
             return False
         if self.undoing and replica.id in self.inherited:
             return replica.id in self.revive

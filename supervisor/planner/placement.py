@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from readyup.supervisor.copied import DATA, copies_of
@@ -15,6 +16,19 @@ from readyup.supervisor.text import count, listed
 
 # Steps of the search beyond one for each decision.
 _BUDGET = 20_000
+
+
+class PortClashError(ConfigError):
+    """No placement gives every replica the host ports that it needs."""
+
+    def __init__(self, hosts: int, clash: str) -> None:
+        super().__init__(
+            f"No placement on {count(hosts, 'host')} works: {clash}. "
+            "A service that does not run on every host needs its container ports free on one of "
+            "them. Give the services different ports, run them on every host, add hosts, or keep "
+            "them all on one with x-readyup.hosts."
+        )
+        self.clash = clash
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,26 @@ def place(spec: Spec, berths: Sequence[Berth], past: Past) -> dict[str, Json]:
     search = _Search(spec, wiring, groups, past)
     search.run()
     return wiring.describe(search.hosts, search.doors)
+
+
+def place_or_stay(spec: Spec, berths: Sequence[Berth], past: Past) -> tuple[dict[str, Json], str]:
+    """As `place`, but a host that is new or has returned never makes a deploy impossible.
+
+    Return the placement, and a warning if it leaves such a host unused.
+    """
+    try:
+        return place(spec, berths, past), ""
+    except PortClashError as error:
+        used = [berth for berth in berths if berth.name in past.hosts.values()]
+        unused = listed(berth.name for berth in berths if berth not in used)
+        if used and unused:
+            with suppress(ConfigError):
+                warning = (
+                    f"No replica runs on {unused}, since then {error.clash}. Give the services "
+                    "different ports, or keep them and their callers together with x-readyup.hosts."
+                )
+                return place(spec, used, past), warning
+        raise
 
 
 def with_last_images(spec: Spec, previous: Spec | None) -> Spec:
@@ -221,12 +255,7 @@ class _Search:
                 stack.pop()
                 if not stack:
                     break
-        raise ConfigError(
-            f"No placement on {count(len(self.wiring.berths), 'host')} works: {self.clash}. "
-            "A service that does not run on every host needs its container ports free on one of "
-            "them. Give the services different ports, run them on every host, add hosts, or keep "
-            "them all on one with x-readyup.hosts."
-        )
+        raise PortClashError(len(self.wiring.berths), self.clash)
 
     def _hosts_for(self, group: _Group) -> Iterator[bool]:
         first = group.slots[0].service

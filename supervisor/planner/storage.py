@@ -169,9 +169,16 @@ class Storage:
             known = list(filter(None, versions))
             # What another's container lends is in no spec.
             borrows = any("volumes_from" in it.config for it in known)
-            if replica.run and not borrows and all(it.digest != replica.digest for it in known):
+            differs = all(it.digest != replica.digest for it in known)
+            if replica.run and not borrows and (differs or self._is_displaced(replica)):
                 uses += mounted_by(replica)
         return _by_slot(uses)
+
+    def _is_displaced(self, replica: Replica) -> bool:
+        """Whether it runs, and its slot is to be on a host that has no replica of it."""
+        host = self.spec.host_of(replica.place)
+        there = (it for it in self.replicas if (it.place, it.host) == (replica.place, host))
+        return replica.alive and host != "local" and not any(there)
 
     @cached_property
     def _dropped(self) -> list[Use]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.planner.placement import Past, place
+from readyup.supervisor.planner.placement import Past, place, place_or_stay
 from readyup.supervisor.planner.wiring import Berth
 from readyup.supervisor.spec import Service, Slot, Spec
 
@@ -160,3 +160,20 @@ def test_any_project_is_placed_soundly_and_stably_unless_no_placement_exists():
                 if it.host_ports and here and entry["host"] not in here:
                     assert chr(int(entry["names"][it.name].split(".")[-1])) in here, seed
     assert min(outcomes["placed"], outcomes["refused"]) > 100
+
+
+def test_a_further_host_stays_unused_if_using_it_would_make_ports_clash():
+    wanted = spec(
+        one=service(volume="data", expose=["80"]),
+        two=service(volume="other", expose=["80"]),
+        api=service(2),
+    )
+    first = place(wanted, berths("a"), Past())
+
+    placement, warning = place_or_stay(wanted, berths("ab"), after(first))
+
+    assert placement == first
+    assert warning.startswith("No replica runs on b, since then ")
+    assert "both need port 80/tcp on a" in warning
+    with pytest.raises(ConfigError, match="No placement on 2 hosts works"):
+        place_or_stay(spec(api=service(3, port=80)), berths("ab"), after(first))

@@ -306,3 +306,13 @@ def test_down_says_that_it_did_not_reach_a_forgotten_host(two_hosts, is_back):
     assert bool(home.engine.volumes) != is_back
     assert ("nothing is left" in down.output) == is_back
     assert (f"kept whatever is on {home.name}" in down.output) != is_back
+
+
+def test_a_down_that_may_be_on_record_does_not_say_that_nothing_was_touched(one_host):
+    ann = one_host.operator()
+    ann.write(db=db())
+    ann.run("deploy")
+
+    down = ann.run("down", faults=[Fault("dropped after", "write", 1, 40)])
+
+    assert (down.code, "may have recorded the teardown" in down.error) == (4, True)

@@ -160,6 +160,24 @@ def test_a_host_with_a_new_address_keeps_its_replicas(two_hosts, spread, old_add
     assert replace(spread, hosts=["host1"]).run("status").code == 0
 
 
+@pytest.mark.parametrize("old_address", ["answers", "is gone"])
+@pytest.mark.parametrize("refusals", [[1], [2], [1, 2], range(1, 9)], ids=str)
+def test_a_host_that_fails_to_say_its_name_is_not_taken_for_a_new_one(
+    two_hosts, spread, old_address, refusals
+):
+    world, before = two_hosts, ids(two_hosts)
+    world.addresses["new"] = world.addresses["host2"]
+    if old_address == "is gone":
+        del world.addresses["host2"]
+    spread.hosts = ["host1", "new"]
+
+    first = spread.run("deploy", faults=[Fault("refused", "call", it) for it in refusals])
+
+    assert first.code in (0, 3)
+    assert "nothing to change" in spread.run("deploy").output
+    assert ids(world) == before
+
+
 def test_hosts_that_swap_addresses_keep_their_replicas(two_hosts, spread):
     before = ids(two_hosts)
     two_hosts.addresses = dict(zip(["host2", "host1"], two_hosts.machines, strict=True))

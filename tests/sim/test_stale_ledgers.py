@@ -193,3 +193,52 @@ def test_a_host_that_joins_with_nothing_to_change_gets_the_ledger(two_hosts):
     two_hosts.machines[0].power_off()
 
     assert ann.run("forget", "host1").result.revision == 2
+
+
+@pytest.mark.parametrize("name", ["db", "renamed"])
+def test_a_failed_deploy_leaves_no_container_of_another_ledger_running(one_host, name):
+    world, ann, bob = one_host, one_host.operator(), one_host.operator("bob")
+    ann.write(db=db())
+    ann.run("deploy")
+    [old] = world.containers()
+    bob.write(**{name: db(2)})
+    killed = bob.start("deploy", "--replace")
+    assert world.pass_time(5, lambda: len(world.containers()) == 2)
+    killed.kill()
+    world.pass_time(1)
+    ann.write(**{name: db(2)}, late=service("sleep=0.5", "raise=no"))
+
+    assert ann.run("deploy").code == 1
+    assert world.containers(running=True) == [old]
+
+
+@pytest.mark.parametrize("backup_taken", ["before", "during"])
+def test_a_restored_ledger_does_not_move_a_service_back_to_older_data(two_hosts, backup_taken):
+    world, ann = two_hosts, two_hosts.operator()
+    first, second = world.machines
+    ann.write(db=db())
+    ann.run("deploy")
+    backup, forget = world.back_up(), ann.start("forget", first.name)
+    if backup_taken == "during":
+        assert world.pass_time(5, lambda: second.engine.containers)
+        backup = world.back_up()
+    assert forget.wait().code == ann.run("deploy").code == 0
+    before = runs(world)
+    world.restore(backup)
+    world.promises.disturb()
+
+    assert ann.run("deploy").code == 0
+    assert (runs(world), first.engine.containers) == (before, {})
+
+
+def test_what_another_ledger_deployed_after_a_down_stays_on_its_host(two_hosts):
+    world, ann, bob = two_hosts, two_hosts.operator(), two_hosts.operator("bob")
+    first, second = world.machines
+    for operator in ann, bob:
+        operator.write(db=db())
+    ann.run("deploy")
+    ann.run("down")
+    assert replace(bob, hosts=[second.name]).run("deploy").code == 0
+
+    assert ann.run("deploy").code == 0
+    assert (len(first.engine.containers), len(second.engine.containers)) == (0, 1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.simulator.world import IMAGE_WITH_VOLUME, service
+from support.simulator.world import IMAGE_WITH_VOLUME, cut_power, service
 
 
 def mounting(*volumes, **keys):
@@ -223,3 +223,18 @@ def test_a_deploy_by_another_login_says_that_its_copies_are_others(one_host):
     ann.run("deploy")
 
     assert any("another user's copy" in it for it in warnings(bob.run("deploy")))
+
+
+def test_a_forgotten_host_that_returns_after_a_down_does_not_bring_back_older_data(two_hosts):
+    world, ann = two_hosts, two_hosts.operator()
+    first, second = world.machines
+    ann.write(db=mounting("one:/data", restart="always"))
+    ann.run("deploy")
+    cut_power(world, first, 100)
+    assert ann.run("forget", first.name).code == ann.run("down").code == 0
+    assert world.pass_time(200, lambda: world.containers(running=True))
+
+    [warning] = warnings(ann.run("deploy"))
+
+    assert f"on {second.name}. Its data stays in the volume shop_one on {first.name}" in warning
+    assert (len(first.engine.containers), len(second.engine.containers)) == (0, 1)

@@ -1,6 +1,6 @@
 """The promises of docs/architecture.md, checked from what the simulated machines see.
 
-Nothing here asks readyup's own records what should be true.
+Nothing here asks readyup's own records what should be true of the machines.
 """
 
 import itertools
@@ -91,15 +91,18 @@ class Promises:
         if command.verb in (*_CHANGING, "down"):
             self._settled = False
 
+    def before_write(self, command):
+        """What a command writes to the ledger holds even if the process is killed."""
+        if command.verb in ("deploy", "down"):
+            self._adopt(command)
+
     def before_change(self, machine, action, subject):
         command = self._world.scheduler.process
         record, name = self._records[command], getattr(subject, "name", None) or subject["Name"]
         self._world.log(f"#{command._number} {action} {name} on {machine.name}")
         if not record.changes:
             record.had_containers = bool(self._world.containers())
-            # Its intent is written by now, and holds even if the process is killed.
-            if command.verb in ("deploy", "down"):
-                self._adopt(command)
+            self.before_write(command)
         record.changes.append(f"{action} {name}")
         if command.verb in ("status", "plan"):
             self.broken(f"{command} only looks, yet did: {action} {name}")
@@ -175,6 +178,8 @@ class Promises:
         untouched = code in (2, 3) or "Nothing was touched" in command.error
         if untouched and record.changes:
             self.broken(f"{command} exits {code}, yet did: {record.changes[0]}")
+        if untouched and command.verb == "down" and record.undisturbed and record.settled:
+            self._check_no_teardown_is_pending(command)
         if command.verb in ("deploy", "down"):
             self._adopt(command)
         if command.verb in _CHANGING and command.result:
@@ -186,6 +191,11 @@ class Promises:
             orderly = not command.suffered and not kept and code in (0, 1, 2)
             whole = command.verb == "deploy" and code == 0
             self._settled = orderly and record.undisturbed and (record.settled or whole)
+
+    def _check_no_teardown_is_pending(self, command):
+        ledger = self._world.ledger(command.operator.user) or {}
+        if (ledger.get("intent") or {}).get("phase") == "down":
+            self.broken(f"{command} exits {command.code}, yet a daemon would carry it out")
 
     def _adopt(self, command):
         """A deploy takes over the containers of its file's services, and `down` those of all."""

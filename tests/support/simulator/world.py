@@ -283,6 +283,8 @@ class Command(Process):
             scheduler.time += 0.0001
         if link.trouble:
             raise link.down()
+        if what == "write ledger.json":
+            self.world.promises.before_write(self)
         if fault is None:
             return effect()
         self.suffered.append(fault)
