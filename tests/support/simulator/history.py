@@ -196,7 +196,13 @@ class History:
         world.use()
         self.project.mend()
         ann.write(**self.project.services())
-        self.expect(ann.run("deploy", "--replace", "--profile"), 0)
+        deploy = ann.run("deploy", "--replace", "--profile")
+        # Across hosts, services that publish the same container port need a host each.
+        unplaced = "No placement on 2 hosts works" in deploy.error
+        if unplaced and self.project.unpublish_all_but(len(world.machines)):
+            ann.write(**self.project.services())
+            deploy = ann.run("deploy", "--replace", "--profile")
+        self.expect(deploy, 0)
         ending = self.rng.choice(["again", "heal", "down", "down", None, None])
         if ending == "again":
             before = [(it.id, it.started_at) for it in world.containers()]

@@ -39,6 +39,13 @@ class RandomProject:
         for traits in self.traits.values():
             traits["fault"] = traits["from"] = None
 
+    def unpublish_all_but(self, number):
+        """Return whether more services than that had published a port."""
+        surplus = [traits for traits in self.traits.values() if traits["port"]][number:]
+        for traits in surplus:
+            traits["port"] = None
+        return bool(surplus)
+
     def edit(self):
         """Make one change, and break the result one time in three."""
         rng = self._rng
