@@ -55,8 +55,6 @@ class Goal:
         """Whether it has the wanted configuration. No other fills a slot or fails a deploy."""
         if replica.service not in self.spec.services or replica.id in self.protected:
             return False
-        if replica.id in self.unusable:
-            return False
         if self.undoing and replica.id in self.inherited:
             return replica.id in self.revive
         used = replica.id in self.inherited and replica.service in self.restart
@@ -124,7 +122,7 @@ def _position(
     now: float,
 ) -> Position:
     candidates = []
-    for replica in filter(goal.eligible, seen.at(slot)):
+    for replica in (r for r in seen.at(slot) if goal.eligible(r) and r.id not in goal.unusable):
         condition = _condition(goal, replica, seen, now)
         ours = replica.id not in goal.inherited or bool(seen.starts.get(replica.id))
         bound = ours or goal.undoing or replica.id in seen.refusals
