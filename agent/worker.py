@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .console import warn
-from .post import Post
+from .consumer import Post
 from .process import Process
 from .resp import StoreError
 from .status import Status, replica_status

@@ -153,7 +153,7 @@ def idling(private):
 
 def main():
     sys.path.append(str(ROOT / "tests"))
-    from support.own_engine import OwnEngine, unavailable
+    from support.private_engine import OwnEngine, unavailable
 
     if reason := unavailable():
         raise RuntimeError(reason)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from readyup.cli.frame import Run, command
+from readyup.cli.app import Run, command
 from readyup.cli.options import AsJson, NoBuild, Replace, Services
 
 _WATCH_EVERY = 1.0
@@ -23,7 +23,7 @@ def plan(
     replace: Replace = False,
 ) -> int:
     """Show what deploy would change, and why."""
-    from readyup.cli import views
+    from readyup.cli.output import views
 
     project = run.project()
     spec = project.wanted(services or ())
@@ -44,7 +44,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Keep looking until interrupted.")] = False,
 ) -> int:
     """Probe every replica. Exit 0 if all is ready, else 1."""
-    from readyup.cli import views
+    from readyup.cli.output import views
 
     project = run.project()
     if watch:
@@ -66,7 +66,7 @@ def status(
 @command("ls")
 def ls(run: Run, as_json: AsJson = False) -> int:
     """List every known project."""
-    from readyup.cli import views
+    from readyup.cli.output import views
     from readyup.listing import known_projects
 
     project = run.project()
@@ -88,7 +88,7 @@ def logs(
     ] = None,
 ) -> int:
     """Print containers' output."""
-    from readyup.cli.render import Logs
+    from readyup.cli.output.render import Logs
 
     run.project(Logs(run.cancel)).logs(services or (), tail=tail, follow=follow)
     return 0
@@ -101,7 +101,7 @@ def why(
     everything: Annotated[bool, typer.Option("--all", help="Every report that is kept.")] = False,
 ) -> int:
     """Show the latest failures with their logs, after the containers are gone."""
-    from readyup.cli import views
+    from readyup.cli.output import views
 
     project = run.project()
     reports = project.why(everything=everything)
@@ -117,7 +117,7 @@ def why(
 @command("history")
 def history(run: Run, as_json: AsJson = False) -> int:
     """List past revisions."""
-    from readyup.cli import views
+    from readyup.cli.output import views
 
     project = run.project()
     current, entries = project.history()
@@ -164,7 +164,7 @@ def config(
 @command("doctor")
 def doctor(run: Run, as_json: AsJson = False) -> int:
     """Check the engine, the file, images and ports, and name each remedy."""
-    from readyup.cli import views
+    from readyup.cli.output import views
     from readyup.doctor import doctor
 
     findings = []

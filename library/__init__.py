@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from readyup.app import App
     from readyup.deploying import attach, deploy
     from readyup.lookup import Address
+    from readyup.supervisor.backend.containers import Completed
     from readyup.supervisor.errors import (
         ConfigError,
         DeployError,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         UnavailableError,
     )
     from readyup.supervisor.events import Event, Failure
+    from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
     from readyup.supervisor.probes import (
         A2a,
         AgentCore,
@@ -39,8 +41,6 @@ if TYPE_CHECKING:
         Tcp,
     )
     from readyup.supervisor.probes import Status as StatusProbe
-    from readyup.supervisor.provider import Completed
-    from readyup.supervisor.status import ReplicaStatus, ServiceStatus, Status
     from readyup.supervisor.tasks.record import TaskInfo
     from readyup.tasks import Task
     from readyup.waiting import wait_for_compose, wait_until_ready
@@ -97,8 +97,8 @@ _HOMES = {
     "supervisor.events": "Event Failure",
     "supervisor.probes": "A2a AgentCore Exec Healthcheck Http LangGraph Log Mcp Probe Result "
     "Running StatusProbe Target Tcp",
-    "supervisor.provider": "Completed",
-    "supervisor.status": "ReplicaStatus ServiceStatus Status",
+    "supervisor.backend.containers": "Completed",
+    "supervisor.operations.status": "ReplicaStatus ServiceStatus Status",
     "supervisor.tasks.record": "TaskInfo",
     "tasks": "Task",
     "waiting": "wait_for_compose wait_until_ready",

@@ -11,11 +11,11 @@ from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from readyup.lease import Lease
+from readyup.interrupts import shielded
+from readyup.isolation.run import Lease
 from readyup.lookup import Address, address_of, report_on, survey, variables_of
 from readyup.project import Project, duration, timeout_of
-from readyup.shield import shielded
-from readyup.supervisor.deploy import Options
+from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import (
     ConfigError,
     DeployError,
@@ -24,11 +24,11 @@ from readyup.supervisor.errors import (
     ReadyupError,
 )
 from readyup.supervisor.events import Event, Output, Verdict
+from readyup.supervisor.model.replica import PROJECT_LABEL
+from readyup.supervisor.operations.status import Status
+from readyup.supervisor.operations.transaction import Options
+from readyup.supervisor.operations.wait import wait_for_containers
 from readyup.supervisor.probes import Probe
-from readyup.supervisor.provider import Completed
-from readyup.supervisor.replica import PROJECT_LABEL
-from readyup.supervisor.status import Status
-from readyup.supervisor.wait import wait_for_containers
 from readyup.tasks import Task, Tasks
 from readyup.tunnels import Tunnels
 from readyup.waiting import probe_entries

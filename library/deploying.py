@@ -12,22 +12,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from readyup import copies, isolation
 from readyup.app import App, insist, masked
-from readyup.described import file_form
-from readyup.lease import Lease, place_of, sweep
+from readyup.interrupts import shielded
+from readyup.isolation import copies
+from readyup.isolation import rewrite as isolation
+from readyup.isolation.run import Lease, place_of, sweep
+from readyup.probe_objects import file_form
 from readyup.project import Project, Selection, duration, timeout_of
-from readyup.providers.engine.containers import EngineContainers
-from readyup.shield import shielded
+from readyup.providers.docker.containers import EngineContainers
 from readyup.supervisor import compose
+from readyup.supervisor.backend.containers import Pull, Sourcing
 from readyup.supervisor.compose import Document
-from readyup.supervisor.deploy import Options
 from readyup.supervisor.errors import ConfigError, DeployError, ReadyupError, UnavailableError
 from readyup.supervisor.events import Emit, Event, Note
-from readyup.supervisor.provider import Pull, Sourcing
-from readyup.supervisor.replica import PROJECT_LABEL
-from readyup.supervisor.revision import spec_of
-from readyup.supervisor.spec import Spec
+from readyup.supervisor.model.replica import PROJECT_LABEL
+from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.model.spec import Spec
+from readyup.supervisor.operations.transaction import Options
 
 File = str | os.PathLike[str]
 Source = File | Sequence[File] | Mapping[str, Any] | None

@@ -9,14 +9,15 @@ from dataclasses import replace
 
 from readyup.project import Project
 from readyup.sites import state_directory
-from readyup.supervisor import lock, store
+from readyup.supervisor.backend.containers import Finding
 from readyup.supervisor.errors import ConfigError, LedgerError, ReadyupError, UnavailableError
-from readyup.supervisor.preflight import preflight
-from readyup.supervisor.provider import Finding
-from readyup.supervisor.request import Aim, refuse_rivals
-from readyup.supervisor.session import Session
-from readyup.supervisor.spec import Spec
-from readyup.supervisor.text import count, one_line
+from readyup.supervisor.model.spec import Spec
+from readyup.supervisor.operations.preflight import preflight
+from readyup.supervisor.operations.requests import Aim, refuse_rivals
+from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.state import lock
+from readyup.supervisor.store import config as store
+from readyup.supervisor.util.text import count, one_line
 
 _LITTLE_SPACE = 50 << 20
 

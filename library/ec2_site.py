@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
-from readyup.providers.ec2 import clearing
-from readyup.providers.ec2.estate import Estate
-from readyup.providers.ec2.examine import examine
-from readyup.providers.ec2.fleet import Ec2Fleet
-from readyup.providers.ec2.mirror import Mirror
+from readyup.providers.ec2 import cleanup as clearing
+from readyup.providers.ec2.aws.tags import Owner
+from readyup.providers.ec2.doctor import examine
+from readyup.providers.ec2.healer import Tender
+from readyup.providers.ec2.host_set import Ec2Roster
+from readyup.providers.ec2.ledger_backup import Mirror
+from readyup.providers.ec2.placement import Ec2Fleet
 from readyup.providers.ec2.preview import instance_changes
-from readyup.providers.ec2.roster import Ec2Roster
+from readyup.providers.ec2.resources import Estate
 from readyup.providers.ec2.settings import Settings
-from readyup.providers.ec2.tags import Owner
-from readyup.providers.ec2.tending import Tender
 from readyup.providers.local import connect, find_endpoint
-from readyup.providers.ssh.shelf import FleetShelf
+from readyup.providers.ssh.state.storage import FleetShelf
 from readyup.ssh_site import SshSite
-from readyup.supervisor import lock, store
+from readyup.supervisor.backend.containers import Finding
 from readyup.supervisor.errors import (
     ConfigError,
     IncompleteError,
@@ -32,14 +32,15 @@ from readyup.supervisor.errors import (
     UncommittedError,
 )
 from readyup.supervisor.events import Note, Teardown, Verdict
-from readyup.supervisor.intent import KeptIntent
-from readyup.supervisor.ledger import STATE_FILE
+from readyup.supervisor.model.intent import KeptIntent
+from readyup.supervisor.model.records import State
+from readyup.supervisor.model.spec import Spec
 from readyup.supervisor.planner.changes import Change
 from readyup.supervisor.planner.placement import Past
-from readyup.supervisor.provider import Finding
-from readyup.supervisor.records import State
-from readyup.supervisor.session import Context
-from readyup.supervisor.spec import Spec
+from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.state import lock
+from readyup.supervisor.state.ledger import STATE_FILE
+from readyup.supervisor.store import config as store
 from readyup.targets import Target
 
 

@@ -5,28 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from readyup.providers.kubernetes import looking, names, teardown
-from readyup.providers.kubernetes.api import Api
-from readyup.providers.kubernetes.deploy import deploy
-from readyup.providers.kubernetes.kubeconfig import find_access
-from readyup.providers.kubernetes.provider import Cluster
-from readyup.providers.kubernetes.session import ClusterSession
-from readyup.providers.kubernetes.shelf import NoNamespaceError, SecretShelf
+from readyup.providers.kubernetes import looking
+from readyup.providers.kubernetes.client.api import Api
+from readyup.providers.kubernetes.client.kubeconfig import find_access
+from readyup.providers.kubernetes.containers import Cluster
+from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.rollout import teardown
+from readyup.providers.kubernetes.rollout.rollout import deploy
+from readyup.providers.kubernetes.rollout.session import ClusterSession
+from readyup.providers.kubernetes.state.storage import NoNamespaceError, SecretShelf
 from readyup.supervisor.events import Teardown, Verdict
 from readyup.supervisor.recovery import take_down
 from readyup.targets import Target, TargetSite
 
 if TYPE_CHECKING:
-    from readyup.providers.engine.provider import EngineProvider
-    from readyup.supervisor.daemon import Vitals
-    from readyup.supervisor.deploy import Options
+    from readyup.providers.docker.runtime import EngineProvider
+    from readyup.supervisor.daemon.loop import Vitals
+    from readyup.supervisor.model.spec import Spec
+    from readyup.supervisor.operations.requests import Request
+    from readyup.supervisor.operations.status import Status
+    from readyup.supervisor.operations.transaction import Options
+    from readyup.supervisor.planner.backoff import Backoff
     from readyup.supervisor.planner.changes import Change
-    from readyup.supervisor.planner.streak import Backoff
-    from readyup.supervisor.request import Request
-    from readyup.supervisor.session import Context
-    from readyup.supervisor.shelf import Latch, Shelf
-    from readyup.supervisor.spec import Spec
-    from readyup.supervisor.status import Status
+    from readyup.supervisor.reconcile.session import Context
+    from readyup.supervisor.state.storage import Latch, Shelf
 
 
 class KubernetesSite(TargetSite):
@@ -60,8 +62,8 @@ class KubernetesSite(TargetSite):
         looking.wait(context, services, timeout)
 
     def run_daemon(self, context: Context, backoff: Backoff, vitals: Vitals) -> None:
-        from readyup.providers.kubernetes.daemon import ClusterDaemon
-        from readyup.supervisor.daemon import run_daemon
+        from readyup.providers.kubernetes.healer import ClusterDaemon
+        from readyup.supervisor.daemon.loop import run_daemon
 
         run_daemon(context, backoff, vitals, ClusterDaemon)
 

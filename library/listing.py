@@ -8,11 +8,11 @@ from datetime import datetime
 
 import readyup.targets as targets
 from readyup.sites import LocalSite, Site
-from readyup.supervisor import lock
 from readyup.supervisor.errors import LedgerError, UnavailableError
 from readyup.supervisor.events import Emit, Note
-from readyup.supervisor.intent import KeptIntent
-from readyup.supervisor.ledger import Ledger
+from readyup.supervisor.model.intent import KeptIntent
+from readyup.supervisor.state import lock
+from readyup.supervisor.state.ledger import Ledger
 
 
 @dataclass(frozen=True)

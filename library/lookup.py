@@ -12,12 +12,12 @@ from readyup.supervisor.errors import (
     ReadyupError,
 )
 from readyup.supervisor.events import Failure
-from readyup.supervisor.outline import spec_from_labels
-from readyup.supervisor.quote import quote
-from readyup.supervisor.replica import PROJECT_LABEL, Replica
-from readyup.supervisor.spec import STORE, Spec
-from readyup.supervisor.status import on_record
-from readyup.supervisor.text import listed, read_lines
+from readyup.supervisor.failures.excerpt import quote
+from readyup.supervisor.model.labels import spec_from_labels
+from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
+from readyup.supervisor.model.spec import STORE, Spec
+from readyup.supervisor.operations.status import on_record
+from readyup.supervisor.util.text import listed, read_lines
 from readyup.tunnels import Tunnels
 
 _QUOTED_TAIL = 1000

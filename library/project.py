@@ -13,29 +13,29 @@ from typing import TYPE_CHECKING
 import readyup.targets as targets
 from readyup.sites import LocalSite, Site
 from readyup.supervisor import compose
+from readyup.supervisor.backend.containers import Sourcing
 from readyup.supervisor.compose import limits
-from readyup.supervisor.deploy import Options
-from readyup.supervisor.durations import parse_duration
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Emit, Note, Teardown, Verdict
-from readyup.supervisor.ledger import Ledger
-from readyup.supervisor.lock import locked
-from readyup.supervisor.masking import MASK, Masker
-from readyup.supervisor.owner import LOCAL, Caller
-from readyup.supervisor.provider import Sourcing
-from readyup.supervisor.records import Entry, Report
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.request import FromFile, Move, Request, Restart, Rollback, Scale
-from readyup.supervisor.revision import spec_of
-from readyup.supervisor.session import Context
-from readyup.supervisor.shelf import Latch
-from readyup.supervisor.spec import Json, Spec
+from readyup.supervisor.model.owner import LOCAL, Caller
+from readyup.supervisor.model.records import Entry, Report
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.model.spec import Json, Spec
+from readyup.supervisor.operations.requests import FromFile, Move, Request, Restart, Rollback, Scale
+from readyup.supervisor.operations.transaction import Options
+from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.state.ledger import Ledger
+from readyup.supervisor.state.lock import locked
+from readyup.supervisor.state.storage import Latch
+from readyup.supervisor.util.durations import parse_duration
+from readyup.supervisor.util.masking import MASK, Masker
 
 if TYPE_CHECKING:
     from readyup.supervisor.compose import Document
+    from readyup.supervisor.operations.status import Status
+    from readyup.supervisor.planner.backoff import Backoff
     from readyup.supervisor.planner.changes import Change
-    from readyup.supervisor.planner.streak import Backoff
-    from readyup.supervisor.status import Status
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class Project:
 
     def manifests(self, *, show_secrets: bool = False) -> list[Json]:
         """Return the Kubernetes objects, with the settings of the target if there is one."""
-        from readyup.providers.kubernetes.printed import manifests
+        from readyup.providers.kubernetes.export import manifests
 
         document, chosen, settings = self.read(), self.selection, {"provider": "kubernetes"}
         if not self.is_local:
@@ -295,13 +295,13 @@ class Project:
     def logs(
         self, services: Collection[str] = (), *, tail: int | None = None, follow: bool = False
     ) -> None:
-        from readyup.supervisor.logs import show_logs
+        from readyup.supervisor.operations.logs import show_logs
 
         self._mention_targets()
         show_logs(self.context, services, tail, follow)
 
     def replica(self, service: str, slot: int | None = None) -> Replica:
-        from readyup.supervisor.logs import running_replica
+        from readyup.supervisor.operations.logs import running_replica
 
         return running_replica(self.context, service, slot)
 

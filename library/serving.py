@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 
 from readyup.sites import Site
-from readyup.supervisor.daemon import Vitals
-from readyup.supervisor.deploy import Options, deploy
+from readyup.supervisor.daemon.loop import Vitals
+from readyup.supervisor.daemon.webhook import Notifier
 from readyup.supervisor.errors import Interrupted, ReadyupError
 from readyup.supervisor.events import CrashLoop, Emit, Event, Note, Recovered
-from readyup.supervisor.notify import Notifier
+from readyup.supervisor.operations.requests import Move
+from readyup.supervisor.operations.transaction import Options, deploy
 from readyup.supervisor.planner.heal import Backoff
-from readyup.supervisor.request import Move
-from readyup.supervisor.session import Context
+from readyup.supervisor.reconcile.session import Context
 
 _TEND_EVERY = 5.0
 _PARTING = 5.0
@@ -30,7 +30,7 @@ def serve(
         notifier = Notifier(context.warn)
         stack.callback(notifier.close)
         if listen is not None:
-            from readyup.supervisor.metrics import Metrics, Server, parse_listen
+            from readyup.supervisor.daemon.metrics import Metrics, Server, parse_listen
 
             metrics = Metrics(context.project, vitals, stuck_after)
             server = Server(parse_listen(listen), metrics)

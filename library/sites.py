@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.shelf import Folder, Shelf
+from readyup.supervisor.state.storage import Folder, Shelf
 
 if TYPE_CHECKING:
-    from readyup.supervisor.daemon import Vitals
-    from readyup.supervisor.deploy import Options
+    from readyup.supervisor.backend.containers import Finding, Provider
+    from readyup.supervisor.daemon.loop import Vitals
     from readyup.supervisor.events import Teardown, Verdict
+    from readyup.supervisor.model.spec import Spec
+    from readyup.supervisor.operations.requests import Request
+    from readyup.supervisor.operations.status import Status
+    from readyup.supervisor.operations.transaction import Options
+    from readyup.supervisor.planner.backoff import Backoff
     from readyup.supervisor.planner.changes import Change
-    from readyup.supervisor.planner.streak import Backoff
-    from readyup.supervisor.provider import Finding, Provider
-    from readyup.supervisor.request import Request
-    from readyup.supervisor.session import Context
-    from readyup.supervisor.shelf import Latch
-    from readyup.supervisor.spec import Spec
-    from readyup.supervisor.status import Status
+    from readyup.supervisor.reconcile.session import Context
+    from readyup.supervisor.state.storage import Latch
 
 
 class Site:
@@ -36,35 +36,35 @@ class Site:
     # The work itself. A site that reconciles for itself has its own way of doing each.
 
     def deploy(self, context: Context, request: Request, options: Options) -> Verdict:
-        from readyup.supervisor.deploy import deploy
+        from readyup.supervisor.operations.transaction import deploy
 
         return deploy(context, request, options)
 
     def preview(self, context: Context, request: Request) -> list[Change]:
-        from readyup.supervisor.status import preview
+        from readyup.supervisor.operations.status import preview
 
         return preview(context, request)
 
     def down(self, context: Context, latch: Latch, *, volumes: bool) -> Teardown:
+        from readyup.supervisor.reconcile.session import Session
         from readyup.supervisor.recovery import take_down
-        from readyup.supervisor.session import Session
         from readyup.supervisor.teardown import ON_ENGINES
 
         with Session(context, latch) as session:
             return take_down(session, ON_ENGINES, volumes=volumes)
 
     def status(self, context: Context) -> Status:
-        from readyup.supervisor.status import status
+        from readyup.supervisor.operations.status import status
 
         return status(context)
 
     def wait(self, context: Context, services: Collection[str], timeout: float | None) -> None:
-        from readyup.supervisor.wait import wait_for_project
+        from readyup.supervisor.operations.wait import wait_for_project
 
         wait_for_project(context, services, timeout)
 
     def run_daemon(self, context: Context, backoff: Backoff, vitals: Vitals) -> None:
-        from readyup.supervisor.daemon import run_daemon
+        from readyup.supervisor.daemon.loop import run_daemon
 
         run_daemon(context, backoff, vitals)
 

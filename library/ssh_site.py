@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import readyup.targets as targets
 from readyup.providers.local import connect, find_endpoint
-from readyup.providers.ssh.destination import Destination, destination
-from readyup.providers.ssh.fleet import Fleet
-from readyup.providers.ssh.roster import Roster
-from readyup.providers.ssh.shelf import FleetShelf
+from readyup.providers.ssh.connection.destination import Destination, destination
+from readyup.providers.ssh.hosts.host_set import Roster
+from readyup.providers.ssh.runtime import Fleet
+from readyup.providers.ssh.state.storage import FleetShelf
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.shelf import Latch, Shelf
+from readyup.supervisor.state.storage import Latch, Shelf
 from readyup.targets import Target, TargetSite
 
 if TYPE_CHECKING:
     from readyup.supervisor.events import Teardown
-    from readyup.supervisor.session import Context
+    from readyup.supervisor.reconcile.session import Context
 
 
 class SshSite(TargetSite):

@@ -16,15 +16,15 @@ from typing import TYPE_CHECKING, Any
 
 from readyup.sites import Site, state_directory
 from readyup.supervisor.errors import ConfigError, IncompleteError, LedgerError
-from readyup.supervisor.shelf import Folder
-from readyup.supervisor.spec import Json, Spec
-from readyup.supervisor.text import listed
+from readyup.supervisor.model.spec import Json, Spec
+from readyup.supervisor.state.storage import Folder
+from readyup.supervisor.util.text import listed
 
 if TYPE_CHECKING:
     from readyup.supervisor.compose import Document
     from readyup.supervisor.events import Teardown, Verdict
     from readyup.supervisor.planner.changes import Change
-    from readyup.supervisor.session import Context
+    from readyup.supervisor.reconcile.session import Context
 
 _RECORD = "target.json"
 

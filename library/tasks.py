@@ -8,12 +8,12 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from readyup.project import Project, duration
-from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import ConfigError, Interrupted, TaskError, TaskTimeoutError
 from readyup.supervisor.events import Note
+from readyup.supervisor.util.durations import format_duration
 
 if TYPE_CHECKING:
-    from readyup.supervisor.tasks.desk import Desk
+    from readyup.supervisor.operations.task_client import Desk
     from readyup.supervisor.tasks.record import TaskInfo
 
 __tracebackhide__ = True
@@ -33,7 +33,7 @@ class Tasks:
 
     @property
     def desk(self) -> Desk:
-        from readyup.supervisor.tasks.desk import Desk
+        from readyup.supervisor.operations.task_client import Desk
 
         with self._lock:
             if self._closed:

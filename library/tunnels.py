@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 from readyup.supervisor.errors import ReadyupError
-from readyup.supervisor.replica import Address
+from readyup.supervisor.model.replica import Address
 
 _CONNECTING = 10.0
 _CHUNK = 64 * 1024

@@ -11,22 +11,22 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from readyup.interrupts import shielded
 from readyup.project import timeout_of
 from readyup.providers.local import connect, find_endpoint
 from readyup.providers.local.endpoint import Endpoint
-from readyup.shield import shielded
 from readyup.supervisor import compose
+from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.model.spec import Json, Service, Spec
+from readyup.supervisor.operations.requests import require_services
+from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
+from readyup.supervisor.operations.wait import wait_for_containers
 from readyup.supervisor.planner.condition import Position
 from readyup.supervisor.probes import Log, Probe, describe, probes_of
 from readyup.supervisor.probes.registry import KINDS
-from readyup.supervisor.provider import Containers
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.request import require_services
-from readyup.supervisor.revision import spec_of
-from readyup.supervisor.spec import Json, Service, Spec
-from readyup.supervisor.status import ReplicaStatus, ServiceStatus, Status
-from readyup.supervisor.wait import wait_for_containers
 
 T = TypeVar("T")
 

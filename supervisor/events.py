@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
-from readyup.supervisor import clock
-from readyup.supervisor.spec import Json
-from readyup.supervisor.text import count, listed
+from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.text import count, listed
 
 SCHEMA = 1
 

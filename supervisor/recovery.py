@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from readyup.supervisor import store
-from readyup.supervisor.accounting import Account, with_adopted
 from readyup.supervisor.errors import (
     IncompleteError,
     LedgerError,
@@ -16,16 +14,18 @@ from readyup.supervisor.errors import (
     UnavailableError,
 )
 from readyup.supervisor.events import Note, Teardown
-from readyup.supervisor.intent import DownIntent, FinishIntent, RolloutIntent
-from readyup.supervisor.ledger import DamagedLedgerError, NewerLedgerError
-from readyup.supervisor.owner import origin_labels
-from readyup.supervisor.ownership import require_owner
-from readyup.supervisor.planner.storage import Use
-from readyup.supervisor.records import State
-from readyup.supervisor.replica import Replica, Resource
-from readyup.supervisor.session import Context, Session
-from readyup.supervisor.spec import Spec
-from readyup.supervisor.tasks.handlers import queue_name
+from readyup.supervisor.model.handlers import queue_name
+from readyup.supervisor.model.intent import DownIntent, FinishIntent, RolloutIntent
+from readyup.supervisor.model.owner import origin_labels
+from readyup.supervisor.model.records import State
+from readyup.supervisor.model.replica import Replica, Resource
+from readyup.supervisor.model.spec import Spec
+from readyup.supervisor.operations.ownership import require_owner
+from readyup.supervisor.planner.data_warnings import Use
+from readyup.supervisor.planner.ledger_view import Account, with_adopted
+from readyup.supervisor.reconcile.session import Context, Session
+from readyup.supervisor.state.ledger import DamagedLedgerError, NewerLedgerError
+from readyup.supervisor.store import config as store
 
 
 @dataclass(frozen=True)

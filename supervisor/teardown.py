@@ -10,30 +10,30 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from readyup.supervisor import clock
-from readyup.supervisor.accounting import Account
-from readyup.supervisor.durations import format_duration
 from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.events import Note, Teardown
-from readyup.supervisor.intent import FinishIntent, RolloutIntent
-from readyup.supervisor.outline import outlined
-from readyup.supervisor.planner import cleanup
-from readyup.supervisor.planner.cleanup import Cleanup
+from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
+from readyup.supervisor.model.labels import outlined
+from readyup.supervisor.model.records import State
+from readyup.supervisor.model.replica import Policy, Replica, Resource
+from readyup.supervisor.model.spec import Spec
+from readyup.supervisor.planner import resource_cleanup as cleanup
+from readyup.supervisor.planner.data_warnings import uses_in
 from readyup.supervisor.planner.goal import Goal
+from readyup.supervisor.planner.ledger_view import Account
+from readyup.supervisor.planner.resource_cleanup import Cleanup
 from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.planner.storage import uses_in
-from readyup.supervisor.planner.undo import (
+from readyup.supervisor.planner.undo_containers import (
     could_move_older_data,
     lasting_effects,
     made_by,
     undo_goal,
 )
-from readyup.supervisor.records import State
+from readyup.supervisor.reconcile.cleanup_result import NEW_VOLUME, NOT_OURS, Remains
+from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.recovery import Extent, Ways, empty_queues, forget_project, save
-from readyup.supervisor.remains import NEW_VOLUME, NOT_OURS, Remains
-from readyup.supervisor.replica import Policy, Replica, Resource
-from readyup.supervisor.session import Session
-from readyup.supervisor.spec import Spec
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.durations import format_duration
 
 _KINDS = {"network": "network", "kit": "kit volume", "copy": "copied mount", "pin": "image tag"}
 

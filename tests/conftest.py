@@ -11,7 +11,7 @@ from hypothesis.internal.conjecture import providers
 
 from support import Project, no_skips, order, python_only, tiers
 from support.cluster import fixtures as cluster_fixtures
-from support.own_engine import OwnEngine, unavailable
+from support.private_engine import OwnEngine, unavailable
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE, ROOT, TOOLS, set_up
 
 

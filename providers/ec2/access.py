@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from readyup.providers.ec2 import keys, tags
-from readyup.providers.ec2.instances import Instance
+from readyup.providers.ec2.aws import keys, tags
+from readyup.providers.ec2.aws.instances import Instance
 from readyup.providers.ec2.settings import Settings
-from readyup.providers.ssh.destination import Destination, destination
+from readyup.providers.ssh.connection.destination import Destination, destination
 from readyup.supervisor.errors import UnavailableError
 
 

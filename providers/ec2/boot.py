@@ -10,18 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from readyup.providers.ec2 import instances, keys
 from readyup.providers.ec2.access import address_of, destination_of
-from readyup.providers.ec2.estate import Estate
-from readyup.providers.ec2.instances import Instance
-from readyup.providers.ec2.user_data import HOST_KEY, LOG, OUTCOME
-from readyup.providers.ssh.connection import BROKEN, CONNECT_TIMEOUT, LoginError, connect
-from readyup.providers.ssh.destination import Destination
-from readyup.providers.ssh.host_keys import HostKeyError
-from readyup.supervisor.durations import format_duration
+from readyup.providers.ec2.aws import instances, keys
+from readyup.providers.ec2.aws.instances import Instance
+from readyup.providers.ec2.aws.user_data import HOST_KEY, LOG, OUTCOME
+from readyup.providers.ec2.resources import Estate
+from readyup.providers.ssh.connection.destination import Destination
+from readyup.providers.ssh.connection.host_keys import HostKeyError
+from readyup.providers.ssh.connection.transport import BROKEN, CONNECT_TIMEOUT, LoginError, connect
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.events import Progress
-from readyup.supervisor.text import one_line
+from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.text import one_line
 
 _QUESTIONS = f"""\
 echo "@outcome $(cat {OUTCOME})"; echo "@key $(cat {HOST_KEY})"

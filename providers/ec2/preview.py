@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from readyup.providers.ec2.fleet import Ec2Fleet
-from readyup.supervisor.durations import format_duration
+from readyup.providers.ec2.placement import Ec2Fleet
+from readyup.supervisor.model.spec import Spec
 from readyup.supervisor.planner.changes import Change
-from readyup.supervisor.spec import Spec
+from readyup.supervisor.util.durations import format_duration
 
 
 def instance_changes(fleet: Ec2Fleet, spec: Spec) -> Iterator[Change]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
-from readyup.supervisor.spec import Json, Slot, Spec
+from readyup.supervisor.model.spec import Json, Slot, Spec
 
 
 @dataclass(frozen=True)

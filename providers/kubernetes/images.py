@@ -9,15 +9,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from readyup.providers.kubernetes import names
+from readyup.providers.kubernetes.objects import names
+from readyup.supervisor.backend.containers import Sourcing
 from readyup.supervisor.errors import ImageError, Interrupted, ReadyupError, RefusedError
 from readyup.supervisor.events import Emit, Note, Progress, timestamp
-from readyup.supervisor.provider import Sourcing
-from readyup.supervisor.spec import Image, Service, Spec
-from readyup.supervisor.text import one_line
+from readyup.supervisor.model.spec import Image, Service, Spec
+from readyup.supervisor.util.text import one_line
 
 if TYPE_CHECKING:
-    from readyup.providers.engine.provider import EngineProvider
+    from readyup.providers.docker.runtime import EngineProvider
 
 _SILENCE = 600.0
 
@@ -84,7 +84,7 @@ def _push(
     """Return the image's name by its digest, which no later push can change the meaning of."""
     from docker.errors import DockerException
 
-    from readyup.providers.engine.pull import credentials
+    from readyup.providers.docker.images.pull import credentials
 
     api, tag, digest = engine.api, image.id.rpartition(":")[2][:12], ""
     path = f"/images/{quote(repository, safe='/:')}"

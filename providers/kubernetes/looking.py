@@ -7,28 +7,25 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from readyup.providers.kubernetes import names
-from readyup.providers.kubernetes.deploy import left_alone, refuse_shared_claims, replaced, widened
-from readyup.providers.kubernetes.estate import Estate, inventory
-from readyup.providers.kubernetes.manifests import stop_first
-from readyup.providers.kubernetes.session import cluster_of
-from readyup.providers.kubernetes.steps import Comparison, Step
-from readyup.providers.kubernetes.storage import storage_warnings
-from readyup.providers.kubernetes.survey import Survey
-from readyup.supervisor import lock
-from readyup.supervisor.baseline import baseline
+from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.manifests import stop_first
+from readyup.providers.kubernetes.objects.storage import storage_warnings
+from readyup.providers.kubernetes.pods.readiness import Survey
+from readyup.providers.kubernetes.rollout.changes import Comparison, Step
+from readyup.providers.kubernetes.rollout.live_objects import Estate, inventory
+from readyup.providers.kubernetes.rollout.rollout import (
+    left_alone,
+    refuse_shared_claims,
+    replaced,
+    widened,
+)
+from readyup.providers.kubernetes.rollout.session import cluster_of
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.masking import Masker
-from readyup.supervisor.outline import spec_from_labels
-from readyup.supervisor.planner.changes import Change, Kind, changed_in_place, differences
-from readyup.supervisor.planner.condition import Position
-from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.streak import LOOP
-from readyup.supervisor.records import State
-from readyup.supervisor.request import Aim, Request, remembered, require_services
-from readyup.supervisor.session import Context, Session
-from readyup.supervisor.spec import Service, Spec
-from readyup.supervisor.status import (
+from readyup.supervisor.model.labels import spec_from_labels
+from readyup.supervisor.model.records import State
+from readyup.supervisor.model.spec import Service, Spec
+from readyup.supervisor.operations.requests import Aim, Request, remembered, require_services
+from readyup.supervisor.operations.status import (
     Status,
     described,
     on_record,
@@ -36,8 +33,16 @@ from readyup.supervisor.status import (
     volumes_for,
     with_warnings,
 )
-from readyup.supervisor.text import count, listed
-from readyup.supervisor.wait import Wait
+from readyup.supervisor.operations.wait import Wait
+from readyup.supervisor.planner.backoff import LOOP
+from readyup.supervisor.planner.baseline import baseline
+from readyup.supervisor.planner.changes import Change, Kind, changed_in_place, differences
+from readyup.supervisor.planner.condition import Position
+from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.reconcile.session import Context, Session
+from readyup.supervisor.state import lock
+from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.text import count, listed
 
 
 def _survey(session: Session, timeout: float | None = None) -> tuple[State, Spec, Survey]:

@@ -14,8 +14,8 @@ import tempfile
 from contextlib import closing
 from typing import IO
 
-from readyup.providers.engine.containers import EngineContainers
-from readyup.providers.engine.inspection import platform_of
+from readyup.providers.docker.api.inspection import platform_of
+from readyup.providers.docker.containers import EngineContainers
 
 _REPOSITORY = "readyup/packed-store"
 _BIN = "/readyup/bin"

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from readyup.providers.local.endpoint import Endpoint
-from readyup.supervisor.ledger import STATE_FILE
-from readyup.supervisor.lock import LOCK
+from readyup.supervisor.state.ledger import STATE_FILE
+from readyup.supervisor.state.lock import LOCK
 
 
 def engine_folder(state: Path, endpoint: Endpoint) -> Path:

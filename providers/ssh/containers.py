@@ -6,13 +6,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from readyup.providers.engine.provider import EngineProvider
-from readyup.providers.ssh.host import Host
-from readyup.providers.ssh.roster import Roster
+from readyup.providers.docker.runtime import EngineProvider
+from readyup.providers.ssh.hosts.host import Host
+from readyup.providers.ssh.hosts.host_set import Roster
+from readyup.supervisor.backend.containers import Attachment, Closeable, Completed, Hint, Stream
 from readyup.supervisor.errors import ReadyupError, UnavailableError
-from readyup.supervisor.provider import Attachment, Closeable, Completed, Hint, Stream
-from readyup.supervisor.replica import Address, Replica, Socket
-from readyup.supervisor.spec import Image
+from readyup.supervisor.model.replica import Address, Replica, Socket
+from readyup.supervisor.model.spec import Image
 
 
 class FleetContainers:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from readyup.supervisor.compose.layers import RESOURCES
+from readyup.supervisor.compose.merge import RESOURCES
 from readyup.supervisor.compose.model import Json, references, replicas
-from readyup.supervisor.compose.report import Locator, suggest
+from readyup.supervisor.compose.problems import Locator, suggest
 from readyup.supervisor.compose.tree import INVALID, KeyPath, Map, section
-from readyup.supervisor.spec import STORE
+from readyup.supervisor.model.spec import STORE
 
 _LABEL_PREFIX = "readyup."
 _SAID_TWICE = {

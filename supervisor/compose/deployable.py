@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from readyup.supervisor.compose.consistency import Problem
 from readyup.supervisor.compose.document import Document
 from readyup.supervisor.compose.model import Json, replicas
-from readyup.supervisor.compose.report import Locator, Report
+from readyup.supervisor.compose.problems import Locator, Report
 from readyup.supervisor.compose.short_syntax import (
     PROTOCOLS,
     is_address,
@@ -19,7 +19,7 @@ from readyup.supervisor.compose.short_syntax import (
 )
 from readyup.supervisor.compose.tree import KeyPath
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.text import listed
+from readyup.supervisor.util.text import listed
 
 _IMAGE = re.compile(
     r"(?:(?:[A-Za-z0-9.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*"

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from readyup.supervisor.compose.dotenv import EnvFiles
+from readyup.supervisor.compose.encoding import STDIN, UNDECODED
 from readyup.supervisor.compose.interpolation import Interpolator
-from readyup.supervisor.compose.report import Report, Spot
-from readyup.supervisor.compose.text import STDIN, UNDECODED
+from readyup.supervisor.compose.problems import Report, Spot
 from readyup.supervisor.compose.tree import Map
 from readyup.supervisor.errors import ConfigError
 

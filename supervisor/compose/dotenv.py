@@ -7,9 +7,9 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import NamedTuple, cast
 
+from readyup.supervisor.compose.encoding import NOT_UTF8, UNDECODED, read_text
 from readyup.supervisor.compose.interpolation import Interpolator
-from readyup.supervisor.compose.report import Report, Spot
-from readyup.supervisor.compose.text import NOT_UTF8, UNDECODED, read_text
+from readyup.supervisor.compose.problems import Report, Spot
 from readyup.supervisor.compose.tree import Place
 
 _BLANK = " \t\v\f\r\x85\xa0"

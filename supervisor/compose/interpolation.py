@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from readyup.supervisor.compose import limits
-from readyup.supervisor.compose.report import SECRET_NAME, InvalidValueError, Spot
-from readyup.supervisor.compose.text import UNDECODED
+from readyup.supervisor.compose.encoding import UNDECODED
+from readyup.supervisor.compose.problems import SECRET_NAME, InvalidValueError, Spot
 from readyup.supervisor.compose.tree import INVALID, Map, Place, Seq
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"

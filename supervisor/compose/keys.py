@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from readyup.supervisor.compose import limits, shell_words, short_syntax, values
+from readyup.supervisor.compose import limits, shell_words, short_syntax
 from readyup.supervisor.compose import special_shapes as special
+from readyup.supervisor.compose import value_parsers as values
 from readyup.supervisor.compose.shapes import (
     SETTINGS,
     Fields,
@@ -25,7 +26,7 @@ from readyup.supervisor.compose.shapes import (
     never,
 )
 from readyup.supervisor.compose.tree import Map
-from readyup.supervisor.compose.values import (
+from readyup.supervisor.compose.value_parsers import (
     BOOLEAN,
     COUNT,
     DURATION,

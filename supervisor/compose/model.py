@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from readyup.supervisor.compose.dotenv import EnvFiles
+from readyup.supervisor.compose.encoding import UNDECODED
 from readyup.supervisor.compose.keys import PROJECT
-from readyup.supervisor.compose.layers import RESOURCES, VALUE
-from readyup.supervisor.compose.report import Locator, Spot
+from readyup.supervisor.compose.merge import RESOURCES, VALUE
+from readyup.supervisor.compose.problems import Locator, Spot
 from readyup.supervisor.compose.shapes import SETTINGS, plain
-from readyup.supervisor.compose.text import UNDECODED
 from readyup.supervisor.compose.tree import NOWHERE, KeyPath, Map, section
 
 Json = dict[str, Any]

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from readyup.supervisor.compose import limits
-from readyup.supervisor.compose.report import Spot
-from readyup.supervisor.compose.text import UNDECODED
+from readyup.supervisor.compose.encoding import UNDECODED
+from readyup.supervisor.compose.problems import Spot
 from readyup.supervisor.compose.tree import INVALID, NOWHERE, Map, Seq
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from readyup.supervisor.compose import scalars
+from readyup.supervisor.compose import yaml_scalars as scalars
 from readyup.supervisor.compose.consistency import check_consistency
 from readyup.supervisor.compose.discovery import (
     Found,
@@ -20,13 +20,13 @@ from readyup.supervisor.compose.discovery import (
     written_name,
 )
 from readyup.supervisor.compose.document import Document
-from readyup.supervisor.compose.layers import Layers, Scope
+from readyup.supervisor.compose.encoding import read_text
+from readyup.supervisor.compose.merge import Layers, Scope
 from readyup.supervisor.compose.model import build_model, file_contents
+from readyup.supervisor.compose.problems import Locator, Report, Spot
+from readyup.supervisor.compose.profiles import add_implied_dependencies, select
 from readyup.supervisor.compose.python_reader import from_python
-from readyup.supervisor.compose.report import Locator, Report, Spot
-from readyup.supervisor.compose.selection import add_implied_dependencies, select
 from readyup.supervisor.compose.shapes import SETTINGS
-from readyup.supervisor.compose.text import read_text
 from readyup.supervisor.compose.tree import INVALID, KeyPath, Map, Place, section
 from readyup.supervisor.compose.yaml_reader import read_documents
 from readyup.supervisor.errors import ConfigError

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from readyup.supervisor.compose import scalars
+from readyup.supervisor.compose import yaml_scalars as scalars
 
 _BASE: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import models_json_schema
 
-from readyup.supervisor.compose.report import Spot, suggest
+from readyup.supervisor.compose.problems import Spot, suggest
 from readyup.supervisor.compose.settings_models import (
     BARE_PROBES,
     Http,
@@ -24,7 +24,7 @@ from readyup.supervisor.compose.settings_models import (
 from readyup.supervisor.compose.shapes import SETTINGS, mismatch, plain
 from readyup.supervisor.compose.target_models import PROVIDERS, Ingress, name_problem
 from readyup.supervisor.compose.tree import INVALID, KeyPath
-from readyup.supervisor.spec import Service
+from readyup.supervisor.model.spec import Service
 
 _MODELS: dict[str, type[BaseModel]] = {"project": ProjectSettings, "service": ServiceSettings}
 _SECTIONS: dict[object, type[BaseModel]] = {

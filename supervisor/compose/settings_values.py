@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from readyup.supervisor.compose.scalars import spell
-from readyup.supervisor.durations import parse_duration
+from readyup.supervisor.compose.yaml_scalars import spell
+from readyup.supervisor.util.durations import parse_duration
 
 # A leading dash is left out, since a ProxyCommand would take such a name for an option.
 _HOST = re.compile(r"(\w[\w.@-]*@)?((\w[\w.-]*|\[[0-9A-Fa-f:.]+\])(:(?P<port>\d{1,5}))?)", re.ASCII)

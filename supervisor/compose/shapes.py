@@ -12,10 +12,10 @@ from enum import Enum
 from operator import not_
 from typing import Any
 
-from readyup.supervisor.compose.report import InvalidValueError, Spot, closest
-from readyup.supervisor.compose.scalars import Timestamp
-from readyup.supervisor.compose.text import PLAIN_SPACES
+from readyup.supervisor.compose.encoding import PLAIN_SPACES
+from readyup.supervisor.compose.problems import InvalidValueError, Spot, closest
 from readyup.supervisor.compose.tree import INVALID, Keyed, Map, Seq
+from readyup.supervisor.compose.yaml_scalars import Timestamp
 
 SETTINGS = "x-readyup"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from readyup.supervisor.compose.report import InvalidValueError, Spot
+from readyup.supervisor.compose.problems import InvalidValueError, Spot
 from readyup.supervisor.compose.shapes import mismatch
 from readyup.supervisor.compose.tree import INVALID
-from readyup.supervisor.compose.values import TEXT, text
+from readyup.supervisor.compose.value_parsers import TEXT, text
 
 _PIECE = re.compile(
     r"""(?P<space>[ \t\r\n]+)

@@ -7,10 +7,10 @@ import posixpath
 import re
 from typing import Any
 
-from readyup.supervisor.compose.report import InvalidValueError, Spot
+from readyup.supervisor.compose.problems import InvalidValueError, Spot
 from readyup.supervisor.compose.shapes import mismatch
 from readyup.supervisor.compose.tree import INVALID, Keyed
-from readyup.supervisor.compose.values import text
+from readyup.supervisor.compose.value_parsers import text
 
 PROTOCOLS = ("tcp", "udp", "sctp")
 _PORT_FORM = "write [ADDRESS:][HOST:]CONTAINER[/PROTOCOL], like 8080:80"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, Final
 
-from readyup.supervisor.compose import shell_words, short_syntax, values
-from readyup.supervisor.compose.report import InvalidValueError, Spot, suggest
+from readyup.supervisor.compose import shell_words, short_syntax
+from readyup.supervisor.compose import value_parsers as values
+from readyup.supervisor.compose.problems import InvalidValueError, Spot, suggest
 from readyup.supervisor.compose.shapes import Fields, Items, Named, Shape, mismatch, overlay
 from readyup.supervisor.compose.tree import INVALID, Map
 

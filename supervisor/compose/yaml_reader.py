@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from readyup.supervisor.compose import limits, scalars
-from readyup.supervisor.compose.report import Report, Spot, suggest
-from readyup.supervisor.compose.text import NOT_UTF8, PLAIN_SPACES, UNDECODED, read_text
+from readyup.supervisor.compose import limits
+from readyup.supervisor.compose import yaml_scalars as scalars
+from readyup.supervisor.compose.encoding import NOT_UTF8, PLAIN_SPACES, UNDECODED, read_text
+from readyup.supervisor.compose.problems import Report, Spot, suggest
 from readyup.supervisor.compose.tree import INVALID, Map, Place, Seq
 
 _STANDARD = "tag:yaml.org,2002:"

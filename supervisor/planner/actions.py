@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from readyup.supervisor.model.replica import Policy, Replica
+from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.condition import Position
-from readyup.supervisor.replica import Policy, Replica
-from readyup.supervisor.spec import Slot
 
 
 @dataclass(frozen=True)

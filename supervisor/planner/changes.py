@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from readyup.supervisor.masking import Masker
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import essence
+from readyup.supervisor.model.spec import Json, Service, Spec
 from readyup.supervisor.planner.condition import Position, assess
 from readyup.supervisor.planner.goal import Goal, survey
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.outgoing import stop_first
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.revision import essence
-from readyup.supervisor.spec import Json, Service, Spec
-from readyup.supervisor.text import count, one_line
+from readyup.supervisor.planner.old_replicas import stop_first
+from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.text import count, one_line
 
 # A site that has hosts to make adds `launch` and `terminate`, which are about those.
 Kind = Literal[

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from readyup.supervisor.events import Reason, State
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.planner.observation import Evidence, Observation
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.spec import Service, Slot, Spec
 
 # How an ephemeral replica exits. Any program may exit with 0, so only our worker's 0 means done.
 TASK_FAILED, TASK_DONE = 70, 71

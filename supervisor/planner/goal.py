@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.planner.condition import (
     HOST_GONE,
     Condition,
@@ -16,8 +18,6 @@ from readyup.supervisor.planner.condition import (
     vacant,
 )
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.spec import Service, Slot, Spec
 
 HURRIED_GRACE = 1.0
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from readyup.supervisor.model.replica import NO_RESTART, Policy, Replica
+from readyup.supervisor.model.spec import STORE, Service, Slot, Spec
 from readyup.supervisor.planner.actions import (
     Action,
     Create,
@@ -14,6 +16,7 @@ from readyup.supervisor.planner.actions import (
     Stop,
     runnable,
 )
+from readyup.supervisor.planner.backoff import LOOP, Backoff, Streak
 from readyup.supervisor.planner.condition import (
     HOST_GONE,
     Condition,
@@ -25,13 +28,10 @@ from readyup.supervisor.planner.condition import (
     spent,
     vacant,
 )
+from readyup.supervisor.planner.drain import may_drain, removal, unasked
 from readyup.supervisor.planner.goal import present_sizes
-from readyup.supervisor.planner.leaving import may_drain, removal, unasked
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.outgoing import stop_first
-from readyup.supervisor.planner.streak import LOOP, Backoff, Streak
-from readyup.supervisor.replica import NO_RESTART, Policy, Replica
-from readyup.supervisor.spec import STORE, Service, Slot, Spec
+from readyup.supervisor.planner.old_replicas import stop_first
 
 __all__ = ["Backoff", "Casualty", "Duty", "Remedy", "counted", "fill", "heal", "left_alone"]
 

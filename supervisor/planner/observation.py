@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from readyup.supervisor.events import Reason
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.spec import Slot
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Slot
 
 
 @dataclass(frozen=True)

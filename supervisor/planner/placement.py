@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from readyup.supervisor.copied import DATA, copies_of
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.planner.wiring import Berth, Wiring
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.spec import Json, Service, Slot, Spec
-from readyup.supervisor.text import count, listed
+from readyup.supervisor.model.mount_paths import DATA, copies_of
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Json, Service, Slot, Spec
+from readyup.supervisor.planner.networking import Berth, Wiring
+from readyup.supervisor.util.text import count, listed
 
 # Steps of the search beyond one for each decision.
 _BUDGET = 20_000

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.actions import Action, Announce, Create, Start, runnable
 from readyup.supervisor.planner.condition import Position, anchors_of, assess
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.outgoing import stop_first
-from readyup.supervisor.planner.standing import Standing
-from readyup.supervisor.replica import Replica
-from readyup.supervisor.spec import Service
+from readyup.supervisor.planner.old_replicas import stop_first
+from readyup.supervisor.planner.rollout_progress import Standing
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from readyup.supervisor import clock
+from readyup.supervisor.backend.containers import Completed, Containers
 from readyup.supervisor.events import Reason
-from readyup.supervisor.provider import Completed, Containers
-from readyup.supervisor.replica import Address, Replica
-from readyup.supervisor.store_client import StoreClient
+from readyup.supervisor.model.replica import Address, Replica
+from readyup.supervisor.store.client import StoreClient
+from readyup.supervisor.util import clock
 
 T = TypeVar("T")
 

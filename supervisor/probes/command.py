@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from readyup.supervisor import clock
+from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import Tcp
-from readyup.supervisor.provider import Completed
+from readyup.supervisor.util import clock
 
 # While no port listens a pass cannot count, so the check runs only to learn how it fails.
 _IDLE_PAUSE = 1.5

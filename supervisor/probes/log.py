@@ -8,10 +8,10 @@ from collections import defaultdict
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from readyup.supervisor.backend.containers import Stream
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.provider import Stream
-from readyup.supervisor.text import Lines
+from readyup.supervisor.util.text import Lines
 
 # How long the first try reads what is there already, so that one look is enough for `status`.
 _FIRST_READ = 3.0

@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import quote
 
 from readyup.supervisor.events import Reason
+from readyup.supervisor.model.replica import Address
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.replica import Address
 
 _CONNECT_TIMEOUT = 1.0
 _ANSWER_TIMEOUT = 5.0

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.probes.base import Probe, Running, Unknown
 from readyup.supervisor.probes.command import Exec, Healthcheck
 from readyup.supervisor.probes.log import Log
 from readyup.supervisor.probes.network import Http, Tcp
 from readyup.supervisor.probes.runtimes import A2a, AgentCore, LangGraph, Mcp
 from readyup.supervisor.probes.status import Status, Store
-from readyup.supervisor.spec import Json, Service
 
 KINDS: dict[str, Callable[..., Probe]] = {
     "a2a": A2a,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from readyup.supervisor import clock
 from readyup.supervisor.errors import ReadyupError, RefusedError
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.store_client import Report
+from readyup.supervisor.store.client import Report
+from readyup.supervisor.util import clock
 
 TERMINAL = ("failed", "stopped")
 _KNOWN = ("starting", "healthy", *TERMINAL)

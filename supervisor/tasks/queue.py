@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from readyup.supervisor import store
 from readyup.supervisor.errors import ReadyupError
-from readyup.supervisor.replica import PROJECT_LABEL, Replica
-from readyup.supervisor.spec import Spec
-from readyup.supervisor.store_client import StoreClient, outside_url_of
-from readyup.supervisor.tasks.handlers import queue_name
-from readyup.supervisor.text import count
+from readyup.supervisor.model.handlers import queue_name
+from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
+from readyup.supervisor.model.spec import Spec
+from readyup.supervisor.store import config as store
+from readyup.supervisor.store.client import StoreClient, outside_url_of
+from readyup.supervisor.util.text import count
 
 
 class Holder(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 from readyup.supervisor.events import SCHEMA, timestamp
-from readyup.supervisor.masking import Masker
-from readyup.supervisor.spec import Json
-from readyup.supervisor.text import clean, one_line
+from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.text import clean, one_line
 from readyup_agent.protocol import FINAL, result_of
 
 TaskState = Literal["queued", "running", "cancelling", "succeeded", "failed", "cancelled"]

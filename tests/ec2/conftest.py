@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from readyup.providers.ec2.estate import Estate
+from readyup.providers.ec2.aws.tags import Owner
+from readyup.providers.ec2.resources import Estate
 from readyup.providers.ec2.settings import Settings
-from readyup.providers.ec2.tags import Owner
-from readyup.supervisor.shelf import Folder
+from readyup.supervisor.state.storage import Folder
 from support.ec2 import REGION, Cloud, ec2_project, environment  # noqa: F401
 
 

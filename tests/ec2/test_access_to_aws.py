@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from readyup.providers.ec2.aws import AwsError
-from readyup.providers.ec2.examine import examine
+from readyup.providers.ec2.aws.client import AwsError
+from readyup.providers.ec2.doctor import examine
 from readyup.providers.ec2.settings import Seat
 from support.ec2 import documented_actions
 from support.standins import ROOT
@@ -18,7 +18,7 @@ def problems(estate):
 
 
 def test_the_documented_policy_names_exactly_the_calls_in_the_code():
-    files = [*(ROOT / "providers/ec2").glob("*.py"), *(ROOT / "library").glob("ec2_*.py")]
+    files = [*(ROOT / "providers/ec2").rglob("*.py"), *(ROOT / "library").glob("ec2_*.py")]
     source = re.sub(r"^from .*", "", "".join(file.read_text() for file in files), flags=re.M)
     calls = re.findall(r"\b(ec2|ssm)\.([a-z]+(?:_[a-z]+)+)", source)
     made = {f"{service}:{method.title().replace('_', '')}" for service, method in calls}

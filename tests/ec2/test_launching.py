@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from readyup.providers.ec2 import keys
-from readyup.providers.ec2.aws import LAG, AwsError
-from readyup.providers.ec2.launch import ClosedError
+from readyup.providers.ec2.aws import keys
+from readyup.providers.ec2.aws.client import LAG, AwsError
+from readyup.providers.ec2.aws.launch import ClosedError
 from readyup.providers.ec2.settings import Seat
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from support.ec2 import REGION, tags_of

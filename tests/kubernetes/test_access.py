@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from readyup.providers.kubernetes.rights import RULES
+from readyup.providers.kubernetes.rbac import RULES
 from support.standins import PYTHON_IMAGE, ROOT
 from support.versions import broken, server
 

@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from readyup.providers.kubernetes.api import Api
-from readyup.providers.kubernetes.credentials import Credentials
-from readyup.providers.kubernetes.kubeconfig import Access, find_access
-from readyup.providers.kubernetes.watch import Watch
+from readyup.providers.kubernetes.client.api import Api
+from readyup.providers.kubernetes.client.credentials import Credentials
+from readyup.providers.kubernetes.client.kubeconfig import Access, find_access
+from readyup.providers.kubernetes.client.watch import Watch
 from readyup.supervisor.errors import ConfigError
 from support import wait_for
 

@@ -6,13 +6,14 @@ import re
 import pytest
 import yaml
 
-from readyup.providers.kubernetes import names, pods
-from readyup.providers.kubernetes.condition import condition_of
-from readyup.providers.kubernetes.printed import manifests
+from readyup.providers.kubernetes.export import manifests
+from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.pods import pod as pods
+from readyup.providers.kubernetes.pods.condition import condition_of
 from readyup.supervisor import compose
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.revision import spec_of
-from readyup.supervisor.spec import Service, Spec
+from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.model.spec import Service, Spec
 from support.versions import server
 
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from readyup.providers.kubernetes.pods import pod_of
-from readyup.supervisor.tasks.owners import release_dead
+from readyup.providers.kubernetes.pods.pod import pod_of
+from readyup.supervisor.tasks.dead_workers import release_dead
 from readyup.supervisor.tasks.queue import Holder
 from support import wait_for
 from support.standins import PYTHON_IMAGE, ROOT

@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
-from readyup.supervisor import accounting, ownership
-from readyup.supervisor.planner import cleanup, storage
+from readyup.supervisor.operations import ownership
+from readyup.supervisor.planner import data_warnings as storage
+from readyup.supervisor.planner import ledger_view as accounting
+from readyup.supervisor.planner import resource_cleanup as cleanup
 from support.simulator.history import run_history
 from support.simulator.promises import BrokenPromise
 from support.standins import ROOT

@@ -3,7 +3,7 @@
 import json
 import socket
 
-from readyup.supervisor.planner.wiring import store_port
+from readyup.supervisor.planner.networking import store_port
 from support import NEVER
 from support.versions import ids, server
 

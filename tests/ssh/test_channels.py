@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from readyup.providers.ssh.connection import Connection
-from readyup.providers.ssh.destination import Destination
-from readyup.providers.ssh.link import Link
+from readyup.providers.ssh.connection.destination import Destination
+from readyup.providers.ssh.connection.link import Link
+from readyup.providers.ssh.connection.transport import Connection
 from support import wait_for
 from support.hosts import USER
 

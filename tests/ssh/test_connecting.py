@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from readyup.providers.ssh import connection
-from readyup.providers.ssh.destination import Destination, destination
-from readyup.providers.ssh.link import Link
+from readyup.providers.ssh.connection import transport as connection
+from readyup.providers.ssh.connection.destination import Destination, destination
+from readyup.providers.ssh.connection.link import Link
 from readyup.supervisor.errors import ConfigError
 
 

@@ -15,9 +15,9 @@ from collections import Counter
 from contextlib import suppress
 
 from readyup.cli import main
-from readyup.providers.engine.api import Api
-from readyup.providers.ssh.connection import Connection
-from readyup.providers.ssh.shell import Answer, Shell
+from readyup.providers.docker.api.client import Api
+from readyup.providers.ssh.connection.shell import Answer, Shell
+from readyup.providers.ssh.connection.transport import Connection
 from readyup.supervisor.errors import RefusedError, UnavailableError
 
 tally, kind, due = sys.argv[1:4]

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import docker.errors
 
-from support.own_engine import OwnEngine, _hold, _release
+from support.private_engine import OwnEngine, _hold, _release
 from support.project import Project
 from support.standins import ROOT
 from support.waiting import wait_for

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from readyup.supervisor.masking import Masker
-from readyup.supervisor.outline import outline
+from readyup.supervisor.model.labels import outline
+from readyup.supervisor.model.replica import DEPLOY_LABEL, OUTLINE_LABEL, Mount, Replica
+from readyup.supervisor.model.spec import Image, Service, Spec
 from readyup.supervisor.planner.goal import Goal, slots_of
 from readyup.supervisor.planner.observation import Evidence, Observation
-from readyup.supervisor.planner.undo import intent_before
-from readyup.supervisor.replica import DEPLOY_LABEL, OUTLINE_LABEL, Mount, Replica
-from readyup.supervisor.spec import Image, Service, Spec
+from readyup.supervisor.planner.undo_containers import intent_before
+from readyup.supervisor.util.masking import Masker
 
 NOW = 10.0
 TCP = {"ready": [{"kind": "tcp", "port": 80}]}

@@ -4,7 +4,7 @@ import itertools
 import json
 import uuid
 
-from readyup.supervisor.tasks.handlers import queue_name
+from readyup.supervisor.model.handlers import queue_name
 from readyup_agent import protocol
 from readyup_agent.resp import Address, Client
 from support.waiting import wait_for

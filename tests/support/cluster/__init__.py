@@ -80,7 +80,7 @@ def start(folder, owner):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "cluster.json").exists():
             # In a session of its own, it outlives a worker and is spared the signals of the run.
-            keeper = [sys.executable, "-m", "support.cluster.keeper", folder, str(owner)]
+            keeper = [sys.executable, "-m", "support.cluster.manager", folder, str(owner)]
             said = subprocess.run(
                 ["setsid", "--fork", *keeper],
                 cwd=ROOT / "tests",

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import NamedTuple
 
-from support.cluster.door import Door
+from support.cluster.port_proxy import Door
 from support.cluster.simulated import SimulatedNode, running
 from support.ports import free_port
 from support.waiting import wait_for

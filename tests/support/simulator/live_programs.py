@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from readyup.supervisor.spec import STORE
+from readyup.supervisor.model.spec import STORE
 from support.ports import free_port
 from support.simulator.programs import STORE_PORT, Run
 

@@ -8,12 +8,12 @@ from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
-from readyup.providers.engine.api import READ_TIMEOUT, WRITE_TIMEOUT, refusal
-from readyup.providers.engine.provider import EngineProvider
-from readyup.providers.ssh.folders import relative_of
-from readyup.supervisor import clock
+from readyup.providers.docker.api.client import READ_TIMEOUT, WRITE_TIMEOUT, refusal
+from readyup.providers.docker.runtime import EngineProvider
+from readyup.providers.ssh.mounts.folders import relative_of
 from readyup.supervisor.errors import LedgerError, NotWrittenError, RefusedError, UnavailableError
-from readyup.supervisor.replica import Address, Resource, Socket
+from readyup.supervisor.model.replica import Address, Resource, Socket
+from readyup.supervisor.util import clock
 from support.simulator.engine import ApiError, Engine
 from support.simulator.programs import STORE_PORT
 

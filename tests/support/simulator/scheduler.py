@@ -7,7 +7,7 @@ from queue import Empty
 
 from greenlet import getcurrent, greenlet
 
-from readyup.supervisor.clock import Clock
+from readyup.supervisor.util.clock import Clock
 
 EPOCH = 1_800_000_000.0
 # While nothing happens, a wait's timeout fires later and later, up to this many seconds. A busy

@@ -18,18 +18,19 @@ from functools import partial
 from unittest import mock
 
 from readyup import targets
-from readyup.providers.engine import pull
-from readyup.supervisor import clock, store_client
-from readyup.supervisor.daemon import Vitals
-from readyup.supervisor.deploy import Options
+from readyup.providers.docker.images import pull
+from readyup.supervisor.daemon.loop import Vitals
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Note, Teardown, Verdict
-from readyup.supervisor.planner.streak import Backoff
-from readyup.supervisor.store import DEFAULT_IMAGE
+from readyup.supervisor.operations.transaction import Options
+from readyup.supervisor.planner.backoff import Backoff
+from readyup.supervisor.store import client as store_client
+from readyup.supervisor.store.config import DEFAULT_IMAGE
+from readyup.supervisor.util import clock
 from support.simulator import machines
+from support.simulator.backends import MemoryProject
 from support.simulator.promises import BrokenPromise, Promises
 from support.simulator.scheduler import Killed, Process, Scheduler
-from support.simulator.sites import MemoryProject
 
 IMAGE, IMAGE_WITH_VOLUME = "agent", "database"
 # No command may take longer than this many simulated seconds, or make more calls.

@@ -1,0 +1,1 @@
+"""Prints events and results."""

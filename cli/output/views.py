@@ -1,0 +1,195 @@
+"""Lays out the results of the commands that only look."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from readyup.cli.output.render import paint, write
+from readyup.supervisor.events import SCHEMA
+from readyup.supervisor.model.spec import STORE, Json
+from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.text import clean, count, one_line
+
+if TYPE_CHECKING:
+    from readyup.listing import Known
+    from readyup.supervisor.backend.containers import Finding
+    from readyup.supervisor.model.records import Entry, Report
+    from readyup.supervisor.operations.status import ReplicaStatus, Status
+    from readyup.supervisor.planner.changes import Change
+    from readyup.supervisor.tasks.record import TaskInfo
+
+
+def print_json(data: Json) -> None:
+    write(sys.stdout, [json.dumps({"schema": SCHEMA, **data})])
+
+
+def print_lines(lines: Iterable[str], *, clear: bool = False) -> None:
+    sys.stdout.write("\x1b[H\x1b[J" * clear)
+    write(sys.stdout, map(clean, lines))
+
+
+def _table(rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _age(seconds: float | None) -> str:
+    return "-" if seconds is None else format_duration(round(seconds))
+
+
+def without_times(found: Status) -> Status:
+    """What must differ for `--watch` to print again."""
+    services = [
+        replace(s, replicas=[replace(r, age=None, retry_in=None) for r in s.replicas])
+        for s in found.services
+    ]
+    return replace(found, services=services)
+
+
+def status(found: Status) -> Iterator[str]:
+    if not found.services:
+        yield f"{found.project} is not deployed."
+    else:
+        counted = [s for s in found.services if s.name != STORE or s.ready < s.desired]
+        ready, desired = sum(s.ready for s in counted), sum(s.desired for s in counted)
+        revision = f"revision {found.revision}" if found.revision else "no revision on record"
+        daemon = "a daemon is watching" if found.daemon else "no daemon is watching"
+        yield f"{found.project} is {ready}/{desired} ready: {revision}; {daemon}."
+        yield from _replicas(found)
+    yield from found.notes
+
+
+def _replicas(found: Status) -> Iterator[str]:
+    rows: list[list[object]] = [["REPLICA", "STATE", "UP", "RESTARTS", "HOST", "PORTS"]]
+    remarks = []
+    for service in found.services:
+        for it in service.replicas:
+            ports = ", ".join(f"{to}->{port.removesuffix('/tcp')}" for port, to in it.ports.items())
+            rows.append([it.name, it.state, _age(it.age), it.restarts, it.host, ports])
+            if remark := _remark(it):
+                remarks.append(f"{it.name}: {remark}")
+        absent = service.desired - max(service.ready, sum(it.current for it in service.replicas))
+        if absent > 0:
+            remarks.append(f"{service.name}: {absent} of {service.desired} slots have no container")
+        if service.probe.endswith("unverified") and service.ready:
+            remarks.append(f"{service.name}: unverified, since it has no probe but `running`")
+    # Columns that say the same of every replica make way for the ports.
+    idle = [n for n, usual in ((3, 0), (4, "local")) if all(row[n] == usual for row in rows[1:])]
+    yield from _table([[cell for n, cell in enumerate(row) if n not in idle] for row in rows])
+    yield from remarks
+
+
+def _remark(replica: ReplicaStatus) -> str:
+    if replica.state == "backoff":
+        pause = format_duration(replica.retry_in or 0)
+        return f"{replica.failures} failures in a row, next try in {pause}: {replica.cause}"
+    if replica.failures > 1:
+        return f"{replica.failures} failures in a row, the last: {replica.cause}"
+    return "" if replica.state in ("ready", "completed") else replica.detail
+
+
+def plan(project: str, changes: Sequence[Change]) -> Iterator[str]:
+    changed = [change for change in changes if change.action != "keep"]
+    for change in changed:
+        size = count(change.desired or change.current, "replica")
+        how = f" ({', '.join(filter(None, [size, change.order]))})"
+        yield f"{change.action} {change.service}" + how * (
+            change.action not in ("launch", "terminate")
+        )
+        yield from (f"  {reason}" for reason in change.reasons)
+    kept = len(changes) - len(changed)
+    if not changed:
+        yield f"No changes: {project} is as the file says."
+    elif kept:
+        yield f"{count(kept, 'service')} unchanged."
+
+
+def projects(known: Sequence[Known]) -> list[str]:
+    rows = [
+        (
+            it.project,
+            it.target,
+            it.revision or "-",
+            _age(it.age),
+            "?" if it.running is None else it.running,
+            "; ".join(filter(None, ["daemon" * it.daemon, it.note, *it.instances])),
+        )
+        for it in known
+    ]
+    header = "PROJECT", "TARGET", "REVISION", "AGE", "RUNNING", "NOTES"
+    return _table([header, *rows]) if rows else ["No projects."]
+
+
+def reports(project: str, found: Sequence[Report]) -> Iterator[str]:
+    if not found:
+        yield f"No failure of {project} is on record."
+    # The latest comes last, where a terminal leaves it in view.
+    for index, report in enumerate(reversed(found)):
+        revision = f", revision {report.revision}" if report.revision else ""
+        yield from [""] * bool(index)
+        yield f"{report.time} ({report.source}{revision}): {report.summary}"
+        for failure in report.failures:
+            yield from failure.quoted()
+
+
+def history(project: str, current: int | None, entries: Sequence[Entry]) -> list[str]:
+    rows = [
+        (
+            it.revision,
+            it.time[:19].replace("T", " "),
+            "current" if it.revision == current else it.outcome,
+            it.command,
+            it.by,
+            it.cause or ", ".join(it.changed),
+        )
+        for it in entries
+    ]
+    header = "REVISION", "TIME (UTC)", "OUTCOME", "COMMAND", "BY", "CHANGED, OR CAUSE"
+    return _table([header, *rows]) if rows else [f"{project} has no revisions."]
+
+
+def finding(it: Finding) -> Iterator[str]:
+    yield f"{it.level:<8} {it.subject}: {it.text}"
+    if it.remedy:
+        yield f"{'':<8} {it.remedy}"
+
+
+def tasks(found: Sequence[TaskInfo], more: bool) -> Iterator[str]:
+    rows = [
+        [it.id, it.service, it.state, it.attempts, it.replica or "-", one_line(it.cause, 60)]
+        for it in found
+    ]
+    heading = ["TASK", "SERVICE", "STATE", "ATTEMPTS", "REPLICA", "ERROR"]
+    yield from _table([heading, *rows]) if rows else ["There are no such tasks."]
+    yield from ["There are more; raise --limit, or name a service or a --state."] * more
+
+
+def task(it: TaskInfo) -> Iterator[str]:
+    where = f" on {one_line(it.replica)}" if it.replica else ""
+    yield f"{it.id} of {it.service}: {it.state}, {count(it.attempts, 'attempt')}{where}."
+    moments = {"Submitted": it.submitted, "Started": it.started, "Ended": it.ended}
+    yield from (f"{name}: {value}" for name, value in moments.items() if value)
+    if it.state == "succeeded":
+        yield f"Result: {json.dumps(it.result)}"
+    texts = {
+        "Error": None if it.state == "cancelled" else it.error,
+        "Reason": it.reason,
+        "Note": it.note,
+    }
+    for name, text in texts.items():
+        first, *rest = (text or "").split("\n")
+        yield from [f"{name}: {first}", *(f"  | {line}" for line in rest)] if text else ()
+
+
+def print_failed_task(it: TaskInfo) -> None:
+    """Its traceback with a prefix on every line, as from a container, and then the verdict."""
+    lines = [f"  | {line}" for line in (it.error or "").split("\n")[1:]]
+    tries = f"failed after {count(it.attempts, 'attempt')}"
+    how = "was cancelled" if it.state == "cancelled" else tries
+    word = paint("CRITICAL:", "red", sys.stderr)
+    write(sys.stderr, [*lines, f"{word} task {it.id} of {it.service} {how}: {it.cause}"])

@@ -1,0 +1,82 @@
+"""Turns the probe objects of a deployment that is described in Python into their file form."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from readyup.supervisor import probes
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.spec import Json
+from readyup.supervisor.probes.registry import KINDS
+
+_SETTINGS = "x-readyup"
+_KIND_OF: dict[object, str] = {made: kind for kind, made in KINDS.items()}
+_FLAGS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
+
+
+def file_form(project: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a copy that the reader can take. What is malformed is left for it to name."""
+    services = project.get("services")
+    if not isinstance(services, Mapping):
+        return project
+    return {**project, "services": {name: _service(name, it) for name, it in services.items()}}
+
+
+def _service(name: str, service: object) -> object:
+    if not isinstance(service, Mapping) or not isinstance(service.get(_SETTINGS, {}), Mapping):
+        return service
+    rest, settings = dict(service), dict(service.get(_SETTINGS, {}))
+    if "ready" in rest:
+        if "ready" in settings:
+            raise ConfigError(f"services.{name}: `ready` is under {_SETTINGS} too; keep one")
+        settings["ready"] = rest.pop("ready")
+    if "ready" not in settings:
+        return service
+    ready = settings["ready"]
+    written = []
+    for probe in ready if isinstance(ready, list | tuple) else [ready]:
+        entry, implied = _written(name, probe)
+        written.append(entry)
+        settings |= implied
+    return {**rest, _SETTINGS: settings | {"ready": written}}
+
+
+def _written(service: str, probe: object) -> tuple[object, Json]:
+    """Return the probe as a file spells it, and the settings that go beside it."""
+    if isinstance(probe, type) and issubclass(probe, probes.Probe):
+        raise ConfigError(f"services.{service}.ready: call it, as in {probe.__name__}(...)")
+    if not isinstance(probe, probes.Probe):
+        return probe, {}
+    # By its exact type: a subclass checks in a way of its own.
+    kind = _KIND_OF.get(type(probe), "")
+    match probe:
+        case probes.Running(settle=settle) if kind:
+            return kind, {"settle": settle}
+        case probes.Status(timeout=timeout) if kind:
+            return kind, {} if probe == probes.Status() else {"heartbeat_timeout": timeout}
+        case probes.Healthcheck() if kind:
+            return kind, {}
+        case probes.Tcp(port=port, others=others) if kind and not others:
+            return {kind: port}, {}
+        case probes.Log(pattern=pattern) if kind:
+            return {kind: _pattern(pattern)}, {}
+        case probes.Exec(command=command) if kind and probe == probes.Exec(command):
+            return {kind: ["/bin/sh", "-c", command] if isinstance(command, str) else command}, {}
+    if kind in ("http", "mcp", "a2a", "agentcore", "langgraph"):
+        fields = {key: value for key, value in vars(probe).items() if value is not None}
+        if isinstance(fields.get("status"), range):
+            fields["status"] = list(fields["status"])
+        return {kind: fields}, {}
+    raise ConfigError(
+        f"services.{service}.ready: this {type(probe).__name__} has no form in a file, so the "
+        f"ledger cannot hold it. Deploy without it, then call app.wait({service!r}, probe)."
+    )
+
+
+def _pattern(pattern: str | re.Pattern[str]) -> str:
+    if not isinstance(pattern, re.Pattern):
+        return pattern
+    flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
+    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern

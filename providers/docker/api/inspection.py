@@ -1,0 +1,166 @@
+"""Reads the engine's descriptions of containers and images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from readyup.providers.docker.api.client import parse_time
+from readyup.supervisor.model.replica import (
+    DIGEST_LABEL,
+    NAME_LABEL,
+    NETWORKS_LABEL,
+    SERVICE_LABEL,
+    SLOT_LABEL,
+    Mount,
+    Policy,
+    Replica,
+)
+from readyup.supervisor.model.spec import DEFAULT_GRACE, Image, Json
+from readyup.supervisor.util import clock
+
+KIT_PATH = "/.readyup"
+_STATES = {"dead": "exited", "removing": "exited"}
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
+
+
+def platform_of(info: Json) -> str:
+    machine = info.get("Architecture", "")
+    return f"{info.get('OSType', 'linux')}/{_ARCHITECTURES.get(machine, machine)}"
+
+
+def image_of(data: Json) -> Image:
+    config = data.get("Config") or {}
+    environment = _variables(config)
+    return Image(
+        data["Id"],
+        f"{data.get('Os')}/{data.get('Architecture')}",
+        sorted(config.get("Volumes") or {}),
+        config.get("Healthcheck") or {},
+        {
+            name: environment[name]
+            for name in environment.keys() & {"PYTHONPATH", "PYTHONUNBUFFERED"}
+        },
+    )
+
+
+def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str) -> Replica:
+    """`now` is the engine's time; `routed` says by a network's id whether we can reach into it."""
+    config, state, options = data["Config"], data["State"], data["HostConfig"]
+    labels = config.get("Labels") or {}
+    networks = data["NetworkSettings"].get("Networks") or {}
+    status = _STATES.get(state["Status"], state["Status"])
+    started, finished = parse_time(state["StartedAt"]), parse_time(state["FinishedAt"])
+    name, service, slot = (
+        data["Name"].lstrip("/"),
+        labels.get(SERVICE_LABEL, ""),
+        labels.get(SLOT_LABEL, ""),
+    )
+    policy = options.get("RestartPolicy") or {}
+    check = config.get("Healthcheck") or {}
+    grace = config.get("StopTimeout")
+    modes = (options.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
+    addresses = {
+        network: endpoint["IPAddress"]
+        for network, endpoint in networks.items()
+        if endpoint.get("IPAddress") and routed(endpoint["NetworkID"])
+    }
+    return Replica(
+        id=data["Id"],
+        name=labels.get(NAME_LABEL, name),
+        service=service,
+        slot=int(slot) if slot.isdecimal() else 0,
+        digest=labels.get(DIGEST_LABEL, ""),
+        state=status,
+        run=state["StartedAt"] if started else "",
+        started=clock.monotonic() - max(now - started, 0) if started else 0.0,
+        epoch=started,
+        # Both ends are fuzzy: a run's last lines can be stamped after its finish, and the next
+        # run's first ones before its start. The middle of the gap is far from both.
+        # Once it has exited the finish is its own, even if stamped before its start.
+        since=(finished + started) / 2
+        if status in ("running", "paused") and 0 < finished < started
+        else 0.0,
+        exit_code=state["ExitCode"] if status in ("exited", "restarting") else None,
+        oom=state.get("OOMKilled", False),
+        error=state.get("Error", ""),
+        restarts=data.get("RestartCount", 0),
+        policy=Policy(policy.get("Name") or "no", policy.get("MaximumRetryCount", 0)),
+        grace=DEFAULT_GRACE if grace is None or grace < 0 else grace,
+        health=_health(state),
+        health_output=((state.get("Health") or {}).get("Log") or [{}])[-1].get("Output", ""),
+        healthcheck=_check_command(config),
+        health_timeout=check.get("Timeout", 0) / 1e9 or 30.0,
+        container_name=name,
+        announced=all(
+            service in (networks.get(network, {}).get("Aliases") or ())
+            for network in labels.get(NETWORKS_LABEL, "").split()
+        ),
+        joined=frozenset(m.removeprefix("container:") for m in modes if m.startswith("container:")),
+        host_ports=_fixed_ports(options),
+        writable=_writable(data),
+        exposed=_tcp_ports(config),
+        ports=_published(data),
+        addresses=addresses,
+        host_network=options.get("NetworkMode") == "host",
+        network_owner=(options.get("NetworkMode") or "").partition("container:")[2],
+        environment=_variables(config),
+        labels=labels,
+        command=(data.get("Path", ""), *(data.get("Args") or ())),
+        memory=options.get("Memory", 0),
+        tty=config.get("Tty", False),
+        pid=state.get("Pid", 0),
+        host=host,
+    )
+
+
+def _variables(config: Json) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
+
+
+def _health(state: Json) -> str:
+    health = state.get("Health") or {}
+    # Stopping or pausing a container marks it unhealthy, though no check has failed.
+    if health.get("Status") == "unhealthy" and not health.get("FailingStreak"):
+        return "starting"
+    return str(health.get("Status", ""))
+
+
+def _check_command(config: Json) -> tuple[str, ...]:
+    kind, *words = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
+    shell = config.get("Shell") or ["/bin/sh", "-c"]
+    return {"CMD": tuple(words), "CMD-SHELL": (*shell, *words)}.get(kind, ())
+
+
+def _tcp_ports(config: Json) -> tuple[int, ...]:
+    split = (port.partition("/") for port in config.get("ExposedPorts") or ())
+    return tuple(sorted(int(n) for n, _, kind in split if kind in ("tcp", "") and n.isdigit()))
+
+
+def _fixed_ports(options: Json) -> frozenset[str]:
+    return frozenset(
+        f"{binding['HostPort']}/{port.partition('/')[2] or 'tcp'}"
+        for port, bindings in (options.get("PortBindings") or {}).items()
+        for binding in bindings or ()
+        if binding.get("HostPort") not in (None, "", "0")
+    )
+
+
+def _published(data: Json) -> dict[str, str]:
+    """Return an address that one can connect to for each published port, IPv4 if there is one."""
+    found = {}
+    for port, bindings in (data["NetworkSettings"].get("Ports") or {}).items():
+        if bindings:
+            binding = min(bindings, key=lambda b: ":" in b["HostIp"])
+            host = binding["HostIp"] or "0.0.0.0"
+            found[port] = f"{f'[{host}]' if ':' in host else host}:{binding['HostPort']}"
+    return found
+
+
+def _writable(data: Json) -> tuple[Mount, ...]:
+    return tuple(
+        Mount(mount.get("Name") or mount["Source"], mount["Destination"])
+        for mount in data.get("Mounts") or ()
+        if mount.get("RW")
+        and mount["Type"] in ("bind", "volume")
+        and mount["Destination"] != KIT_PATH
+    )

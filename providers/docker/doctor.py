@@ -1,0 +1,105 @@
+"""The checks that `readyup doctor` makes of an engine."""
+
+from __future__ import annotations
+
+import errno
+import shutil
+import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import docker.errors
+import docker.utils
+
+from readyup.providers.docker.containers import EngineContainers
+from readyup.providers.docker.images.pull import credentials, remedy
+from readyup.providers.docker.images.resolve import STORE_REMEDIES, same_platform
+from readyup.supervisor.backend.containers import Finding
+from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.model.replica import PROJECT_LABEL
+from readyup.supervisor.model.spec import STORE, Json, Service, Spec
+
+_OLDEST_API = (1, 41)
+_REGISTRY_TIMEOUT = 20.0
+
+
+def examine(engine: EngineContainers, spec: Spec | None, *, substitute: bool) -> Iterator[Finding]:
+    api = engine.api
+    text = f"Docker {api.info.get('ServerVersion')} for {engine.platform} at {api.name}"
+    if api.version < _OLDEST_API:
+        yield Finding("engine", "problem", f"{text} is too old", "Upgrade to 20.10 or later.")
+    else:
+        yield Finding("engine", "ok", text)
+    if spec is None:
+        return
+    services = list(spec.services.values())
+    built = {s.config.get("image") for s in services if "build" in s.config}
+    if built and not shutil.which("docker"):
+        yield Finding("builds", "problem", "the docker command is not on PATH", "Install it.")
+    pulled = {s.config["image"]: s for s in services if s.config.get("image") not in {*built, None}}
+    with ThreadPoolExecutor(4) as pool:
+        yield from pool.map(lambda service: _image(engine, service, substitute), pulled.values())
+    running = api.get("/containers/json")
+    for service in services:
+        for port in service.config.get("ports", []):
+            if f"{port.get('published')}/{port.get('protocol', 'tcp')}" in service.host_ports:
+                yield _port(engine, spec.name, port, running)
+
+
+def _image(engine: EngineContainers, service: Service, substitute: bool) -> Finding:
+    name = service.config["image"]
+    subject = f"image {name}"
+    try:
+        if image := engine.image(name):
+            wanted = service.config.get("platform", engine.platform)
+            if same_platform(image.platform, wanted):
+                return Finding(subject, "ok", "it is on the engine")
+            text = f"it is for {image.platform}, not {wanted}"
+            return Finding(subject, "warning", text, f"Build or pull it for {wanted}.")
+        if service.config.get("pull_policy") == "never":
+            return Finding(subject, "problem", "it is not on the engine", "Build or load it.")
+        headers = credentials(engine.api, docker.utils.parse_repository_tag(name)[0])
+        path = f"/distribution/{quote(name, safe='/:@')}/json"
+        engine.api.stream("GET", path, silence=_REGISTRY_TIMEOUT, headers=headers).close()
+    except (ReadyupError, docker.errors.DockerException) as error:
+        text = f"it is not on the engine and cannot be pulled: {error}"
+        if service.name != STORE:
+            return Finding(subject, "problem", text, remedy(str(error)))
+        if substitute and shutil.which("redis-server"):
+            return Finding(subject, "warning", text, "This machine's redis-server will be packed.")
+        return Finding(subject, "problem", text, STORE_REMEDIES)
+    return Finding(subject, "ok", "it can be pulled")
+
+
+def _port(engine: EngineContainers, project: str, port: Json, running: list[Json]) -> Finding:
+    number, protocol = int(port["published"]), port.get("protocol", "tcp")
+    subject, other = f"port {number}/{protocol}", "or publish another port."
+    for container in running:
+        if any(
+            (p.get("PublicPort"), p["Type"]) == (number, protocol) for p in container["Ports"] or ()
+        ):
+            if container["Labels"].get(PROJECT_LABEL) == project:
+                return Finding(subject, "ok", "this project holds it")
+            name = container["Names"][0].lstrip("/")
+            return Finding(
+                subject, "problem", f"the container {name} holds it", f"Stop that, {other}"
+            )
+    here = engine.reach.host == "local" and engine.reach.doorway == "127.0.0.1"
+    if here and _taken(port.get("host_ip", ""), number, protocol):
+        how = f"Stop it (`lsof -i :{number}` names it), {other}"
+        return Finding(subject, "problem", "another program holds it", how)
+    return Finding(subject, "ok", "it is free" if here else "no container holds it")
+
+
+def _taken(host: str, port: int, protocol: str) -> bool:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.socket(
+        family, socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM
+    ) as it:
+        it.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, protocol != "udp")
+        try:
+            it.bind((host, port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False

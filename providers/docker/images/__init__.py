@@ -1,0 +1,1 @@
+"""Finds, pulls and builds images on one engine."""

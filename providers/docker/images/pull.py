@@ -1,0 +1,77 @@
+"""Pulls an image, and believes only a stream that ends without an error."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import closing
+
+import docker.auth
+import docker.errors
+import docker.utils
+
+from readyup.providers.docker.api.client import Api
+from readyup.supervisor.errors import ImageError, RefusedError, UnavailableError
+from readyup.supervisor.events import Emit, Progress
+from readyup.supervisor.util.text import one_line
+
+_SILENCE = 600.0
+_REPORT_EVERY = 0.25
+_HINTS = {
+    "no matching manifest": "It has no build for this engine's CPU; `platform` picks another.",
+    "toomanyrequests": "The registry limits pulls; `docker login` raises the limit.",
+    "denied": "Check the image's name; if it is private, run `docker login`.",
+    "unauthorized": "Run `docker login` for its registry.",
+    "not found": "Check the image's name and tag.",
+    "manifest unknown": "Check the image's name and tag.",
+    "no space left": "The engine's disk is full; `docker system df` shows what fills it.",
+}
+
+
+def pull(
+    api: Api, service: str, name: str, platform: str, emit: Emit, abandon: threading.Event
+) -> None:
+    repository, tag = docker.utils.parse_repository_tag(name)
+    query = {"fromImage": repository, "tag": tag or "latest", "platform": platform or None}
+    emit(Progress(name, "pulling"))
+    try:
+        headers = credentials(api, repository)
+        body = api.stream("POST", "/images/create", query=query, silence=_SILENCE, headers=headers)
+        layers: dict[str, tuple[int, int]] = {}
+        told, complete = 0.0, False
+        with closing(body):
+            for message in body.messages():
+                if abandon.is_set():
+                    return
+                if problem := message.get("errorDetail") or message.get("error"):
+                    raise RefusedError(
+                        problem.get("message") if isinstance(problem, dict) else problem
+                    )
+                status, detail = message.get("status", ""), message.get("progressDetail") or {}
+                complete |= status.startswith(("Status:", "Digest:"))
+                if status == "Downloading" and detail.get("total", 0) > 0:
+                    layers[message["id"]] = detail.get("current", 0), detail["total"]
+                elif status == "Download complete" and message.get("id") in layers:
+                    layers[message["id"]] = (layers[message["id"]][1],) * 2
+                if layers and time.monotonic() - told > _REPORT_EVERY:
+                    told = time.monotonic()
+                    done, total = map(sum, zip(*layers.values(), strict=True))
+                    emit(Progress(name, "pulling", done, total))
+        if not complete:
+            raise UnavailableError(f"The engine at {api.name} broke off the pull of {name}.")
+    except (RefusedError, docker.errors.DockerException) as error:
+        emit(Progress(name, "not pulled", finished=True))
+        reason = one_line(str(error))
+        raise ImageError(service, f"the pull of {name} failed: {reason}", remedy(reason)) from error
+    emit(Progress(name, "pulled", finished=True))
+
+
+def remedy(reason: str) -> str:
+    otherwise = "Check that the engine reaches the registry, or load the image by hand."
+    return next((hint for sign, hint in _HINTS.items() if sign in reason.lower()), otherwise)
+
+
+def credentials(api: Api, repository: str) -> dict[str, str]:
+    registry, _ = docker.auth.resolve_repository_name(repository)
+    header = docker.auth.get_config_header(api.client, registry)
+    return {"X-Registry-Auth": header.decode()} if header else {}

@@ -1,0 +1,1 @@
+"""Translates Compose services into Engine API requests."""

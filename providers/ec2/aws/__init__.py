@@ -1,0 +1,1 @@
+"""Requests to the EC2 and Parameter Store APIs."""

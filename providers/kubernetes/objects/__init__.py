@@ -1,0 +1,1 @@
+"""Translates Compose services into Kubernetes objects. Nothing here talks to a cluster."""

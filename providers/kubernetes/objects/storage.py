@@ -1,0 +1,164 @@
+"""A pod's volumes, and the claims behind the named ones."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.bundles import SINGLE
+from readyup.supervisor.model.replica import DEPLOY_LABEL, OWNER_LABEL, Resource
+from readyup.supervisor.model.spec import Image, Json, Service, Spec
+from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.util.text import listed
+
+CLAIM = "PersistentVolumeClaim"
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+
+
+def claim_name(spec: Spec, key: str) -> str:
+    volume = spec.model["volumes"][key]
+    if volume.get("external"):
+        return str(volume["name"])
+    return names.dns_label(f"{spec.name}-{key}" if is_private(spec, key) else volume["name"])
+
+
+def as_resource(claim: Json) -> Resource:
+    origin = (names.annotation_of(claim, key) for key in (DEPLOY_LABEL, OWNER_LABEL))
+    return Resource("volume", claim["metadata"]["name"], "local", *origin)
+
+
+def storage_warnings(
+    spec: Spec,
+    base: Baseline,
+    replaced: Collection[str],
+    scope: Collection[str],
+    missing: Sequence[Resource],
+    present: Sequence[Resource],
+) -> dict[str, list[str]]:
+    """Say, by service, which data does not come along. `replaced` are those that get new pods."""
+    previous = base.trusted
+    claims = replace(base, trusted=previous and with_claims_only(previous))
+    found = claims.storage(with_claims_only(spec), missing, present).warnings(scope)
+    for name, service in previous.services.items() if previous else ():
+        paths = [it["target"] for it in service.writable_mounts if not it.get("source")]
+        if paths and name in replaced and not service.is_job:
+            found.setdefault(name, []).append(
+                f"{name} starts with nothing at {listed(paths)}, since an anonymous volume ends "
+                "with its pod. Give it a named volume to keep such data."
+            )
+    return found
+
+
+def with_claims_only(spec: Spec) -> Spec:
+    """Return the spec with no anonymous volumes, and with the others under their claims' names."""
+
+    def claims_only(service: Service) -> Service:
+        mounts = service.config.get("volumes", ())
+        named = [it for it in mounts if it["type"] == "volume" and it.get("source")]
+        return replace(service, config=service.config | {"volumes": named}, image=Image())
+
+    volumes = {
+        key: it | {"name": claim_name(spec, key)}
+        for key, it in spec.model.get("volumes", {}).items()
+    }
+    services = {name: claims_only(service) for name, service in spec.services.items()}
+    return replace(spec, services=services, model=spec.model | {"volumes": volumes})
+
+
+def is_private(spec: Spec, key: str) -> bool:
+    """Whether the volume is named after its project, and so is meant for no other."""
+    volume = spec.model["volumes"][key]
+    return not volume.get("external") and volume["name"] == f"{spec.name}_{key}"
+
+
+def claims_written(workload: Json) -> set[str]:
+    pod = workload["spec"]["template"]["spec"]
+    mounts = (mount for it in pod["containers"] for mount in it.get("volumeMounts", ()))
+    writable = {mount["name"] for mount in mounts if not mount.get("readOnly")}
+    held = (
+        it.get("persistentVolumeClaim") for it in pod.get("volumes", ()) if it["name"] in writable
+    )
+    return {it["claimName"] for it in held if it}
+
+
+def named_volumes(service: Service) -> list[str]:
+    mounts = service.config.get("volumes", ())
+    return list(
+        dict.fromkeys(m["source"] for m in mounts if m["type"] == "volume" and m.get("source"))
+    )
+
+
+def claims_for(spec: Spec, service: Service) -> list[Json]:
+    target, found = spec.settings["cluster"], []
+    for key in named_volumes(service):
+        if spec.model["volumes"][key].get("external"):
+            continue
+        own = target.get("volumes", {}).get(key, {})
+        request = {
+            "accessModes": ["ReadWriteMany" if own.get("shared") else "ReadWriteOnce"],
+            "resources": {
+                "requests": {"storage": own.get("size", target.get("volume_size", "1Gi"))}
+            },
+        }
+        if chosen := own.get("storage_class", target.get("storage_class")):
+            request["storageClassName"] = chosen
+        found.append(
+            names.manifest(CLAIM, claim_name(spec, key), spec.name, "volume", spec=request)
+        )
+    return found
+
+
+def ties(spec: Spec, service: Service) -> dict[str, str]:
+    """A label for each volume that only one node can mount, so that its users find each other."""
+    own = spec.settings["cluster"].get("volumes", {})
+    keys = [key for key in named_volumes(service) if not own.get(key, {}).get("shared")]
+    return {f"readyup.volume-{names.fingerprint(claim_name(spec, key))}": "true" for key in keys}
+
+
+def volumes_of(spec: Spec, service: Service) -> tuple[list[Json], list[Json]]:
+    """Return the pod's volumes, and the container's mounts of them."""
+    config = service.config
+    wanted = [*config.get("volumes", ()), *map(_tmpfs, config.get("tmpfs", ()))]
+    if size := config.get("shm_size"):
+        wanted.append({"type": "tmpfs", "target": "/dev/shm", "tmpfs": {"size": size}})
+    volumes, mounts = {}, []
+    for mount in wanted:
+        # A claim that a pod lists twice keeps it from starting.
+        name = f"{mount['type']}-{names.fingerprint(mount.get('source') or mount['target'])}"
+        source, part = _source(spec, mount)
+        volumes[name] = {"name": name, **source}
+        how = {"subPath": part, "readOnly": mount.get("read_only")}
+        mounts.append(
+            {"name": name, "mountPath": mount["target"], **{k: v for k, v in how.items() if v}}
+        )
+    return list(volumes.values()), mounts
+
+
+def _source(spec: Spec, mount: Json) -> tuple[Json, str]:
+    name = mount.get("source")
+    if mount["type"] == "bundle":
+        bundle = spec.model["bundles"][name]
+        items = {"items": bundle["items"]} if bundle["items"] else {}
+        secret = bundle["kind"] == "Secret"
+        held = (
+            {"secret": {"secretName": name, **items}}
+            if secret
+            else {"configMap": {"name": name, **items}}
+        )
+        return held, SINGLE if bundle["single"] else ""
+    if mount["type"] == "tmpfs":
+        size = mount.get("tmpfs", {}).get("size")
+        return {"emptyDir": {"medium": "Memory", **({"sizeLimit": str(size)} if size else {})}}, ""
+    if not name:
+        return {"emptyDir": {}}, ""
+    claim = {"persistentVolumeClaim": {"claimName": claim_name(spec, name)}}
+    return claim, mount.get("volume", {}).get("subpath", "")
+
+
+def _tmpfs(entry: str) -> Json:
+    target, _, options = entry.partition(":")
+    size = re.search(r"(?:^|,)size=([0-9]+)([kmg]?)(?:,|$)", options.lower())
+    limit = {"size": int(size[1]) * _UNITS[size[2]]} if size else {}
+    return {"type": "tmpfs", "target": target, "tmpfs": limit}

@@ -1,0 +1,191 @@
+"""What a file asks for that has no meaning on a cluster, and what means less there."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.networking import hostnames, open_ports, ports_of
+from readyup.providers.kubernetes.objects.probes import native, runnable
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.spec import STORE, Json, Service, Spec
+from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.text import listed
+
+# Any other key is refused, so that one which the reader learns later is never dropped in silence.
+UNDERSTOOD = frozenset(
+    """annotations attach build cap_add cap_drop command configs container_name cpus depends_on
+    deploy develop dns dns_opt dns_search entrypoint environment expose extra_hosts gpus group_add
+    healthcheck hostname image init labels logging mem_limit mem_reservation networks platform
+    ports post_start pre_stop privileged profiles pull_policy read_only restart runtime scale
+    secrets security_opt shm_size stdin_open stop_grace_period sysctls tmpfs tty user volumes
+    working_dir""".split()  # noqa: SIM905
+)
+SECURITY_OPTIONS: dict[str, Json] = {
+    "no-new-privileges": {"allowPrivilegeEscalation": False},
+    "no-new-privileges=true": {"allowPrivilegeEscalation": False},
+    "seccomp=unconfined": {"seccompProfile": {"type": "Unconfined"}},
+    "apparmor=unconfined": {"appArmorProfile": {"type": "Unconfined"}},
+}
+_REMEDIES = {
+    "devices": "a pod gets devices through a device plugin; for GPUs use `gpus`",
+    "links": "every service is reached by its name; use `depends_on`, or a network alias",
+    "network_mode": "each pod has a network of its own; remove it",
+    "stop_signal": "a pod is stopped with its image's STOPSIGNAL; set it there",
+    "ulimits": "the node's runtime sets them; remove it",
+    "volumes_from": "pods cannot lend mounts; give both services the same named volume",
+}
+_KEY = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?")
+_MOST_PORTS = 100
+
+Problem = tuple[str, str]
+
+
+def refuse(spec: Spec, services: list[Service], target: Json) -> None:
+    """Raise one `ConfigError` that names every key that cannot be honoured."""
+    problems = [
+        f"services.{service.name}.{key}: on Kubernetes, {why}"
+        for service in services
+        for check in (_keys, _settings, _process, _mounts, _network)
+        for key, why in check(spec, service, target)
+    ]
+    owners = defaultdict(list)
+    for service in spec.services.values():
+        for name in hostnames(service):
+            owners[name].append(service.name)
+    problems += [
+        f"services.{them[-1]}: on Kubernetes, {listed(them)} cannot share the name {name}"
+        for name, them in owners.items()
+        if len(them) > 1
+    ]
+    if problems:
+        raise ConfigError("\n".join(problems))
+
+
+def _keys(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+    config = service.config
+    usual = {"stop_signal"} if config.get("stop_signal") == "SIGTERM" else set()
+    for key in sorted(key for key in config.keys() - UNDERSTOOD - usual if config[key]):
+        yield key, _REMEDIES.get(key, "a pod has no such setting; remove it")
+    if config.get("deploy", {}).get("resources", {}).get("limits", {}).get("pids"):
+        yield "deploy.resources.limits.pids", "the node limits processes; remove it"
+    if "build" in config and not (target.get("registry") or config.get("image")):
+        yield "build", "a built image must be pushed; give the target a `registry`"
+    for kind in ("labels", "annotations"):
+        for key in config.get(kind, {}):
+            if not (key.isascii() and _KEY.fullmatch(key)):
+                yield kind, f"{key!r} is not a valid key; write it like example.com/team"
+    for request in device_requests(service):
+        if request.get("device_ids") or "gpu" not in request.get("capabilities", ["gpu"]):
+            yield "gpus", "the scheduler picks GPUs, and no other devices; give a `count`"
+
+
+def _settings(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+    if service.settings.get("tasks", {}).get("ephemeral"):
+        why = "a container that ends after each task is held back as a crash loop; remove it"
+        yield "x-readyup.tasks.ephemeral", why
+    built = "build" in service.config and target.get("registry")
+    if service.has_probe("healthcheck") and not (built or service.has_healthcheck):
+        yield "x-readyup.ready", "a pulled image's HEALTHCHECK is unknown; write a `healthcheck`"
+
+
+def _process(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+    config = service.config
+    if not re.fullmatch(r"([0-9]{1,9}(:[0-9]{1,9})?|root)?", config.get("user", "")):
+        yield "user", "a user is given by number; write it like 1000 or 1000:1000"
+    if not all(re.fullmatch("[0-9]{1,9}", str(it)) for it in config.get("group_add", ())):
+        yield "group_add", "a group is given by number"
+    if config.get("entrypoint") in ([], [""]) and not config.get("command"):
+        yield "entrypoint", "an empty entrypoint needs a `command`"
+    for option in config.get("security_opt", ()):
+        if option.replace(":", "=") not in SECURITY_OPTIONS:
+            yield "security_opt", f"{option} has no match; there are {listed(SECURITY_OPTIONS)}"
+    for kind in ("post_start", "pre_stop"):
+        hooks = config.get(kind, [])
+        if len(hooks) > 1 or any(value for h in hooks for k, value in h.items() if k != "command"):
+            yield kind, "a container has one such hook, with nothing but a `command`"
+    for name in config.get("environment") or {}:
+        if not re.fullmatch(r"[\w.-]{1,253}", name, re.ASCII) or name.startswith("."):
+            yield "environment", f"{name!r} is not a variable's name; use letters, digits and _"
+
+
+def _mounts(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+    for index, mount in enumerate(service.config.get("volumes", ())):
+        key, source = f"volumes[{index}]", mount.get("source", "")
+        volume = spec.model.get("volumes", {}).get(source, {}) if mount["type"] == "volume" else {}
+        if mount["type"] not in ("bind", "volume", "tmpfs"):
+            yield key, f"there is no mount of type {mount['type']}; use a named volume"
+        elif mount["type"] == "bind" and not mount.get("read_only"):
+            why = f"the writable bind mount at {mount['target']} has no host to write to"
+            yield key, f"{why}; use a named volume, or add :ro to have it copied"
+        elif mount["type"] == "bind" and source not in spec.relative:
+            yield (
+                key,
+                f"{source} would be a path of whichever node; use a relative path or a volume",
+            )
+        elif volume.get("driver_opts") or volume.get("driver", "local") != "local":
+            yield key, f"the volume {source} has no driver; use the target's `storage_class`"
+
+
+def _network(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+    for key, how in service.config.get("networks", {}).items():
+        if spec.model.get("networks", {}).get(key, {}).get("internal"):
+            yield f"networks.{key}", "nothing would keep it `internal`; write a NetworkPolicy"
+        for fixed in sorted((how or {}).keys() & {"ipv4_address", "ipv6_address", "mac_address"}):
+            yield f"networks.{key}.{fixed}", "a pod has no fixed address; call it by its name"
+    if any(it.endswith("=host-gateway") for it in service.config.get("extra_hosts", ())):
+        yield "extra_hosts", "there is no host-gateway; give an address"
+    if len(ports_of(service)) > _MOST_PORTS:
+        yield "expose", f"each port is listed on its own, so {_MOST_PORTS} is the most"
+    if (name := service.config.get("hostname")) and names.dns_label(name) != name:
+        yield "hostname", "it must be lower-case letters, digits and -"
+
+
+def device_requests(service: Service) -> list[Json]:
+    reserved = service.config.get("deploy", {}).get("resources", {}).get("reservations", {})
+    return [*service.config.get("gpus", ()), *reserved.get("devices", ())]
+
+
+def _shows_a_secret(service: Service, masker: Masker) -> bool:
+    """These stand in the pod itself, where the kubelet fills in nothing from a Secret."""
+    shown = [service.config.get(key) for key in ("post_start", "pre_stop", "labels", "annotations")]
+    if probe := native(service):
+        shown.append(runnable(service, probe))
+    return bool(masker.mask_tree(shown) != shown)
+
+
+def cautions(services: list[Service], target: Json, masker: Masker) -> Iterator[str]:
+    """Say what is deployed, but works otherwise than on one engine."""
+    own = [service for service in services if service.name != STORE]
+    found = {
+        "`ports` are open inside the cluster only, since the target has no `publish`": [
+            s for s in own if open_ports(s) and not target.get("publish")
+        ],
+        "an anonymous volume starts empty, and ends with its pod; a named one lasts": [
+            s for s in own if any(not m.get("source") for m in s.writable_mounts)
+        ],
+        "nothing is built, since the target has no `registry`; the nodes pull `image` as it is": [
+            s for s in own if "build" in s.config and not target.get("registry")
+        ],
+        "a probe, a hook or a label holds a secret, which anyone who can see its pods can read; "
+        "in a shell command, write $$NAME for the variable": [
+            s for s in own if _shows_a_secret(s, masker)
+        ],
+        "`logging` is ignored, since the node keeps the logs": [
+            s for s in own if "logging" in s.config
+        ],
+        "the cluster restarts whatever exits, unless it is a job": [
+            s for s in own if s.restart in ("no", "on-failure") and not s.is_job
+        ],
+    }
+    for text, them in found.items():
+        if them:
+            yield f"{listed(s.name for s in them)}: {text}."
+    for service in own:
+        if ports_of(service) and names.dns_label(service.name) != service.name:
+            known = listed(hostnames(service)) or "no name"
+            yield f"{service.name} is not a DNS name, so it is reached by {known}; add an alias."
+    if len({key for service in own for key in service.config.get("networks", {})}) > 1:
+        yield "`networks` keep nothing apart on a cluster; that takes a NetworkPolicy."

@@ -1,0 +1,1 @@
+"""Watches a project's pods and decides whether they are ready."""

@@ -1,0 +1,1 @@
+"""Applies, undoes and removes a revision on a cluster."""

@@ -1,0 +1,1 @@
+"""Stores the ledger in Secrets, and implements locks with Leases."""

@@ -1,0 +1,1 @@
+"""SSH connections, and the commands and streams that use them."""

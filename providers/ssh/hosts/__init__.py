@@ -1,0 +1,1 @@
+"""A project's hosts, and the files and locks on each."""

@@ -1,0 +1,119 @@
+"""The copies of mounted files that one host holds."""
+
+from __future__ import annotations
+
+import os
+import re
+import tarfile
+import tempfile
+from collections.abc import Callable, Collection
+from shlex import quote
+
+from readyup.providers.ssh.connection.shell import Shell
+from readyup.providers.ssh.mounts.copies import content_name, walk
+from readyup.providers.ssh.mounts.folders import relative_of
+from readyup.supervisor.errors import RefusedError
+from readyup.supervisor.model.mount_paths import DATA, FILES, HOME
+from readyup.supervisor.model.replica import Resource
+
+# Beside the copied files: the id of the deploy that made the copy, and its path within the project.
+_MARK = "origin"
+_ROW = re.compile(r"^(\w+/[0-9a-f]+) (?:(\w*):((?:[0-9a-f]{2})*)|.*)$", re.MULTILINE)
+
+
+class HostCopies:
+    """`folder` and `ledger` give paths, which are known only once the host has answered."""
+
+    def __init__(self, shell: Shell, folder: Callable[[], str], ledger: Callable[[], str]) -> None:
+        self._shell, self._folder, self._ledger = shell, folder, ledger
+
+    def present(self) -> list[Resource]:
+        """A writable copy holds data, so it counts as a volume."""
+        return [
+            Resource("volume" if name.startswith(DATA) else "copy", name, deploy=deploy)
+            for name, deploy, _ in self._listing()
+        ]
+
+    def paths(self) -> dict[str, str]:
+        """Return, by name, the path within the project of each writable copy that stores one."""
+        rows = (row for row in self._listing() if row[2])
+        return {name: os.fsdecode(bytes.fromhex(path)) for name, _, path in rows}
+
+    def _listing(self) -> list[tuple[str, str, str]]:
+        script = (
+            f"cd {quote(self._folder())} 2>/dev/null && for it in {FILES}/* {DATA}/*; do "
+            f'mark=:; [ -f "$it/{_MARK}" ] && read -r mark <"$it/{_MARK}"; echo "$it $mark"; '
+            "done; true"
+        )
+        return _ROW.findall(self._shell.must(script))
+
+    def upload(self, name: str, source: str | None, deploy: str) -> None:
+        """Put a copy in place, whole or not at all. A writable one may begin empty."""
+        frozen = name.startswith(FILES)
+        if frozen and (source is None or name != f"{FILES}/{content_name(source)}"):
+            raise RefusedError(
+                f"{self._shell.host} lacks this revision's copy of {source or 'a mounted file'}, "
+                "which is no longer the same here; run `readyup deploy` from the project's folder"
+            )
+        with tempfile.TemporaryFile() as spool:
+            with tarfile.open(fileobj=spool, mode="w") as archive:
+                _pack(archive, source, readable=frozen)
+            spool.seek(0)
+            path = relative_of(name, source) if source and not frozen else ""
+            script = self._unpack(name, f"{deploy}:{os.fsencode(path).hex()}")
+            self._shell.feed(script, iter(lambda: spool.read(1 << 18), b""))
+
+    def _unpack(self, name: str, mark: str) -> str:
+        folder, partial = quote(self._folder()), f"{name}.partial"
+        return (
+            f"umask 077; mkdir -p {folder} && cd {folder} && rm -rf {partial} && "
+            f"mkdir -p {partial} && tar -xpf - -C {partial} && "
+            f"echo {quote(mark)} >{partial}/{_MARK} && "
+            f"{{ [ -e {name} ] || mv {partial} {name}; }}; done=$?; rm -rf {partial}; exit $done"
+        )
+
+    def prune(self, mounted: Collection[str]) -> None:
+        """Delete the read-only copies that are neither `mounted` nor in a stored revision."""
+        revisions = f"{quote(self._ledger())}/revision-*.json"
+        script = (
+            f"cd {quote(self._folder())} && ls {revisions} >/dev/null && for it in {FILES}/*; "
+            f"do case {quote(' '.join(sorted(mounted)))} in *$it*) continue;; esac; "
+            f'grep -qF "{HOME}$it/" {revisions}; [ $? != 1 ] || rm -rf "$it"; done'
+        )
+        self._shell.run(script)
+
+    def discard(self, name: str) -> None:
+        folder = self._folder()
+        remove = f"cd {quote(folder)} && {{ chmod -R u+rwX {name} 2>/dev/null; rm -rf {name}; }}"
+        if self._shell.run(remove).code == 0:
+            return
+        # Containers write as other users. Any image that has an `rm` can remove that as root.
+        images = "docker image ls -q | head -n 5"
+        mount = quote(f"{folder}/{name}:/copy")
+        run = f"docker run --rm -u 0 --network none --entrypoint rm -v {mount}"
+        self._shell.run(f'for it in $({images}); do {run} "$it" -rf /copy/it && break; done')
+        self._shell.must(remove)
+
+
+def _pack(archive: tarfile.TarFile, source: str | None, *, readable: bool) -> None:
+    def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        # It will belong to the SSH user, and a container's user must still read it. The folder
+        # above keeps the host's other users out.
+        entry.mode |= (
+            0o755 if entry.isdir() else 0o444 | 0o111 * bool(entry.mode & 0o100)
+        ) * readable
+        return entry
+
+    if source is None or not os.path.exists(source):
+        empty = tarfile.TarInfo("it")
+        empty.type, empty.mode = tarfile.DIRTYPE, 0o755
+        archive.addfile(empty)
+        return
+    root = os.path.realpath(source)
+    try:
+        for path in walk(root):
+            inside = os.path.normpath(os.path.join("it", os.path.relpath(path, root)))
+            archive.add(path, inside, recursive=False, filter=owned)
+    except OSError as error:
+        raise RefusedError(f"{error.filename} cannot be copied: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Sends images to the hosts that need them."""

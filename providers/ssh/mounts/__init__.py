@@ -1,0 +1,1 @@
+"""Decides which local files are copied to the hosts, and where."""

@@ -1,0 +1,1 @@
+"""The ledger and the lock, replicated across the hosts."""

@@ -1,0 +1,1 @@
+"""Plain values that describe a project: its desired, observed and recorded state."""

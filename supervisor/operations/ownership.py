@@ -1,0 +1,96 @@
+"""Refuses a command whose target or folder is not that of the deployment it would change."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from readyup.supervisor.errors import OwnershipError
+from readyup.supervisor.model.owner import LOCAL, Caller, Owner
+from readyup.supervisor.model.replica import OWNER_LABEL, Replica
+from readyup.supervisor.model.spec import STORE
+from readyup.supervisor.planner.ledger_view import Account
+from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.util.text import listed, one_line
+
+# These can remove or replace services that the command does not name.
+_SWEEPING = ("deploy", "rollback", "down")
+
+
+def require_owner(
+    context: Context, command: str, account: Account, replicas: Sequence[Replica]
+) -> None:
+    """Raise `OwnershipError` if the project here belongs to another target or another folder."""
+    owners, caller = _owners(context, account, replicas), context.caller
+    # Ledger format 1 records no owner.
+    if not owners and replicas and (earlier := caller.earlier_target()):
+        owners = [Owner(earlier)]
+    if owners and not any(_shares_target(it, caller, command) for it in owners):
+        target = one_line(owners[0].target)
+        raise OwnershipError(
+            f"{context.project} here belongs to the target {target}. Nothing was touched. Pass "
+            f"--target {target}, or give this one another project name with -p. "
+            "`readyup deploy --replace` takes the project over."
+        )
+    placement = account.current.placement if account.current else {}
+    if caller.target == LOCAL and len({entry["host"] for entry in placement.values()}) > 1:
+        raise OwnershipError(
+            f"{context.project} runs on several hosts, of which this is only one. Nothing was "
+            "touched. Pass the --target or the --host flags that it was deployed with."
+        )
+    if command in _SWEEPING:
+        running = {replica.service for replica in replicas if replica.digest}
+        names = running or {*(account.current.services if account.current else ())}
+        names.update(name for owner in owners for name in owner.services)
+        _require_same_source(context, command, owners, names - {STORE})
+
+
+def _owners(context: Context, account: Account, replicas: Sequence[Replica]) -> list[Owner]:
+    """Labels cannot be changed, so they count only where the ledger has nothing newer to say."""
+    state = account.state
+    if labelled := _labelled(
+        [it.labels.get(OWNER_LABEL, "") for it in account.conflicts(replicas)]
+    ):
+        return labelled
+    if state.owner and (state.current or replicas):
+        return [state.owner]
+    if replicas:
+        return _labelled([replica.labels.get(OWNER_LABEL, "") for replica in replicas])
+    volumes = [it for it in context.provider.resources(context.project) if it.kind == "volume"]
+    if volumes and state.owner:
+        return [state.owner]
+    return _labelled([volume.owner for volume in volumes])
+
+
+def _labelled(labels: list[str]) -> list[Owner]:
+    return list(filter(None, map(Owner.from_label, sorted(set(labels)))))
+
+
+def _shares_target(owner: Owner, caller: Caller, command: str) -> bool:
+    # --host names the machine itself, so only a deploy, which brings settings, could be mistaken.
+    by_address = not caller.target and command != "deploy"
+    return not owner.has_named_target or owner.target == caller.target or by_address
+
+
+def _require_same_source(
+    context: Context, command: str, owners: list[Owner], services: Collection[str]
+) -> None:
+    folder, files = context.caller.source()
+    same = any((owner.folder, owner.files) == (folder, files) for owner in owners)
+    if not folder or same or not services:
+        return
+    named = set(context.caller.services())
+    # With no folder on record, a file that is too broken to name a service may be the right one.
+    if not named.isdisjoint(services) or not (named or any(it.folder for it in owners)):
+        return
+    source = next((listed(it.files) or it.folder for it in owners if it.folder), "another file")
+    otherwise = (
+        "To replace it, pass --replace."
+        if command == "deploy"
+        else f"If you mean that one, pass -p {context.project} and no -f."
+    )
+    raise OwnershipError(
+        f"{context.project} here was deployed from {one_line(source)}, and has "
+        f"{one_line(listed(sorted(services)))}. This file has none of those services, so it seems "
+        "to be another project of the same name. Nothing was touched. Give it a name of its own "
+        f"with -p or `name:`. {otherwise}"
+    )

@@ -1,0 +1,1 @@
+"""The loop that observes containers and carries out the planner's actions."""

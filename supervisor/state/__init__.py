@@ -1,0 +1,1 @@
+"""A project's stored state: the ledger, its storage and its lock."""

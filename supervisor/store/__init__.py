@@ -1,0 +1,1 @@
+"""The store: a Redis that holds agents' status reports and tasks."""

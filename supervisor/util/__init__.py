@@ -1,0 +1,1 @@
+"""Helpers that know nothing about projects or containers."""

@@ -1,0 +1,94 @@
+import json
+from urllib.parse import quote
+
+import pytest
+
+from readyup.supervisor.compose import read_project
+from readyup.supervisor.model.labels import outline
+from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.model.spec import Service, Spec
+from readyup.supervisor.util.masking import Masker
+
+
+def masker(**variables):
+    made = Masker()
+    made.learn_variables(variables)
+    return made
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["OPENAI_API_KEY", "APIKEY", "hf_token", "clientSecret", "PGPASSWORD", "DB_PASS", "MYSQL_PWD"],
+)
+def test_a_variable_named_like_a_secret_is_masked(name):
+    assert masker(**{name: "hunter22"}).mask("got hunter22.") == "got ***."
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("MAX_TOKENS", "4096"),
+        ("TOKENIZERS_PARALLELISM", "always"),
+        ("USE_API_KEY", "false"),
+        ("AUTHOR", "someone"),
+        ("PWD", "/app"),
+        ("DB_PASSWORD_FILE", "/run/secrets/db"),
+    ],
+)
+def test_an_ordinary_setting_stays_readable(name, value):
+    assert masker(**{name: value}).mask(f"it is {value}") == f"it is {value}"
+
+
+def test_a_password_in_any_url_is_masked_though_no_variable_holds_it():
+    text = "postgres://app:p@ss@db:5432/x and http://host:8000/a@b"
+
+    assert Masker().mask(text) == "postgres://app:***@db:5432/x and http://host:8000/a@b"
+
+
+def test_a_url_s_password_is_masked_when_printed_alone():
+    assert masker(DATABASE_URL="postgres://app:s%2Fcret@db/x").mask("bad s/cret") == "bad ***"
+
+
+@pytest.mark.parametrize("escape", [json.dumps, repr, lambda text: quote(text, safe="")])
+def test_a_secret_is_masked_where_a_program_escapes_it(escape):
+    secret = 'ab"cd\\é/f'
+
+    assert masker(API_KEY=secret).mask(escape(secret)).strip("'\"") == "***"
+
+
+def test_each_line_of_a_secret_file_is_masked(tmp_path):
+    (tmp_path / "key").write_text("first-line\nsecond-line\n")
+    made = Masker()
+    made.learn_spec(Spec("shop", model={"secrets": {"key": {"file": str(tmp_path / "key")}}}))
+
+    assert [made.mask("a first-line"), made.mask("second-line")] == ["a ***", "***"]
+
+
+def test_a_secret_that_contains_another_leaves_no_part():
+    assert masker(A_KEY="abcd", B_KEY="abcdefgh").mask("abcdefgh") == "***"
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        {"kind": "http", "port": 80, "headers": {"X-Anything": "hunter22"}},
+        {"kind": "exec", "command": ["check", "--password", "hunter22"]},
+    ],
+)
+def test_a_probe_that_holds_a_secret_stays_out_of_the_labels(probe):
+    label = outline(Service("api", {}, {"ready": [probe]}), masker(API_KEY="hunter22"))
+
+    assert json.loads(label)["settings"]["ready"] == [{"kind": "unknown"}]
+
+
+def test_a_key_that_is_only_interpolated_into_a_command_is_masked(tmp_path):
+    (tmp_path / "compose.yaml").write_text(
+        "name: shop\nservices: {api: {image: a, command: 'serve --with ${API_KEY} ${AUTHOR}'}}"
+    )
+    document = read_project(cwd=tmp_path, environ={"API_KEY": "hunter22", "AUTHOR": "someone"})
+    made = Masker()
+    made.learn_spec(spec_of(document))
+
+    shown = made.mask_tree(document.model)
+
+    assert shown["services"]["api"]["command"] == ["serve", "--with", "***", "someone"]

@@ -1,0 +1,154 @@
+"""The stored keys stay as they are, and those of a later release are kept."""
+
+import json
+import shutil
+from dataclasses import fields, replace
+from pathlib import Path
+
+import pytest
+
+from readyup.supervisor.model.intent import (
+    DownIntent,
+    FinishIntent,
+    KeptIntent,
+    Planned,
+    RolloutIntent,
+    Serving,
+)
+from readyup.supervisor.model.owner import Owner
+from readyup.supervisor.model.records import Entry, State
+from readyup.supervisor.model.replica import Policy
+from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.planner.data_warnings import Use
+from readyup.supervisor.state import codec
+from readyup.supervisor.state.ledger import Ledger, NewerLedgerError
+from readyup.supervisor.state.storage import Folder
+
+SERVING = Serving("c1", "api", 1, "name", Policy("on-failure", 3), awaited=True, leaving=False)
+ROLLOUT = RolloutIntent(2, ["d2"], [SERVING], ["c1"], ["net"], [Planned("h", "data")], ["job"])
+STATE = State(
+    counter=3,
+    current=1,
+    history=[Entry(1, "then", "deploy", "deployed", "ann", ["api"], "none")],
+    intent=ROLLOUT,
+    password="password",
+    proven={"c1": "run"},
+    completed=["job:1:digest"],
+    owner=Owner("prod", "/shop", ("/shop/compose.yaml",), ("api",)),
+    mounts=[Use(Slot("db", 1), "h", "/data", "shop_data", "pg")],
+    external=["models"],
+    deploy="d1",
+    deploys=["d1", "d2"],
+    adopted=["c0"],
+)
+FORMAT_2 = {
+    "counter": 3,
+    "current": 1,
+    "history": [
+        {"revision": 1, "time": "then", "command": "deploy", "outcome": "deployed"}
+        | {"by": "ann", "changed": ["api"], "cause": "none"}
+    ],
+    "intent": {
+        "phase": "rollout",
+        "revision": 2,
+        "deploys": ["d2"],
+        "serving": [
+            {"id": "c1", "service": "api", "slot": 1, "container_name": "name"}
+            | {"policy": ["on-failure", 3], "awaited": True, "leaving": False}
+        ],
+        "containers": ["c1"],
+        "resources": ["net"],
+        "makes": [{"host": "h", "name": "data"}],
+        "keep": ["job"],
+    },
+    "password": "password",
+    "proven": {"c1": "run"},
+    "completed": ["job:1:digest"],
+    "owner": {
+        "target": "prod",
+        "folder": "/shop",
+        "files": ["/shop/compose.yaml"],
+        "services": ["api"],
+    },
+    "mounts": [
+        {"service": "db", "slot": 1, "host": "h"}
+        | {"target": "/data", "source": "shop_data", "subpath": "pg"}
+    ],
+    "external": ["models"],
+    "deploy": "d1",
+    "deploys": ["d1", "d2"],
+    "adopted": ["c0"],
+}
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(Folder(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "shop")))
+
+
+def stored(ledger, name):
+    return codec.unpack(ledger.shelf.read(name))
+
+
+def test_every_field_of_the_state_is_stored_under_its_key():
+    assert codec.encode_state(STATE) == FORMAT_2
+    assert codec.decode_state(FORMAT_2) == STATE
+    unset = [
+        it.name for it in fields(State) if getattr(STATE, it.name) == getattr(State(), it.name)
+    ]
+    assert unset == ["stored"]
+
+
+@pytest.mark.parametrize(
+    "intent",
+    [None, KeptIntent(ROLLOUT), FinishIntent(2, ["c"], {"c": Policy("always")}), DownIntent()],
+)
+def test_each_kind_of_intent_is_read_back_as_its_own_type(ledger, intent):
+    saved = ledger.save(replace(ledger.load(), intent=intent))
+
+    assert ledger.load() == saved
+
+
+def test_revisions_and_reports_are_written_with_the_keys_of_format_1(ledger):
+    [name] = (it for it in ledger.shelf.names() if it.startswith("report-"))
+
+    assert codec.encode_revision(ledger.revision(2)) == stored(ledger, "revision-2.json")
+    assert codec.encode_report(*ledger.reports(pytest.fail)) == stored(ledger, name)
+
+
+def test_fields_of_a_later_release_are_read_and_kept(ledger):
+    def places(data):
+        intent = data["intent"]
+        return [data, data["history"][0], data["owner"], intent, intent["serving"][0]]
+
+    later = json.loads(json.dumps(FORMAT_2))
+    for place in places(later):
+        place["later"] = [1]
+    ledger.shelf.write("ledger.json", codec.pack(later))
+
+    assert ledger.load() == STATE
+    ledger.save(ledger.load().with_entry(Entry(2, "now", "deploy", "failed")))
+
+    assert [it["later"] for it in places(stored(ledger, "ledger.json"))] == [[1]] * 5
+
+
+def test_a_revision_that_is_amended_keeps_them_too(ledger):
+    def places(data):
+        return [data, data["services"]["api"], data["services"]["api"]["image"]]
+
+    later = stored(ledger, "revision-2.json")
+    for place in places(later):
+        place["later"] = [1]
+    ledger.shelf.write("revision-2.json", codec.pack(later))
+
+    ledger.amend_revision(2, replace(ledger.revision(2), timeout=5))
+
+    assert ledger.revision(2).timeout == 5
+    assert [it["later"] for it in places(stored(ledger, "revision-2.json"))] == [[1]] * 3
+
+
+def test_work_of_an_unknown_kind_is_refused_as_newer_and_not_as_damaged(ledger):
+    ledger.shelf.write("ledger.json", codec.pack(FORMAT_2 | {"intent": {"phase": "canary"}}))
+
+    with pytest.raises(NewerLedgerError, match="upgrade readyup"):
+        ledger.load()

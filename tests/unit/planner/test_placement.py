@@ -1,0 +1,179 @@
+"""Placement, with plain values."""
+
+import itertools
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.spec import Service, Slot, Spec
+from readyup.supervisor.planner.networking import Berth
+from readyup.supervisor.planner.placement import Past, place, place_or_stay
+
+
+def berths(names):
+    return [Berth(name, f"10.0.0.{ord(name)}", frozenset({name})) for name in names]
+
+
+def service(replicas=1, *, volume=None, port=None, hosts=None, **config):
+    config |= {"scale": replicas, "networks": {"default": None}}
+    if volume:
+        config["volumes"] = [{"type": "volume", "source": volume, "target": "/data"}]
+    if port:
+        config["ports"] = [{"target": port, "published": str(port)}]
+    return config, {"hosts": list(hosts)} if hosts else {}
+
+
+def spec(**services):
+    model = {"volumes": {key: {"name": f"shop_{key}"} for key in ("data", "other")}}
+    return Spec("shop", {name: Service(name, *it) for name, it in services.items()}, model)
+
+
+def hosts_of(placement, name):
+    return "".join(it["host"] for key, it in placement.items() if key.startswith(f"{name}:"))
+
+
+def after(placement, living="abc"):
+    slots = {Slot.from_key(key): it for key, it in placement.items() if it["host"] in living}
+    doors = {slot.service: slot for slot, it in slots.items() if "door" in it}
+    return Past({slot: it["host"] for slot, it in slots.items()}, doors=doors)
+
+
+def test_replicas_spread_evenly_and_stay_where_they_are():
+    first = place(spec(api=service(4)), berths("ab"), Past())
+    assert hosts_of(first, "api") == "abab"
+
+    def again(replicas, hosts):
+        return hosts_of(
+            place(spec(api=service(replicas)), berths(hosts), after(first, hosts)), "api"
+        )
+
+    assert again(4, "ba") == "abab"
+    assert again(5, "ab") == "ababa"
+    assert again(4, "abc") == "abac"
+    assert again(4, "b") == "bbbb"
+
+
+@pytest.mark.parametrize(
+    "tie", [{"volume": "data"}, {"network_mode": "service:db"}, {"volumes_from": ["db"]}]
+)
+def test_what_shares_data_or_a_namespace_shares_a_host(tie):
+    wanted = spec(db=service(volume="data", hosts="b"), other=service(2, **tie))
+
+    placement = place(wanted, berths("ab"), Past())
+
+    assert hosts_of(placement, "db") + hosts_of(placement, "other") == "bbb"
+
+
+def test_data_holds_a_slot_in_place_even_with_no_ledger():
+    past = Past(data={"shop_data": ["b"]})
+    assert hosts_of(place(spec(db=service(volume="data")), berths("ab"), past), "db") == "b"
+
+    with pytest.raises(ConfigError, match="data of db lies on b"):
+        place(spec(db=service(volume="data", hosts="a")), berths("ab"), past)
+
+
+def test_a_name_leads_to_another_host_only_where_no_replica_is_near():
+    wanted = spec(db=service(expose=["5432"], hosts="a"), api=service(2, expose=["80"]))
+
+    placement = place(wanted, berths("ab"), Past())
+
+    assert placement["db:1"]["door"] == {"address": "10.0.0.97", "ports": [[5432, 5432, "tcp"]]}
+    assert {it["host"]: it["names"] for key, it in placement.items() if "api" in key} == {
+        "a": {},
+        "b": {"db": "10.0.0.97"},
+    }
+    assert [key for key, it in placement.items() if "door" in it] == ["db:1"]
+
+
+@pytest.mark.parametrize(
+    ("services", "reason"),
+    [
+        ({"api": service(3, port=80)}, "two replicas of api need port 80/tcp"),
+        ({name: service(expose=["80"]) for name in "xyz"}, "both need port 80/tcp"),
+        ({"api": service(hosts="z")}, "x-readyup.hosts names z"),
+        (
+            {"x": service(volume="data", hosts="a"), "y": service(volume="data", hosts="b")},
+            "x and y share a volume",
+        ),
+    ],
+)
+def test_what_cannot_be_placed_is_refused_with_the_reason(services, reason):
+    with pytest.raises(ConfigError, match=reason):
+        place(spec(**services), berths("ab"), Past())
+
+
+def test_no_port_is_opened_on_a_host_with_no_private_address():
+    public = [replace(berth, private_address="") for berth in berths("ab")]
+    with pytest.raises(ConfigError, match="a has no private address"):
+        place(spec(db=service(expose=["80"], hosts="a"), api=service(2)), public, Past())
+
+
+def random_service(chance, hosts):
+    return service(
+        chance.choice([0, 1, 1, 2, 3]),
+        volume=chance.choice([None, None, None, "data", "other"]),
+        hosts=chance.choice([None, None, chance.sample(hosts, chance.randint(1, len(hosts)))]),
+        **chance.choice([{}, {}, {"port": 80}, {"port": 81}]),
+    )
+
+
+def sound(wanted, hosts):
+    """The rules, stated without the search. `hosts` gives each slot's."""
+    ports, volumes = Counter(), {}
+    for slot, host in hosts.items():
+        it = wanted.services[slot.service]
+        if host not in it.settings.get("hosts", host):
+            return False
+        ports.update((host, port) for port in it.host_ports)
+        if any(volumes.setdefault(m["source"], host) != host for m in it.writable_mounts):
+            return False
+    return max(ports.values(), default=0) <= 1
+
+
+def test_any_project_is_placed_soundly_and_stably_unless_no_placement_exists():
+    outcomes = Counter()
+    for seed in range(600):
+        chance = random.Random(seed)
+        names = list("abc"[: chance.randint(1, 3)])
+        wanted = spec(**{f"s{n}": random_service(chance, names) for n in range(3)})
+        slots = [slot for it in wanted.services.values() for slot in it.slots]
+        try:
+            placement = place(wanted, berths(names), Past())
+        except ConfigError:
+            every = itertools.product(names, repeat=len(slots))
+            assert not any(sound(wanted, dict(zip(slots, it, strict=True))) for it in every), seed
+            outcomes["refused"] += 1
+            continue
+        outcomes["placed"] += 1
+        assert sound(wanted, {slot: placement[slot.key]["host"] for slot in slots}), seed
+        assert place(wanted, berths(reversed(names)), after(placement)) == placement, seed
+        for it in wanted.services.values():
+            here = hosts_of(placement, it.name)
+            if not (it.writable_mounts or it.host_ports):
+                counts = [here.count(host) for host in it.settings.get("hosts", names)]
+                assert max(counts) - min(counts) <= 1, seed
+            for slot in slots:
+                entry = placement[slot.key]
+                if it.host_ports and here and entry["host"] not in here:
+                    assert chr(int(entry["names"][it.name].split(".")[-1])) in here, seed
+    assert min(outcomes["placed"], outcomes["refused"]) > 100
+
+
+def test_a_further_host_stays_unused_if_using_it_would_make_ports_clash():
+    wanted = spec(
+        one=service(volume="data", expose=["80"]),
+        two=service(volume="other", expose=["80"]),
+        api=service(2),
+    )
+    first = place(wanted, berths("a"), Past())
+
+    placement, warning = place_or_stay(wanted, berths("ab"), after(first))
+
+    assert placement == first
+    assert warning.startswith("No replica runs on b, since then ")
+    assert "both need port 80/tcp on a" in warning
+    with pytest.raises(ConfigError, match="No placement on 2 hosts works"):
+        place_or_stay(spec(api=service(3, port=80)), berths("ab"), after(first))
