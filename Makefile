@@ -1,4 +1,4 @@
-# Each target sets up what it needs; a second run finds it in place.
+# Each target installs what it needs, unless that is already installed.
 WORKERS ?= 5
 # These tests hardly wait, so more workers than cores gain nothing.
 UNIT_WORKERS ?= auto
@@ -12,7 +12,7 @@ MAKEFLAGS += --jobs=3
 demo: venv
 	@scripts/demo
 
-# A script ends with 77 if the machine lacks something. The tests that need it are then skipped.
+# A script exits with 77 if a prerequisite is missing. The tests that need it are then skipped.
 test: OR_SKIP = || [ $$? = 77 ]
 test: venv standins tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 $(PYTEST_ARGS)
@@ -41,7 +41,7 @@ standins:
 sdks: pip standins
 	@scripts/install-sdks $(OR_SKIP)
 
-# These take turns, since they share the caches of apt and micromamba.
+# These run one after another, because they share the caches of apt and micromamba.
 tools: standins
 	@scripts/install-tools $(OR_SKIP)
 

@@ -1,4 +1,4 @@
-"""Running a task on a service that this one depends on."""
+"""Runs a task on a service that this one depends on, and waits for its result."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from . import protocol
-from .resp import Address, Argument, Client, RefusedError, StoreError
+from .resp import Argument, Client, RefusedError, StoreAddress, StoreError
 
 _STORE_TIMEOUT = 3.0
-_BLOCK = "0.5"
+_BLOCK_SECONDS = "0.5"
 
 
 class CallError(Exception):
@@ -30,18 +30,21 @@ def call(service: str, payload: Any, *, timeout: float = 3600) -> Any:
 
 
 class Call:
-    """One task in this service's lane of another's queue. Making it again finds it again."""
+    """One task that this service submits to another service's queue.
 
-    def __init__(self, service: str, mark: str) -> None:
+    The task's id is made from `call_id`, so a repeated call finds the same task.
+    """
+
+    def __init__(self, service: str, call_id: str) -> None:
         allowed = os.environ.get("READYUP_CALLS", "").split()
         if service not in allowed:
             raise CallError(
-                f"{service!r} cannot be called from here: it must take tasks, and stand under this "
-                f"service's depends_on, which allows {', '.join(allowed) or 'none'}"
+                f"{service!r} cannot be called from here: it must take tasks, and be listed in "
+                f"this service's depends_on, which allows {', '.join(allowed) or 'none'}"
             )
-        prefix, _, own = os.environ["READYUP_QUEUE"].rpartition(":")
-        self._service, self._queue, self._id = service, f"{prefix}:{service}", f"{own}:{mark}"
-        self._client = Client(Address.parse(os.environ["READYUP_STORE_URL"]), _STORE_TIMEOUT)
+        prefix, _, caller = os.environ["READYUP_QUEUE"].rpartition(":")
+        self._service, self._queue, self._id = service, f"{prefix}:{service}", f"{caller}:{call_id}"
+        self._client = Client(StoreAddress.parse(os.environ["READYUP_STORE_URL"]), _STORE_TIMEOUT)
 
     def __enter__(self) -> Call:
         return self
@@ -50,7 +53,10 @@ class Call:
         self._client.close()
 
     def wait(self, payload: Any, give_up: Callable[[], bool]) -> dict[str, str] | None:
-        """Submit it and return it once it can no longer succeed or has; None on giving up."""
+        """Submit the task and wait until it has finished or is being cancelled.
+
+        Returns the task's fields, or None as soon as `give_up` returns true.
+        """
         try:
             text = protocol.encode(payload, "payload")
         except ValueError as error:
@@ -60,11 +66,12 @@ class Call:
                 task = protocol.record(self._run("peek"))
                 if task.get("state") in (*protocol.FINAL, "cancelling"):
                     return task
-                # Also when a store has lost its data since. A full backlog is waited out.
+                # The task is also missing if the store has lost its data. If the backlog is full,
+                # the next pass submits again.
                 if not task:
                     self._run("submit", text)
                 done = protocol.done_key(self._queue, self._id)
-                self._client.call("BLMOVE", done, done, "LEFT", "LEFT", _BLOCK)
+                self._client.call("BLMOVE", done, done, "LEFT", "LEFT", _BLOCK_SECONDS)
             except StoreError as error:
                 if isinstance(error, RefusedError) and str(error).startswith(("NOPERM", "ERR")):
                     raise CallError(f"{self._service}: the store refused: {error}") from None

@@ -1,4 +1,4 @@
-"""What the kit writes to the agent's log. A closed stream is no reason to fail."""
+"""Writes warnings and tracebacks to the agent's log. Errors from a closed stream are ignored."""
 
 from __future__ import annotations
 
@@ -29,27 +29,27 @@ def print_traceback_once(error: BaseException) -> None:
         if args.exc_value is not error or thread_hook.__module__ not in ("_thread", "threading"):
             thread_hook(args)
 
-    # A hook of the program's own, such as an error tracker's, still sees the error.
+    # A hook that the program installed, such as an error tracker's, still receives the error.
     sys.excepthook, threading.excepthook = in_main, in_thread
 
 
 def describe(error: BaseException) -> str:
     message = ""
-    with suppress(Exception):  # A broken __str__ must not cost the report.
+    with suppress(Exception):  # A broken __str__ must not prevent the report.
         message = str(error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def without_kit(tb: TracebackType | None) -> TracebackType | None:
-    """Drop the frames that lead to the user's code: the kit's, and those of its imports."""
-    ours = (__package__, "importlib")
-    while tb is not None and tb.tb_frame.f_globals.get("__package__") in ours:
+    """Drop the leading frames that belong to this package or to importlib."""
+    internal = (__package__, "importlib")
+    while tb is not None and tb.tb_frame.f_globals.get("__package__") in internal:
         tb = tb.tb_next
     return tb
 
 
 def _as_if_uncaught(tb: TracebackType | None) -> TracebackType | None:
-    """Drop the kit's own frames, and add the callers that the error has not reached yet."""
+    """Drop this package's frames, and add the callers that the error has not reached yet."""
     tb = without_kit(tb)
     caller = tb.tb_frame.f_back if tb else None
     while caller is not None:

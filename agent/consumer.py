@@ -1,4 +1,4 @@
-"""A worker's place at its service's queue."""
+"""The worker's connection to its service's task queue."""
 
 from __future__ import annotations
 
@@ -9,40 +9,48 @@ from typing import Any, Callable
 
 from . import protocol
 from .console import warn
-from .resp import Address, Argument, Client, StoreError
+from .resp import Argument, Client, StoreAddress, StoreError
 
 _STORE_TIMEOUT = 2.0
-_LONGEST_BLOCK = 1.0
+_MAX_BLOCK_SECONDS = 1.0
 
 
-class Post:
-    """Every method raises `StoreError` when the store is away, and may then be called again."""
+class QueueConsumer:
+    """Registers a worker with the queue, claims tasks, and waits for new ones.
 
-    def __init__(self, ring: Callable[[], None]) -> None:
-        address = Address.parse(os.environ["READYUP_STORE_URL"])
+    A method that uses the store raises `StoreError` if it is unreachable, and is safe to retry.
+    """
+
+    def __init__(self, on_wake: Callable[[], None]) -> None:
+        address = StoreAddress.parse(os.environ["READYUP_STORE_URL"])
         self._client = Client(address, _STORE_TIMEOUT)
         self._queue, self._replica = os.environ["READYUP_QUEUE"], os.environ["READYUP_REPLICA"]
         self._session, self._claims = os.urandom(8).hex(), 0
         self._failures = 0
-        self._listening, self._block = threading.Event(), _LONGEST_BLOCK
-        bell = Client(address, _STORE_TIMEOUT + _LONGEST_BLOCK)
-        threading.Thread(target=self._listen, args=(bell, ring), daemon=True).start()
+        self._listening, self._block = threading.Event(), _MAX_BLOCK_SECONDS
+        blocking_client = Client(address, _STORE_TIMEOUT + _MAX_BLOCK_SECONDS)
+        threading.Thread(
+            target=self._wait_for_tasks, args=(blocking_client, on_wake), daemon=True
+        ).start()
 
     def register(self) -> bool:
-        """Take back this replica's identity. False means that an earlier run has used it up."""
+        """Start a session for this replica. Return False if it is ephemeral and has had a task."""
         settings = os.environ["READYUP_TASKS"]
         return bool(self.run("register", self._replica, self._session, settings) == ["ok"])
 
     def claim(self) -> list[Any]:
-        # A number is kept until it is used up. So a claim whose answer was lost, or that arrives
-        # after its repeat found nothing, takes no task that the next claim would not be given.
+        # The claim number advances only once the store has used it. If a reply is lost, or a
+        # delayed request arrives after its retry, the next claim has the same number and receives
+        # the task that was assigned.
         reply: list[Any] = self.run("claim", self._replica, self._session, self._claims + 1)
         self._claims += reply[0] in ("task", "stale")
         return reply
 
     def listen(self, due_in: float) -> None:
-        """Have `ring` called once a task may be there: at the latest in a second."""
-        self._block = min(max(due_in, 0.01), _LONGEST_BLOCK) if due_in >= 0 else _LONGEST_BLOCK
+        """Arrange for `on_wake` to be called when a task may be available, or within a second."""
+        self._block = (
+            min(max(due_in, 0.01), _MAX_BLOCK_SECONDS) if due_in >= 0 else _MAX_BLOCK_SECONDS
+        )
         self._listening.set()
 
     def run(self, operation: str, *arguments: Argument) -> Any:
@@ -56,11 +64,11 @@ class Post:
         self._failures = 0
         return reply
 
-    def _listen(self, bell: Client, ring: Callable[[], None]) -> None:
+    def _wait_for_tasks(self, blocking_client: Client, on_wake: Callable[[], None]) -> None:
         while self._listening.wait():
             try:
-                bell.call("BLPOP", f"{self._queue}:bell", f"{self._block:.3f}")
+                blocking_client.call("BLPOP", f"{self._queue}:bell", f"{self._block:.3f}")
             except StoreError:
                 time.sleep(0.1)
             self._listening.clear()
-            ring()
+            on_wake()

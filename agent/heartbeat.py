@@ -1,4 +1,4 @@
-"""The thread that talks to the store, so that the agent never waits on the network."""
+"""Sends status reports from a background thread, so that the agent never waits on the network."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from collections import deque
 
 from .console import warn
 from .resp import StoreError
-from .stream import Report, StatusStream
+from .stream import StatusReport, StatusStream
 
-# Room for one stalled heartbeat and a new connection, well inside a stop's grace period.
+# Long enough for one stalled heartbeat and a reconnect, and well within the stop grace period.
 FINAL_REPORT_SECONDS = 5.0
-_NEXT = {
+_TRANSITIONS = {
     "starting": ("starting", "healthy", "failed", "stopped"),
     "healthy": ("failed", "stopped"),
     "failed": (),
@@ -29,7 +29,7 @@ class Heartbeat:
         self._interval = interval
         self._pid = os.getpid()
         self._changed = threading.Condition()
-        self._latest = Report("starting")
+        self._latest = StatusReport("starting")
         self._unsent = deque([self._latest], maxlen=8)
         self._give_up_at = float("inf")
         self._thread = threading.Thread(target=self._run, name="readyup-heartbeat", daemon=True)
@@ -39,12 +39,15 @@ class Heartbeat:
     def starting(self) -> bool:
         return not self._forked and self._latest.status == "starting"
 
-    def report(self, report: Report) -> None:
-        """Change the status, if it may change so. Only a terminal report waits to be delivered."""
+    def report(self, report: StatusReport) -> None:
+        """Change the status, if the transition is allowed.
+
+        Returns at once, except that a terminal report waits a few seconds at most to be delivered.
+        """
         if self._forked:
             return
         with self._changed:
-            if report != self._latest and report.status in _NEXT[self._latest.status]:
+            if report != self._latest and report.status in _TRANSITIONS[self._latest.status]:
                 if report.terminal:
                     self._give_up_at = time.monotonic() + FINAL_REPORT_SECONDS
                 self._latest = report
@@ -55,19 +58,22 @@ class Heartbeat:
 
     @property
     def _forked(self) -> bool:
-        """A child must not speak for its parent, nor take a lock that was copied while held."""
+        """Whether this is a forked child, which must not report.
+
+        The status belongs to the parent, and the lock may have been copied while it was held.
+        """
         return os.getpid() != self._pid
 
     def _run(self) -> None:
         failures = 0
         while time.monotonic() < self._give_up_at:
-            report = self._next(failures)
+            report = self._next_report(failures)
             try:
                 self._stream.append(report)
             except StoreError as error:
                 failures += 1
-                # One failure is only a connection that went stale, and one line for each outage
-                # leaves the agent's own output in the quoted log.
+                # A single failure is usually a stale connection. Warn once per outage, so that the
+                # agent's own output is not pushed out of a failure's log excerpt.
                 if failures == 2:
                     warn(f"cannot report to the store, and will keep trying: {error}")
                 continue
@@ -76,13 +82,13 @@ class Heartbeat:
             failures = 0
         self._stream.close()
 
-    def _next(self, failures: int) -> Report:
+    def _next_report(self, failures: int) -> StatusReport:
         """Wait for a change, or until it is time to repeat the latest report."""
         with self._changed:
             if not self._unsent:
                 self._changed.wait(self._pause(failures))
             if failures:
-                self._unsent.clear()  # After an outage only the present matters.
+                self._unsent.clear()  # After an outage, send only the latest status.
             return self._unsent.popleft() if self._unsent else self._latest
 
     def _pause(self, failures: int) -> float:

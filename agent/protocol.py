@@ -1,4 +1,4 @@
-"""Speaks to `tasks.lua`. The supervisor uses this too, over its own connection."""
+"""Runs the operations of `tasks.lua` and decodes their replies. The supervisor uses it too."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ FINAL = ("succeeded", "failed", "cancelled")
 
 @cache
 def script() -> tuple[bytes, str]:
-    """Return its source, and the name that the store knows it by."""
+    """Return the script's source and its SHA-1, for EVALSHA."""
     with open(os.path.join(os.path.dirname(__file__), "tasks.lua"), "rb") as file:
         source = file.read()
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()
@@ -24,9 +24,9 @@ def script() -> tuple[bytes, str]:
 
 def run(call: Callable[..., Any], queue: str, operation: str, *arguments: Argument) -> Any:
     """Run one operation, and return its reply with text in place of bytes."""
-    source, name = script()
+    source, sha = script()
     try:
-        return decoded(call("EVALSHA", name, 0, queue, operation, *arguments))
+        return decoded(call("EVALSHA", sha, 0, queue, operation, *arguments))
     except RefusedError as error:
         if not str(error).startswith("NOSCRIPT"):
             raise
@@ -40,7 +40,7 @@ def decoded(reply: Any) -> Any:
 
 
 def record(reply: list[str]) -> dict[str, str]:
-    """Return the fields of a task, or none if there is no such task."""
+    """Return a task's fields as a dict, which is empty if there is no such task."""
     return dict(zip(reply[::2], reply[1::2]))
 
 
@@ -55,7 +55,7 @@ def encode(value: object, what: str) -> str:
         text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     except Exception as error:  # A subclass of dict or list can raise anything.
         raise ValueError(f"the {what} is not JSON: {error}") from None
-    # Half a surrogate pair has no UTF-8, and Python escapes it just as JSON does.
+    # A lone surrogate cannot be encoded as UTF-8. Python's escape for it is also valid JSON.
     data = text.encode(errors="backslashreplace")
     if (size := len(data)) > MAX_BYTES:
         raise ValueError(
@@ -66,14 +66,14 @@ def encode(value: object, what: str) -> str:
 
 
 def result_of(task: dict[str, str]) -> Any:
-    """A worker in another language may have sent text that is not JSON. It stays text."""
+    """Return a task's result. Invalid JSON, from a worker in another language, is kept as text."""
     try:
-        return json.loads(task.get("result", "null"), parse_constant=_refuse)
+        return json.loads(task.get("result", "null"), parse_constant=_reject_constant)
     except (ValueError, RecursionError):
         return task["result"]
 
 
-def _refuse(constant: str) -> None:
+def _reject_constant(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 

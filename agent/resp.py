@@ -14,12 +14,13 @@ Reply = Union[bytes, int, "list[Reply]", None]
 MAX_REPLY_BYTES = 16 * 2**20
 _MAX_LINE_BYTES = 2**16
 _MAX_DEPTH = 8
-# Bytes a second. Under a fixed timeout a large result would fail on a slow link, at every repeat.
-_SLOWEST = 2**17
+# A request's deadline is extended at this rate for the bytes transferred. With a fixed timeout, a
+# large result would fail on every retry over a slow link.
+_MIN_BYTES_PER_SECOND = 2**17
 
 
 class StoreError(Exception):
-    """The store gave no usable answer. The command may have run, or may run yet."""
+    """A request to the store failed. The command may have run, or may still run."""
 
 
 class RefusedError(StoreError):
@@ -27,7 +28,9 @@ class RefusedError(StoreError):
 
 
 @dataclass(frozen=True)
-class Address:
+class StoreAddress:
+    """The store's host, port, database and credentials."""
+
     host: str
     port: int
     tls: bool
@@ -36,8 +39,8 @@ class Address:
     password: bytes = field(repr=False)
 
     @classmethod
-    def parse(cls, url: str) -> Address:
-        """Read a redis:// or rediss:// URL. The error never quotes it: it holds a password."""
+    def parse(cls, url: str) -> StoreAddress:
+        """Parse a redis:// or rediss:// URL. Errors never quote it, since it holds a password."""
         try:
             parts = urlsplit(url)
             if parts.scheme in ("redis", "rediss") and parts.hostname:
@@ -55,17 +58,17 @@ class Address:
 
 
 class Client:
-    """One connection, opened on demand and again after any failure. Not for several threads."""
+    """One connection to the store, opened on demand and after any failure. Not thread-safe."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: StoreAddress, timeout: float) -> None:
         self._address = address
         self._timeout = timeout
         self._socket: socket.socket | None = None
 
     def call(self, *command: Argument) -> Reply:
-        """Run a command within the timeout, which grows with the bytes that are to be moved.
+        """Run a command within the timeout, which is extended for large requests and replies.
 
-        It is sent once; the caller decides on repeats.
+        The command is sent once. The caller decides whether to retry.
         """
         deadline = time.monotonic() + self._timeout
         try:
@@ -84,7 +87,7 @@ class Client:
             self._socket = None
 
 
-def _connect(address: Address, deadline: float) -> socket.socket:
+def _connect(address: StoreAddress, deadline: float) -> socket.socket:
     connection = socket.create_connection((address.host, address.port), _time_left(deadline))
     try:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -106,7 +109,7 @@ def _connect(address: Address, deadline: float) -> socket.socket:
 
 def _exchange(connection: socket.socket, command: tuple[Argument, ...], deadline: float) -> Reply:
     request = _encode(command)
-    deadline += len(request) / _SLOWEST
+    deadline += len(request) / _MIN_BYTES_PER_SECOND
     connection.settimeout(_time_left(deadline))
     connection.sendall(request)
     return _ReplyReader(connection, deadline).read()
@@ -173,7 +176,7 @@ class _ReplyReader:
         if not chunk:
             raise ConnectionError("the store closed the connection")
         self._received += len(chunk)
-        self._deadline += len(chunk) / _SLOWEST
+        self._deadline += len(chunk) / _MIN_BYTES_PER_SECOND
         if self._received > MAX_REPLY_BYTES:
             raise ValueError("the reply is too large")
         self._buffer += chunk

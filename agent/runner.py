@@ -1,4 +1,4 @@
-"""The process that imports a handler and runs it. The worker can kill it and stay alive."""
+"""The child process that imports the handler and runs tasks. The worker may kill and restart it."""
 
 from __future__ import annotations
 
@@ -21,21 +21,22 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn
 from . import protocol
 from .calls import CallError
 from .console import describe, without_kit
-from .task import CURRENT, Task, Threads
+from .task import CURRENT_TASK, Task, TrackingExecutor
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_TRACEBACK = 8000
+_MAX_TRACEBACK_LENGTH = 8000
 
 
 def main() -> None:
-    line = socket.socket(fileno=int(sys.argv[1]))
-    line.set_inheritable(False)
-    # Under `tty: true` this group is in the background, and touching the terminal would stop it.
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    # Under `tty: true` this process group is in the background, so using the terminal would stop
+    # it.
     for stop in (signal.SIGTTIN, signal.SIGTTOU):
         signal.signal(stop, signal.SIG_IGN)
-    runner = _Runner(line)
+    runner = _Runner(connection)
     name, concurrency = sys.argv[2], int(sys.argv[3])
     sys.argv[:] = [name]
     sys.path.insert(0, os.getcwd())
@@ -50,10 +51,12 @@ def main() -> None:
 
 
 class _Runner:
-    def __init__(self, line: socket.socket) -> None:
-        self._line, self._sending, self._pid = line, threading.Lock(), os.getpid()
+    """Runs the handler for each task that the worker sends, and sends back the outcome."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._send_lock, self._pid = connection, threading.Lock(), os.getpid()
         self._inbox: queue.SimpleQueue[tuple[str, Task, str] | None] = queue.SimpleQueue()
-        # By token: the attempts under way, and how to interrupt those that are coroutines.
+        # By token: the running attempts, and functions that cancel those that are coroutines.
         self._tasks: dict[str, Task] = {}
         self._interrupts: dict[str, Callable[[], object]] = {}
 
@@ -62,94 +65,106 @@ class _Runner:
         handler: Any = reduce(getattr, path.split("."), importlib.import_module(module))
         if not callable(handler):
             raise TypeError(f"{name} is a {type(handler).__name__}, which cannot be called")
-        self._handler, self._arguments = handler, _arity(name, handler)
+        self._handler, self._argument_count = handler, _arity(name, handler)
         inner = (handler, inspect.unwrap(handler), type(handler).__call__)
-        self._awaited = any(map(inspect.iscoroutinefunction, inner))
+        self._is_async = any(map(inspect.iscoroutinefunction, inner))
 
     def send(self, *message: object) -> None:
         _flush()
-        with self._sending:
-            self._line.sendall(json.dumps(message).encode() + b"\n")
+        with self._send_lock:
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def serve(self, concurrency: int) -> None:
-        """The first task at a time runs on the thread that imported the handler."""
-        self._begin: Callable[[tuple[str, Task, str] | None], object] = self._inbox.put
-        if self._awaited:
+        """Run tasks until the worker closes the socket.
+
+        With a concurrency of 1, every task runs on the thread that imported the handler.
+        """
+        self._dispatch: Callable[[tuple[str, Task, str] | None], object] = self._inbox.put
+        if self._is_async:
             self._serve_coroutines()
             return
-        for target in (self._listen, *[self._work] * (concurrency - 1)):
+        for target in (self._read_messages, *[self._run_tasks] * (concurrency - 1)):
             threading.Thread(target=target, name="readyup-task", daemon=True).start()
-        self._work()
+        self._run_tasks()
 
-    def _listen(self) -> None:
-        with suppress(OSError), self._line.makefile("rb") as lines:
+    def _read_messages(self) -> None:
+        with suppress(OSError), self._socket.makefile("rb") as lines:
             for kind, token, *rest in map(json.loads, lines):
                 if kind == "run":
-                    id_, attempt, birth, payload = rest
-                    task = self._tasks[token] = Task(id_, attempt, birth, awaited=self._awaited)
-                    self._begin((token, task, payload))
-                elif told := self._tasks.get(token):
-                    told._told = rest[0]
+                    id_, attempt, queue_order, payload = rest
+                    task = self._tasks[token] = Task(
+                        id_, attempt, queue_order, awaited=self._is_async
+                    )
+                    self._dispatch((token, task, payload))
+                elif to_stop := self._tasks.get(token):
+                    to_stop._stop_reason = rest[0]
                     self._interrupts.get(token, bool)()
-        self._begin(None)
+        self._dispatch(None)
 
-    def _work(self) -> None:
+    def _run_tasks(self) -> None:
         while job := self._inbox.get():
             token, task, payload = job
-            with self._attempt(token, task) as returned:
+            with self._attempt(token, task) as set_result:
                 value = self._call(task, payload)
-                returned(_run_alone(value) if inspect.isawaitable(value) else value)
+                set_result(_run_in_new_loop(value) if inspect.isawaitable(value) else value)
         self._inbox.put(None)
 
     def _serve_coroutines(self) -> None:
         import asyncio
 
         async def attempt(token: str, task: Task, payload: str) -> None:
-            own = asyncio.current_task()
-            assert own is not None
-            CURRENT.set(task)
-            with self._attempt(token, task) as returned:
-                self._interrupts[token] = lambda: loop.call_soon_threadsafe(own.cancel)
+            current = asyncio.current_task()
+            assert current is not None
+            CURRENT_TASK.set(task)
+            with self._attempt(token, task) as set_result:
+                self._interrupts[token] = lambda: loop.call_soon_threadsafe(current.cancel)
                 value = None if task.cancelled else self._call(task, payload)
-                returned(await value if inspect.isawaitable(value) else value)
+                set_result(await value if inspect.isawaitable(value) else value)
 
-        def begin(job: tuple[str, Task, str] | None) -> None:
+        def start_attempt(job: tuple[str, Task, str] | None) -> None:
             if job is None:
                 loop.stop()
                 return
-            # The loop holds its tasks weakly.
+            # The event loop keeps only weak references to its tasks.
             started = loop.create_task(attempt(*job))
             running.add(started)
             started.add_done_callback(running.discard)
 
         running: set[object] = set()
         loop = _event_loop()
-        loop.set_default_executor(Threads(thread_name_prefix="asyncio"))
-        self._begin = lambda job: loop.call_soon_threadsafe(begin, job)
-        threading.Thread(target=self._listen, name="readyup-task", daemon=True).start()
+        loop.set_default_executor(TrackingExecutor(thread_name_prefix="asyncio"))
+        self._dispatch = lambda job: loop.call_soon_threadsafe(start_attempt, job)
+        threading.Thread(target=self._read_messages, name="readyup-task", daemon=True).start()
         loop.run_forever()
 
     def _call(self, task: Task, payload: str) -> Any:
-        return self._handler(*(json.loads(payload), task)[: self._arguments])
+        return self._handler(*(json.loads(payload), task)[: self._argument_count])
 
     @contextmanager
     def _attempt(self, token: str, task: Task) -> Iterator[Callable[[Any], None]]:
-        """Tell the worker how the block ends. The block hands its value to what is yielded."""
+        """Run one attempt in the block, and send its outcome to the worker.
+
+        The block passes the handler's result to the function that is yielded.
+        """
         values: list[Any] = []
         try:
             yield values.append
         except BaseException as error:
             if os.getpid() != self._pid:
-                _end_forked(error)
+                _exit_forked_child(error)
             text = "" if task.cancelled else _traceback(error)
             if text:
                 _log(f"readyup_agent: task {task.id} failed:\n{text}")
-            # The other task has had its attempts. More here would multiply them at every stage.
-            verb = "reject" if isinstance(error, CallError) else "fail"
-            outcome = verb, f"{describe(error)[:2000]}\n{text[-_TRACEBACK:]}".rstrip()
+            # A called task has already used its own attempts. Retrying here would multiply the
+            # attempts at every level of calls.
+            operation = "reject" if isinstance(error, CallError) else "fail"
+            outcome = (
+                operation,
+                f"{describe(error)[:2000]}\n{text[-_MAX_TRACEBACK_LENGTH:]}".rstrip(),
+            )
         else:
             if os.getpid() != self._pid:
-                _end_forked(SystemExit(0))
+                _exit_forked_child(SystemExit(0))
             try:
                 outcome = "succeed", protocol.encode(values[0], "result")
             except ValueError as error:
@@ -157,20 +172,20 @@ class _Runner:
         del self._tasks[token]
         self._interrupts.pop(token, None)
         if task.cancelled and task._threads:
-            late = token, task, outcome
-            threading.Thread(target=self._end_after_threads, args=late, daemon=True).start()
+            arguments = token, task, outcome
+            threading.Thread(target=self._report_after_threads, args=arguments, daemon=True).start()
         else:
             self.send("ended", token, *outcome)
 
-    def _end_after_threads(self, token: str, task: Task, outcome: tuple[str, str]) -> None:
+    def _report_after_threads(self, token: str, task: Task, outcome: tuple[str, str]) -> None:
         for future in task._threads.copy():
             with suppress(BaseException):
                 future.result()
         self.send("ended", token, *outcome)
 
 
-def _end_forked(error: BaseException) -> NoReturn:
-    """A child that leaves the handler ends as a script would. The task is its parent's."""
+def _exit_forked_child(error: BaseException) -> NoReturn:
+    """Exit a forked child that has left the handler. Only the parent reports the outcome."""
     code = (error.code or 0) if isinstance(error, SystemExit) else _traceback(error).rstrip()
     if not isinstance(code, int):
         _log(f"{code}\n")
@@ -179,7 +194,7 @@ def _end_forked(error: BaseException) -> NoReturn:
 
 
 def _log(text: str) -> None:
-    # A handler may have closed the stream, or put anything in its place.
+    # A handler may have closed or replaced the stream.
     with suppress(Exception):
         sys.stderr.write(text)
 
@@ -191,7 +206,7 @@ def _flush() -> None:
 
 
 def _event_loop() -> AbstractEventLoop:
-    """Return the loop that the import has used, if any: its locks and clients are tied to it."""
+    """Return the loop used during the import, if any, since locks and clients are bound to it."""
     import asyncio
 
     with suppress(RuntimeError), warnings.catch_warnings():
@@ -214,11 +229,12 @@ def _arity(name: str, handler: Callable[..., Any]) -> int:
             fits.append(count)
     if not fits:
         raise TypeError(f"{name} must take (payload) or (payload, task), not {signature}")
-    # An optional second argument, as in `graph.invoke(input, config=None)`, is not for us.
+    # An optional second argument, as in `graph.invoke(input, config=None)`, does not receive the
+    # task unless it is named `task`.
     return 2 if list(signature.parameters)[1:2] == ["task"] and 2 in fits else fits[0]
 
 
-def _run_alone(value: Awaitable[Any]) -> Any:
+def _run_in_new_loop(value: Awaitable[Any]) -> Any:
     import asyncio
 
     async def wait() -> Any:

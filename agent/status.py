@@ -1,4 +1,4 @@
-"""`reporting()`, and the status that it yields."""
+"""The `reporting()` context manager, and the `Status` object that it yields."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from .console import describe, print_traceback_once, warn
 from .heartbeat import Heartbeat
 from .listening import watch_port
-from .resp import Address, Client
-from .stream import Report, StatusStream
+from .resp import Client, StoreAddress
+from .stream import StatusReport, StatusStream
 
 _DEFAULT_INTERVAL = 3.0
 _STORE_TIMEOUT = 2.0
 
 
 class Status:
-    """Tells readyup how this replica is doing. Any thread may use it."""
+    """Reports this replica's status to readyup. Thread-safe."""
 
     def __init__(self, heartbeat: Heartbeat | None) -> None:
         self._heartbeat = heartbeat
@@ -30,10 +30,10 @@ class Status:
 
     def ready(self) -> None:
         """Report `healthy` from now on. Returns at once."""
-        self._report(Report("healthy"))
+        self._report(StatusReport("healthy"))
 
     def ready_when_listening(self, port: int) -> None:
-        """Report `healthy` once this container's TCP port opens, however late. Returns at once."""
+        """Report `healthy` when this container's TCP port opens. Returns at once."""
         if not 0 < port < 65536:
             raise ValueError(f"{port} is not a TCP port")
         if self._heartbeat is not None:
@@ -43,13 +43,13 @@ class Status:
 
     def fail(self, reason: str) -> None:
         """Report `failed`, which is final. Waits a few seconds at most, and does not exit."""
-        self._report(Report("failed", str(reason)))
+        self._report(StatusReport("failed", str(reason)))
 
     def stop(self) -> None:
         """Report `stopped`, which is final, as leaving the block does."""
-        self._report(Report("stopped"))
+        self._report(StatusReport("stopped"))
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: StatusReport) -> None:
         if self._heartbeat is not None:
             self._heartbeat.report(report)
 
@@ -71,7 +71,10 @@ def reporting(port: int | None = None) -> Iterator[Status]:
 
 @contextmanager
 def _shared_status() -> Iterator[Status]:
-    """Only the outermost block ends the run; a nested one, or a forked child's, joins it."""
+    """Yield the process's one `Status`, and report the end when the outermost block exits.
+
+    A nested block, or one in a forked child, shares the status and does not end it.
+    """
     global _active
     if _active is not None:
         yield _active
@@ -81,7 +84,7 @@ def _shared_status() -> Iterator[Status]:
         yield status
     except BaseException as error:
         if isinstance(error, Exception):
-            # Before the report: readyup quotes the log as soon as it reads `failed`.
+            # Print before reporting, because readyup reads the log as soon as it sees `failed`.
             print_traceback_once(error)
         if _is_failure(error):
             status.fail(describe(error))
@@ -106,7 +109,7 @@ def _start_heartbeat() -> Heartbeat | None:
     if not url or not key:
         return None
     try:
-        address = Address.parse(url)
+        address = StoreAddress.parse(url)
     except ValueError as error:
         warn(f"nothing will be reported: READYUP_STORE_URL: {error}")
         return None

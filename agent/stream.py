@@ -1,4 +1,4 @@
-"""Appending reports to a replica's status stream."""
+"""Appends status reports to a replica's Redis stream."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ _MAX_ENTRIES = 100
 _MAX_REASON = 2000
 
 
-class Report(NamedTuple):
+class StatusReport(NamedTuple):
+    """A replica's status, with an optional reason."""
+
     status: str
     reason: str = ""
 
@@ -20,11 +22,12 @@ class Report(NamedTuple):
 
 
 class StatusStream:
-    """Writes reports so that none can land after a terminal one.
+    """Writes status reports, and ensures that none is stored after a terminal one.
 
-    A heartbeat that timed out may still be in the network, and arrive at any later time. So it
-    names its own id: the store's time, read just before. The store refuses an id that is not above
-    the stream's newest, and a terminal report, written later with `*`, has at least that id.
+    A heartbeat that timed out may still be in the network, and arrive at any later time. So each
+    heartbeat has an explicit id: the store's time, read just before sending. The store rejects an
+    id that is not above the stream's newest, and a terminal report, written later with `*`, has at
+    least that id.
     """
 
     def __init__(self, client: Client, key: str) -> None:
@@ -32,7 +35,7 @@ class StatusStream:
         self._key = key
         self._newest = (0, 0)
 
-    def append(self, report: Report) -> None:
+    def append(self, report: StatusReport) -> None:
         entry_id = "*" if report.terminal else self._fenced_id()
         fields = ["status", report.status]
         if report.reason:
@@ -44,12 +47,15 @@ class StatusStream:
 
     def _fenced_id(self) -> str:
         try:
-            # Agents may not run TIME, but a stream that keeps no entries tells the time too.
+            # Agents are not allowed to run TIME, so read the time from the id of an entry in a
+            # stream of length 0.
             now, _ = self._add(f"{self._key}:clock", 0, "*", "tick", "")
         except RefusedError as error:
             if not str(error).startswith("NOPERM"):
                 raise
-            return "*"  # This user may write one key only. An unfenced report beats none.
+            # This Redis user may write only one key. A report without this protection is better
+            # than none.
+            return "*"
         milliseconds, sequence = max((now, 0), (self._newest[0], self._newest[1] + 1))
         return f"{milliseconds}-{sequence}"
 

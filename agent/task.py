@@ -1,4 +1,4 @@
-"""What a handler is told of the task that it runs."""
+"""The `Task` object that a handler receives."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from .calls import Call
 
 
 class Cancelled(BaseException):
-    """Raised by `task.call` once the task is to end. `except Exception` lets it pass."""
+    """Raised by `task.call` when the task must stop. `except Exception` does not catch it."""
 
 
 class Task:
-    """One attempt at a task."""
+    """One attempt at a task, as its handler sees it."""
 
     def __init__(self, id: str, attempt: int, birth: str, *, awaited: bool) -> None:
         self.id = id
-        # 1 for the first.
+        # The attempt's number, starting at 1.
         self.attempt = attempt
-        self._birth, self._awaited = birth, awaited
-        self._told = ""
+        self._queue_order, self._is_async = birth, awaited
+        self._stop_reason = ""
         self._calls: Counter[str] = Counter()
         self._lock = threading.Lock()
-        # What an async handler has under way in threads, which its cancellation does not end.
+        # Work that an async handler runs in threads. Cancelling the handler does not stop it.
         self._threads: set[Future[Any]] = set()
 
     def __repr__(self) -> str:
@@ -35,22 +35,22 @@ class Task:
 
     @property
     def cancelled(self) -> bool:
-        """Whether the work should end now: it was cancelled, timed out, or passed to another."""
-        return bool(self._told)
+        """Whether the work should stop: the task was cancelled, timed out, or was reassigned."""
+        return bool(self._stop_reason)
 
     def call(self, service: str, payload: Any) -> Any:
         """Run a task on a service under `depends_on` and return its result, or raise `CallError`.
 
         An async handler awaits it. A later attempt that makes the same call finds the same task.
         """
-        pending = Call(service, self._mark(service, payload))
-        if not self._awaited:
+        pending = Call(service, self._call_id(service, payload))
+        if not self._is_async:
             return self._wait(pending, payload)
         import asyncio
 
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
-        self._own(future)
+        self._track(future)
 
         def wait() -> None:
             try:
@@ -58,40 +58,42 @@ class Task:
             except BaseException as error:
                 future.set_exception(error)
 
-        # The loop's own executor has a few threads only, and a call can wait for hours.
+        # The loop's executor has only a few threads, and a call can wait for hours.
         threading.Thread(target=wait, name="readyup-call", daemon=True).start()
         return asyncio.wrap_future(future)
 
-    def _own(self, future: Future[Any]) -> None:
+    def _track(self, future: Future[Any]) -> None:
         self._threads.add(future)
         future.add_done_callback(self._threads.discard)
 
-    def _mark(self, service: str, payload: Any) -> str:
-        same = hashlib.sha256(repr((service, payload)).encode()).hexdigest()
+    def _call_id(self, service: str, payload: Any) -> str:
+        """Return an id that is the same when a later attempt makes the same call."""
+        digest = hashlib.sha256(repr((service, payload)).encode()).hexdigest()
         with self._lock:
-            self._calls[same] += 1
-            whole = f"{self.id} {self._birth} {same} {self._calls[same]}"
-        return hashlib.sha256(whole.encode()).hexdigest()[:24]
+            self._calls[digest] += 1
+            identity = f"{self.id} {self._queue_order} {digest} {self._calls[digest]}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:24]
 
     def _wait(self, pending: Call, payload: Any) -> Any:
         with pending:
             ended = pending.wait(payload, lambda: self.cancelled)
             if ended is not None:
                 return pending.outcome(ended)
-            # For any other reason another attempt may follow, and want the result.
-            if self._told == "cancel":
+            # After any other stop, a later attempt may need the result, so the called task keeps
+            # running.
+            if self._stop_reason == "cancel":
                 pending.cancel(f"its caller, task {self.id}, was cancelled")
             raise Cancelled
 
 
-CURRENT: ContextVar[Task] = ContextVar("readyup_task")
+CURRENT_TASK: ContextVar[Task] = ContextVar("readyup_task")
 
 
-class Threads(ThreadPoolExecutor):
-    """The loop's executor, as for `asyncio.to_thread`. It notes which task each job is for."""
+class TrackingExecutor(ThreadPoolExecutor):
+    """The event loop's default executor. It records which task each job belongs to."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future = super().submit(fn, *args, **kwargs)
-        if task := CURRENT.get(None):
-            task._own(future)
+        if task := CURRENT_TASK.get(None):
+            task._track(future)
         return future

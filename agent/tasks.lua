@@ -1,17 +1,17 @@
 -- One service's task queue: EVAL this 0 QUEUE OPERATION ARGUMENT...
--- Each operation is one atomic step on the store's clock, and is safe to repeat.
+-- Each operation is atomic, uses the store's clock, and is safe to retry.
 --
--- Keys, under QUEUE:
+-- A lane holds the tasks that one caller has submitted. Keys, under QUEUE:
 --   lane:CALLER:task:ID   hash: the task. The operator's CALLER is empty; other ids begin CALLER:
 --   lane:CALLER:queue     sorted set: waiting ids, by the microsecond from which they may run
 --   lane:CALLER:ended     sorted set: finished ids, by the time of their end
 --   lane:CALLER:bytes     hash: the size of the `open` and of the `ended` tasks
---   lane:CALLER:done:ID   list: exists for a moment after the end, to wake those who wait
+--   lane:CALLER:done:ID   list: exists briefly after the task ends, to wake waiting clients
 --   lanes, bell           set of callers; list that wakes idle workers
 --   leases                sorted set: running ids, by the end of their lease
 --   holders, held:REPLICA sets: the replicas that have tasks, and each one's ids
 --   worker:REPLICA        hash: its session and settings
--- A caller is allowed its own lane only, so `submit`, `peek` and `cancel` stay inside that.
+-- A caller may access only its own lane, so `submit`, `peek` and `cancel` use no other lane.
 -- Workers of several releases share these keys, so no field may change its meaning.
 
 local MOST_BYTES = 1024 * 1024
@@ -101,7 +101,7 @@ local function hand_back(task)
   requeue(task, task.order)
 end
 
--- With no `order` the failure is final.
+-- Records a failed attempt. Without `order`, the task is not retried.
 local function fail_attempt(task, text, order)
   text = text:sub(1, MOST_TEXT)
   call('HSET', task.key, 'error', text)
@@ -146,12 +146,13 @@ local function reap()
   for _, id in ipairs(lapsed) do
     local task = read(id)
     if task.owned and up < tonumber(task.lease) then
-      -- Nobody could renew while the store was away.
+      -- The store has just restarted, and workers could not renew leases while it was down.
       call('ZADD', base .. 'leases', now + task.lease - up, id)
     elseif task.state == 'running' then
       lose(task, 'its lease ran out')
     else
-      -- A cancelled task's slot is free now. Whether its work has ended is for `bury` to say.
+      -- A cancelled task no longer counts towards the replica's concurrency. It stays `cancelling`
+      -- until the worker reports, or `bury` confirms that the container is dead.
       call('ZREM', base .. 'leases', id)
     end
   end
@@ -161,9 +162,9 @@ local function live(id) return tonumber(call('ZSCORE', base .. 'leases', id) or 
 
 local operations = {}
 
--- For those who submit.
+-- Operations for clients that submit tasks.
 
--- The further arguments are queues whose ids this one shares.
+-- The remaining arguments name other queues, in which the id must not already exist.
 function operations.submit(id, payload, ...)
   local task, digest = read(id), redis.sha1hex(payload)
   if task.state then return {task.digest == digest and 'exists' or 'differs'} end
@@ -207,7 +208,7 @@ function operations.cancel(id, reason)
   return operations.peek(id)
 end
 
--- For workers.
+-- Operations for workers.
 
 function operations.register(replica, session, settings)
   local key, known = base .. 'worker:' .. replica, worker(replica)
@@ -216,7 +217,7 @@ function operations.register(replica, session, settings)
     lose_all(replica, 'it was restarted')
     call('HDEL', key, 'leave_by', 'excused_until')
     call('HSET', key, 'session', session, 'settings', settings, 'claims', 0)
-    -- Should nobody clear up after it. A worker that outlives this registers again.
+    -- Expire the key in case nothing deletes it. A worker that runs longer registers again.
     call('PEXPIRE', key, RETENTION)
   end
   return {once and known.used and 'spent' or 'ok'}
@@ -291,7 +292,7 @@ local function back_off(task)
   return micros + math.floor(ceiling * (0.5 + jitter / 2)) * 1000
 end
 
--- Ends an attempt, if the token still owns it. Whatever it brings, its work is over.
+-- Ends an attempt, if the token still owns it. Whatever the outcome, the work has stopped.
 local function settle(id, token, outcome)
   local task = read(id)
   if task.settled == token then return {'ok'} end
@@ -330,14 +331,15 @@ end
 
 function operations.release(id, token) return settle(id, token, hand_back) end
 
--- For the supervisor.
+-- Operations for the supervisor.
 
 function operations.show(id)
   reap()
   return operations.peek(id)
 end
 
--- Waiting tasks, live leases, and each holder with its session and whether a lease of its is live.
+-- Returns the number of waiting tasks, the number of unexpired leases, and each replica that holds
+-- tasks, with its session and whether it has an unexpired lease.
 function operations.load()
   reap()
   local queued, holders = 0, {}
@@ -355,7 +357,8 @@ function operations.load()
   return {queued, call('ZCOUNT', base .. 'leases', '(' .. now, '+inf'), holders}
 end
 
--- The ids of the held tasks, and of each lane the `most` next to run and the `most` last to end.
+-- Returns the ids of all held tasks and, for each lane, of up to `most` waiting tasks (next to run
+-- first) and the `most` that ended last.
 function operations.list(most)
   local ids = {}
   local function add(found) for _, id in ipairs(found) do ids[#ids + 1] = id end end
@@ -369,13 +372,14 @@ function operations.list(most)
   return ids
 end
 
--- The session's container is dead. One that has started again has another session.
+-- Takes the tasks from a session whose container is dead. A container that has restarted has a new
+-- session, and keeps its tasks.
 function operations.bury(replica, session, why)
   if (worker(replica).session or '') ~= session then return 0 end
   return lose_all(replica, why)
 end
 
--- The container is stopped, and stays so until the caller starts it.
+-- Takes the tasks from a container that is stopped, and stays stopped until the caller starts it.
 function operations.vacate(replica, why) return lose_all(replica, why) end
 
 function operations.forget(replica, why)
@@ -384,14 +388,16 @@ function operations.forget(replica, why)
   return lost
 end
 
--- readyup is about to stop it, within that many milliseconds. That costs its tasks no attempt.
+-- Records that readyup will stop the replica within `within` milliseconds. Tasks that this
+-- interrupts are requeued without counting the attempt.
 function operations.excuse(replica, within)
   if not worker(replica).session then return 0 end
   call('HSET', base .. 'worker:' .. replica, 'excused_until', now + within + OVERTIME)
   return call('SCARD', base .. 'held:' .. replica)
 end
 
--- It gets no more tasks, and that many milliseconds for those it has. Returns how many those are.
+-- Stops assigning tasks to the replica, and gives it `within` milliseconds to finish its current
+-- ones. Returns how many it has.
 function operations.drain(replica, within)
   if not worker(replica).session then return 0 end
   call('HSETNX', base .. 'worker:' .. replica, 'leave_by', now + within)

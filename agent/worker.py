@@ -1,6 +1,7 @@
-"""A handler's replica: claims tasks, keeps their leases, and stops work that must end.
+"""The main process of a handler's replica. It claims tasks, renews leases and stops tasks.
 
-The handler runs in a process of its own, so neither a crash nor a held GIL silences this one.
+The handler runs in a child process (runner.py), so this one keeps running if the handler crashes or
+holds the GIL.
 """
 
 from __future__ import annotations
@@ -17,20 +18,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from .console import warn
-from .consumer import Post
+from .consumer import QueueConsumer
 from .process import Process
 from .resp import StoreError
 from .status import Status, replica_status
 
 # The exit code of an ephemeral replica whose task did not succeed. Its log is worth keeping.
 TASK_FAILED = 70
-_RENEW_EVERY = 0.5
-_RETRY = 0.1
-# A handler that is told to end gets its stop_grace_period, up to this.
-_LONGEST_GRACE = 30.0
-_LEAST_RELOAD = 120.0
-_PARTING = 1.0
-_WHY = {
+_RENEW_INTERVAL = 0.5
+_RETRY_PAUSE = 0.1
+# A handler that is asked to stop gets its stop_grace_period, up to this limit.
+_MAX_GRACE_PERIOD = 30.0
+# The shortest timeout for importing the handler again after its process is replaced.
+_MIN_RELOAD_TIMEOUT = 120.0
+# How long the worker waits for the handler's process to exit.
+_EXIT_TIMEOUT = 1.0
+_STOP_REASONS = {
     "cancel": "was cancelled",
     "timeout": "timed out",
     "lost": "has passed to another replica",
@@ -47,177 +50,188 @@ def main() -> None:
 
 @dataclass
 class _Attempt:
+    """A task that this replica has claimed, and whose outcome the store does not have yet."""
+
     id: str
-    # When it is killed, once it has been told to end.
+    # When to kill the handler's process. Set once the attempt has been asked to stop.
     kill_at: float = math.inf
-    # The operation that reports its end, with that one's argument.
+    # The queue operation that reports the outcome, followed by its argument.
     outcome: tuple[str, ...] = ()
 
 
-class _Broken(Exception):
-    """The replica cannot go on."""
+class _FatalError(Exception):
+    """The replica cannot run tasks, and must exit with the status `failed`."""
 
 
 class _Worker:
+    """The worker's main loop, which connects the task queue to the handler's process."""
+
     def __init__(self, status: Status) -> None:
         settings = json.loads(os.environ["READYUP_TASKS"])
         self._status, self._grace = status, float(os.environ.get("READYUP_GRACE", 9))
-        self._concurrency, self._once = settings["concurrency"], settings["ephemeral"]
-        self._renew_every = min(_RENEW_EVERY, settings["lease"] / 5)
-        self._news: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
+        self._concurrency, self._ephemeral = settings["concurrency"], settings["ephemeral"]
+        self._renew_interval = min(_RENEW_INTERVAL, settings["lease"] / 5)
+        self._messages: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self._attempts: dict[str, _Attempt] = {}
-        self._registered = self._leaving = self._listening = self._failed = False
-        self._renew_at, self._end_by, self._load_within = 0.0, math.inf, math.inf
+        self._registered = self._draining = self._listening = self._failed = False
+        self._renew_at, self._stop_deadline, self._load_timeout = 0.0, math.inf, math.inf
         self._spawn()
-        self._post = Post(lambda: self._news.put(["bell"]))
+        self._consumer = QueueConsumer(lambda: self._messages.put(["bell"]))
 
     def terminate(self, *_: object) -> None:
-        self._end_by = min(self._end_by, time.monotonic() + self._grace)
-        self._news.put(["leave"])
+        self._stop_deadline = min(self._stop_deadline, time.monotonic() + self._grace)
+        self._messages.put(["leave"])
 
     def run(self) -> int:
         try:
-            while self._attempts or not self._leaving:
+            while self._attempts or not self._draining:
                 self._watch_process()
-                self._hear(self._talk())
-                if time.monotonic() > self._end_by + _PARTING:
+                self._handle_messages(self._sync_with_store())
+                if time.monotonic() > self._stop_deadline + _EXIT_TIMEOUT:
                     break
-        except _Broken as error:
+        except _FatalError as error:
             self._process.kill()
             self._status.fail(str(error))
             return 1
-        self._dismiss()
-        # An ephemeral replica's end is no news, and the daemon must not take it for a failure.
-        if not self._once:
+        self._stop_process()
+        # An ephemeral replica is expected to exit. The daemon would treat `stopped` as a failure.
+        if not self._ephemeral:
             self._status.stop()
-        return TASK_FAILED if self._once and self._failed else 0
+        return TASK_FAILED if self._ephemeral and self._failed else 0
 
     def _spawn(self) -> None:
         self._loaded = self._killed = False
-        # When the process hung up, which it does as it exits.
-        self._closed = 0.0
-        self._process = Process(os.environ["READYUP_HANDLER"], self._concurrency, self._news.put)
+        # When the process closed its socket, which it does as it exits.
+        self._closed_at = 0.0
+        self._process = Process(
+            os.environ["READYUP_HANDLER"], self._concurrency, self._messages.put
+        )
 
-    def _dismiss(self) -> None:
-        self._process.dismiss()
-        deadline = time.monotonic() + _PARTING * self._loaded
+    def _stop_process(self) -> None:
+        self._process.request_exit()
+        deadline = time.monotonic() + (_EXIT_TIMEOUT if self._loaded else 0)
         while not self._process.ended() and time.monotonic() < deadline:
             time.sleep(0.005)
         self._process.kill()
 
-    def _hear(self, patience: float) -> None:
+    def _handle_messages(self, timeout: float) -> None:
         with suppress(queue.Empty):
-            self._take(*self._news.get(timeout=patience))
+            self._handle_message(*self._messages.get(timeout=timeout))
             while True:
-                self._take(*self._news.get_nowait())
+                self._handle_message(*self._messages.get_nowait())
 
-    def _take(self, kind: str, *rest: Any) -> None:
+    def _handle_message(self, kind: str, *rest: Any) -> None:
         if kind == "ended":
             attempt = self._attempts[rest[0]]
-            # What a handler returns after it was told to end may be half done.
+            # A result that is returned after a request to stop may be incomplete.
             attempt.outcome = rest[1:] if attempt.kill_at == math.inf else ("release",)
             self._failed |= attempt.outcome[0] in ("fail", "reject")
         elif kind == "loaded":
             self._loaded = True
-            took = time.monotonic() - self._process.began
-            self._load_within = max(_LEAST_RELOAD, 5 * took)
+            took = time.monotonic() - self._process.started
+            self._load_timeout = max(_MIN_RELOAD_TIMEOUT, 5 * took)
         elif kind == "broken":
-            raise _Broken(rest[0])
+            raise _FatalError(rest[0])
         self._listening &= kind != "bell"
-        self._leaving |= kind == "leave"
+        self._draining |= kind == "leave"
         if kind == "closed":
-            self._closed = time.monotonic()
+            self._closed_at = time.monotonic()
 
     def _watch_process(self) -> None:
         now, process = time.monotonic(), self._process
         if process.ended():
-            self._hear(0)
+            self._handle_messages(0)
             self._replace_process()
-        elif self._closed and now > self._closed + 5 * _PARTING:
+        elif self._closed_at and now > self._closed_at + 5 * _EXIT_TIMEOUT:
             process.kill()
-        elif not self._loaded and now - process.began > self._load_within:
-            raise _Broken(f"the handler was not imported again in {self._load_within:.0f}s")
-        elif not self._killed and any(now > min(a.kill_at, self._end_by) for a in self._working):
+        elif not self._loaded and now - process.started > self._load_timeout:
+            raise _FatalError(f"the handler was not imported again in {self._load_timeout:.0f}s")
+        elif not self._killed and any(
+            now > min(a.kill_at, self._stop_deadline) for a in self._running_attempts
+        ):
             warn("stopping the handler's process, which has not ended its work")
             self._killed = True
             process.kill()
 
     @property
-    def _working(self) -> list[_Attempt]:
+    def _running_attempts(self) -> list[_Attempt]:
         return [attempt for attempt in self._attempts.values() if not attempt.outcome]
 
     def _replace_process(self) -> None:
-        code, working = self._process.exit_code or 0, self._working
+        code, running = self._process.exit_code or 0, self._running_attempts
         how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-        text = f"the handler's process {how}" + ", perhaps for memory" * (code == -signal.SIGKILL)
-        if not self._attempts and not self._killed and not self._leaving:
-            raise _Broken(text)
-        for attempt in working:
-            # The store knows which of them were cancelled or timed out. The others are innocent.
+        text = f"the handler's process {how}"
+        if code == -signal.SIGKILL:
+            text += ", perhaps for memory"
+        if not self._attempts and not self._killed and not self._draining:
+            raise _FatalError(text)
+        for attempt in running:
+            # After a deliberate kill, every task is released. The store knows which were cancelled
+            # or timed out, and requeues the others without counting the attempt.
             attempt.outcome = ("release",) if self._killed else ("fail", text)
-        if working and not self._killed:
+        if running and not self._killed:
             self._failed = True
             warn(text)
-        if not self._leaving:
+        if not self._draining:
             self._process.close()
             self._spawn()
 
-    def _talk(self) -> float:
-        """Do what is due at the store, and return how long to wait for news."""
+    def _sync_with_store(self) -> float:
+        """Report outcomes, renew leases and claim tasks. Return how long to wait for a message."""
         try:
-            self._report()
+            self._report_outcomes()
             if not self._registered:
-                self._leaving |= not self._post.register()
+                self._draining |= not self._consumer.register()
                 self._registered = True
-            self._renew()
+            self._renew_leases()
             if self._loaded:
                 self._status.ready()
             while self._wants_work:
                 self._claim()
         except StoreError:
-            return _RETRY
-        dying = (self._killed or self._closed) and self._process.exit_code is None
-        finished = self._leaving and not self._attempts
-        return 0.005 if dying or finished else min(self._renew_every, _RETRY * 2)
+            return _RETRY_PAUSE
+        exiting = (self._killed or self._closed_at) and self._process.exit_code is None
+        finished = self._draining and not self._attempts
+        return 0.005 if exiting or finished else min(self._renew_interval, _RETRY_PAUSE * 2)
 
-    def _report(self) -> None:
+    def _report_outcomes(self) -> None:
         for token, attempt in list(self._attempts.items()):
             if attempt.outcome:
-                verb, *argument = attempt.outcome
-                if self._post.run(verb, attempt.id, token, *argument) == ["lost"]:
+                operation, *argument = attempt.outcome
+                if self._consumer.run(operation, attempt.id, token, *argument) == ["lost"]:
                     warn(f"task {attempt.id} is no longer this replica's; its outcome is dropped")
                 del self._attempts[token]
 
-    def _renew(self) -> None:
+    def _renew_leases(self) -> None:
         now = time.monotonic()
         if now < self._renew_at:
             return
         for token, attempt in self._attempts.items():
-            [word] = self._post.run("renew", attempt.id, token)
-            if word != "ok" and attempt.kill_at == math.inf:
-                warn(f"task {attempt.id} {_WHY.get(word, word)}")
-                attempt.kill_at = now + min(self._grace, _LONGEST_GRACE)
-                self._failed |= word == "timeout"
-                self._process.send("tell", token, word)
-        self._renew_at = now + self._renew_every
+            [reply] = self._consumer.run("renew", attempt.id, token)
+            if reply != "ok" and attempt.kill_at == math.inf:
+                warn(f"task {attempt.id} {_STOP_REASONS.get(reply, reply)}")
+                attempt.kill_at = now + min(self._grace, _MAX_GRACE_PERIOD)
+                self._failed |= reply == "timeout"
+                self._process.send("tell", token, reply)
+        self._renew_at = now + self._renew_interval
 
     @property
     def _wants_work(self) -> bool:
-        unfit = self._leaving or self._killed or self._closed or self._listening
-        # New work would die with a handler that has to be killed.
-        stubborn = any(attempt.kill_at < math.inf for attempt in self._attempts.values())
-        room = len(self._attempts) < self._concurrency
-        return self._loaded and self._registered and room and not unfit and not stubborn
+        blocked = self._draining or self._killed or self._closed_at or self._listening
+        # A new task would be lost if the handler's process has to be killed.
+        stopping = any(attempt.kill_at < math.inf for attempt in self._attempts.values())
+        has_capacity = len(self._attempts) < self._concurrency
+        return self._loaded and self._registered and has_capacity and not blocked and not stopping
 
     def _claim(self) -> None:
-        word, *rest = self._post.claim()
-        if word == "task":
-            id_, token, attempt, birth, payload = rest
+        reply, *rest = self._consumer.claim()
+        if reply == "task":
+            id_, token, attempt, queue_order, payload = rest
             self._attempts[token] = _Attempt(id_)
-            self._process.send("run", token, id_, int(attempt), birth, payload)
-        elif word == "unregistered":
+            self._process.send("run", token, id_, int(attempt), queue_order, payload)
+        elif reply == "unregistered":
             self._registered = False
-        elif word != "leave":
+        elif reply != "leave":
             self._listening = True
-            self._post.listen(rest[0] / 1000 if rest else -1)
-        self._leaving |= word == "leave" or (self._once and word == "task")
+            self._consumer.listen(rest[0] / 1000 if rest else -1)
+        self._draining |= reply == "leave" or (self._ephemeral and reply == "task")

@@ -1,1 +1,1 @@
-"""Benchmarks: readyup beside its peers, in one run. `python -m bench [NAME...]` runs them."""
+"""Benchmarks that compare readyup with similar tools. `python -m bench [NAME...]` runs them."""

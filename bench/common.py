@@ -1,4 +1,4 @@
-"""What the benchmarks share: stacks that Compose can run too, timing, and the table."""
+"""Helpers for all benchmarks: projects that readyup and Compose can run, timing and reports."""
 
 import functools
 import itertools
@@ -22,7 +22,7 @@ READYUP = str(Path(sys.executable).with_name("readyup"))
 COMPOSE = str(ROOT / ".tools/bin/docker-compose")
 PYTHON_IMAGE = "readyup-standin/python"
 REDIS_IMAGE = "readyup-standin/redis"
-PATIENCE = 600
+TIMEOUT = 600
 
 # An HTTP server that listens one second after it starts.
 SERVER = """\
@@ -40,12 +40,13 @@ CHECK = ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:8000/"]
 
 
 def setting(name, default):
-    """A size from the environment: `setting("RUNS", 5)` reads BENCH_RUNS."""
+    """Return a setting from the environment: `setting("RUNS", 5)` reads BENCH_RUNS."""
     return type(default)(os.environ.get(f"BENCH_{name}", default))
 
 
 RUNS = setting("RUNS", 5)
-# For ten replicas; for a hundred, or a gigabyte of output; and for a slow peer that hardly varies.
+# Slower measurements run less often. LONG_RUNS is for ten replicas, HUGE_RUNS for a hundred
+# replicas or a gigabyte of output, and SLOW_RUNS for a slow peer whose time hardly varies.
 LONG_RUNS = setting("LONG_RUNS", 3)
 HUGE_RUNS = setting("HUGE_RUNS", 2)
 SLOW_RUNS = setting("SLOW_RUNS", 1)
@@ -57,7 +58,7 @@ def engine():
 
 
 def agent(source=SERVER, *, replicas=1, interval="250ms", probe=None, after=()):
-    """A service with a health check every `interval`, and optionally a probe of ours."""
+    """Return a service with a health check every `interval`, and optionally a readyup probe."""
     service = {
         "image": PYTHON_IMAGE,
         "command": ["python3", "-c", source],
@@ -93,7 +94,12 @@ class Stack:
         """Return the seconds that the whole process took, start-up included."""
         began = time.perf_counter()
         done = subprocess.run(
-            argv, cwd=self.dir, env=self.env, capture_output=True, text=True, timeout=PATIENCE
+            argv,
+            cwd=self.dir,
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
         )
         took = time.perf_counter() - began
         if code is not None and done.returncode != code:
@@ -105,12 +111,12 @@ class Stack:
         began, peak = time.perf_counter(), 0
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen([READYUP, *args], cwd=self.dir, env=self.env, **quiet) as process:
-            # Not the figure that wait() gives, which counts this process from before the exec.
+            # The peak that wait() reports would include this process's memory from before the exec.
             status = Path(f"/proc/{process.pid}/status")
             while process.poll() is None:
                 if found := re.search(r"VmHWM:\s*(\d+)", status.read_text()):
                     peak = int(found[1]) / 1024
-                if time.perf_counter() - began > PATIENCE:
+                if time.perf_counter() - began > TIMEOUT:
                     process.kill()
                 time.sleep(0.02)
         if process.returncode != code:
@@ -134,17 +140,17 @@ class Stack:
 def stack(services, env=None):
     """Yield a `Stack`, and take it down afterwards, whichever tool ran it."""
     folder = tempfile.mkdtemp(prefix="readyup-bench-")
-    made = Stack(folder, services, env)
+    project = Stack(folder, services, env)
     try:
-        yield made
+        yield project
     finally:
-        made.readyup("down", "--volumes", "-p", made.name, code=None)
-        made.compose("down", "--volumes", "--timeout", "0", code=None)
+        project.readyup("down", "--volumes", "-p", project.name, code=None)
+        project.compose("down", "--volumes", "--timeout", "0", code=None)
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def alternate(contenders, runs=RUNS, fewer=None):
-    """Call each function in turn, `runs` times, so that a busy moment hurts all alike.
+    """Call each function in turn, `runs` times, so that a load spike affects all alike.
 
     `fewer` gives a smaller number of runs for slow contenders, by name.
     """
@@ -157,32 +163,37 @@ def alternate(contenders, runs=RUNS, fewer=None):
 
 
 def paired(ours, theirs):
-    """Each of our runs with the peer's of the same round, or else of one of its fewer rounds."""
+    """Pair each of our runs with the peer's run of that round. Fewer peer runs are reused."""
     return zip(ours, itertools.cycle(theirs))
 
 
-def spread(values):
+def median_and_range(values):
     if len(values) == 1:
         return f"{values[0]:.3g} (one run)"
     return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
-def report(work, ours, *, peer=None, theirs=None, ratio=None, most=None, unit="s"):
-    """Print medians with their range. The target is a `ratio` to the peer, or `most` in `unit`."""
-    line = f"{work}: readyup {spread(ours)} {unit}"
-    met = most is None or statistics.median(ours) <= most
+def report(work, ours, *, peer=None, theirs=None, ratio=None, limit=None, unit="s"):
+    """Print medians with their range. The target is a `ratio` to the peer, or `limit` in `unit`."""
+    line = f"{work}: readyup {median_and_range(ours)} {unit}"
+    met = limit is None or statistics.median(ours) <= limit
     if theirs:
         ratios = [mine / other for mine, other in paired(ours, theirs)]
-        line += f"; {peer} {spread(theirs)} {unit}; ratio {spread(ratios)}"
+        line += f"; {peer} {median_and_range(theirs)} {unit}; ratio {median_and_range(ratios)}"
         met &= ratio is None or statistics.median(ratios) <= ratio
-    if target := f"ratio {ratio}" if ratio else f"{most} {unit}" if most else "":
+    if target := f"ratio {ratio}" if ratio else f"{limit} {unit}" if limit else "":
         line += f"; at most {target}: {'met' if met else 'MISSED'}"
     print(line, flush=True)
 
 
-def report_excess(work, ours, *, peer, theirs, most, unit="s"):
-    """Print by how much we exceed the peer. The target is `most`, in `unit`."""
+def report_excess(work, ours, *, peer, theirs, limit, unit="s"):
+    """Print by how much readyup exceeds the peer. The target is `limit`, in `unit`."""
     excess = [mine - other for mine, other in paired(ours, theirs)]
-    met = "met" if statistics.median(excess) <= most else "MISSED"
-    line = f"{work}: readyup {spread(ours)} {unit}; {peer} {spread(theirs)} {unit}"
-    print(f"{line}; excess {spread(excess)} {unit}; at most {most} {unit}: {met}", flush=True)
+    met = "met" if statistics.median(excess) <= limit else "MISSED"
+    line = (
+        f"{work}: readyup {median_and_range(ours)} {unit}; {peer} {median_and_range(theirs)} {unit}"
+    )
+    print(
+        f"{line}; excess {median_and_range(excess)} {unit}; at most {limit} {unit}: {met}",
+        flush=True,
+    )

@@ -1,4 +1,4 @@
-"""Time to ready, and time to a clean failure, beside Compose and the engine's floor.
+"""Measures the time to ready and to a cleaned-up failure, against Compose and bare Docker.
 
 With a health check every 10 s, both tools read the same file. With an HTTP probe, readyup's file
 has no health check, and Compose's has one every 250 ms: each tool at its quickest.
@@ -14,7 +14,7 @@ HTTP = {"http": {"port": 8000}}
 
 def services(stages, **options):
     return {
-        f"stage{n}": agent(replicas=size, after=[f"stage{n - 1}"] * bool(n), **options)
+        f"stage{n}": agent(replicas=size, after=[f"stage{n - 1}"] if n else [], **options)
         for n, size in enumerate(stages)
     }
 
@@ -30,7 +30,7 @@ def compose(stages, **options):
 
 
 def to_ready(shape, stages, *, probing, same_file=None):
-    """`probing` and `same_file` are the targets, as ratios to Compose."""
+    """Measure one shape of project. `probing` and `same_file` are targets, as ratios to Compose."""
     contenders = {
         "floor": partial(floor, stages),
         "probe": partial(ours, stages, interval=None, probe=HTTP),
@@ -41,12 +41,12 @@ def to_ready(shape, stages, *, probing, same_file=None):
         contenders["check"] = partial(ours, stages, interval="10s")
         contenders["Compose"] = partial(compose, stages, interval="10s")
         rows.append((f"{shape}, the same file, check every 10 s", "check", "Compose", same_file))
-    # With a check every 10 s Compose's time is that of its waits, and hardly varies.
+    # With a check every 10 s, Compose spends its time waiting, so its result hardly varies.
     runs = RUNS if sum(stages) == 1 else LONG_RUNS
     times = alternate(contenders, runs, fewer={"Compose": SLOW_RUNS})
     for work, mine, peer, ratio in rows:
         report(work, times[mine], peer=peer, theirs=times[peer], ratio=ratio)
-        report_excess(work, times[mine], peer="the floor", theirs=times["floor"], most=1)
+        report_excess(work, times[mine], peer="the floor", theirs=times["floor"], limit=1)
 
 
 def to_clean_failure():

@@ -1,4 +1,4 @@
-"""`deploy -v` on a container that prints a gigabyte, then crashes or gets ready.
+"""Measures `deploy -v` on a container that prints a gigabyte, and then crashes or gets ready.
 
 The container writes the time after its last line; the engine runs here, so the clocks agree.
 """
@@ -18,7 +18,7 @@ from bench.common import (
 )
 
 MEGABYTES = setting("MEGABYTES", 1000)
-# The finest step of a deploy's own timing: a probe's longest pause.
+# The longest pause between two probes. A smaller difference in a deploy's time is noise.
 NO_DELAY = 0.25
 FLOOD = """\
 import socket, sys, time
@@ -54,6 +54,6 @@ def main():
         times = {name: [took for took, _ in runs] for name, runs in samples.items()}
         peaks = {name: [peak for _, peak in runs] for name, runs in samples.items()}
         work, peer = f"-v, from the last of {MEGABYTES} MB to {ending}", "without -v"
-        report_excess(work, times["verbose"], peer=peer, theirs=times["quiet"], most=NO_DELAY)
+        report_excess(work, times["verbose"], peer=peer, theirs=times["quiet"], limit=NO_DELAY)
         work, peer = "Peak memory meanwhile", "with a hundredth of the output"
         report(work, peaks["verbose"], peer=peer, theirs=peaks["little"], ratio=1.1, unit="MiB")

@@ -1,4 +1,7 @@
-"""The engine's floor: a bare docker-py loop in a warm process, which checks and records nothing."""
+"""The baseline, or "floor": starts containers with bare docker-py, and checks and records nothing.
+
+It runs in a process that has already started, so it measures only the engine's own time.
+"""
 
 import http.client
 import time
@@ -9,33 +12,35 @@ from functools import partial
 
 import docker
 
-from bench.common import PATIENCE, PYTHON_IMAGE, SERVER
+from bench.common import PYTHON_IMAGE, SERVER, TIMEOUT
 
 # More starts at once only queue inside the engine.
-_AT_ONCE = 12
+_MAX_PARALLEL_STARTS = 12
 
 
 def floor(stages, *, url=None, healthcheck=None):
-    """Seconds to make a network and have each stage's servers answer, one stage after another.
+    """Return the seconds to create a network and get each stage's servers answering, in order.
 
     A `healthcheck` is not waited for, but the engine has the work of running it.
     """
     environment = {"DOCKER_HOST": url} if url else None
     name = f"bench{uuid.uuid4().hex[:8]}"
-    with closing(docker.from_env(max_pool_size=_AT_ONCE, environment=environment)) as client:
+    with closing(
+        docker.from_env(max_pool_size=_MAX_PARALLEL_STARTS, environment=environment)
+    ) as client:
         start = partial(_start, client.api, name, healthcheck)
         began = time.perf_counter()
         network = client.networks.create(name)
         try:
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
+            with ThreadPoolExecutor(_MAX_PARALLEL_STARTS) as pool:
                 for size in stages:
                     for address in pool.map(lambda _: start(), range(size)):
-                        _await(address, began + PATIENCE)
+                        _wait_for_http(address, began + TIMEOUT)
             return time.perf_counter() - began
         finally:
-            made = client.api.containers(all=True, filters={"label": name})
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
-                list(pool.map(lambda it: client.api.remove_container(it, force=True), made))
+            containers = client.api.containers(all=True, filters={"label": name})
+            with ThreadPoolExecutor(_MAX_PARALLEL_STARTS) as pool:
+                list(pool.map(lambda it: client.api.remove_container(it, force=True), containers))
             network.remove()
 
 
@@ -49,7 +54,7 @@ def _start(api, name, healthcheck):
     return api.inspect_container(container)["NetworkSettings"]["Networks"][name]["IPAddress"]
 
 
-def _await(address, deadline):
+def _wait_for_http(address, deadline):
     while time.perf_counter() < deadline:
         with suppress(OSError), closing(http.client.HTTPConnection(address, 8000, timeout=5)) as it:
             it.request("GET", "/")

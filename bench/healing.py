@@ -1,6 +1,6 @@
-"""From a kill to a ready replacement, beside Swarm; and what an idle daemon costs.
+"""Measures the time from a kill to a ready replacement, against Swarm, and an idle daemon's cost.
 
-It all runs on a private engine, which needs root: the machine's own never joins a swarm.
+It runs on a private engine, which needs root, so that the machine's own engine never joins a swarm.
 """
 
 import json
@@ -15,11 +15,11 @@ from pathlib import Path
 from docker.types import Healthcheck, RestartPolicy, ServiceMode
 
 from bench.common import (
-    PATIENCE,
     PYTHON_IMAGE,
     READYUP,
     ROOT,
     SERVER,
+    TIMEOUT,
     agent,
     alternate,
     engine,
@@ -29,15 +29,15 @@ from bench.common import (
 )
 
 REPLICAS = 3
-# Longer than this, a run ends the streak, so that each kill is a first failure.
+# A replica that runs for this long has its failure count reset, so each kill is a first failure.
 STABLE = 1.0
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         if time.monotonic() > deadline:
-            raise RuntimeError(f"waited {PATIENCE}s for {what}")
+            raise RuntimeError(f"waited {TIMEOUT}s for {what}")
         time.sleep(0.02)
     return result
 
@@ -45,11 +45,14 @@ def until(condition, what):
 @contextmanager
 def supervised(private, services):
     """Yield the stack, its daemon and a queue of the replicas that turn ready from now on."""
-    with stack(services, {"DOCKER_HOST": private.url}) as made:
+    with stack(services, {"DOCKER_HOST": private.url}) as project:
         # In the engine's network, as on a real host, so that probes have a route.
-        made.timed(*private.enter_network, READYUP, "deploy", "--timeout", f"{PATIENCE}s")
+        project.timed(*private.enter_network, READYUP, "deploy", "--timeout", f"{TIMEOUT}s")
         flags = ["--json", "--stable-after", f"{STABLE}s"]
-        daemon, ready = made.start(*private.enter_network, READYUP, "daemon", *flags), queue.Queue()
+        daemon, ready = (
+            project.start(*private.enter_network, READYUP, "daemon", *flags),
+            queue.Queue(),
+        )
 
         def read():
             for event in map(json.loads, daemon.stdout):
@@ -59,21 +62,21 @@ def supervised(private, services):
         threading.Thread(target=read, daemon=True).start()
         try:
             for _ in range(sum(service["deploy"]["replicas"] for service in services.values())):
-                ready.get(timeout=PATIENCE)
-            yield made, daemon, ready
+                ready.get(timeout=TIMEOUT)
+            yield project, daemon, ready
         finally:
             daemon.terminate()
             daemon.wait(30)
 
 
-def kill_ours(api, made, ready):
+def kill_ours(api, project, ready):
     time.sleep(2 * STABLE)
-    victim = api.containers(filters={"label": f"readyup.project={made.name}"})[-1]
+    container = api.containers(filters={"label": f"readyup.project={project.name}"})[-1]
     if not ready.empty():
         raise RuntimeError("a replica changed its state between two kills")
     began = time.perf_counter()
-    api.kill(victim)
-    ready.get(timeout=PATIENCE)
+    api.kill(container)
+    ready.get(timeout=TIMEOUT)
     return time.perf_counter() - began
 
 
@@ -95,14 +98,14 @@ def swarm_service(client, name, policy):
         return client.api.containers(filters={**label, "health": "healthy"})
 
     def kill():
-        victim = until(lambda: len(found := healthy()) == REPLICAS and found, name)[-1]
+        container = until(lambda: len(found := healthy()) == REPLICAS and found, name)[-1]
         time.sleep(2 * STABLE)
         with closing(client.events(decode=True, filters=label)) as events:
-            deadline = threading.Timer(PATIENCE, events.close)
+            deadline = threading.Timer(TIMEOUT, events.close)
             deadline.daemon = True
             deadline.start()
             began = time.perf_counter()
-            client.api.kill(victim)
+            client.api.kill(container)
             next(event for event in events if event["Action"] == "health_status: healthy")
             deadline.cancel()
             return time.perf_counter() - began
@@ -114,10 +117,14 @@ def swarm_service(client, name, policy):
 def healing(private):
     client = private.client
     client.swarm.init(advertise_addr="127.0.0.1", listen_addr="127.0.0.1:2377")
-    with supervised(private, {"web": agent(replicas=REPLICAS, interval="1s")}) as (made, _, ready):
+    with supervised(private, {"web": agent(replicas=REPLICAS, interval="1s")}) as (
+        project,
+        _,
+        ready,
+    ):
         samples = alternate(
             {
-                "readyup": lambda: kill_ours(client.api, made, ready),
+                "readyup": lambda: kill_ours(client.api, project, ready),
                 "Swarm": swarm_service(client, "default", None),
                 "Swarm with no delay": swarm_service(client, "eager", RestartPolicy("any", 0)),
             }
@@ -147,18 +154,18 @@ def idling(private):
         share = 100 * (cpu() - before) / seconds
         pages = int((process / "statm").read_text().split()[1])
     work = f"Idle with {replicas} replicas probed over HTTP"
-    report(work, [share], most=5, unit="% of a core")
-    report(work, [pages * os.sysconf("SC_PAGE_SIZE") / 2**20], most=120, unit="MiB")
+    report(work, [share], limit=5, unit="% of a core")
+    report(work, [pages * os.sysconf("SC_PAGE_SIZE") / 2**20], limit=120, unit="MiB")
 
 
 def main():
     sys.path.append(str(ROOT / "tests"))
-    from support.private_engine import OwnEngine, unavailable
+    from support.private_engine import PrivateEngine, unavailable
 
     if reason := unavailable():
         raise RuntimeError(reason)
     for measure in healing, idling:
-        with closing(OwnEngine(source=engine())) as private:
+        with closing(PrivateEngine(source=engine())) as private:
             private.start()
             private.load(PYTHON_IMAGE)
             measure(private)

@@ -1,4 +1,4 @@
-"""How soon readyup speaks after a container dies, or after it reports that it is healthy.
+"""Measures how soon readyup reports that a container has died, or has declared itself ready.
 
 The agent writes the time just before it acts; the engine runs on this machine, so the clocks agree.
 """
@@ -33,7 +33,7 @@ time.sleep(600)
 """
 
 
-def marked(service):
+def with_marks_volume(service):
     return {"agent": service | {"volumes": ["./marks:/marks"]}}
 
 
@@ -56,7 +56,7 @@ def until_compose_returns(services):
 
 
 def main():
-    dying = marked(agent(DIES, probe={"tcp": 8000}))
+    dying = with_marks_volume(agent(DIES, probe={"tcp": 8000}))
     times = alternate(
         {
             "ours": lambda: until_event(dying, event="failure"),
@@ -64,11 +64,11 @@ def main():
         }
     )
     peer = "Compose's verdict, with no log"
-    report("Death to quoted log", times["ours"], peer=peer, theirs=times["theirs"], most=0.3)
+    report("Death to quoted log", times["ours"], peer=peer, theirs=times["theirs"], limit=0.3)
 
-    reporting = marked(agent(REPORTS, interval=None, probe="status"))
+    reporting = with_marks_volume(agent(REPORTS, interval=None, probe="status"))
     check = {"test": ["CMD", "test", "-e", "/tmp/healthy"], "interval": "250ms", "retries": 200}
-    touching = marked(agent(TOUCHES) | {"healthcheck": check})
+    touching = with_marks_volume(agent(TOUCHES) | {"healthcheck": check})
     times = alternate(
         {
             "ours": lambda: until_event(reporting, event="replica", service="agent", state="ready"),
@@ -76,4 +76,4 @@ def main():
         }
     )
     peer = "Compose, checking every 250 ms"
-    report("Status report to ready", times["ours"], peer=peer, theirs=times["theirs"], most=0.1)
+    report("Status report to ready", times["ours"], peer=peer, theirs=times["theirs"], limit=0.1)

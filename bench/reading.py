@@ -1,4 +1,4 @@
-"""Times the reading of large Compose files, beside `docker-compose config`."""
+"""Measures the time to read large Compose files, against `docker-compose config`."""
 
 from __future__ import annotations
 

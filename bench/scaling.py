@@ -1,4 +1,4 @@
-"""A hundred replicas against ten: the time for each replica, and readyup's memory."""
+"""Compares a hundred replicas with ten: the time per replica, and readyup's memory."""
 
 from functools import partial
 
@@ -28,4 +28,4 @@ def main():
     work = f"Each of {MANY} replicas"
     report(work, times["many"], peer="each of ten", theirs=times["ten"], ratio=1.2)
     report(work, times["many"], peer="the floor", theirs=times["floor"])
-    report(f"Peak memory with {MANY} replicas", peaks, most=150, unit="MiB")
+    report(f"Peak memory with {MANY} replicas", peaks, limit=150, unit="MiB")

@@ -1,4 +1,4 @@
-"""Seeded histories of commands and faults on the simulator. It needs only Python.
+"""Runs seeded histories of commands and faults on the simulator. It needs only Python.
 
 HISTORIES sets how many, and FIRST_SEED where they begin.
 """

@@ -1,6 +1,6 @@
-"""A deploy to a real SSH host beside Compose over DOCKER_HOST=ssh://, and the bytes of an update.
+"""Measures a deploy to an SSH host against Compose over ssh://, and the bytes an update sends.
 
-The host is one of the tests', so this needs root, dockerd and sshd.
+It uses one of the SSH test hosts, so it needs root, dockerd and sshd.
 """
 
 import shlex
@@ -53,12 +53,15 @@ class Operator:
         return it.timed(*self._prefix, READYUP, *args, "--host", self._host.login)
 
     def compose(self, it, *args):
-        aim = [f"PATH={self._home}:{it.env['PATH']}", f"DOCKER_HOST=ssh://{self._host.login}"]
-        return it.timed(*self._prefix, *aim, COMPOSE, *args)
+        variables = [f"PATH={self._home}:{it.env['PATH']}", f"DOCKER_HOST=ssh://{self._host.login}"]
+        return it.timed(*self._prefix, *variables, COMPOSE, *args)
 
 
 def to_ready(operator, host, how, interval):
-    """Compose checks every 250 ms. With no `interval`, readyup's file has only its HTTP probe."""
+    """Measure the time to ready.
+
+    Compose checks every 250 ms. With no `interval`, readyup's file has only its HTTP probe.
+    """
     check = interval and {"test": CHECK, "interval": 250_000_000, "retries": 200}
     bare = partial(host.call, partial(floor, [REPLICAS], url=host.url, healthcheck=check))
     with stack({}) as it:
@@ -82,7 +85,7 @@ def to_ready(operator, host, how, interval):
 
 
 def bytes_sent(operator, host):
-    """All that reaches the host's network card in a deploy, against the size of the image."""
+    """Measure the bytes that the host receives in a deploy, as a share of the image's size."""
     with stack({"api": {"build": "api", "init": True, "x-readyup": {"ready": HTTP}}}) as it:
         source = it.dir / "api"
         source.mkdir()
@@ -101,7 +104,7 @@ def bytes_sent(operator, host):
         finally:
             for image in images:
                 image.remove(force=True)
-    report("Sent after a one-line change", shares[1:], most=5, unit="% of the image")
+    report("Sent after a one-line change", shares[1:], limit=5, unit="% of the image")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""The commands that should feel instant, beside their counterparts in Compose."""
+"""Measures the commands that should feel instant, against their counterparts in Compose."""
 
 from bench.common import RUNS, agent, alternate, report, stack
 
@@ -16,6 +16,6 @@ def main():
             "ps": lambda: theirs.compose("ps"),
         }
         times = alternate(contenders, 3 * RUNS)
-    report("--help", times["help"], peer="Compose", theirs=times["their help"], most=0.2)
+    report("--help", times["help"], peer="Compose", theirs=times["their help"], limit=0.2)
     peer = "Compose's ps, which probes nothing,"
-    report("status of ten replicas", times["status"], peer=peer, theirs=times["ps"], most=0.6)
+    report("status of ten replicas", times["status"], peer=peer, theirs=times["ps"], limit=0.6)

@@ -1,7 +1,7 @@
-"""Tasks under seeded faults. None that was accepted may be lost, unfinished or given two results.
+"""Runs tasks under seeded faults, and checks that each accepted task finishes with one result.
 
-BENCH_TASKS sets their number and BENCH_SEED the faults' order. Every attempt returns a value of its
-own, so a second result would differ from the first one that the client or a caller has seen.
+BENCH_TASKS sets the number of tasks and BENCH_SEED the order of the faults. Every attempt returns a
+unique value, so a second result would differ from the first one that the client or a caller saw.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 import docker.errors
 
 import readyup
-from bench.common import PATIENCE, READYUP, engine, setting
+from bench.common import READYUP, TIMEOUT, engine, setting
 from bench.healing import until
 from bench.tasks import deployed, handler
 
@@ -33,17 +33,20 @@ LEASE = 2
 def services(version, module="os"):
     def worker(replicas, **keys):
         tasks = {"concurrency": 4, "max_attempts": 100}
-        made = handler("work", replicas, tasks=tasks, heartbeat_timeout=LEASE)
-        return made | {"environment": {"VERSION": str(version), "IMPORT": module}, **keys}
+        service = handler("work", replicas, tasks=tasks, heartbeat_timeout=LEASE)
+        return service | {"environment": {"VERSION": str(version), "IMPORT": module}, **keys}
 
     return {"gateway": worker(2, depends_on=["index"]), "index": worker(3, restart="always")}
 
 
 class Chaos:
-    def __init__(self, made, app, seed):
-        self.made, self.app, self.random = made, app, random.Random(seed)
-        self.versions, self.done = itertools.count(1), Counter()
-        # By id: the accepted tasks that have not been seen to end, and the first sight of the rest.
+    """Submits tasks, injects faults and verifies the results."""
+
+    def __init__(self, project, app, seed):
+        self.project, self.app, self.random = project, app, random.Random(seed)
+        self.versions, self.injected = itertools.count(1), Counter()
+        # Both are by id. `open` has the accepted tasks that have not been seen to end. `ended` has
+        # the first final record that was seen of each other task.
         self.open, self.ended = {}, {}
         self._start_daemon()
 
@@ -54,97 +57,98 @@ class Chaos:
     def _start_daemon(self):
         argv = [READYUP, "daemon", "--max-backoff", "300ms", "--stable-after", "2s"]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.daemon = subprocess.Popen(argv, cwd=self.made.dir, env=self.made.env, **quiet)
+        self.daemon = subprocess.Popen(argv, cwd=self.project.dir, env=self.project.env, **quiet)
 
     def submit(self, number):
         service, payload = "index", {"seconds": self.random.expovariate(1 / 0.15)}
         if self.random.random() < 0.25:
             service, payload = "gateway", {"seconds": 0, "call": payload["seconds"]}
-        task = _patiently(lambda: self.app.submit(service, payload, id=f"t{number}"))
+        task = _retry_while_unavailable(lambda: self.app.submit(service, payload, id=f"t{number}"))
         self.open[task.id] = task
 
     def collect(self):
         """Note the tasks that have ended. One that the store no longer knows raises an error."""
         for task in list(self.open.values()):
-            if (info := _patiently(task.info)).done:
+            if (info := _retry_while_unavailable(task.info)).done:
                 self.ended[task.id] = info
                 del self.open[task.id]
         return len(self.open)
 
-    def harm(self, kind):
+    def inject(self, kind):
         if self.daemon.poll() is not None:
             raise RuntimeError("the daemon ended by itself")
-        self.done[kind] += 1
+        self.injected[kind] += 1
         if kind.endswith("update"):
             broken = kind != "update"
-            self.made.write(services(next(self.versions), "faiss" if broken else "os"))
-            self.made.readyup("deploy", "--lock-wait", "1m", code=int(broken))
+            self.project.write(services(next(self.versions), "faiss" if broken else "os"))
+            self.project.readyup("deploy", "--lock-wait", "1m", code=int(broken))
         elif kind == "daemon":
             self.close()
-            self._strike("kill", self.random.choice(["gateway", "index"]))
+            self._disrupt("kill", self.random.choice(["gateway", "index"]))
             self._start_daemon()
         elif kind == "freeze":
             self._freeze()
         elif kind == "store":
-            self._strike(self.random.choice(["kill", "remove"]), "readyup-store")
+            self._disrupt(self.random.choice(["kill", "remove"]), "readyup-store")
         else:
-            self._strike(kind, self.random.choice(["gateway", "index"]))
+            self._disrupt(kind, self.random.choice(["gateway", "index"]))
 
     def _freeze(self):
-        """With no daemon to replace it, an owner wakes to find its tasks done by others."""
+        """Pause a worker until others have finished its tasks, with no daemon to replace it."""
         self.close()
-        victim = self._strike("pause", "index")
-        until(lambda: not self._holds(victim), "a frozen owner's leases to run out")
-        self._settle(0)
-        engine().api.unpause(victim)
+        container = self._disrupt("pause", "index")
+        until(lambda: not self._runs_a_task(container), "a frozen owner's leases to run out")
+        self._wait_for_backlog(0)
+        engine().api.unpause(container)
         self._start_daemon()
 
-    def _holds(self, replica):
-        tasks = _patiently(lambda: self.app.tasks("index", limit=50))
+    def _runs_a_task(self, replica):
+        tasks = _retry_while_unavailable(lambda: self.app.tasks("index", limit=50))
         return any(task.replica == replica and task.state == "running" for task in tasks)
 
-    def _strike(self, how, service):
-        """Harm one of its containers, a busy one if there is any, and return its name."""
+    def _disrupt(self, action, service):
+        """Apply `action` to one of the service's containers, a busy one if any. Return its name."""
         api = engine().api
-        labels = [f"readyup.project={self.made.name}", f"readyup.service={service}"]
+        labels = [f"readyup.project={self.project.name}", f"readyup.service={service}"]
 
-        def strike():
+        def attempt():
             names = [it["Names"][0][1:] for it in api.containers(filters={"label": labels})]
             names = sorted(name for name in names if "-draining-" not in name)
             if not names:
                 return None
-            busy = [name for name in names if service == "index" and self._holds(name)]
-            victim = (busy or names)[pick % len(busy or names)]
-            # The daemon may have got there first.
+            busy = [name for name in names if service == "index" and self._runs_a_task(name)]
+            container = (busy or names)[pick % len(busy or names)]
+            # The daemon may already have removed the container.
             with suppress(docker.errors.APIError):
-                if how == "remove":
-                    api.remove_container(victim, force=True)
+                if action == "remove":
+                    api.remove_container(container, force=True)
                 else:
-                    getattr(api, how)(victim)
-                return victim
+                    getattr(api, action)(container)
+                return container
 
         pick = self.random.randrange(6)
-        return until(strike, f"a container of {service}")
+        return until(attempt, f"a container of {service}")
 
-    def _settle(self, most):
-        until(lambda: self.collect() <= most, f"at most {most} unfinished tasks")
+    def _wait_for_backlog(self, limit):
+        until(lambda: self.collect() <= limit, f"at most {limit} unfinished tasks")
 
     def run(self, number, batch):
         kinds = []
         for first in range(0, number, batch):
             kinds = kinds or self.random.sample(FAULTS, len(FAULTS))
             kind = kinds.pop()
-            # An update that another fault makes fail would show nothing new, nor would a freeze.
+            # Heal earlier faults first. An update or a freeze that one of them disrupts would test
+            # nothing new.
             if kind.endswith(("update", "freeze")):
                 until(lambda: self.app.status().ready, "the daemon to heal all")
             for each in range(first, min(first + batch, number)):
                 self.submit(each)
-            self.harm(kind)
-            self._settle(batch)
-        self._settle(0)
+            self.inject(kind)
+            self._wait_for_backlog(batch)
+        self._wait_for_backlog(0)
 
     def verify(self):
-        """Return every task as it stands at the end, those that services gave each other too."""
+        """Check and return the final record of every task, including calls between services."""
         final = {task.id: task for task in self.app.tasks(limit=100_000)}
         seen = [info.result for info in self.ended.values() if info.result]
         seen += [result["called"] for result in seen if result["called"]]
@@ -160,8 +164,8 @@ class Chaos:
         return list(final.values())
 
 
-def _patiently(work):
-    deadline = time.monotonic() + PATIENCE
+def _retry_while_unavailable(work):
+    deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline:
         with suppress(readyup.UnavailableError):
             return work()
@@ -170,12 +174,15 @@ def _patiently(work):
 
 def main():
     number, seed, began = setting("TASKS", 5000), setting("SEED", 1), time.monotonic()
-    with deployed(services(0), HANDLERS) as (made, app), closing(Chaos(made, app, seed)) as chaos:
+    with (
+        deployed(services(0), HANDLERS) as (project, app),
+        closing(Chaos(project, app, seed)) as chaos,
+    ):
         chaos.run(number, batch=min(100, number // len(FAULTS)))
         tasks = chaos.verify()
-    kinds = ", ".join(f"{kind} {times}" for kind, times in sorted(chaos.done.items()))
+    kinds = ", ".join(f"{kind} {times}" for kind, times in sorted(chaos.injected.items()))
     took = time.monotonic() - began
-    print(f"{chaos.done.total()} faults with seed {seed}, in {took:.0f} s: {kinds}")
+    print(f"{chaos.injected.total()} faults with seed {seed}, in {took:.0f} s: {kinds}")
     print(
         f"{len(chaos.ended)} tasks accepted, and {len(tasks) - len(chaos.ended)} calls between "
         f"services; {sum(task.attempts > 1 for task in tasks)} needed another attempt"

@@ -1,4 +1,4 @@
-"""How soon a task starts, how many run in a second beside RQ, and how soon a dead owner's moves."""
+"""Measures task latency, throughput against RQ, and how soon a killed worker's task is retried."""
 
 import sys
 import time
@@ -10,11 +10,11 @@ import rq
 
 import readyup
 from bench.common import (
-    PATIENCE,
     PYTHON_IMAGE,
     READYUP,
     REDIS_IMAGE,
     ROOT,
+    TIMEOUT,
     alternate,
     engine,
     report,
@@ -57,15 +57,15 @@ def handler(name, replicas=1, **settings):
 @contextmanager
 def deployed(services, handlers=HANDLERS, packages=()):
     """Yield the stack and the library's view of it."""
-    with stack(services) as made, mock.patch.dict("os.environ", made.env):
-        (made.dir / "agent").mkdir()
-        (made.dir / "agent/handlers.py").write_text(handlers)
+    with stack(services) as project, mock.patch.dict("os.environ", project.env):
+        (project.dir / "agent").mkdir()
+        (project.dir / "agent/handlers.py").write_text(handlers)
         if packages:
             pip = [sys.executable, "-m", "pip", "install", "-c", ROOT / "constraints.txt"]
-            made.timed(*pip, "--target", "agent", *packages)
-        made.readyup("deploy")
-        with closing(readyup.attach(made.name)) as app:
-            yield made, app
+            project.timed(*pip, "--target", "agent", *packages)
+        project.readyup("deploy")
+        with closing(readyup.attach(project.name)) as app:
+            yield project, app
 
 
 def latency():
@@ -73,15 +73,15 @@ def latency():
         # Long enough for the worker to be asleep.
         time.sleep(0.1)
         began = time.time()
-        return (app.submit("clock").result(PATIENCE) - began) * 1000
+        return (app.submit("clock").result(TIMEOUT) - began) * 1000
 
     with deployed({"clock": handler("clock")}) as (_, app):
         once()
-        report("Submit to start, idle agent", [once() for _ in range(100)], most=20, unit="ms")
+        report("Submit to start, idle agent", [once() for _ in range(100)], limit=20, unit="ms")
 
 
 def rate():
-    """One client submits the tasks one by one. The clock stops when all have their results."""
+    """Measure throughput. One client submits tasks one by one, and waits for all the results."""
     number = setting("TASKS", 1000)
     classes = {"RQ": "rq.Worker", "RQ with no fork": "rq.SimpleWorker"}
 
@@ -102,7 +102,7 @@ def rate():
         tasks = [app.submit("ours") for _ in range(number)]
         # Tasks are claimed in order, so these are the last to end.
         for task in tasks[-WORKERS:]:
-            task.result(PATIENCE)
+            task.result(TIMEOUT)
         took = time.perf_counter() - began
         if {task.state for task in app.tasks("ours", limit=number)} != {"succeeded"}:
             raise RuntimeError("a task had not succeeded when the clock stopped")
@@ -126,7 +126,7 @@ def rate():
 
 
 def requeue():
-    """The clock stops when another replica starts the task. Nothing but the daemon looks."""
+    """Measure the time from killing a worker until another starts its task, with only a daemon."""
 
     def once():
         until(lambda: app.status().ready, "both replicas")
@@ -134,18 +134,18 @@ def requeue():
         owner = until(lambda: task.info().replica, "an owner")
         began = time.time()
         engine().api.kill(owner)
-        # A look of ours would take the task back too.
+        # Do not poll yet. Polling would also requeue the task, and only the daemon should.
         time.sleep(2)
-        return task.result(PATIENCE) - began
+        return task.result(TIMEOUT) - began
 
-    with deployed({"hold": handler("hold", 2, heartbeat_timeout="1h")}) as (made, app):
-        with made.start(READYUP, "daemon", "--stable-after", "1s") as daemon:
+    with deployed({"hold": handler("hold", 2, heartbeat_timeout="1h")}) as (project, app):
+        with project.start(READYUP, "daemon", "--stable-after", "1s") as daemon:
             try:
                 until(lambda: app.status().daemon, "the daemon")
                 samples = [once() for _ in range(7)]
             finally:
                 daemon.terminate()
-        report("An owner's kill to its task's next start, with a daemon", samples, most=1)
+        report("An owner's kill to its task's next start, with a daemon", samples, limit=1)
 
 
 def main():

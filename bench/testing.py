@@ -1,11 +1,11 @@
-"""The library in a test suite, beside testcontainers and pytest-docker."""
+"""Measures the library in a test suite, against testcontainers and pytest-docker."""
 
 import os
 import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from unittest import mock
 
 import readyup
@@ -23,7 +23,7 @@ from bench.common import (
 
 BROKEN = "import faiss"
 CAUSE = "No module named 'faiss'"
-# testcontainers sits out its timeout on a broken import, which by default is 120 s.
+# On a broken import, testcontainers waits for its whole timeout, which by default is 120 s.
 PEER_TIMEOUT = setting("PEER_TIMEOUT", 10)
 
 # Processor time for the plugin: its imports, and its hooks around a test.
@@ -36,20 +36,20 @@ print(time.process_time() - began)
 
 
 @contextmanager
-def project(source, interval=None):
+def api_project(source, interval=None):
     service = agent(source, interval=interval, probe={"http": 8000})
-    with stack({"api": service | {"ports": ["127.0.0.1::8000"]}}) as made:
+    with stack({"api": service | {"ports": ["127.0.0.1::8000"]}}) as project:
         # Ryuk would pull an image, and leaving it out only favours testcontainers.
         settings = {"TESTCONTAINERS_RYUK_DISABLED": "true", "no_proxy": "*"}
-        with mock.patch.dict(os.environ, made.env | settings):
-            yield made
+        with mock.patch.dict(os.environ, project.env | settings):
+            yield project
 
 
 def with_readyup(source):
-    with project(source) as made:
+    with api_project(source) as project:
         began = time.perf_counter()
         try:
-            with readyup.deploy(made.dir / "compose.yaml", isolate=True) as app:
+            with readyup.deploy(project.dir / "compose.yaml", isolate=True) as app:
                 urllib.request.urlopen(app.url("api")).close()
                 return time.perf_counter() - began
         except readyup.DeployError as error:
@@ -62,7 +62,7 @@ def with_testcontainers(source, *, our_wait=False):
     from testcontainers.core.container import DockerContainer
     from testcontainers.core.wait_strategies import HttpWaitStrategy
 
-    with project(source):
+    with api_project(source):
         began = time.perf_counter()
         container = DockerContainer(PYTHON_IMAGE, init=True).with_exposed_ports(8000)
         container.with_command(["python3", "-c", source])
@@ -84,31 +84,31 @@ def with_testcontainers(source, *, our_wait=False):
 
 
 def with_pytest_docker(source):
-    """What its `docker_services` fixture does, with a health check every 250 ms."""
+    """Time what the fixture `docker_services` does, with a health check every 250 ms."""
     from pytest_docker.plugin import get_docker_services
 
-    with project(source, "250ms") as made:
-        began, file = time.perf_counter(), str(made.dir / "compose.yaml")
+    with api_project(source, "250ms") as project:
+        began, file = time.perf_counter(), str(project.dir / "compose.yaml")
         with (
-            suppress(*[Exception] * (source == BROKEN)),
-            get_docker_services(COMPOSE, file, made.name, ["up --build --wait"], []) as services,
+            suppress(Exception) if source == BROKEN else nullcontext(),
+            get_docker_services(COMPOSE, file, project.name, ["up --build --wait"], []) as services,
         ):
             urllib.request.urlopen(f"http://127.0.0.1:{services.port_for('api', 8000)}").close()
         return time.perf_counter() - began
 
 
 def plugin_cost():
-    with stack({"api": agent()}) as made:
-        (made.dir / "test_it.py").write_text("def test_it(): pass")
+    with stack({"api": agent()}) as project:
+        (project.dir / "test_it.py").write_text("def test_it(): pass")
         env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
         def run(*args):
             command = [sys.executable, "-c", PLUGIN_COST, *args]
-            output = subprocess.check_output(command, cwd=made.dir, env=env, text=True)
+            output = subprocess.check_output(command, cwd=project.dir, env=env, text=True)
             return float(output.split()[-1]) * 1000
 
         # Naming any plugin makes pytest search the installed packages, as it does by default.
-        (made.dir / "empty.py").touch()
+        (project.dir / "empty.py").touch()
         contenders = {"on": lambda: run("-p", "readyup"), "off": lambda: run("-p", "empty")}
         alternate(contenders, 1)
         samples = alternate(contenders, 4 * RUNS)
@@ -141,5 +141,5 @@ def main():
     theirs = samples["testcontainers"]
     report(work, samples["waiting"], peer="its own wait", theirs=theirs, ratio=1)
     work = f"To the failure of a broken import (testcontainers' timeout cut to {PEER_TIMEOUT} s)"
-    compare(work, BROKEN, {"testcontainers": {"most": 2}})
-    report("The plugin, in a suite that does not use it", plugin_cost(), most=20, unit="ms")
+    compare(work, BROKEN, {"testcontainers": {"limit": 2}})
+    report("The plugin, in a suite that does not use it", plugin_cost(), limit=20, unit="ms")

@@ -1,4 +1,4 @@
-"""A deploy with nothing to change, beside Compose's `up --wait` on the same file."""
+"""Measures a deploy with nothing to change, against Compose's `up --wait` on the same file."""
 
 from bench.common import agent, alternate, engine, report, setting, stack
 

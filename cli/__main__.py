@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m readyup.cli`."""
+
 from readyup.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""What all commands share: their common options, signals, and the way errors end them."""
+"""What all commands share: the common options, signal handling and error reporting."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -25,7 +24,7 @@ Command = TypeVar("Command", bound=Callable[..., int])
 app = typer.Typer(
     help="Deploy agents from compose.yaml: all ready, or the cause and a clean machine.",
     no_args_is_help=True,
-    # Plain help spares every command the import of rich.
+    # Plain help text means that no command has to import rich.
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -41,20 +40,36 @@ def _option(name: str, kind: Any, *flags: str, metavar: str, text: str) -> inspe
     )
 
 
-_MANY, _ONE = list[str] | None, str | None
-_COMMON = [
-    _option("files", _MANY, "-f", "--file", metavar="FILE", text="Compose file; repeatable."),
-    _option("name", _ONE, "-p", "--project-name", metavar="NAME", text="The project's name."),
-    _option("env_files", _MANY, "--env-file", metavar="FILE", text="Variables, in place of .env."),
-    _option("profiles", _MANY, "--profile", metavar="NAME", text="Profile to enable; repeatable."),
-    _option("target", _ONE, "--target", metavar="NAME", text="A target under x-readyup.targets."),
-    _option("hosts", _MANY, "--host", metavar="USER@ADDRESS", text="An SSH host; repeatable."),
-    _option("identity", _ONE, "-i", "--identity", metavar="FILE", text="The SSH key for --host."),
+_REPEATED, _SINGLE = list[str] | None, str | None
+_COMMON_OPTIONS = [
+    _option("files", _REPEATED, "-f", "--file", metavar="FILE", text="Compose file; repeatable."),
+    _option("name", _SINGLE, "-p", "--project-name", metavar="NAME", text="The project's name."),
+    _option(
+        "env_files", _REPEATED, "--env-file", metavar="FILE", text="Variables, in place of .env."
+    ),
+    _option(
+        "profiles", _REPEATED, "--profile", metavar="NAME", text="Profile to enable; repeatable."
+    ),
+    _option(
+        "target", _SINGLE, "--target", metavar="NAME", text="A target under x-readyup.targets."
+    ),
+    _option("hosts", _REPEATED, "--host", metavar="USER@ADDRESS", text="An SSH host; repeatable."),
+    _option(
+        "identity", _SINGLE, "-i", "--identity", metavar="FILE", text="The SSH key for --host."
+    ),
 ]
+_DEBUG = inspect.Parameter(
+    "debug",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[
+        bool, typer.Option("--debug", help="Log decisions and requests to stderr, secrets masked.")
+    ],
+)
 
 
-class Run:
-    """One run of a command."""
+class Invocation:
+    """One invocation of a command: its common options, its project and the signal it received."""
 
     def __init__(self, common: dict[str, Any]) -> None:
         self._common = {key: value for key, value in common.items() if value is not None}
@@ -64,48 +79,57 @@ class Run:
         self._project: Project | None = None
 
     def project(self, renderer: Renderer | None = None) -> Project:
-        from readyup.cli.output.render import Plain
+        from readyup.cli.output.render import PlainRenderer
         from readyup.project import Project, Selection
 
-        self.renderer = renderer = renderer or Plain()
+        self.renderer = renderer = renderer or PlainRenderer()
         selection = Selection(**self._common)
         self._project = Project(selection, emit=renderer, cancel=self.cancel, tail=renderer.tail)
         return self._project
 
-    def catch_signals(self, *, patience: str = "") -> None:
-        """From here on a signal only sets `cancel`, so a second one cannot cut the work short."""
+    def catch_signals(self, *, repeat_message: str = "") -> None:
+        """Make signals only set `cancel`, so that a second one cannot abort a rollback.
+
+        `repeat_message` is printed for each signal after the first.
+        """
 
         def handle(number: int, frame: object) -> None:
-            if self.signal and patience:
-                with suppress(OSError):
-                    os.write(2, f"{patience}\n".encode())
+            if self.signal and repeat_message:
+                try:  # noqa: SIM105
+                    os.write(2, f"{repeat_message}\n".encode())
+                except OSError:
+                    pass  # Not logged, because logging takes a lock.
             self.signal = self.signal or number
-            # The interrupted code may hold the event's lock.
-            threading.Thread(target=self.cancel.set).start()
+            # The interrupted code may hold the event's lock, so another thread sets the event.
+            # Not Workers: it takes a lock, which a signal handler must not do.
+            threading.Thread(target=self.cancel.set).start()  # noqa: TID251
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, handle)
 
-    def code(self, verdict: Verdict) -> int:
+    def exit_code(self, verdict: Verdict) -> int:
         if not verdict.teardown.complete:
             return 4
         if verdict.ok:
             return 0
         return 128 + self.signal if self.signal else 1
 
-    def fail(self, error: Exception) -> int:
-        from readyup.cli.output.render import Plain
+    def report_error(self, error: Exception) -> int:
+        """Print the error with secrets masked, and return its exit code."""
+        from readyup.cli.output.render import PlainRenderer
+        from readyup.supervisor.util.log import get_logger
 
+        get_logger(__name__).debug("the command failed", exc_info=error)
         if isinstance(error, ReadyupError):
             text, code = str(error), error.exit_code
         else:
-            text = f"internal error: {type(error).__name__}: {error}. READYUP_DEBUG=1 shows where."
+            text = f"internal error: {type(error).__name__}: {error}. --debug shows where."
             code = 1
         if isinstance(error, Interrupted):
             code = 128 + (self.signal or signal.SIGINT)
         masked = self._project.masker.mask(text) if self._project else text
-        (self.renderer or Plain()).error(masked, code)
+        (self.renderer or PlainRenderer()).error(masked, code)
         return code
 
     def close(self) -> None:
@@ -116,27 +140,32 @@ class Run:
 
 
 def command(name: str, group: typer.Typer = app, **settings: Any) -> Callable[[Command], Command]:
-    """Register a function that takes a `Run` first and returns the exit code."""
+    """Register a command: a function that takes an `Invocation` and returns the exit code."""
 
     def register(function: Command) -> Command:
         def invoke(**arguments: Any) -> None:
-            run = Run({option.name: arguments.pop(option.name) for option in _COMMON})
+            variable = os.environ.get("READYUP_DEBUG", "").lower()
+            if arguments.pop(_DEBUG.name) or variable not in ("", "0", "false"):
+                from readyup.cli.output.debug_log import enable_debug_log
+
+                enable_debug_log()
+            invocation = Invocation(
+                {option.name: arguments.pop(option.name) for option in _COMMON_OPTIONS}
+            )
             try:
-                code = function(run, **arguments)
+                code = function(invocation, **arguments)
             except BrokenPipeError:
                 code = 128 + signal.SIGPIPE
             except Exception as error:
-                if os.environ.get("READYUP_DEBUG") and not isinstance(error, ReadyupError):
-                    raise
-                code = run.fail(error)
+                code = invocation.report_error(error)
             finally:
-                run.close()
+                invocation.close()
             _flush()
             raise typer.Exit(code)
 
         own = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
-        invoke.__signature__ = inspect.Signature([*own, *_COMMON])  # type: ignore[attr-defined]
-        invoke.__annotations__ = {p.name: p.annotation for p in (*own, *_COMMON)}
+        invoke.__signature__ = inspect.Signature([*own, *_COMMON_OPTIONS, _DEBUG])  # type: ignore[attr-defined]
+        invoke.__annotations__ = {p.name: p.annotation for p in (*own, *_COMMON_OPTIONS, _DEBUG)}
         invoke.__doc__ = function.__doc__
         group.command(name, **settings)(invoke)
         return function
@@ -145,7 +174,7 @@ def command(name: str, group: typer.Typer = app, **settings: Any) -> Callable[[C
 
 
 def _flush() -> None:
-    """A reader that has gone must change neither the exit code nor the output."""
+    """Flush the output. A closed pipe must not change the exit code or print an error at exit."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

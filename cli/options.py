@@ -1,8 +1,7 @@
-"""Options and arguments that several commands have."""
+"""Options and arguments that several commands share."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -13,12 +12,14 @@ from readyup.supervisor.errors import ReadyupError
 def complete_service(ctx: typer.Context, incomplete: str) -> list[str]:
     from readyup.supervisor.compose import read_project
 
-    with suppress(ReadyupError):
-        files, env_files = ctx.params.get("files") or (), ctx.params.get("env_files") or ()
+    files, env_files = ctx.params.get("files") or (), ctx.params.get("env_files") or ()
+    try:
         document = read_project(files, env_files=env_files)
-        names = {*document.model["services"], *document.inactive}
-        return sorted(name for name in names if name.startswith(incomplete))
-    return []
+    except ReadyupError:
+        # Not logged: shell completion runs no command, so the debug log is never on.
+        return []
+    names = {*document.model["services"], *document.inactive}
+    return sorted(name for name in names if name.startswith(incomplete))
 
 
 Services = Annotated[

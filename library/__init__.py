@@ -37,10 +37,10 @@ if TYPE_CHECKING:
         Probe,
         Result,
         Running,
+        StatusProbe,
         Target,
         Tcp,
     )
-    from readyup.supervisor.probes import Status as StatusProbe
     from readyup.supervisor.tasks.record import TaskInfo
     from readyup.tasks import Task
     from readyup.waiting import wait_for_compose, wait_until_ready
@@ -87,8 +87,9 @@ __all__ = [
     "wait_until_ready",
 ]
 
-# Every pytest run and every command imports this package, so a name is loaded when it is used.
-_HOMES = {
+# Every pytest session and every command imports this package, so each name is imported from its
+# module only when it is first used.
+_NAMES_BY_MODULE = {
     "app": "App",
     "deploying": "attach deploy",
     "lookup": "Address",
@@ -107,10 +108,10 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module_name, names in _NAMES_BY_MODULE.items():
             if name in names.split():
-                module = import_module(f"{__name__}.{home}")
-                return getattr(module, "Status" if name == "StatusProbe" else name)
+                module = import_module(f"{__name__}.{module_name}")
+                return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""A deployment in the hands of a program."""
+"""`App`, the object through which a Python program uses a deployed project."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from readyup.interrupts import shielded
-from readyup.isolation.run import Lease
-from readyup.lookup import Address, address_of, report_on, survey, variables_of
+from readyup.interrupts import run_to_completion
+from readyup.isolation.run import IsolatedRun
+from readyup.lookup import Address, address_of, log_report, read_revision_and_replicas, variables_of
 from readyup.project import Project, duration, timeout_of
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import (
@@ -25,6 +25,7 @@ from readyup.supervisor.errors import (
 )
 from readyup.supervisor.events import Event, Output, Verdict
 from readyup.supervisor.model.replica import PROJECT_LABEL
+from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.operations.status import Status
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.operations.wait import wait_for_containers
@@ -40,18 +41,20 @@ T = TypeVar("T")
 
 __tracebackhide__ = True
 
-# Threads that share an app take turns.
-_PATIENT = Options(lock_wait=600.0)
+# When several threads change one app, each waits for the project's lock instead of failing.
+_WAIT_FOR_LOCK = Options(lock_wait=600.0)
 
 
-def insist(verdict: Verdict) -> None:
+def raise_unless_ok(verdict: Verdict) -> None:
+    """Raise `Interrupted` or `DeployError` unless the deploy succeeded."""
     if verdict.interrupted and verdict.teardown.complete:
         raise Interrupted(f"{verdict.summary}. {verdict.teardown.summary}")
     if not verdict.ok:
         raise DeployError(verdict)
 
 
-def masked(project: Project, work: Callable[[], T]) -> T:
+def call_with_masked_errors(project: Project, work: Callable[[], T]) -> T:
+    """Call `work`, and mask the project's secrets in the message of an error that it raises."""
     try:
         return work()
     except ReadyupError as error:
@@ -61,19 +64,20 @@ def masked(project: Project, work: Callable[[], T]) -> T:
 
 
 class App:
-    """A running project, from `deploy` or `attach`. Any thread may use it."""
+    """A running project, as returned by `deploy` or `attach`. It is thread-safe."""
 
-    def __init__(self, project: Project, lease: Lease | None = None, *, owned: bool) -> None:
-        self._project, self._lease = project, lease
-        # A forked child that leaves the block must not take its parent's deployment down.
-        self._owner = os.getpid() if owned else None
+    def __init__(self, project: Project, run: IsolatedRun | None = None, *, owned: bool) -> None:
+        self._project, self._isolated_run = project, run
+        # The process that tears the project down when it leaves the `with` block. A forked child
+        # that leaves the block must not remove its parent's deployment.
+        self._owner_pid = os.getpid() if owned else None
         self._tunnels = Tunnels()
         self._tasks = Tasks(project)
-        self._ending = threading.Lock()
+        self._close_lock = threading.Lock()
         self._closed = False
 
     def __repr__(self) -> str:
-        return f"<readyup.App {self.name}{' (closed)' * self._closed}>"
+        return f"<readyup.App {self.name}{' (closed)' if self._closed else ''}>"
 
     def __enter__(self) -> Self:
         return self
@@ -84,9 +88,9 @@ class App:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        if self._owner is None:
+        if self._owner_pid is None:
             self.close()
-        elif self._owner == os.getpid():
+        elif self._owner_pid == os.getpid():
             self.down()
 
     @property
@@ -99,8 +103,11 @@ class App:
         return self._closed
 
     def address(self, service: str, port: int | None = None, *, slot: int | None = None) -> Address:
-        """Return the way to a container's port, by default its only one. A restart can move it."""
-        return self._look(lambda p: address_of(p, p.replica(service, slot), port, self._tunnels))
+        """Return the address at which this machine reaches a container's port.
+
+        `port` may be left out if the service has only one. The address can change at a restart.
+        """
+        return self._call(lambda p: address_of(p, p.replica(service, slot), port, self._tunnels))
 
     def url(
         self,
@@ -111,22 +118,22 @@ class App:
         scheme: str = "http",
         slot: int | None = None,
     ) -> str:
-        slash = "/" * bool(path and not path.startswith("/"))
+        slash = "/" if path and not path.startswith("/") else ""
         return f"{scheme}://{self.address(service, port, slot=slot)}{slash}{path}"
 
     def container(self, service: str, *, slot: int | None = None) -> str:
         """Return the id of a running replica's container."""
-        return self._look(lambda project: project.replica(service, slot).id)
+        return self._call(lambda project: project.replica(service, slot).id)
 
     def variables(self) -> dict[str, str]:
         """Return the services' addresses as environment variables, as `readyup test` sets them."""
-        return self._look(lambda project: variables_of(project, self._tunnels))
+        return self._call(lambda project: variables_of(project, self._tunnels))
 
     def status(self) -> Status:
-        return self._look(Project.status)
+        return self._call(Project.status)
 
     def logs(self, *services: str, tail: int | None = None) -> str:
-        """Return masked output. With several replicas, each line begins with the name of one."""
+        """Return the masked logs. With several replicas, each line starts with a replica's name."""
         lines: dict[str, list[str]] = defaultdict(list)
 
         def collect(event: Event) -> None:
@@ -139,13 +146,14 @@ class App:
             project.emit = collect
             project.logs(services, tail=tail)
 
-        self._look(read)
-        named = len(services) != 1 or len(lines) > 1
-        return "".join(f"{name} | " * named + f"{it}\n" for name in lines for it in lines[name])
+        self._call(read)
+        if len(services) == 1 and len(lines) <= 1:
+            return "".join(f"{it}\n" for name in lines for it in lines[name])
+        return "".join(f"{name} | {it}\n" for name in lines for it in lines[name])
 
     def report(self) -> str:
-        """Return the end of each container's log, quoted as in a failure."""
-        return self._look(report_on)
+        """Return the last lines of each container's log, formatted as in a failure report."""
+        return self._call(log_report)
 
     def exec(
         self,
@@ -157,120 +165,138 @@ class App:
         environment: Mapping[str, str] | None = None,
         timeout: float | str = 60,
     ) -> Completed:
-        """Run a command in a replica; text is run by /bin/sh. The output is not masked."""
+        """Run a command in a replica. A string is run by /bin/sh. The output is not masked."""
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         seconds = duration("timeout", timeout)
 
         def run(project: Project) -> Completed:
             replica = project.replica(service, slot)
-            done = project.site.provider.exec(
+            done = project.backend.containers.exec(
                 replica, words, timeout=seconds, user=user, environment=environment
             )
             if done.exit_code is None:
                 raise ReadyupError(f"The command in {replica.name} did not end in {seconds:g}s.")
             return done
 
-        return self._look(run)
+        return self._call(run)
 
     def submit(self, service: str, payload: object = None, *, id: str | None = None) -> Task:
-        """Queue a task with a JSON payload. Submitting again under one `id` makes no second."""
-        return self._look(lambda _: self._tasks.submit(service, payload, id))
+        """Queue a task with a JSON payload. Submitting the same `id` again creates no new task."""
+        return self._call(lambda _: self._tasks.submit(service, payload, id))
 
     def task(self, id: str) -> Task:
-        """Return a task that was submitted before, by anyone."""
-        return self._look(lambda _: self._tasks.find(id))
+        """Return an existing task, whichever client submitted it."""
+        return self._call(lambda _: self._tasks.find(id))
 
     def tasks(self, service: str | None = None, *, limit: int = 1000) -> list[TaskInfo]:
-        """Return the tasks that run, then those that wait, then the last to end."""
-        return self._look(lambda _: self._tasks.listed(service, None, limit)[0])
+        """Return the running tasks, then the queued ones, then the most recently ended."""
+        return self._call(lambda _: self._tasks.search(service, None, limit)[0])
 
     def scale(self, service: str, replicas: int, *, timeout: float | str | None = None) -> None:
-        """Set the number of replicas and wait. If that fails, it is undone."""
+        """Set the number of replicas and wait until they are ready. A failure is rolled back."""
         if isinstance(replicas, bool) or not isinstance(replicas, int):
             raise ConfigError(f"{service}: {replicas!r} is not a number of replicas")
-        self._change(lambda p: insist(p.scale({service: replicas}, timeout_of(timeout), _PATIENT)))
+        self._call_to_completion(
+            lambda p: raise_unless_ok(
+                p.scale({service: replicas}, timeout_of(timeout), _WAIT_FOR_LOCK)
+            )
+        )
 
     def restart(self, service: str, *more: str, timeout: float | str | None = None) -> None:
-        """Start the services' containers again, killed ones too, and wait."""
-        self._change(lambda p: insist(p.restart([service, *more], timeout_of(timeout), _PATIENT)))
+        """Restart the services' containers, including killed ones, and wait until ready."""
+        self._call_to_completion(
+            lambda p: raise_unless_ok(
+                p.restart([service, *more], timeout_of(timeout), _WAIT_FOR_LOCK)
+            )
+        )
 
     def kill(self, service: str, *, slot: int | None = None) -> None:
-        """End one replica with SIGKILL. Its restart policy does not bring it back."""
-        self._change(lambda p: p.site.provider.kill(p.replica(service, slot)))
+        """Kill one replica with SIGKILL. Its restart policy does not restart it."""
+        self._call_to_completion(lambda p: p.backend.containers.kill(p.replica(service, slot)))
 
     def wait(
         self, service: str | None = None, *probes: Probe, timeout: float | str | None = None
     ) -> None:
-        """Wait until all is ready, or one service is, and then until that passes `probes` too."""
+        """Wait until the project or one service is ready. That service must also pass `probes`."""
 
         def wait(project: Project) -> None:
             seconds, ready = timeout_of(timeout), probe_entries(probes)
             if ready and service is None:
                 raise ConfigError("Name the service that the probes are for.")
-            project.site.wait(project.context, [] if service is None else [service], seconds)
+            project.wait([] if service is None else [service], seconds)
             if ready and service:
-                spec, replicas = survey(project)
-                probed = replace(spec.services[service], settings={"ready": ready})
+                spec, replicas = read_revision_and_replicas(project)
+                probed = replace(spec.services[service], settings=ServiceSettings({"ready": ready}))
                 wait_for_containers(
-                    project.site.provider,
+                    project.backend.containers,
                     replace(spec, services={service: probed}, timeout=seconds),
                     [r for r in replicas if r.service == service and spec.wants(r)],
                     {PROJECT_LABEL: project.name},
                     project.cancel,
                 )
 
-        self._change(wait)
+        self._call_to_completion(wait)
 
     def down(self, *, volumes: bool = False) -> None:
-        """Remove the project and verify it. An isolated one always loses its volumes too."""
+        """Remove the project and verify that it is gone.
+
+        The volumes of an isolated deployment are always deleted.
+        """
 
         def down() -> None:
-            with self._ending:
+            with self._close_lock:
                 if self._closed:
                     return
-                # No interrupt may cancel this, so it gets an event that no one sets.
-                project = self._own()
-                if self._lease:
-                    self._lease.end(project)
+                # An interrupt must not cancel a teardown, so nothing sets this copy's `cancel`.
+                project = self._project_for_call()
+                if self._isolated_run:
+                    self._isolated_run.tear_down(project)
                 else:
-                    result = project.down(volumes=volumes, lock_wait=_PATIENT.lock_wait)
+                    result = project.down(volumes=volumes, lock_wait=_WAIT_FOR_LOCK.lock_wait)
                     if not result.complete:
                         raise IncompleteError(f"{self.name}: {result.summary}")
-                self._let_go()
+                self._release()
 
-        shielded(lambda: masked(self._project, down), threading.Event())
+        run_to_completion(lambda: call_with_masked_errors(self._project, down), threading.Event())
 
     def close(self) -> None:
-        """Let go of the project and leave it running. An isolated one must be kept, or it goes."""
-        if self._lease and self._owner is not None:
+        """Close the connections and leave the project running.
+
+        An isolated deployment is removed instead, unless it was deployed with `keep` or `reuse`.
+        """
+        if self._isolated_run and self._owner_pid is not None:
             self.down()
             return
-        with self._ending:
-            self._let_go()
+        with self._close_lock:
+            self._release()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._closed = True
         self._tasks.close()
         self._tunnels.close()
         self._project.close()
-        if self._lease:
-            self._lease.release()
+        if self._isolated_run:
+            self._isolated_run.release()
 
-    def _own(self) -> Project:
-        """Return the project for one call: it shares the connection, and has its own interrupt."""
+    def _project_for_call(self) -> Project:
+        """Return a copy of the project that shares its connection but has its own `cancel`."""
         if self._closed:
             raise ConfigError(f"{self.name} is closed; use the app inside its `with` block.")
         project = copy(self._project)
         project.cancel = threading.Event()
         return project
 
-    def _look(self, work: Callable[[Project], T]) -> T:
-        project = self._own()
+    def _call(self, work: Callable[[Project], T]) -> T:
+        """Run short work in the calling thread, with secrets masked in its errors."""
+        project = self._project_for_call()
         try:
-            return masked(project, lambda: work(project))
+            return call_with_masked_errors(project, lambda: work(project))
         except ReadyupError as error:
             raise error.with_traceback(None) from None
 
-    def _change(self, work: Callable[[Project], None]) -> None:
-        project = self._own()
-        shielded(lambda: masked(project, lambda: work(project)), project.cancel)
+    def _call_to_completion(self, work: Callable[[Project], None]) -> None:
+        """Run work that an interrupt must cancel cleanly, with secrets masked in its errors."""
+        project = self._project_for_call()
+        run_to_completion(
+            lambda: call_with_masked_errors(project, lambda: work(project)), project.cancel
+        )

@@ -1,4 +1,4 @@
-"""`deploy` and `attach`: the ways to an `App`."""
+"""`deploy` and `attach`, the two functions that return an `App`."""
 
 from __future__ import annotations
 
@@ -12,32 +12,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from readyup.app import App, insist, masked
-from readyup.interrupts import shielded
-from readyup.isolation import copies
-from readyup.isolation import rewrite as isolation
-from readyup.isolation.run import Lease, place_of, sweep
+from readyup.app import App, call_with_masked_errors, raise_unless_ok
+from readyup.interrupts import run_to_completion
+from readyup.isolation import copies, rewrite
+from readyup.isolation.run import IsolatedRun, location_of, remove_abandoned_runs
 from readyup.probe_objects import file_form
 from readyup.project import Project, Selection, duration, timeout_of
-from readyup.providers.docker.containers import EngineContainers
+from readyup.providers.docker.containers import DockerContainers
 from readyup.supervisor import compose
-from readyup.supervisor.backend.containers import Pull, Sourcing
+from readyup.supervisor.backend.images import ImagePolicy, Pull
 from readyup.supervisor.compose import Document
+from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError, DeployError, ReadyupError, UnavailableError
 from readyup.supervisor.events import Emit, Event, Note
 from readyup.supervisor.model.replica import PROJECT_LABEL
-from readyup.supervisor.model.revision import spec_of
 from readyup.supervisor.model.spec import Spec
 from readyup.supervisor.operations.transaction import Options
+from readyup.supervisor.util.log import get_logger
 
 File = str | os.PathLike[str]
 Source = File | Sequence[File] | Mapping[str, Any] | None
 
 __tracebackhide__ = True
 
-# Containers are named after the project, and a name that DNS serves has at most 63 characters.
-_LONGEST_BASE = 24
-_MOST_REUSED = 256
+# Containers are named after the project, and a DNS label has at most 63 characters.
+_MAX_BASE_NAME_LENGTH = 24
+_MAX_REUSED_COPIES = 256
 
 
 def deploy(
@@ -66,14 +66,14 @@ def deploy(
 ) -> App:
     """Deploy Compose files, or a mapping of the same shape, and return once all is ready.
 
-    A failure raises `DeployError`, with everything put back. docs/python.md has the options.
+    A failed deploy is rolled back and raises `DeployError`. docs/python.md describes the options.
     """
     if reuse and not isolate:
         raise ConfigError("reuse=True needs isolate=True; any other deploy reuses what runs.")
     if pull not in (None, *get_args(Pull)):
         raise ConfigError(f"pull is {pull!r}; it must be missing, always or never")
     reader = _Reader(
-        source, _many(services), _many(profiles), _many(env_files), variables, directory
+        source, _as_list(services), _as_list(profiles), _as_list(env_files), variables, directory
     )
     cancel = cancel or threading.Event()
     listener = _Listener(on_event)
@@ -82,12 +82,14 @@ def deploy(
         Project(selection, emit=listener, cancel=cancel, tail=tail),
         reader,
         timeout_of(timeout),
-        Sourcing(pull, build),
+        ImagePolicy(pull, build),
         Options(keep, duration("lock_wait", lock_wait), replace),
         reuse,
     )
-    work = deployment.isolated if isolate else deployment.in_place
-    return shielded(partial(_closing_on_error, deployment.project, work), cancel, App.close)
+    work = deployment.deploy_isolated if isolate else deployment.deploy_in_place
+    return run_to_completion(
+        partial(_closing_on_error, deployment.project, work), cancel, App.close
+    )
 
 
 def attach(
@@ -98,7 +100,7 @@ def attach(
     hosts: Sequence[str] = (),
     identity: File | None = None,
 ) -> App:
-    """Return a project that runs already. Leaving the `with` block leaves it running.
+    """Return a project that is already running. Leaving the `with` block leaves it running.
 
     `file` is only needed to look up `target`.
     """
@@ -108,22 +110,22 @@ def attach(
     project = Project(replace(selection, files=[os.path.abspath(file)] if file else []))
 
     def find() -> App:
-        if not project.site.provider.find({PROJECT_LABEL: project.name}):
+        if not project.backend.containers.find({PROJECT_LABEL: project.name}):
             raise ConfigError(f"{name} has no containers here; `readyup ls` shows what runs.")
         return App(project, owned=False)
 
-    return shielded(partial(_closing_on_error, project, find), project.cancel, App.close)
+    return run_to_completion(partial(_closing_on_error, project, find), project.cancel, App.close)
 
 
 def _selection(
     name: str | None, target: str | None, hosts: Sequence[str], identity: File | None
 ) -> Selection:
     key = os.path.abspath(os.path.expanduser(identity)) if identity else None
-    return Selection(name=name, target=target, hosts=_many(hosts), identity=key)
+    return Selection(name=name, target=target, hosts=_as_list(hosts), identity=key)
 
 
-def _many(given: File | Sequence[File]) -> list[str]:
-    """One text is one item, and not its letters."""
+def _as_list(given: File | Sequence[File]) -> list[str]:
+    """Return the names or paths as a list. A single string is one item."""
     items = [given] if isinstance(given, str | os.PathLike) else given
     try:
         return [os.fspath(item) for item in items]
@@ -133,14 +135,17 @@ def _many(given: File | Sequence[File]) -> list[str]:
 
 def _closing_on_error(project: Project, work: Callable[[], App]) -> App:
     try:
-        return masked(project, work)
+        return call_with_masked_errors(project, work)
     except BaseException:
         project.close()
         raise
 
 
 class _Listener:
-    """Calls the user's callback one event at a time. Its failure must not stop a teardown."""
+    """Calls the user's `on_event` callback, one event at a time.
+
+    An exception from the callback is only logged, because it must not stop a teardown.
+    """
 
     def __init__(self, callback: Emit | None) -> None:
         self._callback = callback
@@ -152,13 +157,13 @@ class _Listener:
                 try:
                     self._callback(event)
                 except Exception:
-                    import logging
-
-                    logging.getLogger("readyup").exception("on_event raised; the work goes on")
+                    get_logger("readyup").exception("on_event raised; the work goes on")
 
 
 @dataclass(frozen=True, repr=False)
 class _Reader:
+    """Reads the project from the `source` argument of `deploy`, which is files or a mapping."""
+
     source: Source
     services: list[str]
     profiles: list[str]
@@ -176,7 +181,7 @@ class _Reader:
                 data, name=name, profiles=self.profiles, services=self.services, cwd=cwd
             )
         return compose.read_project(
-            _many(self.source or ()),
+            _as_list(self.source or ()),
             name=name,
             env_files=self.env_files,
             profiles=self.profiles,
@@ -186,7 +191,7 @@ class _Reader:
         )
 
     def select(self, selection: Selection, document: Document) -> Selection:
-        """Spell the selection so that another process, in another folder, finds the same."""
+        """Return a selection with which a process in another directory finds the same project."""
         env_files = [os.path.abspath(Path(self.directory or "", it)) for it in self.env_files]
         return replace(
             selection,
@@ -199,36 +204,38 @@ class _Reader:
 
 @dataclass(repr=False)
 class _Deployment:
+    """One call of `deploy`, which deploys either the project itself or an isolated copy of it."""
+
     project: Project
     reader: _Reader
     timeout: float | None
-    sourcing: Sourcing
+    image_policy: ImagePolicy
     options: Options
     reuse: bool
 
-    def in_place(self) -> App:
+    def deploy_in_place(self) -> App:
         self._deploy(spec_of(self._read(isolated=False)), partial=bool(self.reader.services))
         return App(self.project, owned=not self.options.keep_failed)
 
-    def isolated(self) -> App:
+    def deploy_isolated(self) -> App:
         project, original = self.project, self._read(isolated=True)
         if project.is_local:
-            # An engine that does not answer is found out while there is nothing to clear up.
-            project.site.provider.find({PROJECT_LABEL: original.name})
-        sweep(project)
-        self.sourcing = replace(self.sourcing, prefix=original.name)
+            # Detect an unreachable engine now, while there is nothing to clean up.
+            project.backend.containers.find({PROJECT_LABEL: original.name})
+        remove_abandoned_runs(project)
+        self.image_policy = replace(self.image_policy, prefix=original.name)
         kept = self.options.keep_failed or self.reuse
-        lease = self._lease(original)
-        project.name, project.selection = lease.name, replace(project.selection, name=lease.name)
+        run = self._acquire_run(original)
+        project.name, project.selection = run.name, replace(project.selection, name=run.name)
         try:
-            lease.sign(project, kept=kept)
-            spec, used = self._isolate(self.reader.read(lease.name), lease)
+            run.register(project, kept=kept)
+            spec, used = self._isolate(self.reader.read(run.name), run)
             self._deploy(spec, partial=False)
-            lease.drop_copies(project, but=used)
+            run.remove_copies(project, keep=used)
         except BaseException as error:
-            self._give_up(lease, error)
+            self._clean_up_after_failure(run, error)
             raise
-        return App(project, lease, owned=not kept)
+        return App(project, run, owned=not kept)
 
     def _read(self, *, isolated: bool) -> Document:
         project = self.project
@@ -245,67 +252,83 @@ class _Deployment:
             spec,
             partial=partial,
             timeout=self.timeout,
-            sourcing=self.sourcing,
+            image_policy=self.image_policy,
             options=self.options,
         )
-        insist(verdict)
+        raise_unless_ok(verdict)
 
-    def _lease(self, document: Document) -> Lease:
-        for lease in filter(None, map(Lease.take, self._names(document))):
-            return lease
-        raise UnavailableError(f"{_MOST_REUSED} runs are using copies of {document.name} already.")
-
-    def _names(self, document: Document) -> Iterator[str]:
-        """A run reuses the first copy that no other run holds, so parallel ones never share."""
-        where = place_of(self.project)
-        what = document.directory, document.files, sorted(document.model["services"]), where
-        stable = hashlib.sha256(ascii(what).encode()).hexdigest()[:6]
-        for number in range(1, _MOST_REUSED + 1):
-            suffix = f"{stable}-{number}" if self.reuse else secrets.token_hex(4)
-            yield f"{document.name[:_LONGEST_BASE]}-{suffix}"
-
-    def _isolate(self, document: Document, lease: Lease) -> tuple[Spec, list[str]]:
-        """Return the spec to deploy, and the copies that it mounts."""
-        site = self.project.site
-        here = self.project.is_local
-        engine = site.provider if here and isinstance(site.provider, EngineContainers) else None
-        spec = isolation.isolated(
-            spec_of(document), engine.reach.doorway if engine else "127.0.0.1"
+    def _acquire_run(self, document: Document) -> IsolatedRun:
+        """Lock the first candidate name that no other process holds."""
+        for run in filter(None, map(IsolatedRun.acquire, self._candidate_names(document))):
+            return run
+        raise UnavailableError(
+            f"{_MAX_REUSED_COPIES} runs are using copies of {document.name} already."
         )
-        marks = {}
-        if self.reuse:
-            bound = {p for s in spec.services.values() for p, _ in isolation.bound_paths(spec, s)}
-            marks = {path: copies.fingerprint(path) for path in bound & document.relative}
-            spec = isolation.with_marks(spec, marks)
-        made = {}
-        # Another machine gets a copy for each project in any case.
-        roots = filter(copies.copyable, isolation.to_copy(spec, document.relative) if here else [])
-        for number, root in enumerate(roots):
-            made[root] = lease.copies / marks.get(root, str(number))
-            if not made[root].exists():
-                copies.copy(root, made[root], self.project.cancel)
-        paths = {root: str(path) for root, path in made.items()}
-        return isolation.with_copies(spec, paths), list(paths.values())
 
-    def _give_up(self, lease: Lease, error: BaseException) -> None:
+    def _candidate_names(self, document: Document) -> Iterator[str]:
+        """Yield candidate project names: random ones, or with `reuse` a repeatable sequence.
+
+        The caller takes the first name that is not locked, so parallel test sessions never share a
+        deployment.
+        """
+        location = location_of(self.project)
+        identifying = (
+            document.directory,
+            document.files,
+            sorted(document.model["services"]),
+            location,
+        )
+        stable = hashlib.sha256(ascii(identifying).encode()).hexdigest()[:6]
+        for number in range(1, _MAX_REUSED_COPIES + 1):
+            suffix = f"{stable}-{number}" if self.reuse else secrets.token_hex(4)
+            yield f"{document.name[:_MAX_BASE_NAME_LENGTH]}-{suffix}"
+
+    def _isolate(self, document: Document, run: IsolatedRun) -> tuple[Spec, list[str]]:
+        """Return the isolated spec, and the paths of the copies that it mounts."""
+        containers, is_local = self.project.backend.containers, self.project.is_local
+        engine = containers if is_local and isinstance(containers, DockerContainers) else None
+        spec = rewrite.isolated(
+            spec_of(document), engine.access.publish_address if engine else "127.0.0.1"
+        )
+        fingerprints = {}
+        if self.reuse:
+            bound = {p for s in spec.services.values() for p, _ in rewrite.bound_paths(spec, s)}
+            fingerprints = {path: copies.fingerprint(path) for path in bound & document.relative}
+            spec = rewrite.with_fingerprints(spec, fingerprints)
+        copy_paths = {}
+        # On a remote host, each project gets its own copy of these mounts anyway.
+        roots = filter(
+            copies.copyable, rewrite.to_copy(spec, document.relative) if is_local else []
+        )
+        for number, root in enumerate(roots):
+            copy_paths[root] = run.copies / fingerprints.get(root, str(number))
+            if not copy_paths[root].exists():
+                copies.copy(root, copy_paths[root], self.project.cancel)
+        paths = {root: str(path) for root, path in copy_paths.items()}
+        return rewrite.with_copies(spec, paths), list(paths.values())
+
+    def _clean_up_after_failure(self, run: IsolatedRun, error: BaseException) -> None:
+        """Remove a failed isolated deployment, unless the options say to keep it."""
         project = self.project
         project.emit, project.cancel = (lambda event: None), threading.Event()
         kept = self.options.keep_failed and isinstance(error, DeployError)
         try:
-            if "site" not in vars(project):
-                # The target itself was refused, so there is nowhere that anything could be.
-                lease.discard()
-            elif (kept or self.reuse) and project.site.provider.find({PROJECT_LABEL: lease.name}):
-                error.add_note(f"Kept {lease.name}; `readyup down --volumes -p {lease.name}`.")
-                lease.release()
+            if not project.has_backend:
+                # The target's settings were rejected, so nothing can have been created.
+                run.discard()
+            elif (kept or self.reuse) and project.backend.containers.find(
+                {PROJECT_LABEL: run.name}
+            ):
+                error.add_note(f"Kept {run.name}; `readyup down --volumes -p {run.name}`.")
+                run.release()
             else:
-                lease.end(project)
-        except ReadyupError as second:
+                run.tear_down(project)
+        except ReadyupError as cleanup_error:
             if isinstance(error, UnavailableError) and not self.reuse:
-                # A deploy raises that only while it has touched nothing.
-                lease.discard()
+                # A deploy raises UnavailableError only before it has changed anything.
+                run.discard()
                 return
             if kept or self.reuse:
-                lease.release()
-            # Otherwise the lease stays held, and its reaper tries again when this process ends.
-            error.add_note(project.masker.mask(f"Not everything could be removed: {second}"))
+                run.release()
+            # Otherwise the run stays locked, and its reaper tries again when this process exits.
+            error.add_note(project.masker.mask(f"Not everything could be removed: {cleanup_error}"))

@@ -1,4 +1,7 @@
-"""Keeps work whole through a KeyboardInterrupt or a test's timeout, with no signal handler."""
+"""Lets work finish cleanly after a KeyboardInterrupt or a test's timeout.
+
+A library must not install signal handlers, so the work runs in another thread instead.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +15,18 @@ T = TypeVar("T")
 
 __tracebackhide__ = True
 
-# An exception that another thread injects is only raised between two waits.
-_GLANCE = 0.1
+# An exception that another thread injects into this one is only raised between two waits.
+_POLL_INTERVAL = 0.1
 
 
-def shielded(
+def run_to_completion(
     work: Callable[[], T], cancel: threading.Event, undo: Callable[[T], object] | None = None
 ) -> T:
-    """Run `work` in a thread of its own, where no signal's exception lands.
+    """Run `work` in a separate thread, where an exception from a signal cannot interrupt it.
 
-    If one is raised here, `cancel` is set, the work is awaited however often that happens again,
-    and then the first is raised. `undo` gets a result that came too late to be returned.
+    If such an exception is raised in the calling thread, this sets `cancel`, waits for the work to
+    end regardless of further interrupts, and then raises the first one. If the work succeeded
+    anyway, its result cannot be returned and is passed to `undo`.
     """
     job = _Job(work)
     interruption = job.finish(cancel)
@@ -39,6 +43,8 @@ def shielded(
 
 
 class _Job(Generic[T]):
+    """A function that runs once in its own thread, and its result or error."""
+
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
         self._claim = threading.Lock()
@@ -47,7 +53,7 @@ class _Job(Generic[T]):
         self.error: BaseException | None = None
 
     def finish(self, cancel: threading.Event) -> BaseException | None:
-        """Run it to its end, and return what interrupted the wait, if anything did."""
+        """Run the work to its end, and return the first exception that interrupted the wait."""
         interruption: BaseException | None = None
         started = False
         while True:
@@ -55,15 +61,17 @@ class _Job(Generic[T]):
                 if interruption is not None:
                     cancel.set()
                 if not started:
-                    # An interrupted start may have worked or not. Only one thread gets the claim.
-                    threading.Thread(target=self._run, name="readyup", daemon=False).start()
+                    # An interrupted start() may or may not have started the thread, so it is
+                    # repeated. `_claim` lets only one of the threads do the work.
+                    # Not Workers: this thread must keep the process alive until the work ends.
+                    threading.Thread(target=self._run, name="readyup", daemon=False).start()  # noqa: TID251
                     started = True
-                while not self._done.wait(_GLANCE):
+                while not self._done.wait(_POLL_INTERVAL):
                     pass
                 return interruption
             except BaseException as error:
                 if not started and isinstance(error, RuntimeError):
-                    # No thread is to be had, as in an atexit handler.
+                    # Python cannot start a thread now, for example in an atexit handler.
                     started = True
                     self._run()
                 elif interruption is None:
@@ -73,7 +81,7 @@ class _Job(Generic[T]):
         if self.error is None:
             return self.results[0]
         if isinstance(self.error, ReadyupError):
-            # Its text says it all, and a test report would print each frame's arguments.
+            # The message is enough. With a traceback, pytest would print each frame's arguments.
             raise self.error.with_traceback(None) from None
         raise self.error
 

@@ -1,9 +1,9 @@
-"""What a program asks of a running project: its addresses and the ends of its logs."""
+"""Looks up the addresses of a running project's services, and the last lines of their logs."""
 
 from __future__ import annotations
 
 import re
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NamedTuple
 
 from readyup.project import Project
@@ -12,20 +12,24 @@ from readyup.supervisor.errors import (
     ReadyupError,
 )
 from readyup.supervisor.events import Failure
-from readyup.supervisor.failures.excerpt import quote
+from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
-from readyup.supervisor.model.spec import STORE, Spec
-from readyup.supervisor.operations.status import on_record
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.system import is_system
+from readyup.supervisor.operations.status import read_ledger
+from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.text import listed, read_lines
 from readyup.tunnels import Tunnels
 
-_QUOTED_TAIL = 1000
-_MOST_QUOTED = 30
+log = get_logger(__name__)
+
+_LOG_TAIL_LINES = 1000
+_MAX_QUOTED_LOGS = 30
 
 
 class Address(NamedTuple):
-    """Where this machine reaches a port. As text it is `host:port`."""
+    """The host and port at which this machine reaches a service. `str()` gives `host:port`."""
 
     host: str
     port: int
@@ -34,18 +38,19 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def survey(project: Project) -> tuple[Spec, list[Replica]]:
-    _, spec = on_record(project.context)
-    provider = project.site.provider
-    found = filter(None, map(provider.inspect, provider.find({PROJECT_LABEL: project.name})))
+def read_revision_and_replicas(project: Project) -> tuple[Revision, list[Replica]]:
+    """Return the current revision and the replicas, and learn their secrets for masking."""
+    _, spec = read_ledger(project.context)
+    containers = project.backend.containers
+    found = filter(None, map(containers.inspect, containers.find({PROJECT_LABEL: project.name})))
     replicas = sorted(found, key=lambda replica: replica.place)
     for replica in replicas:
         project.masker.learn_variables(replica.environment)
     return spec or spec_from_labels(project.name, replicas), replicas
 
 
-def _ports(spec: Spec | None, replica: Replica) -> list[int]:
-    """Those that the file declares or probes; failing that, the image's."""
+def _ports(spec: Revision | None, replica: Replica) -> list[int]:
+    """Return the ports that the file declares or probes, or else those that the image exposes."""
     service = spec.services.get(replica.service) if spec else None
     declared = [*service.tcp_ports, *service.probed_ports] if service else []
     return list(dict.fromkeys(declared or replica.exposed))
@@ -53,16 +58,16 @@ def _ports(spec: Spec | None, replica: Replica) -> list[int]:
 
 def address_of(project: Project, replica: Replica, port: int | None, tunnels: Tunnels) -> Address:
     if port is None:
-        ports = _ports(on_record(project.context)[1], replica)
+        ports = _ports(read_ledger(project.context)[1], replica)
         if len(ports) != 1:
             has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
             raise ConfigError(f"{replica.service} has {has}; name the one that you want.")
         port = ports[0]
-    # What another machine publishes may be open only to itself.
+    # A port that is published on a remote host may be reachable only from that host.
     if project.is_local and (published := replica.ports.get(f"{port}/tcp")):
         host, _, number = published.rpartition(":")
         return Address(host.strip("[]"), int(number))
-    if address := project.site.provider.address(replica, port):
+    if address := project.backend.containers.address(replica, port):
         if address.dial:
             return Address("127.0.0.1", tunnels.port((replica.place, port), address))
         return Address(address.host, address.port)
@@ -73,39 +78,49 @@ def address_of(project: Project, replica: Replica, port: int | None, tunnels: Tu
 
 
 def variables_of(project: Project, tunnels: Tunnels) -> dict[str, str]:
-    spec, replicas = survey(project)
-    first = {r.service: r for r in reversed(replicas) if r.running and r.service != STORE}
+    """Return the READYUP_* environment variables that hold the services' addresses."""
+    spec, replicas = read_revision_and_replicas(project)
+    first = {r.service: r for r in reversed(replicas) if r.running and not is_system(r.service)}
     variables, owners = {"READYUP_PROJECT": project.name}, dict[str, str]()
     for service, replica in sorted(first.items()):
         prefix = "READYUP_" + re.sub("[^A-Z0-9]", "_", service.upper())
         for index, port in enumerate(_ports(spec, replica)):
             try:
-                at = address_of(project, replica, port, tunnels)
-            except ConfigError:
+                address = address_of(project, replica, port, tunnels)
+            except ConfigError as error:
+                log.debug("no variables for port %d of %s: %s", port, service, error)
                 continue
-            for name in [prefix] * (index == 0) + [f"{prefix}_{port}"]:
+            with_port = f"{prefix}_{port}"
+            for name in [prefix, with_port] if index == 0 else [with_port]:
                 if (owner := owners.setdefault(name, service)) != service:
                     raise ConfigError(f"{owner} and {service} both set {name}_URL; rename one.")
-                values = {"HOST": at.host, "PORT": at.port, "ADDRESS": at, "URL": f"http://{at}"}
+                values = {
+                    "HOST": address.host,
+                    "PORT": address.port,
+                    "ADDRESS": address,
+                    "URL": f"http://{address}",
+                }
                 variables |= {f"{name}_{key}": str(value) for key, value in values.items()}
     return variables
 
 
-def report_on(project: Project) -> str:
-    _, replicas = survey(project)
-    # Those that ended badly are the likeliest to explain something. The store seldom is.
+def log_report(project: Project) -> str:
+    """Return an excerpt of each container's log."""
+    _, replicas = read_revision_and_replicas(project)
+    # Containers that failed come first, because their logs are the most useful. The store's log is
+    # left out while it runs.
     shown = sorted(replicas, key=lambda replica: not replica.exit_code)
-    shown = [replica for replica in shown if replica.service != STORE or not replica.running]
-    lines = [line for replica in shown[:_MOST_QUOTED] for line in _quoted(project, replica)]
-    if more := shown[_MOST_QUOTED:]:
+    shown = [replica for replica in shown if not is_system(replica.service) or not replica.running]
+    lines = [line for replica in shown[:_MAX_QUOTED_LOGS] for line in _quote_log(project, replica)]
+    if more := shown[_MAX_QUOTED_LOGS:]:
         lines.append(f"The logs of {len(more)} more containers are left out.")
     return "\n".join(lines)
 
 
-def _quoted(project: Project, replica: Replica) -> list[str]:
-    log = ["(its log cannot be read)"]
-    provider, mask = project.site.provider, project.masker.mask
-    with suppress(ReadyupError), closing(provider.logs(replica, tail=_QUOTED_TAIL)) as stream:
-        log = quote(mask(line) for lines in read_lines(stream) for line in lines)
+def _quote_log(project: Project, replica: Replica) -> list[str]:
+    excerpt = ["(its log cannot be read)"]
+    containers, mask = project.backend.containers, project.masker.mask
+    with ignoring(ReadyupError), closing(containers.logs(replica, tail=_LOG_TAIL_LINES)) as stream:
+        excerpt = log_excerpt(mask(line) for lines in read_lines(stream) for line in lines)
     who = replica.service, replica.name
-    return Failure(*who, "exited", replica.exit_code, "", "", log, replica.state).quoted()
+    return Failure(*who, "exited", replica.exit_code, "", "", excerpt, replica.state).quoted()

@@ -1,4 +1,4 @@
-"""Turns the probe objects of a deployment that is described in Python into their file form."""
+"""Converts the probe objects in a mapping passed to `deploy` to the syntax of a Compose file."""
 
 from __future__ import annotations
 
@@ -12,19 +12,25 @@ from readyup.supervisor.model.spec import Json
 from readyup.supervisor.probes.registry import KINDS
 
 _SETTINGS = "x-readyup"
-_KIND_OF: dict[object, str] = {made: kind for kind, made in KINDS.items()}
+_KIND_OF: dict[object, str] = {probe_class: kind for kind, probe_class in KINDS.items()}
 _FLAGS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
 def file_form(project: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return a copy that the reader can take. What is malformed is left for it to name."""
+    """Return a copy of the project in which each probe object is written as in a file.
+
+    Malformed values are left unchanged, so that the Compose reader reports them.
+    """
     services = project.get("services")
     if not isinstance(services, Mapping):
         return project
-    return {**project, "services": {name: _service(name, it) for name, it in services.items()}}
+    return {
+        **project,
+        "services": {name: _convert_service(name, it) for name, it in services.items()},
+    }
 
 
-def _service(name: str, service: object) -> object:
+def _convert_service(name: str, service: object) -> object:
     if not isinstance(service, Mapping) or not isinstance(service.get(_SETTINGS, {}), Mapping):
         return service
     rest, settings = dict(service), dict(service.get(_SETTINGS, {}))
@@ -37,25 +43,25 @@ def _service(name: str, service: object) -> object:
     ready = settings["ready"]
     written = []
     for probe in ready if isinstance(ready, list | tuple) else [ready]:
-        entry, implied = _written(name, probe)
+        entry, implied = _convert_probe(name, probe)
         written.append(entry)
         settings |= implied
     return {**rest, _SETTINGS: settings | {"ready": written}}
 
 
-def _written(service: str, probe: object) -> tuple[object, Json]:
-    """Return the probe as a file spells it, and the settings that go beside it."""
+def _convert_probe(service: str, probe: object) -> tuple[object, Json]:
+    """Return the probe as written in a file, and the service settings that it implies."""
     if isinstance(probe, type) and issubclass(probe, probes.Probe):
         raise ConfigError(f"services.{service}.ready: call it, as in {probe.__name__}(...)")
     if not isinstance(probe, probes.Probe):
         return probe, {}
-    # By its exact type: a subclass checks in a way of its own.
+    # Only the exact type counts, because a subclass may override the check.
     kind = _KIND_OF.get(type(probe), "")
     match probe:
         case probes.Running(settle=settle) if kind:
             return kind, {"settle": settle}
-        case probes.Status(timeout=timeout) if kind:
-            return kind, {} if probe == probes.Status() else {"heartbeat_timeout": timeout}
+        case probes.StatusProbe(timeout=timeout) if kind:
+            return kind, {} if probe == probes.StatusProbe() else {"heartbeat_timeout": timeout}
         case probes.Healthcheck() if kind:
             return kind, {}
         case probes.Tcp(port=port, others=others) if kind and not others:

@@ -1,46 +1,55 @@
-"""A project and everything that can be done with it. The command line and the API both use this."""
+"""`Project`, which has a method for each operation. The CLI and the Python API both use it."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import readyup.targets as targets
-from readyup.sites import LocalSite, Site
+from readyup.providers.registry import open_backend
 from readyup.supervisor import compose
-from readyup.supervisor.backend.containers import Sourcing
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.doctor import Finding
+from readyup.supervisor.backend.images import ImagePolicy
 from readyup.supervisor.compose import limits
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.compose.to_spec import spec_of
+from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.events import Emit, Note, Teardown, Verdict
 from readyup.supervisor.model.owner import LOCAL, Caller
-from readyup.supervisor.model.records import Entry, Report
+from readyup.supervisor.model.records import HistoryEntry
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.secrets import secrets_of, target_secrets
 from readyup.supervisor.model.spec import Json, Spec
-from readyup.supervisor.operations.requests import FromFile, Move, Request, Restart, Rollback, Scale
-from readyup.supervisor.operations.transaction import Options
-from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.operations.targets import resolve_target
+from readyup.supervisor.state import targets
 from readyup.supervisor.state.ledger import Ledger
-from readyup.supervisor.state.lock import locked
-from readyup.supervisor.state.storage import Latch
+from readyup.supervisor.state.reports import FailureReport
+from readyup.supervisor.state.targets import Target
+from readyup.supervisor.store.config import with_store
 from readyup.supervisor.util.durations import parse_duration
+from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.masking import MASK, Masker
+from readyup.supervisor.util.text import count, one_line
 
 if TYPE_CHECKING:
     from readyup.supervisor.compose import Document
+    from readyup.supervisor.operations.requests import FromFile, Request
     from readyup.supervisor.operations.status import Status
+    from readyup.supervisor.operations.transaction import Options
     from readyup.supervisor.planner.backoff import Backoff
     from readyup.supervisor.planner.changes import Change
+
+log = get_logger(__name__)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which project, and where: the options that every command takes."""
+    """The options that select a project and its target. Every command takes them."""
 
     files: Sequence[str | os.PathLike[str]] = ()
     name: str | None = None
@@ -59,7 +68,7 @@ def duration(what: str, value: object) -> float:
 
 
 def timeout_of(given: object, what: str = "timeout") -> float | None:
-    """An argument beats READYUP_TIMEOUT. With neither, the file decides."""
+    """Return the given timeout, or else READYUP_TIMEOUT. None means that the file's applies."""
     if given is None:
         given, what = os.environ.get("READYUP_TIMEOUT") or None, "READYUP_TIMEOUT"
     seconds = None if given is None else duration(what, given)
@@ -69,7 +78,11 @@ def timeout_of(given: object, what: str = "timeout") -> float | None:
 
 
 class Project:
-    """Prints nothing: `emit` gets the events, and setting `cancel` interrupts the work."""
+    """One project on one target, and the operations on it.
+
+    It prints nothing. Events are passed to `emit`, and setting `cancel` interrupts the work. Each
+    method imports its operation, so that a command loads only what it runs.
+    """
 
     def __init__(
         self,
@@ -85,68 +98,91 @@ class Project:
         # The file, once it has been read.
         self.document: Document | None = None
 
-    def close(self) -> None:
-        if "site" in self.__dict__:
-            self.site.provider.close()
-
     @cached_property
     def name(self) -> str:
-        chosen = self.selection
-        return compose.project_name(chosen.files, name=chosen.name, env_files=chosen.env_files)
+        selection = self.selection
+        return compose.project_name(
+            selection.files, name=selection.name, env_files=selection.env_files
+        )
 
     @cached_property
-    def site(self) -> Site:
-        chosen = self.selection
+    def target(self) -> Target | None:
+        """The target that the options name, or None for the local engine."""
+        selection = self.selection
         if self.is_local:
-            if chosen.identity:
+            if selection.identity:
                 raise ConfigError("-i names the key for --host or --target; pass one of those too.")
-            return LocalSite()
-        target = targets.resolve(
-            self.name, chosen.target, chosen.hosts, chosen.identity, self._targets
+            return None
+        target = resolve_target(
+            self.name, selection.target, selection.hosts, selection.identity, self._current_document
         )
-        return targets.open_site(target)
+        self.masker.learn(target_secrets(target.settings))
+        return target
+
+    @cached_property
+    def backend(self) -> Backend:
+        return open_backend(self.target)
+
+    @property
+    def has_backend(self) -> bool:
+        """Whether the backend has been opened."""
+        return "backend" in self.__dict__
+
+    def close(self) -> None:
+        if self.has_backend:
+            self.backend.containers.close()
+
+    @property
+    def context(self) -> Context:
+        backend, target = self.backend, self.target
+        caller = Caller(
+            LOCAL if self.is_local else self.selection.target or "",
+            self._source,
+            self._service_names,
+            self._external_volumes,
+            target.earlier_target if target else str,
+        )
+        ledger = Ledger(backend.state(self.name))
+        return Context(
+            self.name,
+            backend.containers,
+            ledger,
+            self.emit,
+            self.cancel,
+            self.masker,
+            self.tail,
+            caller,
+            target,
+        )
 
     @property
     def is_local(self) -> bool:
         return self.selection.target in (None, "local") and not self.selection.hosts
 
-    def _targets(self) -> Document:
+    def _current_document(self) -> Document:
         return self.document or self._read(())
 
     def _mention_targets(self) -> None:
-        """A command with no target is local, which may not be what was meant."""
+        """If the command is local, point out the remote targets that the user may have meant."""
         for target in targets.deployed(self.name) if self.is_local else ():
-            self.emit(Note(f"This is the local engine. {self.name} is also on {target.how}."))
-
-    @property
-    def context(self) -> Context:
-        ledger = Ledger(self.site.shelf(self.name))
-        provider = self.site.provider
-        target = LOCAL if self.is_local else self.selection.target or ""
-        caller = Caller(
-            target,
-            self._source,
-            self._service_names,
-            self._external_volumes,
-            self.site.earlier_target,
-        )
-        return Context(
-            self.name, provider, ledger, self.emit, self.cancel, self.masker, self.tail, caller
-        )
+            self.emit(
+                Note(f"This is the local engine. {self.name} is also on {target.usage_hint}.")
+            )
 
     def _source(self) -> tuple[str, tuple[str, ...]]:
-        """Return the project folder and the files, or nothing if the command has only a name."""
-        chosen = self.selection
+        """Return the project's folder and files. Both are empty if only a name was given."""
+        selection = self.selection
         if self.document:
             return self.document.directory, self.document.files
-        if chosen.name and not chosen.files:
+        if selection.name and not selection.files:
             return "", ()
-        return compose.locate_files(chosen.files, chosen.env_files)
+        return compose.locate_files(selection.files, selection.env_files)
 
     def _service_names(self) -> set[str]:
         try:
-            document = self._targets()
-        except ConfigError:
+            document = self._current_document()
+        except ConfigError as error:
+            log.debug("reading only the service names of an invalid file: %s", error)
             return compose.service_names(self._source()[1])
         return {*document.model["services"], *document.inactive}
 
@@ -155,18 +191,19 @@ class Project:
         if not (self.document or compose.has_external_volumes(self._source()[1])):
             return set()
         try:
-            volumes = self._targets().model.get("volumes") or {}
-        except ConfigError:
+            volumes = self._current_document().model.get("volumes") or {}
+        except ConfigError as error:
+            log.debug("cannot read the file's external volumes: %s", error)
             return set()
         return {it["name"] for it in volumes.values() if it.get("external")}
 
     def _read(self, services: Sequence[str]) -> Document:
-        chosen = self.selection
+        selection = self.selection
         return compose.read_project(
-            chosen.files,
-            name=chosen.name,
-            env_files=chosen.env_files,
-            profiles=chosen.profiles,
+            selection.files,
+            name=selection.name,
+            env_files=selection.env_files,
+            profiles=selection.profiles,
             services=services,
         )
 
@@ -177,23 +214,26 @@ class Project:
             self.emit(Note(warning, "warning"))
         return document
 
-    def wanted(self, services: Sequence[str] = ()) -> Spec:
-        """Read the file, and refuse what could not be deployed."""
+    def read_spec(self, services: Sequence[str] = ()) -> Spec:
+        """Read the file and return its spec. Raises `ConfigError` if it cannot be deployed."""
         document = self.read(services)
-        # With several hosts it is for the placement to say whether ports clash.
+        # On a remote target, placement checks for port conflicts, since there may be several hosts.
         compose.check_deployable(document, isolated=not self.is_local)
-        return spec_of(document)
+        spec = spec_of(document)
+        # From here on, the debug log may quote what the file holds.
+        self.masker.learn(secrets_of(spec))
+        return spec
 
     def config(self, *, show_secrets: bool = False) -> Json:
         document = self.read()
         if show_secrets:
             return document.model
-        self.masker.learn_spec(spec_of(document))
+        self.masker.learn(secrets_of(spec_of(document)))
         masked: Json = self.masker.mask_tree(document.model)
         for secret in masked.get("secrets", {}).values():
             secret.update(dict.fromkeys(secret.keys() & {"content"}, MASK))
         if masked.get("x-readyup", {}).get("notify"):
-            # A webhook's address is all that it takes to post to it.
+            # A webhook's URL is a credential: anyone who has it can post to it.
             masked["x-readyup"]["notify"] = MASK
         return masked
 
@@ -201,10 +241,10 @@ class Project:
         """Return the Kubernetes objects, with the settings of the target if there is one."""
         from readyup.providers.kubernetes.export import manifests
 
-        document, chosen, settings = self.read(), self.selection, {"provider": "kubernetes"}
+        document, selection, settings = self.read(), self.selection, {"provider": "kubernetes"}
         if not self.is_local:
-            where = chosen.target, chosen.hosts, chosen.identity
-            settings = targets.resolve(self.name, *where, self._targets).settings
+            where = selection.target, selection.hosts, selection.identity
+            settings = resolve_target(self.name, *where, self._current_document).settings
         if settings["provider"] != "kubernetes":
             raise ConfigError(
                 f"--manifests is for a Kubernetes target, not {settings['provider']}."
@@ -219,37 +259,47 @@ class Project:
         *,
         partial: bool = False,
         timeout: float | None = None,
-        sourcing: Sourcing | None = None,
+        image_policy: ImagePolicy | None = None,
         options: Options | None = None,
     ) -> Verdict:
-        """Bring the project to `spec`. With `partial`, services that it lacks are left alone."""
-        options, timed = options or Options(), replace(spec, timeout=timeout)
-        request = self._from_file(timed, partial, sourcing or Sourcing(), options.replace)
-        return self._deploy(request, options, spec)
+        """Deploy `spec`. With `partial`, services that are not in it are left alone."""
+        from readyup.supervisor.operations.transaction import Options
 
-    def _deploy(self, request: Request, options: Options, spec: Spec | None = None) -> Verdict:
-        context, site = self.context, self.site
-        verdict = site.deploying(context, spec, lambda: site.deploy(context, request, options))
+        options, timed = options or Options(), replace(spec, timeout=timeout)
+        request = self._from_file(timed, partial, image_policy or ImagePolicy(), options.replace)
+        return self._deploy(request, options)
+
+    def _deploy(self, request: Request, options: Options) -> Verdict:
+        from readyup.supervisor.operations import commands
+
+        verdict = commands.deploy(self.backend, self.context, request, options)
         self.emit(verdict)
         return verdict
 
     def plan(
         self, spec: Spec, *, partial: bool = False, build: bool = True, take_over: bool = False
     ) -> list[Change]:
-        request = self._from_file(spec, partial, Sourcing(None, build, preview=True), take_over)
-        context = self.context
-        return self.site.planning(context, spec, lambda: self.site.preview(context, request))
+        from readyup.supervisor.operations import commands
+
+        request = self._from_file(spec, partial, ImagePolicy(None, build, preview=True), take_over)
+        return commands.plan(self.backend, self.context, request)
 
     def _from_file(
-        self, spec: Spec, partial: bool, sourcing: Sourcing, take_over: bool
+        self, spec: Spec, partial: bool, image_policy: ImagePolicy, take_over: bool
     ) -> FromFile:
+        from readyup.supervisor.operations.requests import FromFile
+
         image = os.environ.get("READYUP_STORE_IMAGE") or None
-        return FromFile(spec, partial, sourcing, image, take_over)
+        return FromFile(spec, partial, image_policy, image, take_over)
 
     def rollback(self, revision: int | None, timeout: float | None, options: Options) -> Verdict:
+        from readyup.supervisor.operations.requests import Rollback
+
         return self._deploy(Rollback(revision, timeout), options)
 
     def scale(self, counts: Mapping[str, int], timeout: float | None, options: Options) -> Verdict:
+        from readyup.supervisor.operations.requests import Scale
+
         for name, number in counts.items():
             if not 0 <= number <= limits.REPLICAS:
                 raise ConfigError(f"{name}={number}: a service has 0 to {limits.REPLICAS} replicas")
@@ -258,38 +308,39 @@ class Project:
     def restart(
         self, services: Collection[str], timeout: float | None, options: Options
     ) -> Verdict:
+        from readyup.supervisor.operations.requests import Restart
+
         return self._deploy(Restart(services, timeout), options)
 
     def forget(self, host: str, timeout: float | None, options: Options) -> Verdict | None:
-        """Return None if nothing is deployed, so that there was nothing to move."""
-        name = self.site.forget(host)
-        context = self.context
-        if context.ledger.load().current:
-            return self._deploy(Move(f"forget {name}", timeout), options)
-        with self._locked("forget", options.lock_wait):
-            self.site.record_hosts()
-        self.emit(Note(f"{name} is forgotten. Nothing is deployed, so nothing moves."))
-        return None
+        """Declare a host dead and move its replicas. Returns None if nothing is deployed."""
+        from readyup.supervisor.operations import commands
+
+        if verdict := commands.forget(self.backend, self.context, host, timeout, options):
+            self.emit(verdict)
+        return verdict
 
     def down(self, *, volumes: bool = False, lock_wait: float = 0) -> Teardown:
-        def run() -> Teardown:
-            with self._locked("down", lock_wait) as latch:
-                return self.site.down(context, latch, volumes=volumes)
+        from readyup.supervisor.operations import commands
 
         context = self.context
         self._mention_targets()
-        result = self.site.taking_down(context, volumes, run)
+        result = commands.down(self.backend, context, volumes=volumes, lock_wait=lock_wait)
         self.emit(result)
         return result
 
-    def _locked(self, command: str, wait: float) -> AbstractContextManager[Latch]:
-        return locked(self.site.shelf(self.name), self.name, command, wait, self.emit, self.cancel)
+    def wait(self, services: Collection[str], timeout: float | None) -> None:
+        from readyup.supervisor.operations.wait import wait_for_project
+
+        wait_for_project(self.backend, self.context, services, timeout)
 
     def status(self) -> Status:
-        found = self.site.status(replace(self.context, tail=False))
+        from readyup.supervisor.operations.status import status
+
+        found = status(self.backend, replace(self.context, tail=False))
         elsewhere = targets.deployed(self.name) if self.is_local else []
         return replace(
-            found, notes=[*found.notes, *(f"It is also on {it.how}." for it in elsewhere)]
+            found, notes=[*found.notes, *(f"It is also on {it.usage_hint}." for it in elsewhere)]
         )
 
     def logs(
@@ -305,20 +356,24 @@ class Project:
 
         return running_replica(self.context, service, slot)
 
-    def history(self) -> tuple[int | None, list[Entry]]:
-        """Return the current revision's number, and every entry."""
+    def history(self) -> tuple[int | None, list[HistoryEntry]]:
+        """Return the current revision's number, and all history entries."""
         self._mention_targets()
         state = self.context.ledger.load()
         return state.current, state.history
 
-    def why(self, *, everything: bool = False) -> list[Report]:
-        """Return reports, the latest first: one deploy's, or each service's since that deploy."""
+    def why(self, *, everything: bool = False) -> list[FailureReport]:
+        """Return failure reports, the latest first.
+
+        By default these are each service's latest report since the last failed deploy or, if there
+        are none, that deploy's report.
+        """
         context = self.context
         self._mention_targets()
         reports = context.ledger.reports(context.warn)
         if everything:
             return reports
-        latest: dict[str, Report] = {}
+        latest: dict[str, FailureReport] = {}
         for report in reports:
             if report.source == "deploy":
                 return [*latest.values()] or [report]
@@ -327,6 +382,40 @@ class Project:
 
     def daemon(self, *, listen: str | None = None, backoff: Backoff, stuck_after: float) -> None:
         """Heal the project until `cancel` is set."""
-        from readyup.serving import serve
+        from readyup.supervisor.daemon.main import run_daemon
 
-        serve(self.site, replace(self.context, tail=False), listen, backoff, stuck_after)
+        run_daemon(self.backend, replace(self.context, tail=False), listen, backoff, stuck_after)
+
+    def doctor(self) -> Iterator[Finding]:
+        """Check what a deploy needs, and yield a finding for each check."""
+        for finding in self._findings():
+            yield replace(finding, text=one_line(self.masker.mask(finding.text), 2000))
+
+    def _findings(self) -> Iterator[Finding]:
+        from readyup.supervisor.operations.doctor import check_project, check_state_directory
+
+        spec = None
+        try:
+            spec = with_store(
+                Revision.draft(self.read_spec()), "-", os.environ.get("READYUP_STORE_IMAGE")
+            )
+            self.masker.learn(secrets_of(spec))
+            yield Finding("file", "ok", f"{spec.name}, with {count(len(spec.services), 'service')}")
+        except ConfigError as error:
+            yield from self._file_problems(error)
+        yield check_state_directory()
+        try:
+            yield from self.backend.doctor(spec)
+            if spec:
+                yield from check_project(self.backend, self.context, spec)
+        except UnavailableError as error:
+            yield Finding("engine", "problem", str(error))
+
+    def _file_problems(self, error: ConfigError) -> Iterator[Finding]:
+        try:
+            _ = self.name
+        except ConfigError:
+            if not self.selection.files:
+                yield Finding("file", "warning", f"no project is checked: {error}")
+                return
+        yield from (Finding("file", "problem", line) for line in str(error).splitlines())

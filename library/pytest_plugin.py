@@ -1,4 +1,7 @@
-"""The pytest plugin. Every run loads it, so it imports the rest of readyup only in its fixtures."""
+"""The pytest plugin.
+
+Every pytest session loads it, so it imports the rest of readyup only inside its functions.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,11 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-# What a test's own factory deployed.
+# The apps that a test deployed through `readyup_deploy`.
 _APPS: pytest.StashKey[list[App]] = pytest.StashKey()
-# The projects that outlive the run.
+# A message for each project that is still running after the session.
 _KEPT: pytest.StashKey[list[str]] = pytest.StashKey()
-_MOST_CAUSES = 10
+_MAX_CHAINED_ERRORS = 10
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -116,7 +119,7 @@ def pytest_runtest_makereport(
 def _sections(item: pytest.Item, error: BaseException | None) -> Iterator[tuple[str, str]]:
     from readyup.supervisor.errors import DeployError, ReadyupError
 
-    for _ in range(_MOST_CAUSES):
+    for _ in range(_MAX_CHAINED_ERRORS):
         if isinstance(error, DeployError) and error.failures:
             quotes = (line for failure in error.failures for line in failure.quoted())
             yield "readyup: logs of the failed containers", "\n".join(quotes)
@@ -125,12 +128,12 @@ def _sections(item: pytest.Item, error: BaseException | None) -> Iterator[tuple[
     for app in _apps_of(item):
         try:
             yield f"readyup: logs of {app.name}", app.report()
-        except ReadyupError as trouble:
-            yield f"readyup: logs of {app.name}", f"They cannot be read: {trouble}"
+        except ReadyupError as read_error:
+            yield f"readyup: logs of {app.name}", f"They cannot be read: {read_error}"
 
 
 def _apps_of(item: pytest.Item) -> list[App]:
-    """The apps that the test got from its factory or from any fixture, the user's own too."""
+    """Return the open apps that the test got from `readyup_deploy` or from any other fixture."""
     if "readyup.app" not in sys.modules:
         return []
     from readyup.app import App
@@ -146,7 +149,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    """Under xdist the workers deploy, and the controller prints."""
+    """Collect an xdist worker's kept projects, because only the controller prints the summary."""
     kept = getattr(node, "workeroutput", {}).get("readyup_kept", [])
     node.config.stash.setdefault(_KEPT, []).extend(kept)
 

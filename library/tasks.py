@@ -1,4 +1,4 @@
-"""A project's tasks in the hands of a program, or of the command line."""
+"""Submits, lists and waits for a project's tasks, for the Python API and the CLI."""
 
 from __future__ import annotations
 
@@ -13,75 +13,76 @@ from readyup.supervisor.events import Note
 from readyup.supervisor.util.durations import format_duration
 
 if TYPE_CHECKING:
-    from readyup.supervisor.operations.task_client import Desk
+    from readyup.supervisor.operations.task_client import TaskClient
     from readyup.supervisor.tasks.record import TaskInfo
 
 __tracebackhide__ = True
 
-LONGEST_WAIT = "24h"
-MOST_LISTED = 100_000
+DEFAULT_WAIT = "24h"
+MAX_LISTED = 100_000
 
 
 class Tasks:
-    """Contacts nothing until it is used."""
+    """A project's tasks. It connects to the store on first use."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._desk: Desk | None = None
+        self._client: TaskClient | None = None
         self._lock = threading.Lock()
         self._closed = False
 
     @property
-    def desk(self) -> Desk:
-        from readyup.supervisor.operations.task_client import Desk
+    def client(self) -> TaskClient:
+        from readyup.supervisor.operations.task_client import TaskClient
 
         with self._lock:
             if self._closed:
                 raise ConfigError(f"{self.project.name} is closed; use its tasks before that.")
-            self._desk = self._desk or Desk(self.project.context)
-            return self._desk
+            self._client = self._client or TaskClient(self.project.context)
+            return self._client
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._desk:
-                self._desk.close()
+            if self._client:
+                self._client.close()
 
     def submit(self, service: str, payload: object, id_: str | None) -> Task:
-        chosen = self.desk.submit(service, payload, id_)
-        if warning := self.desk.unattended(service):
+        task_id = self.client.submit(service, payload, id_)
+        if warning := self.client.no_worker_warning(service):
             self.project.emit(Note(warning, "warning"))
-        return Task(self, chosen, service, warning)
+        return Task(self, task_id, service, warning)
 
     def find(self, id_: str) -> Task:
-        return Task(self, id_, self.desk.show(id_).service)
+        return Task(self, id_, self.client.show(id_).service)
 
-    def listed(
+    def search(
         self, service: str | None, states: Collection[str] | None, limit: int
     ) -> tuple[list[TaskInfo], bool]:
-        """Return tasks in the order that `App.tasks` names, and whether there are more."""
-        if not 0 < limit <= MOST_LISTED:
-            raise ConfigError(f"limit: {limit} is not between 1 and {MOST_LISTED:,}.")
-        # Which ended tasks failed is known only once they are read.
-        found = self.desk.tasks(service, MOST_LISTED if states else limit + 1)
+        """Return tasks in the order that `App.tasks` describes, and whether there are more."""
+        if not 0 < limit <= MAX_LISTED:
+            raise ConfigError(f"limit: {limit} is not between 1 and {MAX_LISTED:,}.")
+        # Filtering by state needs all the tasks, because an ended task's state is known only once
+        # it is read.
+        found = self.client.tasks(service, MAX_LISTED if states else limit + 1)
         chosen = heapq.nlargest(
-            limit + 1, (t for t in found if not states or t.state in states), _rank
+            limit + 1, (t for t in found if not states or t.state in states), _sort_key
         )
         return chosen[:limit], len(chosen) > limit
 
 
-def _rank(task: TaskInfo) -> tuple[int, str, list[int]]:
-    urgency = 0 if task.done else 1 if task.state == "queued" else 2
-    return urgency, task.ended or "", [-ord(digit) for digit in task.submitted or ""]
+def _sort_key(task: TaskInfo) -> tuple[int, str, list[int]]:
+    priority = 0 if task.done else 1 if task.state == "queued" else 2
+    return priority, task.ended or "", [-ord(digit) for digit in task.submitted or ""]
 
 
 class Task:
-    """A task that the store has accepted. Any thread may use it."""
+    """A task that the store has accepted. It is thread-safe."""
 
     def __init__(self, tasks: Tasks, id: str, service: str, warning: str | None = None) -> None:
         self._tasks = tasks
         self.id, self.service = id, service
-        # Why nothing would have run it when it was submitted, if that was so.
+        # If no replica could run the task when it was submitted, this says why.
         self.warning = warning
 
     def __repr__(self) -> str:
@@ -89,21 +90,21 @@ class Task:
 
     def info(self) -> TaskInfo:
         """Return the task as it is now."""
-        return self._tasks.desk.show(self.id, self.service)
+        return self._tasks.client.show(self.id, self.service)
 
     @property
     def state(self) -> str:
         return self.info().state
 
     def cancel(self, reason: str = "") -> TaskInfo:
-        """Ask for its end, and return at once. A task that has ended stays as it is."""
-        return self._tasks.desk.cancel(self.id, reason, self.service)
+        """Request cancellation and return without waiting. A task that has ended is unchanged."""
+        return self._tasks.client.cancel(self.id, reason, self.service)
 
-    def wait(self, timeout: float | str = LONGEST_WAIT) -> TaskInfo:
-        """Return the task once it has ended, in whichever way."""
-        seconds, desk = duration("timeout", timeout), self._tasks.desk
+    def wait(self, timeout: float | str = DEFAULT_WAIT) -> TaskInfo:
+        """Wait until the task has succeeded, failed or been cancelled, and return it."""
+        seconds, client = duration("timeout", timeout), self._tasks.client
         cancel = self._tasks.project.cancel
-        task = desk.wait(self.id, self.service, seconds, cancel)
+        task = client.wait(self.id, self.service, seconds, cancel)
         if task.done:
             return task
         if cancel.is_set():
@@ -112,11 +113,11 @@ class Task:
             f"The task {self.id} of {self.service} is still {task.state} after "
             f"{format_duration(seconds)}, and goes on.",
             task.cause and f"Its last attempt failed: {task.cause}.",
-            desk.unattended(self.service),
+            client.no_worker_warning(self.service),
         ]
         raise TaskTimeoutError(" ".join(filter(None, parts)))
 
-    def result(self, timeout: float | str = LONGEST_WAIT) -> Any:
+    def result(self, timeout: float | str = DEFAULT_WAIT) -> Any:
         """Return what the handler returned. Raises `TaskError` or `TaskTimeoutError`."""
         task = self.wait(timeout)
         if task.state != "succeeded":

@@ -1,4 +1,4 @@
-"""Loopback ports that lead to containers on other machines, for clients that know no SSH."""
+"""Forwards loopback ports to containers on other machines, so that any client can reach them."""
 
 from __future__ import annotations
 
@@ -6,23 +6,30 @@ import selectors
 import socket
 import threading
 from collections.abc import Hashable
-from contextlib import suppress
 
 from readyup.supervisor.errors import ReadyupError
-from readyup.supervisor.model.replica import Address
+from readyup.supervisor.model.replica import PortAddress
+from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.workers import Workers
 
-_CONNECTING = 10.0
-_CHUNK = 64 * 1024
-_JOINING = 5.0
+log = get_logger(__name__)
+
+_CONNECT_TIMEOUT = 10.0
+_CHUNK_SIZE = 64 * 1024
+_LISTENER_JOIN_TIMEOUT = 5.0
+# A connection's threads end only when the server closes its side too, so do not wait long for them.
+_CONNECTION_JOIN_TIMEOUT = 0.1
 
 
 class Tunnels:
+    """The forwarded ports of one `App`."""
+
     def __init__(self) -> None:
         self._open: dict[Hashable, _Tunnel] = {}
         self._lock = threading.Lock()
 
-    def port(self, key: Hashable, address: Address) -> int:
-        """Return the port that stands for `key`. From now on it leads to `address`."""
+    def port(self, key: Hashable, address: PortAddress) -> int:
+        """Return the loopback port for `key`, and forward its new connections to `address`."""
         with self._lock:
             if key not in self._open:
                 self._open[key] = _Tunnel(address)
@@ -36,56 +43,63 @@ class Tunnels:
 
 
 class _Tunnel:
-    def __init__(self, address: Address) -> None:
+    """One listening loopback port, whose connections are forwarded to `address`."""
+
+    def __init__(self, address: PortAddress) -> None:
         self.address = address
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setblocking(False)
         self.port: int = self._listener.getsockname()[1]
-        # Not every system ends an accept when its socket is closed.
+        # Closing `_stop` ends the accept loop. Closing the listener would not do that on every OS.
         self._stop, self._stopped = socket.socketpair()
         self._clients: set[socket.socket] = set()
-        self._thread = threading.Thread(target=self._accept, name="tunnel", daemon=True)
-        self._thread.start()
+        self._workers = Workers(f"tunnel {self.port}")
+        self._acceptor = self._workers.spawn("accept", self._accept)
 
     def close(self) -> None:
         self._stop.close()
-        self._thread.join(_JOINING)
+        self._acceptor.join(_LISTENER_JOIN_TIMEOUT)
         for client in list(self._clients):
-            _shut(client, socket.SHUT_RDWR)
+            _shutdown(client, socket.SHUT_RDWR)
+        self._workers.join(_CONNECTION_JOIN_TIMEOUT)
 
     def _accept(self) -> None:
         with self._listener, self._stopped, selectors.DefaultSelector() as selector:
             for watched in (self._listener, self._stopped):
                 selector.register(watched, selectors.EVENT_READ)
             while all(key.fileobj is self._listener for key, _ in selector.select()):
-                with suppress(OSError):
+                with ignoring(OSError):
                     client, _ = self._listener.accept()
                     self._clients.add(client)
-                    threading.Thread(target=self._serve, args=[client], daemon=True).start()
+                    self._workers.spawn("requests", self._serve, client)
 
     def _serve(self, client: socket.socket) -> None:
-        with client, suppress(OSError, ReadyupError), self.address.connect(_CONNECTING) as server:
+        with (
+            client,
+            ignoring(OSError, ReadyupError),
+            self.address.connect(_CONNECT_TIMEOUT) as server,
+        ):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             for end in (client, server):
                 end.settimeout(None)
-            answers = threading.Thread(target=_pass, args=[server, client], daemon=True)
-            answers.start()
-            _pass(client, server)
-            answers.join()
+            responses = self._workers.spawn("responses", _copy_stream, server, client)
+            _copy_stream(client, server)
+            responses.ended.wait()
         self._clients.discard(client)
 
 
-def _pass(source: socket.socket, target: socket.socket) -> None:
+def _copy_stream(source: socket.socket, target: socket.socket) -> None:
     how = socket.SHUT_WR
     try:
-        while data := source.recv(_CHUNK):
+        while data := source.recv(_CHUNK_SIZE):
             target.sendall(data)
-    except OSError:
+    except OSError as error:
+        log.debug("a forwarded connection failed: %s", error)
         # The other direction must end too.
         how = socket.SHUT_RDWR
-    _shut(target, how)
+    _shutdown(target, how)
 
 
-def _shut(end: socket.socket, how: int) -> None:
-    with suppress(OSError):
+def _shutdown(end: socket.socket, how: int) -> None:
+    with ignoring(OSError):
         end.shutdown(how)

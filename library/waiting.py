@@ -1,4 +1,4 @@
-"""The waits for containers that readyup did not start."""
+"""`wait_until_ready` and `wait_for_compose`, which wait for containers that others started."""
 
 from __future__ import annotations
 
@@ -7,43 +7,47 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from readyup.interrupts import shielded
+from readyup.interrupts import run_to_completion
 from readyup.project import timeout_of
-from readyup.providers.local import connect, find_endpoint
-from readyup.providers.local.endpoint import Endpoint
+from readyup.providers.docker.api.docker_py_workarounds import socket_path_of
+from readyup.providers.local.endpoint import Endpoint, find_endpoint
+from readyup.providers.local.network_access import connect
 from readyup.supervisor import compose
 from readyup.supervisor.backend.containers import Containers
+from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.revision import spec_of
-from readyup.supervisor.model.spec import Json, Service, Spec
-from readyup.supervisor.operations.requests import require_services
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
 from readyup.supervisor.operations.wait import wait_for_containers
-from readyup.supervisor.planner.condition import Position
+from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.probes import Log, Probe, describe, probes_of
 from readyup.supervisor.probes.registry import KINDS
+from readyup.supervisor.util.log import ignoring
 
 T = TypeVar("T")
 
 __tracebackhide__ = True
 
-_COMPOSE = "com.docker.compose."
+_COMPOSE_LABEL_PREFIX = "com.docker.compose."
 
 
 class Container(Protocol):
-    """A container of docker-py."""
+    """A docker-py container."""
 
     @property
     def id(self) -> str | None: ...
 
 
 class Wrapper(Protocol):
-    """A container of testcontainers."""
+    """A testcontainers container."""
 
     def get_wrapped_container(self) -> Container: ...
 
@@ -51,9 +55,10 @@ class Wrapper(Protocol):
 def wait_until_ready(
     container: str | Container | Wrapper, *probes: Probe, timeout: float | str | None = None
 ) -> ReplicaStatus:
-    """Wait until a container passes every probe; with none, its health check or its ports decide.
+    """Wait until a container passes every probe. The default is its health check or its ports.
 
-    `DeployError` quotes its log as soon as it ends, or after `timeout`. It is never removed.
+    Raises `DeployError`, with the container's log, as soon as the container exits or `timeout` has
+    passed. The container is never removed.
     """
     ready, seconds = probe_entries(probes), timeout_of(timeout)
     if hasattr(container, "get_wrapped_container"):
@@ -70,11 +75,11 @@ def wait_until_ready(
         if found is None:
             raise ConfigError(f"There is no container {reference!r}; `docker ps -a` lists them.")
         replica = replace(found, service=found.name, slot=1)
-        service = _as_it_runs(replica, Service(replica.name, _ports(replica)))
-        # With its probes spelt out, an exit with code 0 does not pass for completed work.
-        service = replace(service, settings={"ready": ready or service.probes})
-        spec = Spec(replica.name, {service.name: service}, timeout=seconds)
-        return _row(wait_for_containers(engine, spec, [replica], {}, cancel)[0])
+        service = _with_container_settings(replica, Service(replica.name, _expose_config(replica)))
+        # With explicit probes, an exit with code 0 is a failure rather than a completed job.
+        service = replace(service, settings=ServiceSettings({"ready": ready or service.probes}))
+        spec = Revision(replica.name, {service.name: service}, timeout=seconds)
+        return _replica_status(wait_for_containers(engine, spec, [replica], {}, cancel)[0])
 
     return _on_engine(wait, _endpoint_of(container))
 
@@ -86,9 +91,9 @@ def wait_for_compose(
     services: Sequence[str] = (),
     timeout: float | str | None = None,
 ) -> Status:
-    """Wait for the containers that Compose started, or for those of some `services`.
+    """Wait until the containers that Compose started are ready, or only those of `services`.
 
-    `probes` beat the `x-readyup` of the project's files, which beats the default.
+    `probes` override the `x-readyup` probes in the project's files, which override the default.
     """
     seconds = timeout_of(timeout)
     named = [services] if isinstance(services, str) else services
@@ -96,17 +101,20 @@ def wait_for_compose(
         name: probe_entries(it if isinstance(it, Sequence) else [it])
         for name, it in (probes or {}).items()
     }
-    # What `docker compose run` started is no part of the stack.
-    labels = {f"{_COMPOSE}project": project_name, f"{_COMPOSE}oneoff": "False"}
+    # Leave out the one-off containers of `docker compose run`.
+    labels = {
+        f"{_COMPOSE_LABEL_PREFIX}project": project_name,
+        f"{_COMPOSE_LABEL_PREFIX}oneoff": "False",
+    }
 
     def wait(engine: Containers, cancel: threading.Event) -> Status:
-        replicas = [_placed(r) for r in map(engine.inspect, engine.find(labels)) if r]
+        replicas = [_with_compose_slot(r) for r in map(engine.inspect, engine.find(labels)) if r]
         if not replicas:
             raise ConfigError(
                 f"Compose has no containers for the project {project_name!r}. Start it first; "
                 "`docker compose ls -a` shows the names."
             )
-        spec = replace(_composed(project_name, replicas, given), timeout=seconds)
+        spec = replace(_revision_of_compose_project(project_name, replicas, given), timeout=seconds)
         require_services(project_name, [*named, *given], spec.services)
         chosen = [replica for replica in replicas if not named or replica.service in named]
         return _status(project_name, wait_for_containers(engine, spec, chosen, labels, cancel))
@@ -115,13 +123,16 @@ def wait_for_compose(
 
 
 def probe_entries(probes: Iterable[object]) -> list[Json]:
-    """Return probe objects as a spec holds them. A mistake is named now, not after the timeout."""
+    """Validate probe objects and return them in the form that a spec holds.
+
+    Validating here reports a mistake at once rather than after the timeout.
+    """
     entries = []
     for probe in probes:
         if not isinstance(probe, Probe):
             what = probe.__name__ if isinstance(probe, type) else f"This {type(probe).__name__}"
             raise ConfigError(f"{what} is not a probe; pass one like readyup.Http(8000, '/ok').")
-        kind = next((k for k, made in KINDS.items() if made is type(probe)), "custom")
+        kind = next((k for k, probe_class in KINDS.items() if probe_class is type(probe)), "custom")
         port = getattr(probe, "port", 1) if kind != "custom" else 1
         if not isinstance(port, int) or not 0 < port < 65536:
             raise ConfigError(f"{type(probe).__name__}: {port!r} is not a port; use 1 to 65535.")
@@ -130,9 +141,11 @@ def probe_entries(probes: Iterable[object]) -> list[Json]:
                 re.compile(probe.pattern)
             except (re.error, TypeError) as error:
                 raise ConfigError(f"Log: that is not a regular expression: {error}") from None
-        # The port helps the diagnosis, and the headers are learnt as secrets.
-        facts = {k: v for k, v in vars(probe).items() if k in ("port", "headers") and kind in KINDS}
-        entries.append({"kind": kind, "object": probe, **facts})
+        # The port is used to diagnose a failure, and the headers are masked as secrets.
+        fields = {
+            k: v for k, v in vars(probe).items() if k in ("port", "headers") and kind in KINDS
+        }
+        entries.append({"kind": kind, "object": probe, **fields})
     return entries
 
 
@@ -143,41 +156,44 @@ def _on_engine(work: Callable[[Containers, threading.Event], T], endpoint: Endpo
         with closing(connect(endpoint or find_endpoint())) as engine:
             return work(engine, cancel)
 
-    return shielded(run, cancel)
+    return run_to_completion(run, cancel)
 
 
 def _endpoint_of(container: object) -> Endpoint | None:
-    """A docker-py container may come from a client for another socket than the usual one."""
-    api: Any = getattr(getattr(container, "client", None), "api", None)
-    path = getattr(getattr(api, "adapters", {}).get("http+docker://"), "socket_path", None)
+    """Return the socket of a docker-py container's client, which may not be the default one."""
+    path = socket_path_of(container)
     return Endpoint({"base_url": f"unix://{path}"}) if path else None
 
 
-def _ports(replica: Replica) -> Json:
+def _expose_config(replica: Replica) -> Json:
     published = sorted(replica.exposed, key=lambda port: f"{port}/tcp" not in replica.ports)
     return {"expose": [str(port) for port in published]}
 
 
-def _as_it_runs(replica: Replica, service: Service) -> Service:
+def _with_container_settings(replica: Replica, service: Service) -> Service:
+    """Return the service with the health check and restart policy that its container has."""
     check = {"test": ["CMD", *replica.healthcheck]} if replica.healthcheck else {"disable": True}
-    written = service.config.get("healthcheck") or {}
-    timing = {key: written[key] for key in written.keys() - {"test", "disable"}}
-    facts = {"healthcheck": timing | check, "restart": replica.policy.name}
-    return replace(service, config=service.config | facts)
+    from_file = service.config.get("healthcheck") or {}
+    timing = {key: from_file[key] for key in from_file.keys() - {"test", "disable"}}
+    fields = {"healthcheck": timing | check, "restart": replica.policy.name}
+    return replace(service, config=service.config | fields)
 
 
-def _placed(replica: Replica) -> Replica:
-    number = replica.labels.get(f"{_COMPOSE}container-number", "")
-    service = replica.labels.get(f"{_COMPOSE}service", replica.name)
+def _with_compose_slot(replica: Replica) -> Replica:
+    """Return the replica with the service and slot that its Compose labels give."""
+    number = replica.labels.get(f"{_COMPOSE_LABEL_PREFIX}container-number", "")
+    service = replica.labels.get(f"{_COMPOSE_LABEL_PREFIX}service", replica.name)
     return replace(replica, service=service, slot=int(number) if number.isdecimal() else 1)
 
 
-def _composed(name: str, replicas: Sequence[Replica], given: Mapping[str, list[Json]]) -> Spec:
-    """Describe the services by their files where those can be read, else by their containers."""
+def _revision_of_compose_project(
+    name: str, replicas: Sequence[Replica], given: Mapping[str, list[Json]]
+) -> Revision:
+    """Build a revision from the project's files if they are readable, else from its containers."""
     examples = {replica.service: replica for replica in replicas}
-    written = _from_files(name, replicas[0].labels)
+    from_file = _from_files(name, replicas[0].labels)
     needs = {service: _dependencies(replica) for service, replica in examples.items()}
-    awaited = {
+    awaited_jobs = {
         other
         for dependencies in needs.values()
         for other, how in dependencies.items()
@@ -185,48 +201,51 @@ def _composed(name: str, replicas: Sequence[Replica], given: Mapping[str, list[J
     }
     services = {}
     for key, replica in examples.items():
-        bare = Service(key, {**_ports(replica), "depends_on": needs[key]})
-        service = _as_it_runs(replica, written.services.get(key, bare))
+        bare = Service(key, {**_expose_config(replica), "depends_on": needs[key]})
+        service = _with_container_settings(replica, from_file.services.get(key, bare))
         # Compose starts no store, so no agent can report its status or take tasks.
-        ready = [probe for probe in service.settings.get("ready", []) if probe["kind"] != "status"]
-        job = key not in given and (service.is_job or key in awaited)
-        settings = {k: v for k, v in service.settings.items() if k not in ("handler", "tasks")}
-        settings |= {"ready": given.get(key, ready), "job": job}
+        ready = [probe for probe in service.settings.ready if probe["kind"] != "status"]
+        job = key not in given and (service.is_job or key in awaited_jobs)
+        settings = service.settings.without("handler", "tasks").updated(
+            ready=given.get(key, ready), job=job
+        )
         services[key] = replace(service, settings=settings)
-    return replace(written, services=services)
+    return replace(from_file, services=services)
 
 
-def _from_files(name: str, labels: Mapping[str, str]) -> Spec:
-    files = labels.get(f"{_COMPOSE}project.config_files", "").split(",")
-    env_files = labels.get(f"{_COMPOSE}project.environment_file", "").split(",")
+def _from_files(name: str, labels: Mapping[str, str]) -> Revision:
+    files = labels.get(f"{_COMPOSE_LABEL_PREFIX}project.config_files", "").split(",")
+    env_files = labels.get(f"{_COMPOSE_LABEL_PREFIX}project.environment_file", "").split(",")
     if all(map(os.path.isfile, files)):
-        # Compose may have had variables that this process lacks.
-        with suppress(ConfigError):
+        # Reading can fail, because Compose may have had variables that this process lacks.
+        with ignoring(ConfigError):
             present = list(filter(os.path.isfile, env_files))
-            return spec_of(
-                compose.read_project(files, name=name, env_files=present, profiles=["*"])
+            return Revision.draft(
+                spec_of(compose.read_project(files, name=name, env_files=present, profiles=["*"]))
             )
-    return Spec(name)
+    return Revision(name)
 
 
 def _dependencies(replica: Replica) -> Json:
-    entries = replica.labels.get(f"{_COMPOSE}depends_on", "").split(",")
+    entries = replica.labels.get(f"{_COMPOSE_LABEL_PREFIX}depends_on", "").split(",")
     split = (entry.split(":") for entry in entries if ":" in entry)
     return {name: {"condition": condition} for name, condition, *_ in split}
 
 
-def _row(position: Position) -> ReplicaStatus:
-    replica = position.replica
+def _replica_status(slot_state: SlotState) -> ReplicaStatus:
+    replica = slot_state.replica
     assert replica is not None
     age = round(time.monotonic() - replica.started, 1) if replica.running else None
-    identity = replica.name, replica.slot, position.condition.state, replica.host, replica.id
+    identity = replica.name, replica.slot, slot_state.condition.state, replica.host, replica.id
     return ReplicaStatus(*identity, replica.restarts, dict(replica.ports), age=age)
 
 
-def _status(name: str, positions: Sequence[Position]) -> Status:
+def _status(name: str, slots: Sequence[SlotState]) -> Status:
     services = []
-    for service in {p.service.name: p.service for p in positions}.values():
-        rows = [_row(p) for p in positions if p.service.name == service.name]
+    for service in {it.service.name: it.service for it in slots}.values():
+        rows = [_replica_status(it) for it in slots if it.service.name == service.name]
         probe = describe(probes_of(service))
-        services.append(ServiceStatus(service.name, len(rows), len(rows), rows, probe))
+        services.append(
+            ServiceStatus(service.name, len(rows), len(rows), rows, probe, service.unverified)
+        )
     return Status(name, None, True, services)

@@ -6,12 +6,13 @@ PATH=$PATH:/usr/sbin:/sbin
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
-# cannot REASON: end because the machine lacks something. The tests that need it are then skipped.
+# cannot REASON: exit because a prerequisite is missing. The tests that need it are then skipped.
 cannot() { say "$*"; exit 77; }
 have() { command -v "$1" >/dev/null; }
 fingerprint() { cksum | tr ' ' -; }
 
-# lock NAME: hold a machine-wide lock until the script ends, since test workers call us at once.
+# lock NAME: hold a machine-wide lock until the script ends, because several test workers may run
+# the script at once.
 lock() {
     have flock || return 0
     exec 9>"${TMPDIR:-/tmp}/readyup-$1-$(id -u).lock"
@@ -24,18 +25,18 @@ need_engine() {
         cannot "Docker does not answer. Start it, and check that \`docker version\` works."
 }
 
-# remember FACT, remembers FACT: for the process group, which is one run of make or of pytest with
-# its workers, so that they do not all ask the same question.
+# remember FACT, remembers FACT: store and look up a fact for this process group. That is one run of
+# make, or of pytest with its workers, so they do not all ask the user the same question.
 this_run() { ps -o pgid= -p $$ 2>/dev/null || echo $$; }
 remember() {
-    # Those of earlier runs are dropped, since a group's number is used again.
+    # Facts from earlier runs are dropped, because process group ids are reused.
     local earlier
     earlier=$(grep -s "^$(this_run) " "$tools/.sudo-answers") || true
     mkdir -p "$tools" && printf '%s\n' "$earlier" "$(this_run) $1" >"$tools/.sudo-answers"
 }
 remembers() { grep -qsxF "$(this_run) $1" "$tools/.sudo-answers"; }
 
-# The functions below print on standard output only why they failed.
+# The functions below use standard output only for the reason of a failure.
 
 # ask_for_sudo COMMAND...: show the commands on the terminal, and succeed if the user agrees.
 ask_for_sudo() {
@@ -78,8 +79,8 @@ as_root() {
     return $status
 }
 
-# apt_install PACKAGE...: install those that are missing. Never name one that holds a service,
-# since apt would start it and enable it for the next boot: unpack that with apt_unpack.
+# apt_install PACKAGE...: install the missing packages. Never name a package that contains a
+# service, because apt would start it and enable it at boot. Use apt_unpack for such a package.
 apt_install() (
     have apt-get || { echo "There is no apt-get. Install what Debian calls $*."; return 1; }
     lock apt
@@ -124,7 +125,7 @@ apt_unpack() (
     done
 )
 
-# need COMMAND...: run one of the functions above. If it fails, the script cannot go on.
+# need COMMAND...: run one of the functions above, and exit through `cannot` if it fails.
 need() {
     local why
     why=$("$@") || cannot "$why"

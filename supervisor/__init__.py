@@ -1,1 +1,1 @@
-"""Everything that decides: the file, the plan, the probes, the wait and the verdict."""
+"""The provider-independent core of readyup: Compose files, planning, probes and stored state."""

@@ -1,4 +1,4 @@
-"""Errors that need the operator. Each carries the exit code that the command line gives it."""
+"""The errors that readyup reports to the user. Each has the exit code of the command line."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ class ReadyupError(Exception):
 
 
 class ConfigError(ReadyupError):
-    """The file or the arguments are bad. Nothing was touched."""
+    """The Compose file or the arguments are invalid. Nothing was changed."""
 
     exit_code = 2
 
 
 class OwnershipError(ConfigError):
-    """The project here belongs to another target or another folder."""
+    """The deployed project belongs to another target or another folder."""
 
 
 class UnavailableError(ReadyupError):
-    """The engine, the store, the ledger or the lock could not be had."""
+    """The engine, the store, the ledger or the lock is unavailable."""
 
     exit_code = 3
 
@@ -41,11 +41,11 @@ class LedgerError(UnavailableError):
 
 
 class NotWrittenError(LedgerError):
-    """A write to the ledger failed, and it is certain that the file is as it was."""
+    """A write to the ledger failed, and the file is known to be unchanged."""
 
 
 class Interrupted(ReadyupError):
-    """The command was told to stop before it had touched anything."""
+    """The command was interrupted before it had changed anything."""
 
     exit_code = 130
 
@@ -54,7 +54,7 @@ class Interrupted(ReadyupError):
 
 
 class RefusedError(ReadyupError):
-    """The engine understood a request and would not, or could not, carry it out."""
+    """The engine received a request and rejected it, or failed to carry it out."""
 
 
 class GoneError(RefusedError):
@@ -62,13 +62,13 @@ class GoneError(RefusedError):
 
 
 class IncompleteError(ReadyupError):
-    """Not everything could be removed or put back; the text names what."""
+    """Some things could not be removed or restored. The message lists them."""
 
     exit_code = 4
 
 
-class UncommittedError(IncompleteError):
-    """A deploy got ready, and it is unknown whether the ledger has recorded that."""
+class CommitUnknownError(IncompleteError):
+    """A deploy became ready, but it is unknown whether the ledger has recorded that."""
 
 
 class ImageError(RefusedError):
@@ -92,11 +92,11 @@ class TaskError(ReadyupError):
 
 
 class TaskTimeoutError(ReadyupError, TimeoutError):
-    """The wait for a task's result is over. The task goes on."""
+    """The wait for a task's result timed out. The task is not cancelled."""
 
 
 class DeployError(ReadyupError):
-    """Replicas did not get ready. The text quotes their logs."""
+    """Replicas did not become ready. The message quotes their logs."""
 
     def __init__(self, verdict: Verdict) -> None:
         quotes = [line for failure in verdict.failures for line in failure.quoted()]
@@ -109,3 +109,10 @@ class DeployError(ReadyupError):
 
     def __reduce__(self) -> tuple[type[DeployError], tuple[Verdict]]:
         return type(self), (self.verdict,)
+
+
+def describe_error(error: Exception) -> str:
+    """Return an error's message. Anything but a `ReadyupError` is reported as an internal error."""
+    if isinstance(error, ReadyupError):
+        return str(error)
+    return f"internal error: {type(error).__name__}: {error}"

@@ -1,4 +1,7 @@
-"""What readyup tells its renderers. Text from containers is already cleaned and masked."""
+"""The events that readyup emits, which the command line prints and the library passes on.
+
+Text from containers is already cleaned and masked.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +11,12 @@ from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.model.states import Reason as Reason
+from readyup.supervisor.model.states import State as State
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.text import count, listed
 
 SCHEMA = 1
-
-Reason = Literal["launch", "exited", "oom", "reported", "unhealthy", "timeout"]
-State = Literal[
-    "starting",
-    "ready",
-    "unready",
-    "draining",
-    "completed",
-    "failed",
-    "stopped",
-    "backoff",
-    "unknown",
-]
 
 
 def timestamp(seconds: float | None = None) -> str:
@@ -34,6 +26,8 @@ def timestamp(seconds: float | None = None) -> str:
 
 @dataclass(frozen=True)
 class Event:
+    """The base class of all events. `event` is the event's name in JSON output."""
+
     event: ClassVar[str]
 
     def to_json(self) -> Json:
@@ -45,6 +39,8 @@ Emit = Callable[[Event], None]
 
 @dataclass(frozen=True)
 class Note(Event):
+    """A message or a warning for the user."""
+
     event = "note"
     text: str
     level: Literal["info", "warning"] = "info"
@@ -65,6 +61,8 @@ class Progress(Event):
 
 @dataclass(frozen=True)
 class ReplicaChanged(Event):
+    """A change in a replica's state or in its probe's result."""
+
     event = "replica"
     service: str
     replica: str
@@ -74,7 +72,7 @@ class ReplicaChanged(Event):
     detail: str = ""
     # Seconds since its run began; None until it is started.
     age: float | None = None
-    # The run was there before this command.
+    # Whether the run started before this command.
     adopted: bool = False
 
 
@@ -109,7 +107,7 @@ class Failure(Event):
         return asdict(self)[key]
 
     def quoted(self) -> list[str]:
-        """Return the log between its sentinels, then the probe's own output and the hint."""
+        """Return the log between begin and end markers, then the probe's output and the hint."""
         lines: list[str] = []
         if self.status:
             code = "" if self.exit_code is None else f" code={self.exit_code}"
@@ -123,12 +121,14 @@ class Failure(Event):
             lines.append(f"--- end build log: {self.service} ---")
         if self.probe_output:
             lines += ["Its check printed:", *(f"  | {line}" for line in self.probe_output)]
-        return lines + [f"Hint: {self.hint}"] * bool(self.hint)
+        if self.hint:
+            lines.append(f"Hint: {self.hint}")
+        return lines
 
 
 @dataclass(frozen=True)
 class Refilled(Event):
-    """The daemon made a new replica for a slot."""
+    """The daemon created a new replica for a slot."""
 
     event = "refilled"
     service: str
@@ -137,7 +137,7 @@ class Refilled(Event):
 
 @dataclass(frozen=True)
 class Scaled(Event):
-    """The daemon changed a service's size to suit its backlog."""
+    """The daemon changed a service's replica count to match its backlog."""
 
     event = "scaled"
     service: str
@@ -153,6 +153,8 @@ class Scaled(Event):
 
 @dataclass(frozen=True)
 class CrashLoop(Event):
+    """The replicas of a slot have failed several times in a row."""
+
     event = "crash_loop"
     project: str
     service: str
@@ -184,14 +186,16 @@ class Recovered(Event):
 
 @dataclass(frozen=True)
 class Teardown(Event):
+    """The result of a cleanup: what was removed, what was kept and what is left to do."""
+
     event = "teardown"
     complete: bool = True
     left: list[str] = field(default_factory=list)
-    # How many containers, networks and volumes went.
+    # How many containers, networks and volumes were removed.
     removed: dict[str, int] = field(default_factory=dict)
-    # What stays on purpose.
+    # What was kept on purpose.
     kept: list[str] = field(default_factory=list)
-    # The revision that serves again, in words.
+    # A description of the revision that was restored.
     restored: str = ""
     # The volumes that were deleted, and those among `kept`, by name.
     removed_volumes: list[str] = field(default_factory=list)
@@ -199,23 +203,25 @@ class Teardown(Event):
 
     @property
     def summary(self) -> str:
-        gone = listed(
-            self._counted(kind, number) for kind, number in self.removed.items() if number
+        removed = listed(
+            self._describe_removed(kind, number) for kind, number in self.removed.items() if number
         )
-        parts = [f"Removed {gone}" if gone else "Removed nothing"]
+        parts = [f"Removed {removed}" if removed else "Removed nothing"]
         if self.left:
             parts.append(f"not everything is put back: {'; '.join(self.left)}")
         elif self.restored or not self.kept:
             parts.append(self.restored or "nothing is left")
         return "; ".join([*parts, *(f"kept {it}" for it in self.kept)]) + "."
 
-    def _counted(self, kind: str, number: int) -> str:
+    def _describe_removed(self, kind: str, number: int) -> str:
         named = kind == "volume" and self.removed_volumes
         return count(number, kind) + (f" ({', '.join(self.removed_volumes)})" if named else "")
 
 
 @dataclass(frozen=True)
 class Verdict(Event):
+    """The final result of a deploy or of a wait for readiness."""
+
     event = "verdict"
     ok: bool
     revision: int | None = None

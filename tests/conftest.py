@@ -1,3 +1,5 @@
+"""Fixtures and pytest plugins that all tests share."""
+
 import os
 import shutil
 import signal
@@ -11,14 +13,16 @@ from hypothesis.internal.conjecture import providers
 
 from support import Project, no_skips, order, python_only, tiers
 from support.cluster import fixtures as cluster_fixtures
-from support.private_engine import OwnEngine, unavailable
+from support.private_engine import PrivateEngine, unavailable
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE, ROOT, TOOLS, set_up
 
 
 def pytest_configure(config):
-    # Hypothesis mixes in literals of whichever modules are loaded, so a seed would not fix a run.
+    # Hypothesis draws on the literals of all loaded modules. Without this, the same seed would give
+    # different examples depending on which tests were collected.
     providers._get_local_constants = lambda: providers._local_constants
-    # Under `&` or nohup these are ignored, and would be by the commands that tests send them to.
+    # Under `&` or nohup these signals are ignored. Child processes would inherit that, and tests
+    # could not interrupt the commands that they start.
     for number in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
@@ -73,7 +77,7 @@ def valkey_binary():
 
 @pytest.fixture(scope="session")
 def openssl():
-    """Ensures that the command is on PATH."""
+    """Ensure that the `openssl` command is on PATH."""
     set_up("install-tools", "openssl")
 
 
@@ -110,15 +114,15 @@ def mount_namespaces(linux):
 
 
 @pytest.fixture(scope="session")
-def private_engines(engine):
-    """Ensures that an `OwnEngine` can run."""
+def private_engine_support(engine):
+    """Skip the test unless this machine can run a `PrivateEngine`."""
     if reason := unavailable():
         pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")
-def ssh_hosts(private_engines):
-    """Ensures that a `Rig` can run."""
+def ssh_hosts(private_engine_support):
+    """Skip the test unless this machine can run a `Rig` of SSH hosts."""
     set_up("install-tools", "ssh")
 
 
@@ -131,7 +135,7 @@ def sdks(engine):
 
 @pytest.fixture
 def new_project(engine, tmp_path_factory):
-    """Makes projects, each with its own name, folder and state, and removes them afterwards."""
+    """A factory of projects, each with its own name, folder and state. It removes them later."""
     with ExitStack() as stack:
 
         def make():
@@ -148,8 +152,8 @@ def project(new_project):
 
 
 @pytest.fixture
-def own_engine(engine, private_engines):
-    """A running private engine with no images. See `OwnEngine` and `Project.use`."""
-    with closing(OwnEngine(source=engine)) as private:
+def private_engine(engine, private_engine_support):
+    """A running private engine with no images. See `PrivateEngine` and `Project.use`."""
+    with closing(PrivateEngine(source=engine)) as private:
         private.start()
         yield private

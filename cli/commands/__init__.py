@@ -1,22 +1,53 @@
-"""Assembles the command line. Each command imports what it uses only when it runs."""
+"""The commands of `readyup`.
+
+Each is in the module of the same name, except for these:
+
+    deploy.py   also has `rollback`, `scale`, `restart`, `down` and `forget`
+    status.py   also has `ls`
+    history.py  also has `why`
+    tasks.py    has `task submit`, `task show`, `task list` and `task cancel`
+
+A command imports what it needs inside its function, so that `--help` and the others start quickly.
+"""
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from readyup.cli import looking
-from readyup.cli.app import app
-from readyup.cli.commands import daemon as serving
-from readyup.cli.commands import deploy as changing
-from readyup.cli.commands import tasks
-from readyup.cli.commands import test as testing
+from readyup.cli.app import app as _app
 
-__all__ = ["app", "changing", "looking", "serving", "tasks", "testing"]
+# Importing a module registers its commands, and `--help` lists them in this order.
+_MODULES = (
+    "daemon",
+    "deploy",
+    "exec",
+    "plan",
+    "status",
+    "logs",
+    "history",
+    "config",
+    "doctor",
+    "test",
+)
 
 
-def _version(asked: bool) -> None:
+def load_app(requested: str = "") -> typer.Typer:
+    """Return the app. If `requested` names a module, only that module is imported."""
+    for module in [requested] if requested in _MODULES else [*_MODULES, "tasks"]:
+        import_module(f"{__name__}.{module}")
+    return _app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return load_app()
+
+
+def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -24,10 +55,11 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@_app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     pass

@@ -1,4 +1,4 @@
-"""The `task` commands."""
+"""The `task` commands: `submit`, `show`, `list` and `cancel`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 from typer.core import TyperGroup
 
-from readyup.cli.app import Run, app, command
+from readyup.cli.app import Invocation, app, command
 from readyup.cli.options import AsJson, complete_service
 from readyup.supervisor.errors import ConfigError
 
@@ -21,16 +21,20 @@ if TYPE_CHECKING:
 
 
 class _Group(TyperGroup):
-    """Takes `task -p shop list` as `task list -p shop`."""
+    """The `task` command group. It also accepts `task -p shop list` for `task list -p shop`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        at = 0
-        # Each option that all commands share has a value, attached or as the next word.
-        while at < len(args) and args[at].startswith("-") and args[at] not in ("-h", "--help"):
-            attached = "=" in args[at] if args[at].startswith("--") else len(args[at]) > 2
-            at += 1 if attached else 2
-        if at < len(args) and args[at] in self.commands:
-            args = [args[at], *args[:at], *args[at + 1 :]]
+        index = 0
+        # Every common option takes a value, either attached or as the next word.
+        while (
+            index < len(args)
+            and args[index].startswith("-")
+            and args[index] not in ("-h", "--help")
+        ):
+            attached = "=" in args[index] if args[index].startswith("--") else len(args[index]) > 2
+            index += 1 if attached else 2
+        if index < len(args) and args[index] in self.commands:
+            args = [args[index], *args[:index], *args[index + 1 :]]
         return super().parse_args(ctx, args)
 
 
@@ -40,19 +44,19 @@ group = typer.Typer(
 app.add_typer(group, name="task")
 
 Id = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
-# Enough to tell that the input is over the limit of a payload, however it is spaced.
-_MOST_READ = 16 * 2**20
+# Well above the payload limit, because whitespace in the input does not count towards that.
+_MAX_INPUT_BYTES = 16 * 2**20
 
 
-def _tasks(run: Run) -> closing[Tasks]:
+def _tasks(invocation: Invocation) -> closing[Tasks]:
     from readyup.tasks import Tasks
 
-    return closing(Tasks(run.project()))
+    return closing(Tasks(invocation.project()))
 
 
 @command("submit", group=group, context_settings={"ignore_unknown_options": True})
 def submit(
-    run: Run,
+    invocation: Invocation,
     service: Annotated[str, typer.Argument(autocompletion=complete_service, show_default=False)],
     payload: Annotated[str, typer.Argument(metavar="JSON", help="The payload; - reads stdin.")],
     id_: Annotated[
@@ -70,13 +74,13 @@ def submit(
     from readyup.project import duration
     from readyup.supervisor.errors import TaskError
 
-    value, seconds = _parsed(payload), duration("--timeout", timeout)
-    with _tasks(run) as tasks:
+    value, seconds = _parse_payload(payload), duration("--timeout", timeout)
+    with _tasks(invocation) as tasks:
         task = tasks.submit(service, value, id_)
         if not wait:
             views.print_lines([task.id])
             return 0
-        run.catch_signals()
+        invocation.catch_signals()
         try:
             print(json.dumps(task.result(seconds)))
         except TaskError as error:
@@ -85,10 +89,12 @@ def submit(
     return 0
 
 
-def _parsed(payload: str) -> object:
+def _parse_payload(payload: str) -> object:
     try:
-        text = sys.stdin.buffer.read(_MOST_READ + 1) if payload == "-" else os.fsencode(payload)
-        if len(text) > _MOST_READ:
+        text = (
+            sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1) if payload == "-" else os.fsencode(payload)
+        )
+        if len(text) > _MAX_INPUT_BYTES:
             raise ConfigError("The payload is far over the limit of 1 MiB.")
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -99,16 +105,16 @@ def _parsed(payload: str) -> object:
 
 
 @command("show", group=group)
-def show(run: Run, id_: Id, as_json: AsJson = False) -> int:
+def show(invocation: Invocation, id_: Id, as_json: AsJson = False) -> int:
     """Show a task, with its result or its error."""
-    with _tasks(run) as tasks:
-        _print(tasks.desk.show(id_), as_json)
+    with _tasks(invocation) as tasks:
+        _print_task(tasks.client.show(id_), as_json)
     return 0
 
 
 @command("list", group=group)
 def list_(
-    run: Run,
+    invocation: Invocation,
     service: Annotated[
         str | None, typer.Argument(autocompletion=complete_service, show_default=False)
     ] = None,
@@ -124,8 +130,8 @@ def list_(
 
     if unknown := set(states or ()) - set(get_args(TaskState)):
         raise ConfigError(f"--state {min(unknown)!r}: use one of {', '.join(get_args(TaskState))}.")
-    with _tasks(run) as tasks:
-        found, more = tasks.listed(service, states, limit)
+    with _tasks(invocation) as tasks:
+        found, more = tasks.search(service, states, limit)
     if as_json:
         views.print_json({"tasks": [vars(task) for task in found], "more": more})
     else:
@@ -135,18 +141,18 @@ def list_(
 
 @command("cancel", group=group)
 def cancel(
-    run: Run,
+    invocation: Invocation,
     id_: Id,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the task.")] = "",
     as_json: AsJson = False,
 ) -> int:
     """Cancel a task. One that runs is `cancelling` until its work has ended."""
-    with _tasks(run) as tasks:
-        _print(tasks.desk.cancel(id_, reason), as_json)
+    with _tasks(invocation) as tasks:
+        _print_task(tasks.client.cancel(id_, reason), as_json)
     return 0
 
 
-def _print(task: TaskInfo, as_json: bool) -> None:
+def _print_task(task: TaskInfo, as_json: bool) -> None:
     from readyup.cli.output import views
 
     if as_json:

@@ -1,4 +1,4 @@
-"""`readyup test`: any test command, against an isolated deployment."""
+"""The `test` command, which runs any test command against an isolated deployment."""
 
 from __future__ import annotations
 
@@ -8,26 +8,27 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from readyup.cli.app import Run, command
+from readyup.cli.app import Invocation, command
 from readyup.cli.options import NoBuild, Timeout, Verbose
 from readyup.supervisor.errors import ConfigError, DeployError, Interrupted, ReadyupError
 
 if TYPE_CHECKING:
     from readyup.app import App
 
-_PATIENCE = "Still putting everything back. After a SIGKILL, that goes on in the background."
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_STILL_ROLLING_BACK = (
+    "Still putting everything back. After a SIGKILL, that goes on in the background."
+)
+_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 
 
 @command("test")
 def run_tests(
-    run: Run,
+    invocation: Invocation,
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     verbose: Verbose = False,
     timeout: Timeout = None,
@@ -35,74 +36,78 @@ def run_tests(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the deployment running.")] = False,
 ) -> int:
     """Deploy in isolation, run a command with the addresses in its environment, and tear down."""
-    run.catch_signals(patience=_PATIENCE)
-    from readyup.cli.output.render import Plain, for_deploy
+    invocation.catch_signals(repeat_message=_STILL_ROLLING_BACK)
+    from readyup.cli.output.deploy_renderer import renderer_for_deploy
+    from readyup.cli.output.render import PlainRenderer
     from readyup.deploying import deploy
     from readyup.project import timeout_of
 
     if shutil.which(words[0]) is None:
         raise ConfigError(f"{words[0]!r} is not a program that can be run. Nothing was touched.")
-    project = run.project(for_deploy(verbose=verbose, as_json=False))
-    chosen = project.selection
+    project = invocation.project(renderer_for_deploy(verbose=verbose, as_json=False))
+    selection = project.selection
     try:
         app = deploy(
-            chosen.files,
+            selection.files,
             isolate=True,
             timeout=timeout_of(timeout, "--timeout"),
-            name=chosen.name,
-            profiles=chosen.profiles,
-            env_files=chosen.env_files,
+            name=selection.name,
+            profiles=selection.profiles,
+            env_files=selection.env_files,
             build=not no_build,
             keep=keep,
-            target=chosen.target,
-            hosts=chosen.hosts,
-            identity=chosen.identity,
+            target=selection.target,
+            hosts=selection.hosts,
+            identity=selection.identity,
             on_event=project.emit,
             tail=verbose,
-            cancel=run.cancel,
+            cancel=invocation.cancel,
         )
     except DeployError as error:
-        # The renderer has shown the verdict, and that names no project.
-        _say(*getattr(error, "__notes__", ()))
-        return run.code(error.verdict)
-    if run.renderer:
-        run.renderer.close()
-    run.renderer = Plain()
-    return _use(run, app, words, keep=keep)
+        # The renderer has printed the verdict, but only the notes name a project that was kept.
+        _print_to_stderr(*getattr(error, "__notes__", ()))
+        return invocation.exit_code(error.verdict)
+    if invocation.renderer:
+        invocation.renderer.close()
+    invocation.renderer = PlainRenderer()
+    return _run_and_tear_down(invocation, app, words, keep=keep)
 
 
-def _use(run: Run, app: App, words: list[str], *, keep: bool) -> int:
+def _run_and_tear_down(invocation: Invocation, app: App, words: list[str], *, keep: bool) -> int:
     code = 0
     try:
         with app:
             variables = app.variables()
-            if run.signal:
+            if invocation.signal:
                 raise Interrupted("Interrupted before the command began.")
-            code = _run(words, variables)
+            code = _run_child(words, variables)
             if code:
-                _say(*app.report().splitlines(), f"The command exited with code {code}.")
+                _print_to_stderr(
+                    *app.report().splitlines(), f"The command exited with code {code}."
+                )
     except ReadyupError as error:
         # A failure of the tests matters more than one of the teardown.
-        ours = run.fail(error)
-        return code or ours
+        error_code = invocation.report_error(error)
+        return code or error_code
     kept = f"Kept {app.name}; `readyup down --volumes -p {app.name}` removes it."
-    _say(kept if keep else f"Removed {app.name}; nothing is left.")
+    _print_to_stderr(kept if keep else f"Removed {app.name}; nothing is left.")
     return code
 
 
-def _run(words: list[str], variables: Mapping[str, str]) -> int:
-    """Run the command to its end. Meanwhile signals are its to handle."""
+def _run_child(words: list[str], variables: Mapping[str, str]) -> int:
+    """Run the command, forward signals to it, and return its exit code."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
     def forward(number: int, frame: object) -> None:
         if child is None:
             early.append(number)
-        # The terminal signals the child itself, and a second Ctrl-C means more than the first.
-        elif number not in _FROM_KEYBOARD or not _in_foreground():
+        # The terminal sends keyboard signals to the child itself. Forwarding one would look like a
+        # second Ctrl-C, which many programs treat as "quit now".
+        elif number not in _KEYBOARD_SIGNALS or not _in_foreground():
             child.send_signal(number)
 
-    caught = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+    caught = [number for number in _FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, forward) for number in caught}
     try:
         child = subprocess.Popen(words, env={**os.environ, **variables})
@@ -122,11 +127,13 @@ def _in_foreground() -> bool:
         with open(os.ctermid(), "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
+        # The process has no controlling terminal.
         return False
 
 
-def _say(*lines: str) -> None:
+def _print_to_stderr(*lines: str) -> None:
     from readyup.cli.output.render import write
+    from readyup.supervisor.util.log import ignoring
 
-    with suppress(OSError):
+    with ignoring(OSError):
         write(sys.stderr, lines)

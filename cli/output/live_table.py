@@ -1,9 +1,8 @@
-"""The live table that a terminal gets during a deploy."""
+"""The live table of replicas that is shown in a terminal during a deploy."""
 
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from rich.console import Console, Group, RenderableType
@@ -12,7 +11,7 @@ from rich.segment import Segment, Segments
 from rich.table import Column, Table
 from rich.text import Text
 
-from readyup.cli.output.render import Plain, progress_text
+from readyup.cli.output.render import PlainRenderer, progress_text
 from readyup.supervisor.events import (
     Event,
     Failure,
@@ -23,27 +22,34 @@ from readyup.supervisor.events import (
     Verdict,
 )
 from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.log import ignoring
 
 _COLOURS = {"ready": "green", "completed": "green", "failed": "bold red", "stopped": "red"}
-_BAR = 20
+_BAR_WIDTH = 20
 _STATE_WIDTH, _TIME_WIDTH, _GAPS = 9, 6, 6
 
 
 @dataclass
 class _Row:
+    """A replica's latest event, and when it arrived."""
+
     event: ReplicaChanged
-    heard: float
+    received: float
 
     @property
     def age(self) -> str:
         if self.event.age is None:
             return ""
         ticking = self.event.state in ("starting", "unready", "unknown")
-        return format_duration(self.event.age + (time.monotonic() - self.heard) * ticking)
+        elapsed = time.monotonic() - self.received if ticking else 0
+        return format_duration(self.event.age + elapsed)
 
 
-class LiveTable(Plain):
-    """Draws until the outcome is known, prints the table once more, and goes on in plain lines."""
+class LiveTable(PlainRenderer):
+    """Renders a deploy as a table that updates in place.
+
+    Once the outcome is known, it prints the final table and continues with plain lines.
+    """
 
     def __init__(self, *, verbose: bool) -> None:
         super().__init__(verbose=verbose)
@@ -51,7 +57,7 @@ class LiveTable(Plain):
         self._console = Console(stderr=True, highlight=False)
         self._rows: dict[str, _Row] = {}
         self._images: dict[str, Progress] = {}
-        self._said: dict[str, str] = {}
+        self._last_lines: dict[str, str] = {}
         self._live: Live | None = Live(
             console=self._console,
             get_renderable=self._draw,
@@ -64,15 +70,15 @@ class LiveTable(Plain):
 
     def close(self) -> None:
         super().close()
-        self._freeze()
+        self._stop_live_display()
 
-    def _show(self, event: Event) -> None:
+    def show(self, event: Event) -> None:
         if isinstance(event, Failure | Teardown | Verdict):
-            self._freeze()
+            self._stop_live_display()
         if isinstance(event, Output):
-            self._said[event.replica] = next(
+            self._last_lines[event.replica] = next(
                 (line[:500] for line in reversed(event.lines) if line.strip()),
-                self._said.get(event.replica, ""),
+                self._last_lines.get(event.replica, ""),
             )
             if not self.verbose:
                 return
@@ -88,18 +94,18 @@ class LiveTable(Plain):
                 return
         elif isinstance(event, Progress):
             self._images.pop(event.subject, None)
-        super()._show(event)
+        super().show(event)
 
-    def _print(self, lines: list[str]) -> None:
+    def print_lines(self, lines: list[str]) -> None:
         if self._live is None:
-            return super()._print(lines)
+            return super().print_lines(lines)
         text = "".join(f"{line}\n" for line in lines)
         return self._console.print(Segments([Segment(text)]), crop=False, end="")
 
-    def _freeze(self) -> None:
+    def _stop_live_display(self) -> None:
         live, self._live = self._live, None
         if live:
-            with suppress(OSError):
+            with ignoring(OSError):
                 live.stop()
                 if self._rows:
                     self._console.print(self._table(list(self._rows.values()), final=True))
@@ -110,7 +116,7 @@ class LiveTable(Plain):
         room = max(self._console.height - len(images) - 3, 1)
         if len(rows) <= room:
             return Group(*images, self._table(rows, final=False)) if rows else Group(*images)
-        # What is still under way matters most.
+        # Not all rows fit, so show the replicas that are not ready first.
         rows.sort(
             key=lambda row: (row.event.state in ("ready", "completed"), row.event.age is None)
         )
@@ -120,25 +126,27 @@ class LiveTable(Plain):
 
     def _table(self, rows: list[_Row], *, final: bool) -> Table:
         width = self._console.width
-        names = min(max(len(row.event.replica) for row in rows), max(width // 2 - 4, 8))
-        rest = max(width - names - _STATE_WIDTH - _TIME_WIDTH - _GAPS, 1)
-        widths = {"REPLICA": names, "STATE": _STATE_WIDTH, "TIME": _TIME_WIDTH}
-        widths["PROBE" if final else "LAST LINE"] = rest
+        name_width = min(max(len(row.event.replica) for row in rows), max(width // 2 - 4, 8))
+        last_width = max(width - name_width - _STATE_WIDTH - _TIME_WIDTH - _GAPS, 1)
+        widths = {"REPLICA": name_width, "STATE": _STATE_WIDTH, "TIME": _TIME_WIDTH}
+        widths["PROBE" if final else "LAST LINE"] = last_width
         columns = (Column(name, width=it, no_wrap=True) for name, it in widths.items())
         table = Table(*columns, box=None, pad_edge=False, header_style="dim")
         for row in sorted(rows, key=lambda row: (row.event.service, row.event.slot)):
             event = row.event
             name = (
-                event.replica if len(event.replica) <= names else "…" + event.replica[1 - names :]
+                event.replica
+                if len(event.replica) <= name_width
+                else "…" + event.replica[1 - name_width :]
             )
-            last = event.probe if final else self._said.get(event.replica) or event.detail
+            last = event.probe if final else self._last_lines.get(event.replica) or event.detail
             state = Text(event.state, _COLOURS.get(event.state, "yellow"))
-            # Text objects, so that nothing a container prints is taken for markup.
+            # Text objects keep Rich from reading a container's output as markup.
             table.add_row(Text(name), state, row.age, Text(last.expandtabs(2).strip(), "dim"))
         return table
 
 
 def _image_line(event: Progress) -> Text:
-    filled = event.done * _BAR // event.total if event.total else 0
-    bar = f"{'━' * filled}{'─' * (_BAR - filled)} " if event.total else ""
+    filled = event.done * _BAR_WIDTH // event.total if event.total else 0
+    bar = f"{'━' * filled}{'─' * (_BAR_WIDTH - filled)} " if event.total else ""
     return Text(f"{event.subject}: {bar}{progress_text(event)}", no_wrap=True, overflow="ellipsis")

@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TextIO
 
 from readyup.supervisor.events import (
@@ -26,14 +25,17 @@ from readyup.supervisor.events import (
     timestamp,
 )
 from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.text import clean
 
-_MOST_REMEMBERED = 5000
+log = get_logger(__name__)
+
+_MAX_REMEMBERED = 5000
 _STYLES = {"red": "1;31", "green": "32", "yellow": "33"}
 
 
 def write(stream: TextIO, lines: Iterable[str]) -> None:
-    """Write whole lines, also where the locale cannot spell them."""
+    """Write lines and flush. Characters that the stream cannot encode are escaped."""
     text = "".join(f"{line}\n" for line in lines)
     stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
     stream.flush()
@@ -48,58 +50,50 @@ def paint(text: str, colour: str, stream: TextIO) -> str:
     return text if plain else f"\x1b[{_STYLES[colour]}m{text}\x1b[0m"
 
 
-def for_deploy(*, verbose: bool, as_json: bool) -> Renderer:
-    if as_json:
-        return JsonLines(verbose=verbose, verdict=True)
-    if is_terminal(sys.stderr):
-        from readyup.cli.output.live_table import LiveTable
-
-        return LiveTable(verbose=verbose)
-    return Plain(verbose=verbose)
-
-
 class Renderer:
+    """Base class of the event printers. An instance is called with each event."""
+
     def __init__(self, *, verbose: bool = False) -> None:
         self.verbose = verbose
-        # Whether it wants containers' output.
+        # Whether to follow the containers' logs for this renderer.
         self.tail = verbose
         self._lock = threading.RLock()
         self._closed = False
 
     def __call__(self, event: Event) -> None:
-        # A closed pipe or terminal must not keep a deploy from being put back.
-        with self._lock, suppress(OSError):
+        # A closed pipe or terminal must not prevent a rollback.
+        with self._lock, ignoring(OSError):
             if not self._closed:
-                self._show(event)
+                self.show(event)
                 # Nothing may follow the verdict.
                 self._closed = isinstance(event, Verdict)
 
     def error(self, text: str, code: int) -> None:
         self.close()
         lines = [clean(line) for line in text.splitlines()]
-        with suppress(OSError):
+        with ignoring(OSError):
             write(sys.stderr, [f"{paint('error:', 'red', sys.stderr)} {line}" for line in lines])
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
 
-    def _show(self, event: Event) -> None:
+    def show(self, event: Event) -> None:
         raise NotImplementedError
 
 
-class Plain(Renderer):
-    """A line on stderr for each thing that happens."""
+class PlainRenderer(Renderer):
+    """Prints each event as plain lines on stderr."""
 
     def __init__(self, *, verbose: bool = False) -> None:
         super().__init__(verbose=verbose)
         self._last: dict[str, object] = {}
 
-    def _show(self, event: Event) -> None:
+    def show(self, event: Event) -> None:
         if lines := self._lines(event):
-            self._print(lines)
+            self.print_lines(lines)
 
-    def _print(self, lines: list[str]) -> None:
+    def print_lines(self, lines: list[str]) -> None:
         write(sys.stderr, lines)
 
     def _lines(self, event: Event) -> list[str]:
@@ -111,9 +105,9 @@ class Plain(Renderer):
             case Output(replica=replica, lines=lines):
                 return [f"{replica} | {line}" for line in lines]
             case Progress():
-                return self._progress(event)
+                return self._progress_lines(event)
             case ReplicaChanged():
-                return self._replica(event)
+                return self._replica_lines(event)
             case Refilled(service=service, slot=slot):
                 return [f"Refilling slot {slot} of {service}."]
             case Failure():
@@ -124,32 +118,37 @@ class Plain(Renderer):
                 return [verdict_line(event)]
         return []
 
-    def _progress(self, event: Progress) -> list[str]:
+    def _progress_lines(self, event: Progress) -> list[str]:
         if event.output:
-            return [f"{event.subject} | {event.text}"] * self.verbose
+            return [f"{event.subject} | {event.text}"] if self.verbose else []
         tenths = event.done * 10 // event.total if event.total else None
-        if not self._is_news(event.subject, (event.text, tenths)):
+        if not self._record_change(event.subject, (event.text, tenths)):
             return []
         return [f"{event.subject}: {progress_text(event)}"]
 
-    def _replica(self, event: ReplicaChanged) -> list[str]:
-        leaving = event.state == "draining" or (event.state == "stopped" and not event.probe)
-        if event.state == "starting" and (event.age is None or event.detail.startswith("not ")):
+    def _replica_lines(self, event: ReplicaChanged) -> list[str]:
+        shutting_down = event.state == "draining" or (event.state == "stopped" and not event.probe)
+        if event.state == "starting" and event.age is None:
             return []
-        if not self._is_news(event.replica, event.state) or (leaving and not self.verbose):
+        if not self._record_change(event.replica, event.state) or (
+            shutting_down and not self.verbose
+        ):
             return []
         after = f" after {format_duration(event.age)}" if event.age is not None else ""
-        if event.state in ("starting", "ready", "completed"):
-            timed = ", as before" if event.adopted else after
-            timed *= event.state != "starting"
-            return [f"{event.replica} {event.state}{timed} ({event.probe})"]
-        return [f"{event.replica} {event.state}" + f": {event.detail}" * bool(event.detail)]
+        if event.state == "starting":
+            return [f"{event.replica} starting ({event.probe})"]
+        if event.state in ("ready", "completed"):
+            timing = ", as before" if event.adopted else after
+            return [f"{event.replica} {event.state}{timing} ({event.probe})"]
+        detail = f": {event.detail}" if event.detail else ""
+        return [f"{event.replica} {event.state}{detail}"]
 
-    def _is_news(self, key: str, value: object) -> bool:
-        if len(self._last) > _MOST_REMEMBERED:
+    def _record_change(self, key: str, value: object) -> bool:
+        """Remember the value, and return whether it differs from the last one for this key."""
+        if len(self._last) > _MAX_REMEMBERED:
             del self._last[next(iter(self._last))]
-        news, self._last[key] = self._last.get(key) != value, value
-        return news
+        changed, self._last[key] = self._last.get(key) != value, value
+        return changed
 
 
 def progress_text(event: Progress) -> str:
@@ -163,39 +162,40 @@ def verdict_line(verdict: Verdict) -> str:
     return f"{paint('CRITICAL:', 'red', sys.stderr)} {verdict.summary}"
 
 
-class Journal(Plain):
-    """The daemon's log: plain lines, each with its time unless the journal adds one."""
+class DaemonLogRenderer(PlainRenderer):
+    """Prints the daemon's log: plain lines with timestamps, unless journald adds its own."""
 
-    def _print(self, lines: list[str]) -> None:
+    def print_lines(self, lines: list[str]) -> None:
         stamp = "" if os.environ.get("JOURNAL_STREAM") else f"{timestamp()} "
-        quoting = lines[0].startswith("--- begin ")
-        super()._print(lines if quoting else [stamp + line for line in lines])
+        is_log_excerpt = lines[0].startswith("--- begin ")
+        super().print_lines(lines if is_log_excerpt else [stamp + line for line in lines])
 
 
-class Logs(Plain):
-    """Containers' output is the result here, so it goes to stdout."""
+class ContainerLogRenderer(PlainRenderer):
+    """Prints for `readyup logs`: containers' output on stdout, and other events on stderr."""
 
     def __init__(self, cancel: threading.Event) -> None:
         super().__init__()
         self._cancel = cancel
 
-    def _show(self, event: Event) -> None:
+    def show(self, event: Event) -> None:
         if not isinstance(event, Output):
-            return super()._show(event)
+            return super().show(event)
         try:
             return write(sys.stdout, self._lines(event))
-        except BrokenPipeError:
+        except BrokenPipeError as error:
+            log.debug("stdout was closed: %s", error)
             return self._cancel.set()
 
 
-class JsonLines(Renderer):
-    """One event a line on stdout. With `verdict`, even an error ends in a verdict."""
+class JsonRenderer(Renderer):
+    """Prints each event as a line of JSON on stdout. With `verdict`, an error prints a verdict."""
 
     def __init__(self, *, verbose: bool = False, verdict: bool = False) -> None:
         super().__init__(verbose=verbose)
         self._verdict = verdict
 
-    def _show(self, event: Event) -> None:
+    def show(self, event: Event) -> None:
         if isinstance(event, Progress) and event.output and not self.verbose:
             return
         data = event.to_json()
@@ -207,6 +207,6 @@ class JsonLines(Renderer):
 
     def error(self, text: str, code: int) -> None:
         last = Verdict(False, summary=text) if self._verdict else Note(text, "warning")
-        with self._lock, suppress(OSError):
+        with self._lock, ignoring(OSError):
             write(sys.stdout, [json.dumps({**last.to_json(), "error": text, "exit_code": code})])
         super().error(text, code)

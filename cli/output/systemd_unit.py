@@ -1,4 +1,4 @@
-"""A systemd unit that runs the daemon as this user, on this engine, with this ledger."""
+"""Generates a systemd unit that runs the daemon with the current user, engine and ledger."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ import re
 import sys
 
 from readyup.project import Project
-from readyup.sites import state_directory
-from readyup.targets import TargetSite
+from readyup.supervisor.state.storage import state_directory
 
-_INHERITED = (
+_INHERITED_VARIABLES = (
     "DOCKER_HOST",
     "DOCKER_CONTEXT",
     "DOCKER_CONFIG",
@@ -26,9 +25,9 @@ _INHERITED = (
 
 def unit(project: Project, flags: list[str]) -> str:
     name = project.name
-    variables = {key: os.environ[key] for key in _INHERITED if os.environ.get(key)}
+    variables = {key: os.environ[key] for key in _INHERITED_VARIABLES if os.environ.get(key)}
     variables["READYUP_STATE_DIR"] = os.path.abspath(state_directory())
-    command = [*_program(), "daemon", "-p", name, *_destination(project), *flags]
+    command = [*_program(), "daemon", "-p", name, *_target_flags(project), *flags]
     # systemd expands variables in the arguments, but not in the program's path.
     words = [command[0], *(word.replace("$", "$$") for word in command[1:])]
     environment = "".join(f"Environment={_quoted(f'{k}={v}')}\n" for k, v in variables.items())
@@ -54,11 +53,9 @@ WantedBy=multi-user.target
 """
 
 
-def _destination(project: Project) -> list[str]:
-    site = project.site
-    if not isinstance(site, TargetSite):
+def _target_flags(project: Project) -> list[str]:
+    if (target := project.target) is None:
         return []
-    target = site.target
     identity = target.settings.get("identity")
     return [*target.flags, *(["-i", identity] if identity else [])]
 

@@ -1,4 +1,4 @@
-"""Joins this process's input and output to a command in a container."""
+"""Connects this process's stdin, stdout and stderr to a command in a container."""
 
 from __future__ import annotations
 
@@ -6,20 +6,27 @@ import os
 import signal
 import sys
 import termios
-import threading
 import tty as tty_modes
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
+from queue import SimpleQueue
 
 from readyup.supervisor.backend.containers import Attachment
+from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.workers import Workers
+
+_JOIN_TIMEOUT = 0.1
 
 
 def interactive() -> bool:
     return os.isatty(0) and os.isatty(1)
 
 
-def converse(command: Attachment, *, tty: bool) -> int:
-    threading.Thread(target=_feed, args=[command], name="stdin", daemon=True).start()
+def relay_io(command: Attachment, *, tty: bool) -> int:
+    """Relay the command's input and output until it ends, and return its exit code."""
+    # This thread is not joined, because a read from stdin cannot be interrupted.
+    Workers("terminal").spawn("stdin", _forward_stdin, command)
     with closing(command), _raw_terminal(command) if tty else nullcontext():
         for stream, data in command:
             target = sys.stderr.buffer if stream == 2 else sys.stdout.buffer
@@ -28,8 +35,8 @@ def converse(command: Attachment, *, tty: bool) -> int:
     return command.exit_code()
 
 
-def _feed(command: Attachment) -> None:
-    with suppress(OSError):
+def _forward_stdin(command: Attachment) -> None:
+    with ignoring(OSError):
         while data := os.read(0, 65536):
             command.send(data)
     command.send(b"")
@@ -37,12 +44,13 @@ def _feed(command: Attachment) -> None:
 
 @contextmanager
 def _raw_terminal(command: Attachment) -> Iterator[None]:
-    def resize(*_: object) -> None:
-        threading.Thread(target=command.resize, args=os.get_terminal_size(1), daemon=True).start()
-
+    # The signal handler only queues the size: it can interrupt itself, so it must take no lock.
+    sizes: SimpleQueue[os.terminal_size | None] = SimpleQueue()
+    workers = Workers("terminal")
     saved = termios.tcgetattr(0)
-    signal.signal(signal.SIGWINCH, resize)
-    # Leaving by an exception is what gives the terminal its settings back.
+    workers.spawn("resize", _forward_sizes, command, sizes)
+    signal.signal(signal.SIGWINCH, lambda *_: sizes.put(os.get_terminal_size(1)))
+    # Turn SIGTERM into an exception, so that `finally` restores the terminal's settings.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         tty_modes.setraw(0, termios.TCSANOW)
@@ -50,3 +58,11 @@ def _raw_terminal(command: Attachment) -> Iterator[None]:
         yield
     finally:
         termios.tcsetattr(0, termios.TCSADRAIN, saved)
+        sizes.put(None)
+        workers.join(_JOIN_TIMEOUT)
+
+
+def _forward_sizes(command: Attachment, sizes: SimpleQueue[os.terminal_size | None]) -> None:
+    while size := sizes.get():
+        with ignoring(ReadyupError, OSError):
+            command.resize(*size)

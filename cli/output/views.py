@@ -1,4 +1,4 @@
-"""Lays out the results of the commands that only look."""
+"""Formats the results of read-only commands, such as `status`, `plan` and `history`."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING
 
 from readyup.cli.output.render import paint, write
 from readyup.supervisor.events import SCHEMA
-from readyup.supervisor.model.spec import STORE, Json
+from readyup.supervisor.model.spec import Json
+from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.text import clean, count, one_line
 
 if TYPE_CHECKING:
-    from readyup.listing import Known
-    from readyup.supervisor.backend.containers import Finding
-    from readyup.supervisor.model.records import Entry, Report
+    from readyup.providers.local.projects import ProjectSummary
+    from readyup.supervisor.backend.doctor import Finding
+    from readyup.supervisor.model.records import HistoryEntry
     from readyup.supervisor.operations.status import ReplicaStatus, Status
     from readyup.supervisor.planner.changes import Change
+    from readyup.supervisor.state.reports import FailureReport
     from readyup.supervisor.tasks.record import TaskInfo
 
 
@@ -28,7 +30,8 @@ def print_json(data: Json) -> None:
 
 
 def print_lines(lines: Iterable[str], *, clear: bool = False) -> None:
-    sys.stdout.write("\x1b[H\x1b[J" * clear)
+    if clear:
+        sys.stdout.write("\x1b[H\x1b[J")
     write(sys.stdout, map(clean, lines))
 
 
@@ -43,7 +46,7 @@ def _age(seconds: float | None) -> str:
 
 
 def without_times(found: Status) -> Status:
-    """What must differ for `--watch` to print again."""
+    """Return the status without its timers, so that `--watch` prints only real changes."""
     services = [
         replace(s, replicas=[replace(r, age=None, retry_in=None) for r in s.replicas])
         for s in found.services
@@ -55,7 +58,7 @@ def status(found: Status) -> Iterator[str]:
     if not found.services:
         yield f"{found.project} is not deployed."
     else:
-        counted = [s for s in found.services if s.name != STORE or s.ready < s.desired]
+        counted = [s for s in found.services if not is_system(s.name) or s.ready < s.desired]
         ready, desired = sum(s.ready for s in counted), sum(s.desired for s in counted)
         revision = f"revision {found.revision}" if found.revision else "no revision on record"
         daemon = "a daemon is watching" if found.daemon else "no daemon is watching"
@@ -76,11 +79,12 @@ def _replicas(found: Status) -> Iterator[str]:
         absent = service.desired - max(service.ready, sum(it.current for it in service.replicas))
         if absent > 0:
             remarks.append(f"{service.name}: {absent} of {service.desired} slots have no container")
-        if service.probe.endswith("unverified") and service.ready:
+        if service.unverified and service.ready:
             remarks.append(f"{service.name}: unverified, since it has no probe but `running`")
-    # Columns that say the same of every replica make way for the ports.
-    idle = [n for n, usual in ((3, 0), (4, "local")) if all(row[n] == usual for row in rows[1:])]
-    yield from _table([[cell for n, cell in enumerate(row) if n not in idle] for row in rows])
+    # Hide RESTARTS if all are 0, and HOST if all are local, to leave room for the ports.
+    usual = {rows[0].index("RESTARTS"): 0, rows[0].index("HOST"): "local"}
+    hidden = [n for n, value in usual.items() if all(row[n] == value for row in rows[1:])]
+    yield from _table([[cell for n, cell in enumerate(row) if n not in hidden] for row in rows])
     yield from remarks
 
 
@@ -98,9 +102,9 @@ def plan(project: str, changes: Sequence[Change]) -> Iterator[str]:
     for change in changed:
         size = count(change.desired or change.current, "replica")
         how = f" ({', '.join(filter(None, [size, change.order]))})"
-        yield f"{change.action} {change.service}" + how * (
-            change.action not in ("launch", "terminate")
-        )
+        if change.action in ("launch", "terminate"):
+            how = ""
+        yield f"{change.action} {change.service}{how}"
         yield from (f"  {reason}" for reason in change.reasons)
     kept = len(changes) - len(changed)
     if not changed:
@@ -109,7 +113,7 @@ def plan(project: str, changes: Sequence[Change]) -> Iterator[str]:
         yield f"{count(kept, 'service')} unchanged."
 
 
-def projects(known: Sequence[Known]) -> list[str]:
+def projects(known: Sequence[ProjectSummary]) -> list[str]:
     rows = [
         (
             it.project,
@@ -117,7 +121,7 @@ def projects(known: Sequence[Known]) -> list[str]:
             it.revision or "-",
             _age(it.age),
             "?" if it.running is None else it.running,
-            "; ".join(filter(None, ["daemon" * it.daemon, it.note, *it.instances])),
+            "; ".join(filter(None, ["daemon" if it.daemon else "", it.note, *it.instances])),
         )
         for it in known
     ]
@@ -125,19 +129,20 @@ def projects(known: Sequence[Known]) -> list[str]:
     return _table([header, *rows]) if rows else ["No projects."]
 
 
-def reports(project: str, found: Sequence[Report]) -> Iterator[str]:
+def reports(project: str, found: Sequence[FailureReport]) -> Iterator[str]:
     if not found:
         yield f"No failure of {project} is on record."
-    # The latest comes last, where a terminal leaves it in view.
+    # Print the latest report last, so that it stays visible in a terminal.
     for index, report in enumerate(reversed(found)):
         revision = f", revision {report.revision}" if report.revision else ""
-        yield from [""] * bool(index)
+        if index:
+            yield ""
         yield f"{report.time} ({report.source}{revision}): {report.summary}"
         for failure in report.failures:
             yield from failure.quoted()
 
 
-def history(project: str, current: int | None, entries: Sequence[Entry]) -> list[str]:
+def history(project: str, current: int | None, entries: Sequence[HistoryEntry]) -> list[str]:
     rows = [
         (
             it.revision,
@@ -166,14 +171,15 @@ def tasks(found: Sequence[TaskInfo], more: bool) -> Iterator[str]:
     ]
     heading = ["TASK", "SERVICE", "STATE", "ATTEMPTS", "REPLICA", "ERROR"]
     yield from _table([heading, *rows]) if rows else ["There are no such tasks."]
-    yield from ["There are more; raise --limit, or name a service or a --state."] * more
+    if more:
+        yield "There are more; raise --limit, or name a service or a --state."
 
 
 def task(it: TaskInfo) -> Iterator[str]:
     where = f" on {one_line(it.replica)}" if it.replica else ""
     yield f"{it.id} of {it.service}: {it.state}, {count(it.attempts, 'attempt')}{where}."
-    moments = {"Submitted": it.submitted, "Started": it.started, "Ended": it.ended}
-    yield from (f"{name}: {value}" for name, value in moments.items() if value)
+    times = {"Submitted": it.submitted, "Started": it.started, "Ended": it.ended}
+    yield from (f"{name}: {value}" for name, value in times.items() if value)
     if it.state == "succeeded":
         yield f"Result: {json.dumps(it.result)}"
     texts = {
@@ -187,9 +193,9 @@ def task(it: TaskInfo) -> Iterator[str]:
 
 
 def print_failed_task(it: TaskInfo) -> None:
-    """Its traceback with a prefix on every line, as from a container, and then the verdict."""
+    """Print a task's traceback, prefixed like a container's log, and then the verdict."""
     lines = [f"  | {line}" for line in (it.error or "").split("\n")[1:]]
     tries = f"failed after {count(it.attempts, 'attempt')}"
     how = "was cancelled" if it.state == "cancelled" else tries
-    word = paint("CRITICAL:", "red", sys.stderr)
-    write(sys.stderr, [*lines, f"{word} task {it.id} of {it.service} {how}: {it.cause}"])
+    prefix = paint("CRITICAL:", "red", sys.stderr)
+    write(sys.stderr, [*lines, f"{prefix} task {it.id} of {it.service} {how}: {it.cause}"])

@@ -1,6 +1,6 @@
-"""A small process that outlives the owner of an isolated deployment, to remove what that left.
+"""A small process that removes an isolated deployment if the process that created it dies.
 
-It is run as a script, and imports the rest of readyup only once its owner has died.
+It is run as a script, and imports the rest of readyup only after its parent has died.
 """
 
 from __future__ import annotations
@@ -10,24 +10,25 @@ import signal
 import sys
 import time
 
-_GLANCE = 0.1
+_POLL_INTERVAL = 0.1
 
 
-def main(owner: str, folder: str, descriptor: str, *search_path: str) -> None:
-    # Whoever ends a job signals all of its processes. This one ends by itself, soon after.
+def main(parent_pid: str, folder: str, descriptor: str, *search_path: str) -> None:
+    # A cancelled CI job signals all of its processes. This one has to survive that, and exits by
+    # itself after the cleanup.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    # A pipe would not tell: the owner's forked children keep it open.
-    while os.getppid() == int(owner):
-        time.sleep(_GLANCE)
+    # Waiting for a pipe to close would not work, because the parent's forked children keep it open.
+    while os.getppid() == int(parent_pid):
+        time.sleep(_POLL_INTERVAL)
 
     import site
 
     site.main()
     sys.path += search_path
-    from readyup.isolation.run import Lease, reap
+    from readyup.isolation.run import IsolatedRun, reap
 
-    reap(Lease(folder, int(descriptor)))
+    reap(IsolatedRun(folder, int(descriptor)))
 
 
 if __name__ == "__main__":

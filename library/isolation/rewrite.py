@@ -1,4 +1,4 @@
-"""Rewrites a spec so that copies can run beside each other, and beside the real project."""
+"""Rewrites a spec so that copies of it can run next to each other and to the real project."""
 
 from __future__ import annotations
 
@@ -10,26 +10,30 @@ from dataclasses import replace
 from readyup.supervisor.model.spec import Json, Service, Spec
 
 SOURCES_LABEL = "readyup.sources"
-# Data that goes with the deployment is not worth ten seconds of every test.
+# The stop_grace_period of a service whose data is deleted with the deployment. The default would
+# add ten seconds to every test.
 _SHORT_GRACE = "1s"
 
 
-def isolated(spec: Spec, doorway: str | None) -> Spec:
-    """Give it names and ports of its own. `doorway` is the private address to publish on."""
-    owners = {s.config.get("container_name"): s.name for s in spec.services.values()}
+def isolated(spec: Spec, publish_address: str | None) -> Spec:
+    """Return the spec with its own network and volume names, and no fixed ports or container names.
+
+    `publish_address` is the private address on which to publish ports.
+    """
+    service_by_container = {s.config.get("container_name"): s.name for s in spec.services.values()}
     services = {}
     for name, service in spec.services.items():
         config = deepcopy(service.config)
-        _free_ports(config, service, doorway)
-        _follow_containers(config, owners)
-        _alias(config)
+        _use_ephemeral_ports(config, service, publish_address)
+        _rewrite_container_references(config, service_by_container)
+        _replace_container_name(config)
         services[name] = replace(service, config=config)
-    renamed = {kind: _own_names(spec, kind) for kind in ("networks", "volumes")}
+    renamed = {kind: _with_private_names(spec, kind) for kind in ("networks", "volumes")}
     return replace(spec, services=services, model=spec.model | renamed)
 
 
-def _own_names(spec: Spec, kind: str) -> Json:
-    # Two keys that name one volume go on sharing it.
+def _with_private_names(spec: Spec, kind: str) -> Json:
+    # Two keys that name the same volume must still share it after the renaming.
     names: dict[str, str] = {}
     return {
         key: entry
@@ -39,39 +43,46 @@ def _own_names(spec: Spec, kind: str) -> Json:
     }
 
 
-def _free_ports(config: Json, service: Service, doorway: str | None) -> None:
+def _use_ephemeral_ports(config: Json, service: Service, publish_address: str | None) -> None:
+    """Let the engine choose the host port of each published port."""
     if config.get("network_mode", "bridge") not in ("bridge", "default"):
         return
     ports = {(p["target"], p.get("protocol", "tcp")): p for p in config.get("ports", [])}
-    # Where containers' own addresses cannot be reached, only a published port can.
-    for port in [*service.tcp_ports, *service.probed_ports] if doorway else []:
+    # When container addresses are unreachable, every port that is needed must be published.
+    for port in [*service.tcp_ports, *service.probed_ports] if publish_address else []:
         ports.setdefault((port, "tcp"), {"target": port, "protocol": "tcp"})
     for entry in ports.values():
         entry.pop("published", None)
-        entry |= {"host_ip": doorway} if doorway else {}
+        entry |= {"host_ip": publish_address} if publish_address else {}
     if ports:
         config["ports"] = list(ports.values())
 
 
-def _follow_containers(config: Json, owners: Mapping[str | None, str]) -> None:
-    """A reference to one of the project's container names would lead to the real deployment."""
+def _rewrite_container_references(
+    config: Json, service_by_container: Mapping[str | None, str]
+) -> None:
+    """Replace each reference to a `container_name` of the project with one to its service.
 
-    def follow(reference: str, prefix: str) -> str:
+    The container name would refer to the real deployment's container.
+    """
+
+    def rewritten(reference: str, prefix: str) -> str:
         kind, _, rest = reference.partition(":")
         name, colon, mode = rest.partition(":")
-        if kind != "container" or name not in owners:
+        if kind != "container" or name not in service_by_container:
             return reference
         started = {"condition": "service_started", "required": True}
-        config.setdefault("depends_on", {}).setdefault(owners[name], started)
-        return f"{prefix}{owners[name]}{colon}{mode}"
+        config.setdefault("depends_on", {}).setdefault(service_by_container[name], started)
+        return f"{prefix}{service_by_container[name]}{colon}{mode}"
 
     for key in config.keys() & {"network_mode", "ipc", "pid"}:
-        config[key] = follow(config[key] or "", "service:")
+        config[key] = rewritten(config[key] or "", "service:")
     if "volumes_from" in config:
-        config["volumes_from"] = [follow(entry, "") for entry in config["volumes_from"]]
+        config["volumes_from"] = [rewritten(entry, "") for entry in config["volumes_from"]]
 
 
-def _alias(config: Json) -> None:
+def _replace_container_name(config: Json) -> None:
+    """Replace `container_name` with a network alias, so that the name still resolves."""
     if name := config.pop("container_name", None):
         for key, how in config.get("networks", {}).items():
             aliases = [*(how or {}).get("aliases", []), name]
@@ -82,18 +93,18 @@ def bound_paths(spec: Spec, service: Service) -> Iterator[tuple[str, bool]]:
     """Yield each path of the host that the service mounts, and whether it may write there."""
     for mount in service.config.get("volumes", []):
         volume = spec.model.get("volumes", {}).get(mount.get("source"), {})
-        path = mount["source"] if mount["type"] == "bind" else _device(volume)
+        path = mount["source"] if mount["type"] == "bind" else _bind_path(volume)
         if path:
             yield path, not mount.get("read_only")
 
 
-def _device(volume: Json) -> str | None:
+def _bind_path(volume: Json) -> str | None:
     options = volume.get("driver_opts", {})
     return options.get("device") if "bind" in options.get("o", "").split(",") else None
 
 
 def to_copy(spec: Spec, relative: Collection[str]) -> list[str]:
-    """Return the outermost of the writable paths that the file gives as relative ones."""
+    """Return the outermost of the writable bind mounts that the file gives as relative paths."""
     paths = {
         path
         for service in spec.services.values()
@@ -108,7 +119,10 @@ def _root_of(path: str, roots: Iterable[str]) -> str | None:
 
 
 def with_copies(spec: Spec, copies: Mapping[str, str]) -> Spec:
-    """Mount the copies in place of their originals, for readers too: they await the writers."""
+    """Mount the copies instead of their originals.
+
+    Read-only mounts are changed too, because their services expect to see what the others write.
+    """
 
     def moved(path: str) -> str:
         root = _root_of(path, copies)
@@ -116,20 +130,20 @@ def with_copies(spec: Spec, copies: Mapping[str, str]) -> Spec:
 
     model, services = deepcopy(spec.model), {}
     for volume in model.get("volumes", {}).values():
-        if device := _device(volume):
+        if device := _bind_path(volume):
             volume["driver_opts"]["device"] = moved(device)
     for name, service in spec.services.items():
         config = deepcopy(service.config)
         for mount in config.get("volumes", []):
             if mount["type"] == "bind":
                 mount["source"] = moved(mount["source"])
-        if not _writes_lasting_data(spec, service, copies):
+        if not _writes_persistent_data(spec, service, copies):
             config.setdefault("stop_grace_period", _SHORT_GRACE)
         services[name] = replace(service, config=config)
     return replace(spec, services=services, model=model)
 
 
-def _writes_lasting_data(spec: Spec, service: Service, copies: Collection[str]) -> bool:
+def _writes_persistent_data(spec: Spec, service: Service, copies: Collection[str]) -> bool:
     volumes = spec.model.get("volumes", {})
     external = any(
         volumes.get(m.get("source"), {}).get("external") for m in service.writable_mounts
@@ -138,11 +152,13 @@ def _writes_lasting_data(spec: Spec, service: Service, copies: Collection[str]) 
     return external or any(_root_of(path, copies) is None for path in paths)
 
 
-def with_marks(spec: Spec, marks: Mapping[str, str]) -> Spec:
+def with_fingerprints(spec: Spec, fingerprints: Mapping[str, str]) -> Spec:
     """Label each service with its files' fingerprints, so that an edit replaces its replicas."""
     services = {}
     for name, service in spec.services.items():
-        own = " ".join(marks[path] for path, _ in bound_paths(spec, service) if path in marks)
+        own = " ".join(
+            fingerprints[path] for path, _ in bound_paths(spec, service) if path in fingerprints
+        )
         labels = {**service.config.get("labels", {}), SOURCES_LABEL: own}
         services[name] = replace(service, config=service.config | {"labels": labels})
     return replace(spec, services=services)

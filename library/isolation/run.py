@@ -1,7 +1,8 @@
-"""Ties an isolated deployment to the process that made it, so that it cannot be left behind.
+"""Ties an isolated deployment to the process that created it, so that it is never left behind.
 
-A lease is a folder with a record, a lock and the deployment's copies. The owner and its reaper
-hold the lock together. A lease whose lock is free has lost both, and any later run clears it.
+Each isolated deployment has a folder under `runs/` in the state directory, with a record, a lock
+file and the copies of its mounts. The owning process and its reaper share the lock. A free lock
+means that both have exited, and the next isolated deploy then removes the deployment.
 """
 
 from __future__ import annotations
@@ -14,36 +15,42 @@ import subprocess
 import sys
 import time
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
 from readyup.isolation import copies
 from readyup.project import Project, Selection
-from readyup.sites import state_directory
-from readyup.supervisor.backend.containers import Provider
+from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import IncompleteError, LedgerError, ReadyupError
 from readyup.supervisor.events import Note
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.state import lock
-from readyup.supervisor.state.storage import Folder
+from readyup.supervisor.state.storage import LocalStorage, state_directory
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.retry import retry
+
+log = get_logger(__name__)
 
 _LOCK, _RECORD = "lock", "lease.json"
-# The engine carries out a request that was sent just before its sender died.
-_STRAGGLERS = 2.0
-_REAPING = 120.0
+# How long to wait for the engine to finish requests that the owner sent just before it died.
+_IN_FLIGHT_WAIT = 2.0
+_REAP_TIMEOUT = 120.0
 _LOCK_WAIT = 60.0
-# Leases that are held. One that its owner forgets must last until that process ends.
-_held: set[Lease] = set()
+# The runs whose lock this process holds. A run must stay locked until the process exits, even if
+# its owner drops every reference to it.
+_held: set[IsolatedRun] = set()
 
 
-def _runs() -> Path:
+def _runs_folder() -> Path:
     return state_directory() / "runs"
 
 
-class Lease:
+class IsolatedRun:
+    """The locked folder of one isolated deployment, and its reaper process."""
+
     def __init__(self, folder: Path | str, descriptor: int) -> None:
         self.folder = Path(folder)
         self.name, self.copies = self.folder.name, self.folder / "copies"
@@ -52,47 +59,51 @@ class Lease:
         _held.add(self)
 
     @classmethod
-    def take(cls, name: str) -> Lease | None:
-        """Return the lease of that name, or None if another holds it."""
-        folder = _runs() / name
+    def acquire(cls, name: str) -> IsolatedRun | None:
+        """Lock and return the run of that name, or return None if it is locked already."""
+        folder = _runs_folder() / name
         try:
-            for private in (state_directory(), _runs(), folder):
+            for private in (state_directory(), _runs_folder(), folder):
                 private.mkdir(0o700, parents=True, exist_ok=True)
-            return cls._locked(folder)
-        except FileNotFoundError:
+            return cls._try_lock(folder)
+        except FileNotFoundError as error:
+            log.debug("another process has just deleted the run %s: %s", name, error)
             return None
         except OSError as error:
             raise LedgerError(
-                f"Cannot write to {folder}: {error.strerror}. Mend that, or set READYUP_STATE_DIR."
+                f"Cannot write to {folder}: {error.strerror}. Fix that, or set READYUP_STATE_DIR."
             ) from error
 
     @classmethod
-    def _locked(cls, folder: Path) -> Lease | None:
+    def _try_lock(cls, folder: Path) -> IsolatedRun | None:
         descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
-        with suppress(BlockingIOError, FileNotFoundError):
+        with ignoring(BlockingIOError, FileNotFoundError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # Its last holder may have deleted it between our opening and our locking it.
+            # The previous holder may have deleted the file between our open and our flock.
             if os.path.samestat(os.fstat(descriptor), os.stat(folder / _LOCK)):
                 return cls(folder, descriptor)
         os.close(descriptor)
         return None
 
-    def sign(self, project: Project, *, kept: bool) -> None:
-        """Record the deployment before anything is made. Unless it is `kept`, post a reaper."""
+    def register(self, project: Project, *, kept: bool) -> None:
+        """Write the record, and start a reaper unless the deployment is `kept`.
+
+        Call this before anything is created.
+        """
         record = {
             "selection": asdict(project.selection),
-            "place": place_of(project),
+            "place": location_of(project),
             "kept": kept,
         }
-        Folder(self.folder).write(_RECORD, json.dumps(record, default=os.fspath).encode())
+        LocalStorage(self.folder).write(_RECORD, json.dumps(record, default=os.fspath).encode())
         if kept:
             return
         script = Path(__file__).with_name("reaper.py")
-        facts = map(str, (os.getpid(), self.folder, self._descriptor))
+        arguments = map(str, (os.getpid(), self.folder, self._descriptor))
         self._reaper = subprocess.Popen(
-            [sys.executable, "-S", "-P", script, *facts, *filter(os.path.isabs, sys.path)],
+            [sys.executable, "-S", "-P", script, *arguments, *filter(os.path.isabs, sys.path)],
             env={**os.environ, "READYUP_STATE_DIR": str(state_directory())},
-            # With the owner's output open, it would keep a CI job or a pipeline waiting.
+            # If the reaper inherited stdout or stderr, a CI job or a pipeline would wait for it.
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -101,50 +112,52 @@ class Lease:
             start_new_session=True,
         )
 
-    def drop_copies(self, project: Project, but: Collection[str] = ()) -> None:
+    def remove_copies(self, project: Project, keep: Collection[str] = ()) -> None:
         for path in list(self.copies.glob("*")):
-            if str(path) not in but:
+            if str(path) not in keep:
                 copies.remove(path, project)
 
-    def end(self, project: Project) -> None:
-        """Remove the deployment and every trace of it. If that fails, the lease stays held."""
+    def tear_down(self, project: Project) -> None:
+        """Remove the deployment with its copies and state. If that fails, the run stays locked."""
         _take_down(project)
-        self.drop_copies(project)
-        if isinstance(shelf := project.site.shelf(self.name), Folder):
-            shutil.rmtree(shelf.path, ignore_errors=True)
+        self.remove_copies(project)
+        if isinstance(storage := project.backend.state(self.name), LocalStorage):
+            shutil.rmtree(storage.path, ignore_errors=True)
         else:
-            # Its hosts may have gone with it.
-            with suppress(ReadyupError):
-                for name in shelf.names():
-                    shelf.delete(name)
-                project.site.vacate()
+            # The teardown may have terminated the hosts that stored the state.
+            with ignoring(ReadyupError):
+                for name in storage.names():
+                    storage.delete(name)
+                project.backend.infrastructure.remove_isolated()
             shutil.rmtree(state_directory() / "remote" / self.name, ignore_errors=True)
         self.discard()
 
     def discard(self) -> None:
-        """Forget a deployment of which nothing exists."""
+        """Delete the run's folder and unlock it. Nothing of the deployment may exist any more."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self.release()
 
     def release(self) -> None:
-        """Let go, and leave the deployment as it is."""
+        """Stop the reaper and unlock the run. The deployment stays as it is."""
         if self._reaper:
             self._reaper.kill()
             self._reaper.wait()
         if self in _held:
             _held.remove(self)
-            # Closing would not be enough while a forked child has the descriptor too.
-            with suppress(OSError):
+            # Closing alone would not unlock it while a forked child has the descriptor too.
+            with ignoring(OSError):
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)
                 os.close(self._descriptor)
 
 
-def place_of(project: Project) -> str:
-    """Tells deployments on one engine or target from those on another."""
+def location_of(project: Project) -> str:
+    """Return a string that identifies the engine or target that the project is deployed to."""
     if project.is_local:
-        return os.path.dirname(project.site.shelf("").where(_LOCK))
-    chosen = project.selection
-    return ascii([chosen.target, *chosen.files] if chosen.target else sorted(chosen.hosts))
+        return os.path.dirname(project.backend.state("").where(_LOCK))
+    selection = project.selection
+    return ascii(
+        [selection.target, *selection.files] if selection.target else sorted(selection.hosts)
+    )
 
 
 def _take_down(project: Project) -> None:
@@ -153,81 +166,88 @@ def _take_down(project: Project) -> None:
         raise IncompleteError(f"{project.name}: {result.summary}")
 
 
-def _record(folder: Path) -> Json:
+def _read_record(folder: Path) -> Json:
+    """Return the run's record, or an empty dict if it is missing or damaged."""
     try:
         record: Json = json.loads((folder / _RECORD).read_bytes())
         return {key: record[key] for key in ("selection", "place", "kept")}
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        log.debug("no usable record in %s: %s", folder, error)
         return {}
 
 
-def _exists(name: str, provider: Provider) -> bool:
-    return bool(provider.find({PROJECT_LABEL: name}) or provider.resources(name))
+def _exists(name: str, backend: Backend) -> bool:
+    return bool(backend.containers.find({PROJECT_LABEL: name}) or backend.resources.resources(name))
 
 
 def _kill_containers(project: Project) -> None:
-    """No one is left to want a graceful stop, nor to hold the project's lock by right."""
-    provider = project.site.provider
+    """Kill the containers of a deployment whose owner has died, and free the project's lock."""
+    containers = project.backend.containers
     if project.is_local:
-        # A child that the owner forked during a deploy would hold it for as long as it lives.
-        project.site.shelf(project.name).delete(lock.LOCK)
-    # Whatever fails here, the teardown that follows tries again and reports.
-    with suppress(ReadyupError), ThreadPoolExecutor(8, "reap") as pool:
-        found = map(provider.inspect, provider.find({PROJECT_LABEL: project.name}))
-        list(pool.map(provider.remove, filter(None, found)))
+        # A child that the owner forked during a deploy would hold the lock until it exits.
+        project.backend.state(project.name).delete(lock.LOCK)
+    # The teardown that follows retries whatever fails here, and reports the error.
+    with ignoring(ReadyupError):
+        found = map(containers.inspect, containers.find({PROJECT_LABEL: project.name}))
+        clock.parallel("kill", containers.kill, (it for it in found if it and it.alive), 8)
 
 
-def reap(lease: Lease) -> None:
-    """Remove the deployment of an owner that has died. This runs in its reaper."""
-    record = _record(lease.folder)
+def reap(run: IsolatedRun) -> None:
+    """Remove the deployment of an owner that has died. This runs in the reaper process."""
+    record = _read_record(run.folder)
     if not record or record["kept"]:
         return
-    deadline = time.monotonic() + _REAPING
     with closing(Project(Selection(**record["selection"]))) as project:
-        while time.monotonic() < deadline:
-            with suppress(ReadyupError):
-                _kill_containers(project)
-                time.sleep(_STRAGGLERS)
-                _kill_containers(project)
-                lease.end(project)
-                return
-            time.sleep(1)
+
+        def remove() -> None:
+            _kill_containers(project)
+            time.sleep(_IN_FLIGHT_WAIT)
+            _kill_containers(project)
+            run.tear_down(project)
+
+        # If this fails too, the next isolated deploy tries again.
+        with ignoring(ReadyupError):
+            retry(remove, on=ReadyupError, timeout=_REAP_TIMEOUT, pause=1)
 
 
-def sweep(beside: Project) -> None:
-    """Clear the leases in the same place whose owner and reaper are both dead."""
-    for name in Folder(_runs()).names():
+def remove_abandoned_runs(current: Project) -> None:
+    """Remove the abandoned runs that are on the same engine or target as `current`."""
+    for name in LocalStorage(_runs_folder()).names():
         try:
-            if _sweep(name, beside):
-                beside.emit(Note(f"Removed what the earlier run {name} left."))
+            if _remove_if_abandoned(name, current):
+                current.emit(Note(f"Removed what the earlier run {name} left."))
         except (ReadyupError, OSError) as error:
-            beside.emit(Note(f"What the dead run {name} left was not removed: {error}", "warning"))
+            current.emit(Note(f"What the dead run {name} left was not removed: {error}", "warning"))
 
 
-def _sweep(name: str, beside: Project) -> bool:
-    folder = _runs() / name
-    # The first look takes no lock, which a run that reuses the deployment may be about to want.
-    if (folder / _RECORD).exists() and not _abandoned(name, beside):
+def _remove_if_abandoned(name: str, current: Project) -> bool:
+    """Remove the run if it is abandoned, and return whether a deployment was removed."""
+    folder = _runs_folder() / name
+    # Check without the lock first, because a deploy with `reuse` may be about to take it.
+    if (folder / _RECORD).exists() and not _is_abandoned(name, current):
         return False
-    if (lease := Lease.take(name)) is None:
+    if (run := IsolatedRun.acquire(name)) is None:
         return False
     try:
         if not (folder / _RECORD).exists():
-            # Its owner died before it had made anything.
-            lease.discard()
-        elif _abandoned(name, beside):
-            with closing(Project(Selection(**_record(folder)["selection"]))) as project:
+            # Its owner died before it had created anything.
+            run.discard()
+        elif _is_abandoned(name, current):
+            with closing(Project(Selection(**_read_record(folder)["selection"]))) as project:
                 _kill_containers(project)
-                lease.end(project)
+                run.tear_down(project)
             return True
     finally:
-        lease.release()
+        run.release()
     return False
 
 
-def _abandoned(name: str, beside: Project) -> bool:
-    """Whether it is to go once no one holds it. A kept one is, after `readyup down`."""
-    record = _record(_runs() / name)
-    if record.get("place") != place_of(beside):
+def _is_abandoned(name: str, current: Project) -> bool:
+    """Return whether the run should be removed once its lock is free.
+
+    A kept run is removed only after `readyup down` has deleted its containers and volumes.
+    """
+    record = _read_record(_runs_folder() / name)
+    if record.get("place") != location_of(current):
         return False
-    return not record["kept"] or (beside.is_local and not _exists(name, beside.site.provider))
+    return not record["kept"] or (current.is_local and not _exists(name, current.backend))

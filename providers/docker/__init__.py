@@ -1,1 +1,1 @@
-"""One Docker engine, wherever it is."""
+"""Runs a project on a Docker engine, whether it is local or remote."""

@@ -1,4 +1,4 @@
-"""Foresees the address that the engine gives a container which is connected again."""
+"""Predicts whether a container keeps its IP address when it is reconnected to a network."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from readyup.supervisor.model.spec import Json
 
 
 def keeps_address(network: Json, endpoint: Json) -> bool:
-    """The engine hands out the lowest free address, so there must be no gap below this one."""
+    """Return whether the endpoint would get the same address after a disconnect and connect.
+
+    The engine assigns the lowest free address, so unless the address is static, every lower one
+    must be in use.
+    """
     if (endpoint.get("IPAMConfig") or {}).get("IPv4Address"):
         return True
     if not endpoint.get("IPAddress"):

@@ -1,4 +1,4 @@
-"""Looks at one engine's containers, whoever started them."""
+"""Inspects the containers of one Docker engine, whether or not readyup started them."""
 
 from __future__ import annotations
 
@@ -6,27 +6,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from readyup.providers.docker.api.client import Api
-from readyup.providers.docker.api.execs import Attached, Execs
+from readyup.providers.docker.api.client import Api, ConflictError
+from readyup.providers.docker.api.execs import AttachedExec, Execs
 from readyup.providers.docker.api.inspection import image_of, platform_of, replica_of
-from readyup.providers.docker.api.partial_lines import Eavesdropper
+from readyup.providers.docker.api.partial_lines import PartialLineReader
 from readyup.providers.docker.api.streams import Events, Logs
-from readyup.providers.docker.network_access import Reach, parse_table, table_by_exec
-from readyup.supervisor.backend.containers import Completed, Hint
+from readyup.providers.docker.network_access import NetworkAccess, parse_table, sockets_by_exec
+from readyup.supervisor.backend.containers import ChangeCallback, Completed
 from readyup.supervisor.errors import GoneError
-from readyup.supervisor.model.replica import PROJECT_LABEL, Address, Replica, Socket
+from readyup.supervisor.model.replica import PROJECT_LABEL, PortAddress, Replica, Socket
 from readyup.supervisor.model.spec import Image
+from readyup.supervisor.util.log import ignoring
 
 
-class EngineContainers:
-    def __init__(self, api: Api, reach: Reach) -> None:
-        self.api, self.reach = api, reach
+class DockerContainers:
+    """Implements `Containers` for one Docker engine."""
+
+    def __init__(self, api: Api, access: NetworkAccess) -> None:
+        self.api, self.access = api, access
         self._execs = Execs(api)
-        self._eavesdroppers: dict[str, Eavesdropper] = {}
+        self._partial_line_readers: dict[str, PartialLineReader] = {}
 
     def close(self) -> None:
-        for listener in list(self._eavesdroppers.values()):
-            listener.close()
+        for reader in list(self._partial_line_readers.values()):
+            reader.close()
         self.api.close()
 
     @property
@@ -39,10 +42,10 @@ class EngineContainers:
     def now(self, replica: Replica) -> float:
         return self.api.now()
 
-    def knock(self, replica: Replica) -> None:
-        self.api.knock()
+    def ping(self, replica: Replica) -> None:
+        self.api.ping()
 
-    def silent(self) -> Mapping[str, str]:
+    def unreachable_hosts(self) -> Mapping[str, str]:
         return {}
 
     def find(self, labels: Mapping[str, str], *, running: bool = False) -> list[str]:
@@ -51,7 +54,8 @@ class EngineContainers:
             it["Id"] for it in self.api.get("/containers/json", all=not running, filters=filters)
         ]
 
-    def census(self) -> dict[str, tuple[int, float]]:
+    def list_projects(self) -> dict[str, tuple[int, float]]:
+        """Return each project's number of running containers, and when its oldest was created."""
         found: dict[str, tuple[int, float]] = {}
         for it in self.api.get("/containers/json", all=True, filters={"label": [PROJECT_LABEL]}):
             project = it["Labels"][PROJECT_LABEL]
@@ -64,15 +68,15 @@ class EngineContainers:
             data = self.api.get(f"/containers/{quote(container, safe='')}/json")
         except GoneError:
             return None
-        replica = replica_of(data, self.api.now(), self.reach.routed, self.reach.host)
+        replica = replica_of(data, self.api.now(), self.access.routed, self.access.host)
         ports = {}
         for port, address in replica.ports.items():
             host, _, number = address.rpartition(":")
-            ports[port] = f"{self.reach.published(host)}:{number}"
+            ports[port] = f"{self.access.published(host)}:{number}"
         return replace(replica, ports=ports)
 
-    def watch(self, labels: Mapping[str, str], hint: Hint) -> Events:
-        return Events(self.api, labels, hint)
+    def watch(self, labels: Mapping[str, str], on_change: ChangeCallback) -> Events:
+        return Events(self.api, labels, on_change)
 
     def logs(
         self,
@@ -85,17 +89,17 @@ class EngineContainers:
     ) -> Logs:
         return Logs(self.api, replica, since, until, tail, follow)
 
-    def _eavesdrop(self, replica: Replica) -> None:
-        for container, listener in list(self._eavesdroppers.items()):
-            if listener.ended or container == replica.id:
-                self._eavesdroppers.pop(container, listener).close()
-        self._eavesdroppers[replica.id] = Eavesdropper(self.api, replica)
+    def _read_partial_lines(self, replica: Replica) -> None:
+        for container, reader in list(self._partial_line_readers.items()):
+            if reader.ended or container == replica.id:
+                self._partial_line_readers.pop(container, reader).close()
+        self._partial_line_readers[replica.id] = PartialLineReader(self.api, replica)
 
-    def unfinished(self, replica: Replica, *, last_time: bool = False) -> list[str]:
-        listener = self._eavesdroppers.get(replica.id)
-        lines = listener.unfinished() if listener else []
-        if listener and last_time:
-            listener.close()
+    def partial_output(self, replica: Replica, *, last_time: bool = False) -> list[str]:
+        reader = self._partial_line_readers.get(replica.id)
+        lines = reader.partial_output() if reader else []
+        if reader and last_time:
+            reader.close()
         return lines
 
     def exec(
@@ -120,27 +124,31 @@ class EngineContainers:
 
     def attach(
         self, replica: Replica, command: Sequence[str], *, tty: bool, user: str = ""
-    ) -> Attached:
-        return Attached(self.api, replica.id, command, tty=tty, user=user)
+    ) -> AttachedExec:
+        return AttachedExec(self.api, replica.id, command, tty=tty, user=user)
 
-    def address(self, replica: Replica, port: int) -> Address | None:
+    def address(self, replica: Replica, port: int) -> PortAddress | None:
         if replica.network_owner and (owner := self.inspect(replica.network_owner)):
             replica = owner
         if replica.host_network:
-            return self.reach.direct("127.0.0.1", port)
+            return self.access.direct("127.0.0.1", port)
         if replica.addresses:
-            return self.reach.direct(next(iter(replica.addresses.values())), port)
+            return self.access.direct(next(iter(replica.addresses.values())), port)
         host, _, number = replica.ports.get(f"{port}/tcp", "").rpartition(":")
-        address = self.reach.direct(host.strip("[]"), int(number)) if number else None
+        address = self.access.direct(host.strip("[]"), int(number)) if number else None
         return address._replace(proxied=True) if address else None
 
     def sockets(self, replica: Replica) -> list[Socket] | None:
-        if (text := self.reach.table(replica)) is not None:
+        if (text := self.access.tcp_table(replica)) is not None:
             return parse_table(text)
-        return table_by_exec(self, replica)
+        return sockets_by_exec(self, replica)
 
     def image(self, reference: str) -> Image | None:
         try:
             return image_of(self.api.get(f"/images/{quote(reference, safe='/:@')}/json"))
         except GoneError:
             return None
+
+    def kill(self, replica: Replica) -> None:
+        with ignoring(ConflictError):  # It has ended already.
+            self.api.call("POST", f"/containers/{replica.id}/kill")

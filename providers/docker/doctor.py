@@ -1,4 +1,4 @@
-"""The checks that `readyup doctor` makes of an engine."""
+"""The checks that `readyup doctor` runs on a Docker engine."""
 
 from __future__ import annotations
 
@@ -6,28 +6,33 @@ import errno
 import shutil
 import socket
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import docker.errors
-import docker.utils
 
-from readyup.providers.docker.containers import EngineContainers
+from readyup.providers.docker.api.docker_py_workarounds import split_image_name
+from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.images.pull import credentials, remedy
 from readyup.providers.docker.images.resolve import STORE_REMEDIES, same_platform
-from readyup.supervisor.backend.containers import Finding
+from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.model.replica import PROJECT_LABEL
-from readyup.supervisor.model.spec import STORE, Json, Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.system import STORE
+from readyup.supervisor.util import clock
 
-_OLDEST_API = (1, 41)
+_MIN_API_VERSION = (1, 41)
 _REGISTRY_TIMEOUT = 20.0
+_MAX_PARALLEL_CHECKS = 4
 
 
-def examine(engine: EngineContainers, spec: Spec | None, *, substitute: bool) -> Iterator[Finding]:
+def run_checks(
+    engine: DockerContainers, spec: Revision | None, *, substitute: bool
+) -> Iterator[Finding]:
     api = engine.api
     text = f"Docker {api.info.get('ServerVersion')} for {engine.platform} at {api.name}"
-    if api.version < _OLDEST_API:
+    if api.version < _MIN_API_VERSION:
         yield Finding("engine", "problem", f"{text} is too old", "Upgrade to 20.10 or later.")
     else:
         yield Finding("engine", "ok", text)
@@ -38,16 +43,20 @@ def examine(engine: EngineContainers, spec: Spec | None, *, substitute: bool) ->
     if built and not shutil.which("docker"):
         yield Finding("builds", "problem", "the docker command is not on PATH", "Install it.")
     pulled = {s.config["image"]: s for s in services if s.config.get("image") not in {*built, None}}
-    with ThreadPoolExecutor(4) as pool:
-        yield from pool.map(lambda service: _image(engine, service, substitute), pulled.values())
+    yield from clock.parallel(
+        "image check",
+        lambda service: _check_image(engine, service, substitute),
+        pulled.values(),
+        _MAX_PARALLEL_CHECKS,
+    )
     running = api.get("/containers/json")
     for service in services:
         for port in service.config.get("ports", []):
             if f"{port.get('published')}/{port.get('protocol', 'tcp')}" in service.host_ports:
-                yield _port(engine, spec.name, port, running)
+                yield _check_port(engine, spec.name, port, running)
 
 
-def _image(engine: EngineContainers, service: Service, substitute: bool) -> Finding:
+def _check_image(engine: DockerContainers, service: Service, substitute: bool) -> Finding:
     name = service.config["image"]
     subject = f"image {name}"
     try:
@@ -59,9 +68,9 @@ def _image(engine: EngineContainers, service: Service, substitute: bool) -> Find
             return Finding(subject, "warning", text, f"Build or pull it for {wanted}.")
         if service.config.get("pull_policy") == "never":
             return Finding(subject, "problem", "it is not on the engine", "Build or load it.")
-        headers = credentials(engine.api, docker.utils.parse_repository_tag(name)[0])
+        headers = credentials(engine.api, split_image_name(name)[0])
         path = f"/distribution/{quote(name, safe='/:@')}/json"
-        engine.api.stream("GET", path, silence=_REGISTRY_TIMEOUT, headers=headers).close()
+        engine.api.stream("GET", path, idle_timeout=_REGISTRY_TIMEOUT, headers=headers).close()
     except (ReadyupError, docker.errors.DockerException) as error:
         text = f"it is not on the engine and cannot be pulled: {error}"
         if service.name != STORE:
@@ -72,9 +81,9 @@ def _image(engine: EngineContainers, service: Service, substitute: bool) -> Find
     return Finding(subject, "ok", "it can be pulled")
 
 
-def _port(engine: EngineContainers, project: str, port: Json, running: list[Json]) -> Finding:
+def _check_port(engine: DockerContainers, project: str, port: Json, running: list[Json]) -> Finding:
     number, protocol = int(port["published"]), port.get("protocol", "tcp")
-    subject, other = f"port {number}/{protocol}", "or publish another port."
+    subject, alternative = f"port {number}/{protocol}", "or publish another port."
     for container in running:
         if any(
             (p.get("PublicPort"), p["Type"]) == (number, protocol) for p in container["Ports"] or ()
@@ -83,16 +92,16 @@ def _port(engine: EngineContainers, project: str, port: Json, running: list[Json
                 return Finding(subject, "ok", "this project holds it")
             name = container["Names"][0].lstrip("/")
             return Finding(
-                subject, "problem", f"the container {name} holds it", f"Stop that, {other}"
+                subject, "problem", f"the container {name} holds it", f"Stop that, {alternative}"
             )
-    here = engine.reach.host == "local" and engine.reach.doorway == "127.0.0.1"
-    if here and _taken(port.get("host_ip", ""), number, protocol):
-        how = f"Stop it (`lsof -i :{number}` names it), {other}"
-        return Finding(subject, "problem", "another program holds it", how)
-    return Finding(subject, "ok", "it is free" if here else "no container holds it")
+    is_local = engine.access.host == "local" and engine.access.publish_address == "127.0.0.1"
+    if is_local and _is_port_in_use(port.get("host_ip", ""), number, protocol):
+        hint = f"Stop it (`lsof -i :{number}` names it), {alternative}"
+        return Finding(subject, "problem", "another program holds it", hint)
+    return Finding(subject, "ok", "it is free" if is_local else "no container holds it")
 
 
-def _taken(host: str, port: int, protocol: str) -> bool:
+def _is_port_in_use(host: str, port: int, protocol: str) -> bool:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.socket(
         family, socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM

@@ -1,4 +1,4 @@
-"""How the operator's machine reaches into an engine's containers."""
+"""The interface for connecting to an engine's containers, and a parser for their TCP tables."""
 
 from __future__ import annotations
 
@@ -8,43 +8,54 @@ from typing import Protocol
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import RefusedError
-from readyup.supervisor.model.replica import Address, Replica, Socket
+from readyup.supervisor.model.replica import PortAddress, Replica, Socket
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 _LISTEN, _ESTABLISHED = "0A", "01"
 _TABLES = ["/proc/net/tcp", "/proc/net/tcp6"]
-_READERS = [["cat", *_TABLES], ["python3", "-c", f"for t in {_TABLES}: print(open(t).read())"]]
+_READ_COMMANDS = [
+    ["cat", *_TABLES],
+    ["python3", "-c", f"for t in {_TABLES}: print(open(t).read())"],
+]
 _TABLE_TIMEOUT = 3.0
 
 
-class Reach(Protocol):
-    """Differs with where the engine runs: here, in a virtual machine, or behind SSH."""
+class NetworkAccess(Protocol):
+    """How the operator's machine connects to an engine's containers.
+
+    This depends on where the engine runs: on this machine, in a virtual machine, or behind SSH.
+    """
 
     @property
     def host(self) -> str:
-        """The engine's machine, as reports name it."""
+        """The name of the engine's machine, as shown in reports."""
 
     @property
-    def doorway(self) -> str | None:
-        """The private address to publish probed ports on, when there is no route to them."""
+    def publish_address(self) -> str | None:
+        """The private address to publish probed ports on, if there is no route to containers."""
 
     def routed(self, network: str) -> bool:
-        """Whether the addresses on this network, given by id or name, can be connected to."""
+        """Return whether readyup can connect to addresses on a network, given by id or name."""
 
-    def direct(self, host: str, port: int) -> Address | None:
-        """The way to an address as the engine's machine sees it."""
+    def direct(self, host: str, port: int) -> PortAddress | None:
+        """Return how to connect to an address as the engine's machine sees it, if possible."""
 
     def published(self, host: str) -> str:
-        """The address that users connect to for a port that is published on `host`."""
+        """Return the address that users connect to for a port that is published on `host`."""
 
-    def table(self, replica: Replica) -> str | None:
-        """The container's /proc/net/tcp and tcp6, if they can be had without an exec."""
+    def tcp_table(self, replica: Replica) -> str | None:
+        """Return the container's /proc/net/tcp and tcp6, if they can be read without an exec."""
 
 
-def table_by_exec(containers: Containers, replica: Replica) -> list[Socket] | None:
-    for reader in _READERS:
+def sockets_by_exec(containers: Containers, replica: Replica) -> list[Socket] | None:
+    """Return a container's sockets by running a command in it, or None if no command works."""
+    for command in _READ_COMMANDS:
         try:
-            done = containers.exec(replica, reader, timeout=_TABLE_TIMEOUT)
-        except RefusedError:
+            done = containers.exec(replica, command, timeout=_TABLE_TIMEOUT)
+        except RefusedError as error:
+            log.debug("cannot read the TCP table of %s: %s", replica.name, error)
             return None
         if "local_address" in done.stdout:
             return parse_table(done.stdout)
@@ -58,13 +69,13 @@ def parse_table(text: str) -> list[Socket]:
         if len(row) > 3 and row[3] in (_LISTEN, _ESTABLISHED):
             try:
                 packed, port = row[1].split(":")
-                sockets.append(Socket(_address(packed), int(port, 16), row[3] == _LISTEN))
+                sockets.append(Socket(_parse_address(packed), int(port, 16), row[3] == _LISTEN))
             except ValueError:
                 continue
     return sockets
 
 
-def _address(packed: str) -> str:
+def _parse_address(packed: str) -> str:
     # The kernel prints each 32-bit word in the machine's byte order.
     words = (int(packed[at : at + 8], 16) for at in range(0, len(packed), 8))
     address = ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))

@@ -1,4 +1,4 @@
-"""A project's networks and volumes on one engine."""
+"""Lists, creates and removes a project's networks, volumes and image pins on one engine."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from readyup.providers.docker.api.client import Api, ConflictError
-from readyup.providers.docker.translate import bodies as translate
+from readyup.providers.docker.translate import bodies
 from readyup.providers.docker.translate.request import KIT_LABEL
 from readyup.supervisor.errors import ConfigError, GoneError, RefusedError
+from readyup.supervisor.model.mounts import slot_volumes
 from readyup.supervisor.model.replica import (
     DEPLOY_LABEL,
     DIGEST_LABEL,
@@ -21,26 +21,32 @@ from readyup.supervisor.model.replica import (
     PROJECT_LABEL,
     Resource,
 )
-from readyup.supervisor.model.spec import Json, Service, Spec
-from readyup.supervisor.planner.data_warnings import slot_volumes
-from readyup.supervisor.util import clock
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.retry import retry
 
-# A container that was just removed can hold its network or volume a moment longer.
-_RELEASE = 1.0
-# A pin is a second tag on an image, which ends in the digest of the service that uses it.
-_PINS = "readyup-pinned"
+# A network or volume can stay in use for a moment after its container was removed.
+_IN_USE_TIMEOUT = 1.0
+# A pin is an extra tag that keeps an image from being deleted. The tag ends in the digest of the
+# service that uses the image.
+_PIN_REPOSITORY = "readyup-pinned"
 _KINDS: tuple[Literal["network", "volume"], ...] = ("network", "volume")
 
 
-class _Wanted(NamedTuple):
+class _RequiredResource(NamedTuple):
+    """A network or volume that the services need."""
+
     kind: Literal["network", "volume"]
     key: str
     name: str
-    # None for an external one.
+    # The body of the request that creates it, or None if it is external.
     body: Json | None
 
 
 class Resources:
+    """The networks, volumes and image pins of the projects on one engine."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
@@ -49,40 +55,48 @@ class Resources:
         networks = [_resource("network", it) for it in self._api.get("/networks", filters=filters)]
         volumes = self._volumes(filters)
         if any(KIT_LABEL in volume["Labels"] for volume in volumes):
-            # The kit's volume is part of its container, unless someone removed that without it.
+            # The volume that holds the agent package (the kit) is removed with its container. It is
+            # listed only if someone has removed the container and left the volume.
             orphans = self._volumes({"label": [*filters["label"], KIT_LABEL], "dangling": ["true"]})
             volumes = [volume for volume in volumes if KIT_LABEL not in volume["Labels"]] + orphans
-        held = [_resource("kit" if KIT_LABEL in it["Labels"] else "volume", it) for it in volumes]
-        return networks + held + self._pins(project)
+        volume_resources = [
+            _resource("kit" if KIT_LABEL in it["Labels"] else "volume", it) for it in volumes
+        ]
+        return networks + volume_resources + self._pins(project)
 
     def made_by_compose(self, project: str) -> list[Resource]:
-        """The volumes that Compose made for the project."""
+        """Return the volumes that Docker Compose created for the project."""
         found = self._volumes({"label": [f"com.docker.compose.project={project}"]})
         return [Resource("volume", it["Name"]) for it in found if PROJECT_LABEL not in it["Labels"]]
 
     @property
-    def _pinning(self) -> bool:
-        """The containerd store drops an image once its tag moves on, and a rollback needs it."""
-        asked = os.environ.get("READYUP_PIN_IMAGES") == "1"
-        return asked or has_containerd_store(self._api)
+    def _needs_pins(self) -> bool:
+        """Whether images need pins.
+
+        The containerd image store deletes an image when its tag moves to another image, but a
+        rollback still needs the old one.
+        """
+        forced = os.environ.get("READYUP_PIN_IMAGES") == "1"
+        return forced or has_containerd_store(self._api)
 
     def pin(self, project: str, service: Service) -> None:
-        if self._pinning:
-            query = {"repo": _PINS, "tag": f"{_mark(project)}.{service.digest}"}
+        if self._needs_pins:
+            query = {"repo": _PIN_REPOSITORY, "tag": f"{_project_hash(project)}.{service.digest}"}
             self._api.call("POST", f"/images/{service.image.id}/tag", query=query)
 
     def _pins(self, project: str) -> list[Resource]:
-        prefix = f"{_PINS}:{_mark(project)}."
+        prefix = f"{_PIN_REPOSITORY}:{_project_hash(project)}."
         filters = {"reference": [f"{prefix}*"]}
-        images = self._api.get("/images/json", filters=filters) if self._pinning else []
+        images = self._api.get("/images/json", filters=filters) if self._needs_pins else []
         tags = {tag for image in images for tag in image["RepoTags"] or ()}
         return [Resource("pin", tag) for tag in sorted(tags) if tag.startswith(prefix)]
 
     def missing(
-        self, spec: Spec, services: Sequence[Service], warn: Callable[[str], None], host: str
+        self, spec: Revision, services: Sequence[Service], warn: Callable[[str], None], host: str
     ) -> list[Resource]:
+        """Return the networks and volumes that a deploy would have to create."""
         absent, problems = [], []
-        for kind, key, name, body in _wanted(spec, services):
+        for kind, key, name, body in _required_resources(spec, services):
             found = self._find(kind, name)
             if found is None and body is None:
                 problems.append(
@@ -91,8 +105,8 @@ class Resources:
                 )
             elif found is None:
                 absent.append(Resource(kind, name, host))
-            elif body and _differs(found, body):
-                flag = " --volumes, which deletes its data," * (kind == "volume")
+            elif body and _has_other_settings(found, body):
+                flag = " --volumes, which deletes its data," if kind == "volume" else ""
                 warn(
                     f"The {kind} {name} exists with other settings than the file's, and stays as "
                     f"it is. After `readyup down`{flag} it is made anew."
@@ -109,30 +123,26 @@ class Resources:
         existing = {resource.name for resource in self.of(spec.name)} if slots else set()
         return absent + [Resource("volume", name, host) for name in slots if name not in existing]
 
-    def provide(self, spec: Spec, services: Sequence[Service], origin: Mapping[str, str]) -> None:
-        for kind, _, name, body in _wanted(spec, services):
+    def ensure_resources(
+        self, spec: Revision, services: Sequence[Service], origin: Mapping[str, str]
+    ) -> None:
+        for kind, _, name, body in _required_resources(spec, services):
             if body and self._find(kind, name) is None:
-                with suppress(ConflictError):
+                with ignoring(ConflictError):
                     labelled = body | {"Labels": {**body["Labels"], **origin}}
                     self._api.call("POST", f"/{kind}s/create", labelled)
 
-    def discard(self, resource: Resource) -> None:
+    def remove_resource(self, resource: Resource) -> None:
         kind = "network" if resource.kind == "network" else "volume"
         path = f"/{kind}s/{quote(resource.name, safe='')}"
         if resource.kind == "pin":
             path = f"/images/{resource.name}?force=1"
-        deadline = clock.monotonic() + _RELEASE
-        while True:
-            try:
+
+        def delete() -> None:
+            with ignoring(GoneError):
                 self._api.call("DELETE", path)
-            except GoneError:
-                return
-            except RefusedError:
-                if clock.monotonic() > deadline:
-                    raise
-                clock.sleep(0.1)
-            else:
-                return
+
+        retry(delete, on=RefusedError, timeout=_IN_USE_TIMEOUT, pause=0.1)
 
     def _volumes(self, filters: Json) -> list[Json]:
         return self._api.get("/volumes", filters=filters)["Volumes"] or []
@@ -142,7 +152,7 @@ class Resources:
             found: Json = self._api.get(f"/{kind}s/{quote(name, safe='')}")
         except GoneError:
             return None
-        # The engine also takes a name for the start of an id.
+        # The engine also matches the name as a prefix of an id.
         return found if name in (found["Name"], found.get("Id")) else None
 
 
@@ -156,28 +166,30 @@ def has_containerd_store(api: Api) -> bool:
     return "containerd" in str(api.info.get("DriverStatus"))
 
 
-def _mark(project: str) -> str:
+def _project_hash(project: str) -> str:
     return hashlib.sha256(project.encode()).hexdigest()[:12]
 
 
-def _wanted(spec: Spec, services: Sequence[Service]) -> Iterator[_Wanted]:
+def _required_resources(spec: Revision, services: Sequence[Service]) -> Iterator[_RequiredResource]:
     running = [service.config for service in services if service.replicas]
     networks = {key for config in running for key in config.get("networks", {})}
     mounts = (mount for config in running for mount in config.get("volumes", []))
     volumes = {m["source"] for m in mounts if m["type"] == "volume" and m.get("source")}
     for kind in _KINDS:
         keys = networks if kind == "network" else volumes
-        translated = translate.network_body if kind == "network" else translate.volume_body
+        make_body = bodies.network_body if kind == "network" else bodies.volume_body
         for key in sorted(keys):
             definition = spec.model[f"{kind}s"][key]
-            body = None if definition.get("external") else translated(key, spec.model)
+            body = None if definition.get("external") else make_body(key, spec.model)
             if body:
                 digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:32]
                 body["Labels"] |= {PROJECT_LABEL: spec.name, DIGEST_LABEL: digest}
-            yield _Wanted(kind, key, definition["name"], body)
+            yield _RequiredResource(kind, key, definition["name"], body)
 
 
-def _differs(found: Json, body: Json) -> bool:
-    theirs, ours = found.get("Labels") or {}, body["Labels"]
-    own = theirs.get(PROJECT_LABEL) == ours[PROJECT_LABEL]
-    return bool(own and theirs.get(DIGEST_LABEL, ours[DIGEST_LABEL]) != ours[DIGEST_LABEL])
+def _has_other_settings(found: Json, body: Json) -> bool:
+    actual, expected = found.get("Labels") or {}, body["Labels"]
+    same_project = actual.get(PROJECT_LABEL) == expected[PROJECT_LABEL]
+    return bool(
+        same_project and actual.get(DIGEST_LABEL, expected[DIGEST_LABEL]) != expected[DIGEST_LABEL]
+    )

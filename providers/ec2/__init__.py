@@ -1,1 +1,1 @@
-"""Launches, finds and ends EC2 instances. What runs on them is the SSH provider's business."""
+"""Launches, finds and terminates EC2 instances. The SSH provider runs the containers on them."""

@@ -1,4 +1,4 @@
-"""How an instance is reached over SSH."""
+"""Builds the SSH destination for an instance."""
 
 from __future__ import annotations
 
@@ -17,18 +17,22 @@ def address_of(instance: Instance, settings: Settings) -> str:
 
 
 def destination_of(instance: Instance, settings: Settings, identity: Path) -> Destination:
-    """It is named by its id and known by its own key, since addresses change hands.
+    """Return the SSH destination for an instance.
 
-    The user's ssh config applies, so that a ProxyJump can lead to private addresses.
+    AWS reuses addresses, so the destination is named by the instance id and verified by the host
+    key in its tags. The user's ssh config applies, so that a ProxyJump can reach private addresses.
     """
-    key = keys.checked(instance.tags.get(tags.HOST_KEY) or instance.tags.get(tags.BOOT_KEY, ""))
+    key = keys.parse_public_key(
+        instance.tags.get(tags.HOST_KEY) or instance.tags.get(tags.BOOT_KEY, "")
+    )
     if key is None:
         raise UnavailableError(
             f"The tags of {instance.label} name no host key, so it cannot be trusted. Restore the "
             f"tag {tags.HOST_KEY}, or terminate the instance."
         )
     user = instance.tags.get(tags.USER, settings.ssh_user)
-    # A stopped instance has no public one, and is to count as a host that does not answer.
+    # A stopped instance has no public address. With its private one, it counts as an unreachable
+    # host.
     address = address_of(instance, settings) or instance.private_address
     found = destination(f"{user}@{address}", str(identity))
     return replace(
@@ -37,6 +41,6 @@ def destination_of(instance: Instance, settings: Settings, identity: Path) -> De
         port=22,
         pinned_keys=(key,),
         private_address=instance.private_address,
-        dedicated=instance.slot.key if instance.slot else "",
-        aliases=frozenset({instance.seat, instance.private_address}),
+        dedicated=instance.replica_slot.key if instance.replica_slot else "",
+        aliases=frozenset({instance.slot_name, instance.private_address}),
     )

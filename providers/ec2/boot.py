@@ -1,142 +1,173 @@
-"""Waits for new instances, stage by stage, until they can take containers."""
+"""Waits for new instances to boot, until they accept SSH and Docker is running."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from readyup.providers.ec2.access import address_of, destination_of
 from readyup.providers.ec2.aws import instances, keys
 from readyup.providers.ec2.aws.instances import Instance
-from readyup.providers.ec2.aws.user_data import HOST_KEY, LOG, OUTCOME
-from readyup.providers.ec2.resources import Estate
+from readyup.providers.ec2.aws.user_data import HOST_KEY_PATH, LOG_PATH, OUTCOME_PATH
+from readyup.providers.ec2.resources import AwsResources
 from readyup.providers.ssh.connection.destination import Destination
 from readyup.providers.ssh.connection.host_keys import HostKeyError
-from readyup.providers.ssh.connection.transport import BROKEN, CONNECT_TIMEOUT, LoginError, connect
+from readyup.providers.ssh.connection.transport import (
+    CONNECT_TIMEOUT,
+    SSH_ERRORS,
+    LoginError,
+    connect,
+)
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.events import Progress
+from readyup.supervisor.util import clock
 from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import one_line
 
-_QUESTIONS = f"""\
-echo "@outcome $(cat {OUTCOME})"; echo "@key $(cat {HOST_KEY})"
+log = get_logger(__name__)
+
+_STATUS_SCRIPT = f"""\
+echo "@outcome $(cat {OUTCOME_PATH})"; echo "@key $(cat {HOST_KEY_PATH})"
 echo "@docker $(timeout 8 docker version >/dev/null && echo up)"
-echo "@log $(tail -n 3 {LOG} | tr '\\n' ' ')"
+echo "@log $(tail -n 3 {LOG_PATH} | tr '\\n' ' ')"
 """
-_REMEDIES = {
-    "EC2 to list it": "",
-    "EC2 to start it": "",
-    "an address": "Use a subnet that gives public addresses, or set `private_addresses: true`.",
-    "SSH": "Check that `ssh_from` covers this machine, and that the subnet has a route to it.",
-    "its host key": "An `image` of your own needs cloud-init.",
-    "the login": "Check `ssh_user` and `identity`.",
-    "cloud-init": "To install Docker, it needs a route to its package mirror.",
-    "Docker": "",
-}
+_MAX_PARALLEL_CHECKS = 32
 
 
 class BootError(UnavailableError):
-    """An instance did not get as far as a running Docker."""
+    """An instance failed or timed out before Docker was running on it."""
 
 
 class _Stage(NamedTuple):
+    """One step of an instance's first boot."""
+
+    # Completes "waiting for ...".
     awaited: str
+    # Shown if the boot times out at this stage.
+    remedy: str = ""
+
+
+_LISTED = _Stage("EC2 to list it")
+_RUNNING = _Stage("EC2 to start it")
+_ADDRESS = _Stage(
+    "an address", "Use a subnet that gives public addresses, or set `private_addresses: true`."
+)
+_SSH = _Stage(
+    "SSH", "Check that `ssh_from` covers this machine, and that the subnet has a route to it."
+)
+_HOST_KEY = _Stage("its host key", "An `image` of your own needs cloud-init.")
+_LOGIN = _Stage("the login", "Check `ssh_user` and `identity`.")
+_CLOUD_INIT = _Stage("cloud-init", "To install Docker, it needs a route to its package mirror.")
+_DOCKER = _Stage("Docker")
+
+
+class _Waiting(NamedTuple):
+    """The stage that an instance has not passed yet, with the latest error or log lines."""
+
+    stage: _Stage
     detail: str = ""
 
 
-def await_boot(estate: Estate, wanted: Mapping[str, str]) -> list[Instance]:
-    """Given instances' ids by seat, return them once each one's own host key is pinned."""
-    began, patience = time.monotonic(), estate.settings.instance_timeout
-    identity = estate.identity()
+def await_boot(resources: AwsResources, wanted: Mapping[str, str]) -> list[Instance]:
+    """Wait until the instances have booted and their own host keys are pinned, and return them.
+
+    `wanted` maps slot names to instance ids.
+    """
+    began, timeout = time.monotonic(), resources.settings.instance_timeout
+    check = partial(_check_boot, resources, resources.identity())
     ready: dict[str, Instance] = {}
-    with ThreadPoolExecutor(min(len(wanted), 32) or 1, "boot") as pool:
-        while True:
-            listed = {instance.id: instance for instance in estate.listed()}
-            looks = {
-                seat: pool.submit(_advance, estate, listed.get(id_), identity)
-                for seat, id_ in wanted.items()
-                if seat not in ready
-            }
-            for seat, look in looks.items():
-                stage = look.result()
-                if isinstance(stage, Instance):
-                    ready[seat] = stage
-                    estate.emit(Progress(seat, f"{stage.id} is up", finished=True))
-                elif time.monotonic() - began > patience:
-                    raise _overdue(f"{wanted[seat]} ({seat})", stage, patience)
-                else:
-                    estate.emit(Progress(seat, f"waiting for {stage.awaited}"))
-            if len(ready) == len(wanted):
-                return [ready[seat] for seat in wanted]
-            estate.aws.pause(began)
+    while True:
+        listed = {instance.id: instance for instance in resources.list_instances()}
+        pending = {name: listed.get(id_) for name, id_ in wanted.items() if name not in ready}
+        results = clock.parallel("boot", check, pending.values(), _MAX_PARALLEL_CHECKS)
+        for name, result in zip(pending, results, strict=True):
+            if isinstance(result, Instance):
+                ready[name] = result
+                resources.emit(Progress(name, f"{result.id} is up", finished=True))
+            elif time.monotonic() - began > timeout:
+                raise _timeout_error(f"{wanted[name]} ({name})", result, timeout)
+            else:
+                log.debug("%s is waiting for %s: %s", name, result.stage.awaited, result.detail)
+                resources.emit(Progress(name, f"waiting for {result.stage.awaited}"))
+        if len(ready) == len(wanted):
+            return [ready[name] for name in wanted]
+        resources.aws.wait_to_poll(began)
 
 
-def _overdue(label: str, stage: _Stage, patience: float) -> BootError:
-    detail = f" ({one_line(stage.detail)})" * bool(stage.detail)
-    remedy = f"{_REMEDIES[stage.awaited]} If it is only slow, raise `instance_timeout`.".strip()
+def _timeout_error(label: str, waiting: _Waiting, timeout: float) -> BootError:
+    stage = waiting.stage
+    detail = f" ({one_line(waiting.detail)})" if waiting.detail else ""
+    remedy = f"{stage.remedy} If it is only slow, raise `instance_timeout`.".strip()
     return BootError(
-        f"{label} was still waiting for {stage.awaited} after {format_duration(patience)}{detail}. "
+        f"{label} was still waiting for {stage.awaited} after {format_duration(timeout)}{detail}. "
         + remedy
     )
 
 
-def _advance(estate: Estate, instance: Instance | None, identity: Path) -> Instance | _Stage:
+def _check_boot(
+    resources: AwsResources, identity: Path, instance: Instance | None
+) -> Instance | _Waiting:
+    """Check how far the boot has come. Once it has finished, pin the host key."""
     if instance is None:
-        return _Stage("EC2 to list it")
+        return _Waiting(_LISTED)
     if instance.gone or instance.stopped:
-        raise BootError(f"{instance.label} is {instance.fate}, before it had booted.")
+        raise BootError(f"{instance.label} is {instance.state_description}, before it had booted.")
     if instance.state != "running":
-        return _Stage("EC2 to start it")
-    if not address_of(instance, estate.settings):
-        return _Stage("an address")
+        return _Waiting(_RUNNING)
+    if not address_of(instance, resources.settings):
+        return _Waiting(_ADDRESS)
     if instance.booted:
         return instance
-    to = destination_of(instance, estate.settings, identity)
+    destination = destination_of(instance, resources.settings, identity)
     try:
-        outcome = _own_key(instance, to)
+        outcome = _read_host_key(instance, destination)
     except HostKeyError as error:
-        # sshd may start before cloud-init has put the keys in place.
-        return _Stage("its host key", str(error))
+        # sshd may start before cloud-init has installed the host keys.
+        return _Waiting(_HOST_KEY, str(error))
     except LoginError as error:
-        return _Stage("the login", str(error).partition(";")[0])
+        return _Waiting(_LOGIN, error.summary)
     except BootError:
         raise
     except UnavailableError as error:
-        return _Stage("SSH", str(error))
-    if isinstance(outcome, _Stage):
+        return _Waiting(_SSH, str(error))
+    if isinstance(outcome, _Waiting):
         return outcome
-    return instances.pin(estate.aws, instance, outcome) or _Stage("EC2 to list it")
+    return instances.pin_host_key(resources.aws, instance, outcome) or _Waiting(_LISTED)
 
 
-def _own_key(instance: Instance, to: Destination) -> str | _Stage:
-    """Learn the key that the instance made, since others can read the one in its user data."""
-    answers = _ask(to)
+def _read_host_key(instance: Instance, destination: Destination) -> str | _Waiting:
+    """Return the host key that the instance generated, once its setup has finished.
+
+    That key replaces the boot key, which anyone with access to the user data can read.
+    """
+    answers = _query_status(destination)
     if answers.get("@outcome") == "failed":
         raise BootError(f"{instance.label} could not be set up: {one_line(answers['@log'])}")
     if answers.get("@outcome") != "done":
-        return _Stage("cloud-init", answers.get("@log", ""))
+        return _Waiting(_CLOUD_INIT, answers.get("@log", ""))
     if not answers.get("@docker"):
-        return _Stage("Docker")
-    if not (key := keys.checked(answers["@key"])):
-        return _Stage("its host key", f"{HOST_KEY} holds none")
-    connect(replace(to, pinned_keys=(key,))).close()
+        return _Waiting(_DOCKER)
+    if not (key := keys.parse_public_key(answers["@key"])):
+        return _Waiting(_HOST_KEY, f"{HOST_KEY_PATH} holds none")
+    connect(replace(destination, pinned_keys=(key,))).close()
     return key
 
 
-def _ask(to: Destination) -> dict[str, str]:
-    # A new login each time, because only that learns of the user's new groups.
-    with closing(connect(to)) as connection:
+def _query_status(destination: Destination) -> dict[str, str]:
+    # Log in again each time, because a session does not see groups that the user joins later.
+    with closing(connect(destination)) as connection:
         try:
             channel = connection.open_session(timeout=CONNECT_TIMEOUT)
             channel.settimeout(2 * CONNECT_TIMEOUT)
-            channel.exec_command(_QUESTIONS)
+            channel.exec_command(_STATUS_SCRIPT)
             text = channel.makefile("rb").read(1 << 16).decode(errors="replace")
-        except BROKEN as error:
+        except SSH_ERRORS as error:
             raise UnavailableError(str(error) or "the connection was closed") from error
     answers = {line.partition(" ")[0]: line.partition(" ")[2].strip() for line in text.split("\n")}
     return answers if "@log" in answers else {}

@@ -1,4 +1,7 @@
-"""Decides which instances may end. A disk with data on it never goes unasked."""
+"""Terminates the instances that `planner.py` picks, or all of them, after checking for data.
+
+An instance whose disk holds data is kept, unless the user has asked to delete the data.
+"""
 
 from __future__ import annotations
 
@@ -8,22 +11,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from readyup.providers.docker.translate.request import KIT_LABEL
+from readyup.providers.ec2 import planner
 from readyup.providers.ec2.aws.instances import Instance
-from readyup.providers.ec2.host_set import Ec2Roster
-from readyup.providers.ec2.settings import Seat
+from readyup.providers.ec2.host_set import Ec2HostSet
+from readyup.providers.ec2.settings import InstanceSlot
 from readyup.providers.ssh.hosts.host import Host
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.events import Teardown
-from readyup.supervisor.model.mount_paths import copy_in
+from readyup.supervisor.model.mount_paths import copy_name_on_host
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.util.text import listed, one_line
 
-# A container that mounts one of these keeps nothing on the disk by that.
+# Bind mounts of these paths hold no persistent data.
 _NO_DATA = re.compile(r"/(dev|proc|sys|run|var/run|tmp)(/|$)")
 
 
 def data_on(host: Host) -> list[str]:
-    """Name what would be lost with the disk, whichever project it belongs to."""
+    """Describe the data of any project that would be lost with the host's disk."""
     api = host.engine.api
     volumes = (
         it for it in api.get("/volumes")["Volumes"] or () if KIT_LABEL not in (it["Labels"] or ())
@@ -33,95 +37,109 @@ def data_on(host: Host) -> list[str]:
         found.append("a writable mount")
     mounts = (mount for it in api.get("/containers/json", all=True) for mount in it["Mounts"] or ())
     folders = {it["Source"] for it in mounts if it["Type"] == "bind" and it["RW"]}
-    own = (it for it in sorted(folders) if not (_NO_DATA.match(it) or copy_in(it)))
+    own = (it for it in sorted(folders) if not (_NO_DATA.match(it) or copy_name_on_host(it)))
     return found + [f"the writable folder {one_line(it)}" for it in own]
 
 
-def require_no_data(roster: Ec2Roster) -> None:
+def require_no_data(host_set: Ec2HostSet) -> None:
     held = []
-    for host, found in roster.each(data_on, roster.hosts.values()).items():
-        label = roster.live[host.name].label
+    for host, found in host_set.each(data_on, host_set.hosts.values()).items():
+        label = host_set.live[host.name].label
         if not isinstance(found, list):
             raise UnavailableError(
                 f"It is unknown whether {label} holds a volume: {str(found).rstrip('.')}. "
                 "Nothing was touched. To terminate it regardless, pass --volumes."
             )
-        held += [f"{label} holds {listed(found)}"] * bool(found)
+        if found:
+            held.append(f"{label} holds {listed(found)}")
     if held:
         raise ConfigError(
-            f"Taking {roster.project} down terminates its instances and destroys their disks, and "
-            f"{'; '.join(held)}. Nothing was touched. To destroy that data, pass --volumes."
+            f"Taking {host_set.project} down terminates its instances and destroys their disks, "
+            f"and {'; '.join(held)}. Nothing was touched. To destroy that data, pass --volumes."
         )
 
 
-def clear_all(roster: Ec2Roster, warn: Callable[[str], None], *, alone: bool) -> Teardown:
-    """After a first deploy that failed.
-
-    If it was `alone` on the instances that it launched, those can hold no data but its own.
-    """
-    older = [it for it in roster.live.values() if not (alone and it.id in roster.fresh)]
-    if held := _held(roster, older, warn):
-        return _retire(
-            roster, {it.seat for it in roster.live.values()} | roster.estate.attempted, held
-        )
-    return dismantle(roster)
-
-
-def clear_surplus(
-    roster: Ec2Roster, seats: Sequence[Seat], warn: Callable[[str], None]
+def terminate_after_failed_deploy(
+    host_set: Ec2HostSet, warn: Callable[[str], None], *, is_only_deploy: bool
 ) -> Teardown:
-    """End the instances that the current revision has no seat for, and those that never booted."""
-    settled = {seat.name for seat in seats} & roster.seated().keys()
-    surplus = [it for it in roster.live.values() if it.seat not in settled]
-    # One that somebody else is waiting for is theirs to give up.
-    awaited = {seat.name for seat in seats} - roster.estate.attempted
-    doomed = ({it.seat for it in surplus} | roster.estate.attempted) - settled - awaited
-    return _retire(roster, doomed, _held(roster, surplus, warn))
+    """Terminate the instances after a failed first deploy, except those that hold older data.
+
+    With `is_only_deploy`, the instances that it launched hold only its own data and are not
+    checked.
+    """
+    older = planner.may_hold_older_data(
+        host_set.live.values(), host_set.newly_booted, is_only_deploy=is_only_deploy
+    )
+    if held := _slots_to_keep(host_set, older, warn):
+        return _terminate_slots(
+            host_set,
+            {it.slot_name for it in host_set.live.values()} | host_set.resources.requested_slots,
+            held,
+        )
+    return delete_all(host_set)
 
 
-def clear_unbooted(roster: Ec2Roster, seats: Sequence[Seat]) -> Teardown:
-    """Safe without the lock, since nothing can have been put on them."""
-    return _retire(roster, {seat.name for seat in roster.vacant(seats)}, set())
+def terminate_surplus(
+    host_set: Ec2HostSet, slots: Sequence[InstanceSlot], warn: Callable[[str], None]
+) -> Teardown:
+    """Terminate the instances that the current revision does not need, or that never booted."""
+    live, attempted = list(host_set.live.values()), host_set.resources.requested_slots
+    unneeded, surplus = planner.surplus({it.name for it in slots}, live, attempted)
+    return _terminate_slots(host_set, unneeded, _slots_to_keep(host_set, surplus, warn))
 
 
-def dismantle(roster: Ec2Roster) -> Teardown:
-    result = roster.estate.dismantle()
-    roster.dismiss(list(roster.live), ended=result.complete)
+def terminate_unbooted(host_set: Ec2HostSet, slots: Sequence[InstanceSlot]) -> Teardown:
+    """Terminate the instances that never booted. They hold nothing, so no lock is needed."""
+    return _terminate_slots(host_set, {slot.name for slot in host_set.empty_slots(slots)}, set())
+
+
+def delete_all(host_set: Ec2HostSet) -> Teardown:
+    result = host_set.resources.delete_all()
+    host_set.remove_hosts(list(host_set.live), terminated=result.complete)
     return result
 
 
-def _retire(roster: Ec2Roster, seats: set[str], held: set[str]) -> Teardown:
-    if not (seats := seats - held):
+def _terminate_slots(host_set: Ec2HostSet, slots: set[str], held: set[str]) -> Teardown:
+    if not (slots := slots - held):
         return Teardown()
-    result = roster.estate.retire(seats)
-    ids = [it.id for it in roster.live.values() if it.seat in seats]
-    roster.dismiss(ids, ended=result.complete)
+    result = host_set.resources.terminate_slots(slots)
+    ids = [it.id for it in host_set.live.values() if it.slot_name in slots]
+    host_set.remove_hosts(ids, terminated=result.complete)
     return result
 
 
-def _held(roster: Ec2Roster, found: Sequence[Instance], warn: Callable[[str], None]) -> set[str]:
-    """Return the seats of those that have to stay, and say why."""
+def _slots_to_keep(
+    host_set: Ec2HostSet, found: Sequence[Instance], warn: Callable[[str], None]
+) -> set[str]:
+    """Return the instance slots that must be kept because they may hold data, and warn of them."""
 
     def contents(host: Host) -> list[str]:
-        running = host.engine.find({PROJECT_LABEL: roster.project})
-        return data_on(host) + ["containers"] * bool(running)
+        running = host.engine.find({PROJECT_LABEL: host_set.project})
+        return [*data_on(host), "containers"] if running else data_on(host)
 
-    hosts = [roster.hosts[it.id] for it in found if it.id in roster.hosts]
-    held = {it.seat for it in found if it.booted and it.id not in roster.hosts}
-    for host, things in roster.each(contents, hosts).items():
-        if things:
-            instance = roster.live[host.name]
-            why = f"holds {listed(things)}" if isinstance(things, list) else "does not answer"
+    hosts = [host_set.hosts[it.id] for it in found if it.id in host_set.hosts]
+    held = {it.slot_name for it in found if it.booted and it.id not in host_set.hosts}
+    for host, contents_found in host_set.each(contents, hosts).items():
+        if contents_found:
+            instance = host_set.live[host.name]
+            why = (
+                f"holds {listed(contents_found)}"
+                if isinstance(contents_found, list)
+                else "does not answer"
+            )
             warn(f"{instance.label} is not needed, but {why}, so it stays. Terminate it yourself.")
-            held.add(instance.seat)
+            held.add(instance.slot_name)
     return held
 
 
-def joined(hosts: Teardown, cloud: Teardown, *, superseded: bool) -> Teardown:
-    """If `superseded`, whatever was left on the hosts has ended with them."""
-    removed = Counter(hosts.removed)
-    removed.update(cloud.removed)
-    left = [*([] if superseded else hosts.left), *cloud.left]
-    if superseded:
-        return Teardown(not left, left, dict(removed), removed_volumes=hosts.removed_volumes)
-    return replace(hosts, complete=not left, left=left, removed=dict(removed))
+def merge_teardowns(on_hosts: Teardown, in_aws: Teardown, *, all_terminated: bool) -> Teardown:
+    """Merge the teardown on the hosts with that of the AWS resources.
+
+    With `all_terminated`, whatever was left on the hosts is gone with the instances.
+    """
+    removed = Counter(on_hosts.removed)
+    removed.update(in_aws.removed)
+    left = [*([] if all_terminated else on_hosts.left), *in_aws.left]
+    if all_terminated:
+        return Teardown(not left, left, dict(removed), removed_volumes=on_hosts.removed_volumes)
+    return replace(on_hosts, complete=not left, left=left, removed=dict(removed))

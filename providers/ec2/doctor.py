@@ -1,4 +1,4 @@
-"""`doctor` for an EC2 target: credentials, settings and permissions, with nothing changed."""
+"""`readyup doctor` for an EC2 target. Checks credentials, settings and permissions, read-only."""
 
 from __future__ import annotations
 
@@ -9,31 +9,31 @@ from pathlib import Path
 from readyup.providers.ec2.aws import keys, tags
 from readyup.providers.ec2.aws.client import DENIED, AwsError, action_of
 from readyup.providers.ec2.aws.instances import Instance
-from readyup.providers.ec2.aws.parameter_store import Charter
-from readyup.providers.ec2.aws.request import Blueprint
+from readyup.providers.ec2.aws.parameter_store import DeploymentRecord
+from readyup.providers.ec2.aws.request import LaunchRequestBuilder
 from readyup.providers.ec2.aws.security_group import Rule
-from readyup.providers.ec2.resources import Estate
-from readyup.providers.ec2.settings import Seat
-from readyup.supervisor.backend.containers import Finding
+from readyup.providers.ec2.resources import AwsResources
+from readyup.providers.ec2.settings import InstanceSlot
+from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.util.text import count, listed
 
-# No deployment has this incarnation, so it has no parameters.
-_NOBODY = Charter("doctor")
+# No real deployment has this id. Listing its parameters only tests the permission.
+_PLACEHOLDER_DEPLOYMENT = DeploymentRecord("doctor")
 
 
-def examine(estate: Estate, seats: Sequence[Seat]) -> Iterator[Finding]:
+def run_checks(resources: AwsResources, slots: Sequence[InstanceSlot]) -> Iterator[Finding]:
     try:
-        live = estate.live()
+        live = resources.live()
     except AwsError as error:
         yield Finding("aws", "problem", str(error))
         return
-    yield Finding("aws", "ok", f"{estate.settings.region} accepts the credentials")
+    yield Finding("aws", "ok", f"{resources.settings.region} accepts the credentials")
     checks: dict[str, Callable[[], str]] = {
-        "network": partial(_network, estate),
-        "key": partial(_key, estate),
-        "launch": partial(_launch, estate, seats),
-        "permissions": partial(_permissions, estate, live),
+        "network": partial(_check_network, resources),
+        "key": partial(_check_key, resources),
+        "launch": partial(_check_launch, resources, slots),
+        "permissions": partial(_check_permissions, resources, live),
     }
     for subject, check in checks.items():
         try:
@@ -43,45 +43,53 @@ def examine(estate: Estate, seats: Sequence[Seat]) -> Iterator[Finding]:
     for instance in live:
         if instance.stopped:
             remedy = "Start it, or terminate it to have it replaced."
-            yield Finding("instance", "problem", f"{instance.label} is {instance.fate}", remedy)
+            yield Finding(
+                "instance", "problem", f"{instance.label} is {instance.state_description}", remedy
+            )
 
 
-def _network(estate: Estate) -> str:
-    vpc, rules = estate.firewall.network(), estate.firewall.rules()
+def _check_network(resources: AwsResources) -> str:
+    vpc, rules = resources.security_group.find_vpc(), resources.security_group.rules()
     if sources := [rule.source for rule in rules if rule.port == 22]:
         return f"{vpc}, with SSH from {listed(sources)}"
-    return f"{vpc}, with {listed(estate.settings.security_groups)}"
+    return f"{vpc}, with {listed(resources.settings.security_groups)}"
 
 
-def _key(estate: Estate) -> str:
-    estate.register.charter()
-    estate.register.claims(_NOBODY)
-    if identity := estate.settings.identity:
+def _check_key(resources: AwsResources) -> str:
+    resources.parameters.read_deployment()
+    resources.parameters.read_launches(_PLACEHOLDER_DEPLOYMENT)
+    if identity := resources.settings.identity:
         keys.public_key_of(Path(identity))
         return identity
-    return f"kept in the parameter {estate.register.charter_name}"
+    return f"kept in the parameter {resources.parameters.deployment_parameter}"
 
 
-def _launch(estate: Estate, seats: Sequence[Seat]) -> str:
-    settings, images = estate.settings, estate.images(seats)
-    authorized = [keys.new_login_key().public]
-    blueprint = Blueprint(estate.owner, settings, "doctor", settings.security_groups, authorized)
-    for seat in {seat.instance_type: seat for seat in seats}.values():
-        request = blueprint.request(seat, images[seat.instance_type], "doctor", settings.ttl)
+def _check_launch(resources: AwsResources, slots: Sequence[InstanceSlot]) -> str:
+    settings, images = resources.settings, resources.images(slots)
+    authorized_keys = [keys.new_login_key().public]
+    builder = LaunchRequestBuilder(
+        resources.owner, settings, "doctor", settings.security_groups, authorized_keys
+    )
+    for slot in {slot.instance_type: slot for slot in slots}.values():
+        request = builder.build(slot, images[slot.instance_type], "doctor", settings.ttl)
         del request["ClientToken"]
-        _dry_run(estate, estate.aws.ec2.run_instances, **request)
+        _dry_run(resources, resources.aws.ec2.run_instances, **request)
     return listed(f"{kind} from {image.id}" for kind, image in images.items())
 
 
-def _permissions(estate: Estate, live: Sequence[Instance]) -> str:
-    """The policy allows changes only to tagged things, so those are tried on what exists."""
-    ec2, groups = estate.aws.ec2, estate.firewall.groups()
-    marks = tags.as_list(estate.owner.tags("doctor"))
+def _check_permissions(resources: AwsResources, live: Sequence[Instance]) -> str:
+    """Try the calls that change resources, as dry runs.
+
+    The IAM policy allows changes only to tagged resources, so most calls can be tried only if such
+    a resource exists.
+    """
+    ec2, groups = resources.aws.ec2, resources.security_group.groups()
+    owner_tags = tags.as_list(resources.owner.tags("doctor"))
     calls: list[tuple[Callable[..., object], dict[str, object]]] = []
-    if not estate.settings.security_groups:
+    if not resources.settings.security_groups:
         group = {"GroupName": "readyup-doctor", "Description": "A dry run"}
-        tagged = [{"ResourceType": "security-group", "Tags": marks}]
-        where = {"VpcId": estate.firewall.network(), "TagSpecifications": tagged}
+        tagged = [{"ResourceType": "security-group", "Tags": owner_tags}]
+        where = {"VpcId": resources.security_group.find_vpc(), "TagSpecifications": tagged}
         calls.append((ec2.create_security_group, {**group, **where}))
     for id_ in [group["GroupId"] for group in groups[:1]]:
         rule = {"GroupId": id_, "IpPermissions": [Rule("-1", None, id_).permission()]}
@@ -89,12 +97,12 @@ def _permissions(estate: Estate, live: Sequence[Instance]) -> str:
         calls.append((ec2.revoke_security_group_ingress, rule))
         calls.append((ec2.delete_security_group, {"GroupId": id_}))
     for instance in live[:1]:
-        calls.append((ec2.create_tags, {"Resources": [instance.id], "Tags": marks[:1]}))
+        calls.append((ec2.create_tags, {"Resources": [instance.id], "Tags": owner_tags[:1]}))
         calls.append((ec2.terminate_instances, {"InstanceIds": [instance.id]}))
     denied = []
     for method, parameters in calls:
         try:
-            _dry_run(estate, method, **parameters)
+            _dry_run(resources, method, **parameters)
         except AwsError as error:
             if error.code not in DENIED:
                 raise
@@ -105,9 +113,9 @@ def _permissions(estate: Estate, live: Sequence[Instance]) -> str:
     return f"{count(len(calls), 'dry run')} passed; {untried} cannot be tried"
 
 
-def _dry_run(estate: Estate, method: Callable[..., object], **parameters: object) -> None:
+def _dry_run(resources: AwsResources, method: Callable[..., object], **parameters: object) -> None:
     try:
-        estate.aws.call(method, DryRun=True, **parameters)
+        resources.aws.call(method, DryRun=True, **parameters)
     except AwsError as error:
         if error.code != "DryRunOperation":
             raise

@@ -1,68 +1,78 @@
-"""The daemon's care of the instances: it replaces those that EC2 reports as gone."""
+"""Replaces, for the daemon, the instances that EC2 reports as gone."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from readyup.providers.ec2 import cleanup as clearing
+from readyup.providers.ec2 import cleanup
 from readyup.providers.ec2.boot import BootError
-from readyup.providers.ec2.ledger_backup import Mirror
-from readyup.providers.ec2.placement import Ec2Fleet
-from readyup.providers.ec2.settings import Seat
+from readyup.providers.ec2.ledger_backup import LedgerBackup
+from readyup.providers.ec2.placement import Ec2Placement
+from readyup.providers.ec2.settings import InstanceSlot
+from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import UnavailableError
-from readyup.supervisor.model.spec import Spec
-from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.state import lock
+from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import listed
 
+log = get_logger(__name__)
 
-class Tender:
-    def __init__(self, fleet: Ec2Fleet, mirror: Mirror) -> None:
-        self._fleet, self._roster, self._mirror = fleet, fleet.roster, mirror
-        self._told_of_ttl = False
 
-    def tend(self, context: Context) -> str | None:
-        """Launch what is missing, with the lock left free. Say why, if replicas have to move."""
-        if not (spec := self._to_keep_running(context)):
+class InstanceHealer:
+    """Keeps an instance in each instance slot of the current revision."""
+
+    def __init__(self, placement: Ec2Placement, backup: LedgerBackup) -> None:
+        self._placement, self._host_set, self._backup = placement, placement.host_set, backup
+        self._has_warned_of_ttl = False
+
+    def replace_lost_instances(self, context: Context) -> str | None:
+        """Launch the missing instances, without taking the project's lock.
+
+        Returns the reason for a redeploy if replicas must move off lost instances, or else None.
+        """
+        if not (spec := self._revision_to_heal(context)):
             return None
-        if vacant := self._roster.vacant(self._fleet.seats(spec)):
-            if self._time_is_up(context, vacant):
+        if empty := self._host_set.empty_slots(self._placement.instance_slots(spec)):
+            if self._is_ttl_expired(context, empty):
                 return None
-            self._replace(context, spec, vacant)
-        gone = {entry["host"] for entry in spec.placement.values()} - self._roster.live.keys()
+            self._replace(context, spec, empty)
+        gone = {entry["host"] for entry in spec.placement.values()} - self._host_set.live.keys()
         return f"replace {listed(sorted(gone))}" if gone else None
 
-    def _to_keep_running(self, context: Context) -> Spec | None:
+    def _revision_to_heal(self, context: Context) -> Revision | None:
         try:
             state = context.ledger.load()
-            if state.intent and context.ledger.shelf.latch(lock.LOCK).holder() is not None:
+            if state.intent and context.ledger.storage.lock(lock.LOCK).holder() is not None:
                 return None
-        except UnavailableError:
-            return None  # The daemon's loop says so. Hosts that are only silent are not replaced.
-        self._mirror.follow(state)
+        except UnavailableError as error:
+            # The daemon's loop reports this. An instance that is only unreachable is not replaced.
+            log.debug("cannot read the ledger: %s", error)
+            return None
+        self._backup.update(state)
         if state.is_suspended:
             return None
-        return context.ledger.current(state) or self._mirror.rescue()
+        return context.ledger.current(state) or self._backup.recoverable_revision()
 
-    def _time_is_up(self, context: Context, seats: Sequence[Seat]) -> bool:
-        register = self._roster.estate.register
-        charter = register.charter()
-        claims = register.claims(charter) if charter else {}
-        up = any(claims[seat.name].expired for seat in seats if seat.name in claims)
-        if up and not self._told_of_ttl:
+    def _is_ttl_expired(self, context: Context, slots: Sequence[InstanceSlot]) -> bool:
+        parameters = self._host_set.resources.parameters
+        deployment = parameters.read_deployment()
+        launches = parameters.read_launches(deployment) if deployment else {}
+        is_expired = any(launches[slot.name].expired for slot in slots if slot.name in launches)
+        if is_expired and not self._has_warned_of_ttl:
             context.warn("The target's `ttl` is up, so no instance is replaced until a deploy.")
-        self._told_of_ttl = up
-        return up
+        self._has_warned_of_ttl = is_expired
+        return is_expired
 
-    def _replace(self, context: Context, spec: Spec, seats: Sequence[Seat]) -> None:
-        roster = self._roster
-        for seat in seats:
-            if lost := roster.lost.pop(seat.name, None):
-                context.warn(f"{lost.id} ({seat.name}) is {lost.fate}; replacing it.")
+    def _replace(self, context: Context, spec: Revision, slots: Sequence[InstanceSlot]) -> None:
+        host_set = self._host_set
+        for slot in slots:
+            if lost := host_set.lost.pop(slot.name, None):
+                context.warn(f"{lost.id} ({slot.name}) is {lost.state_description}; replacing it.")
         try:
-            roster.fill(seats, self._fleet.settings_of(spec))
+            host_set.launch_missing(slots, self._placement.settings_of(spec))
         except BootError:
-            # Or every later try would wait for the same broken instance.
-            roster.discover()
-            clearing.clear_unbooted(roster, seats)
+            # Otherwise every later attempt would wait for the same broken instance.
+            host_set.discover()
+            cleanup.terminate_unbooted(host_set, slots)
             raise

@@ -1,83 +1,114 @@
-"""The operator's copy of the ledger, for the day when every instance is lost at once."""
+"""Keeps a backup of the ledger on the operator's machine, in case all instances are lost."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
-from readyup.providers.ec2.aws.parameter_store import Mark
-from readyup.providers.ec2.host_set import Ec2Roster
-from readyup.providers.ec2.resources import MIRROR
+from readyup.providers.ec2.aws.parameter_store import RevisionDigest
+from readyup.providers.ec2.host_set import Ec2HostSet
+from readyup.providers.ec2.resources import BACKUP_FILE
 from readyup.supervisor.errors import LedgerError
-from readyup.supervisor.model.records import State
-from readyup.supervisor.model.spec import Json, Spec
-from readyup.supervisor.state.ledger import STATE_FILE, Ledger
-from readyup.supervisor.state.storage import Shelf
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json
+from readyup.supervisor.state import codec
+from readyup.supervisor.state.ledger import STATE_FILE, DamagedLedgerError, Ledger, NewerLedgerError
+from readyup.supervisor.state.storage import StateStorage
+from readyup.supervisor.util.log import ignoring
+
+T = TypeVar("T")
 
 
-class Mirror:
-    def __init__(self, roster: Ec2Roster, shelf: Shelf) -> None:
-        self._roster, self._shelf = roster, shelf
-        self._estate = roster.estate
-        self._taken: tuple[State, set[str]] | None = None
+class LedgerBackup:
+    """A local copy of the ledger's state and revisions, which new instances are restored from."""
 
-    def follow(self, state: State) -> None:
-        """Copy the hosts' ledger, if it has changed and no work is under way."""
-        hosts = set(self._roster.hosts)
-        if state.current is None and hosts & set(self._saved().get("hosts", ())):
-            self._estate.folder.delete(MIRROR)
-        if state.current is None or state.intent or self._taken == (state, hosts):
+    def __init__(self, host_set: Ec2HostSet, storage: StateStorage) -> None:
+        self._host_set, self._storage = host_set, storage
+        self._resources = host_set.resources
+        # The state and the host names that were last backed up.
+        self._backed_up: tuple[LedgerState, set[str]] | None = None
+
+    def update(self, state: LedgerState) -> None:
+        """Back up the hosts' ledger, if it has changed and no operation is in progress."""
+        hosts = set(self._host_set.hosts)
+        if state.current is None and hosts & set(self._load().get("hosts", ())):
+            self._resources.folder.delete(BACKUP_FILE)
+        if state.current is None or state.intent or self._backed_up == (state, hosts):
             return
-        names = [name for name in self._shelf.names() if name.startswith("revision-")]
-        files = {name: (self._shelf.read(name) or b"").decode() for name in [*names, STATE_FILE]}
-        register = self._estate.steady.register
-        charter = register.charter()
-        if charter is None or charter.closed or Ledger(self._shelf).load() != state:
+        names = [name for name in self._storage.names() if name.startswith("revision-")]
+        files = {name: (self._storage.read(name) or b"").decode() for name in [*names, STATE_FILE]}
+        parameters = self._resources.uninterruptible.parameters
+        deployment = parameters.read_deployment()
+        if deployment is None or deployment.closed or Ledger(self._storage).load() != state:
             return
         revision = files.get(f"revision-{state.current}.json", "")
-        mark = Mark(hashlib.sha256(revision.encode()).hexdigest())
-        saved = {"digest": mark.digest, "hosts": sorted(hosts), "files": files}
-        self._estate.folder.write(MIRROR, json.dumps(saved).encode())
-        if register.mark(charter) != mark:
-            register.set_mark(charter, mark)
-        self._taken = state, hosts
+        revision_digest = RevisionDigest(hashlib.sha256(revision.encode()).hexdigest())
+        saved = {"digest": revision_digest.digest, "hosts": sorted(hosts), "files": files}
+        self._resources.folder.write(BACKUP_FILE, json.dumps(saved).encode())
+        if parameters.read_revision_digest(deployment) != revision_digest:
+            parameters.write_revision_digest(deployment, revision_digest)
+        self._backed_up = state, hosts
 
-    def rescue(self) -> Spec | None:
-        """Return the current revision, if its hosts are all gone and this copy is still of it."""
-        saved, register = self._saved(), self._estate.register
-        if not saved or self._roster.live.keys() & set(saved["hosts"]):
+    def recoverable_revision(self) -> Revision | None:
+        """Return the backup's current revision, if its hosts are all gone and it is up to date."""
+        saved, parameters = self._load(), self._resources.parameters
+        if not saved or self._host_set.live.keys() & set(saved["hosts"]):
             return None
-        charter = register.charter()
-        if charter is None or charter.closed or register.mark(charter) != Mark(saved["digest"]):
+        deployment = parameters.read_deployment()
+        if (
+            deployment is None
+            or deployment.closed
+            or parameters.read_revision_digest(deployment) != RevisionDigest(saved["digest"])
+        ):
             # Another operator has taken the project down, or deployed something newer.
-            self._estate.folder.delete(MIRROR)
+            self._resources.folder.delete(BACKUP_FILE)
             return None
-        ledger = Ledger(_Copy(saved["files"]))  # type: ignore[arg-type]
-        return ledger.current(ledger.load())
+        return self._current_revision(saved["files"])
 
     def restore(self) -> None:
-        """Give the copy to hosts that have no ledger. The caller holds the lock."""
-        if self._shelf.read(STATE_FILE) is None and self.rescue():
-            # The state comes last, after the revisions that it names.
-            for name, text in self._saved()["files"].items():
-                self._shelf.write(name, text.encode())
+        """Write the backup to the hosts if they have no ledger. The caller must hold the lock."""
+        if self._storage.read(STATE_FILE) is None and self.recoverable_revision():
+            # The state file is written last, after the revisions that it refers to.
+            for name, text in self._load()["files"].items():
+                self._storage.write(name, text.encode())
 
-    def _saved(self) -> Json:
-        with suppress(LedgerError, ValueError, TypeError, KeyError):
-            saved = json.loads(self._estate.folder.read(MIRROR) or b"")
+    def _load(self) -> Json:
+        """Return the content of the backup file, or nothing if it is missing or unreadable."""
+        with ignoring(LedgerError, ValueError, TypeError, KeyError):
+            saved = json.loads(self._resources.folder.read(BACKUP_FILE) or b"")
             return {key: saved[key] for key in ("digest", "hosts", "files")}
         return {}
 
+    def _current_revision(self, files: Mapping[str, str]) -> Revision | None:
+        state = self._decode(files, STATE_FILE, codec.decode_state)
+        if state is None or not state.current:
+            return None
+        name = f"revision-{state.current}.json"
+        if spec := self._decode(files, name, codec.decode_revision):
+            return spec
+        raise self._damage_error(f"it lacks {name}")
 
-class _Copy:
-    """As much of a shelf as reading a ledger takes."""
+    def _decode(self, files: Mapping[str, str], name: str, decode: Callable[[Json], T]) -> T | None:
+        """Decode one of the backup's files. Return None if the backup does not have it."""
+        try:
+            return decode(codec.unpack(files[name].encode())) if name in files else None
+        except codec.NewerFormatError as error:
+            raise NewerLedgerError(
+                f"{name} in {self._location} has {error}. It was left as it is; upgrade readyup."
+            ) from error
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            why = f"{name} lacks {error}" if isinstance(error, KeyError) else f"{name}: {error}"
+            raise self._damage_error(why) from error
 
-    def __init__(self, files: dict[str, str]) -> None:
-        self._files = files
+    def _damage_error(self, why: str) -> DamagedLedgerError:
+        return DamagedLedgerError(
+            f"The backup of the ledger in {self._location} is damaged ({why}).",
+            "Delete that file, and run `readyup deploy`.",
+        )
 
-    def where(self, name: str) -> str:
-        return f"{name} in this machine's {MIRROR}"
-
-    def read(self, name: str) -> bytes | None:
-        return self._files[name].encode() if name in self._files else None
+    @property
+    def _location(self) -> str:
+        return self._resources.folder.where(BACKUP_FILE)

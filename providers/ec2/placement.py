@@ -1,124 +1,128 @@
-"""The SSH provider, on hosts that are launched as a revision needs them."""
+"""Launches the instances that a revision needs, and places its slots on them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from readyup.providers.docker.runtime import EngineProvider
 from readyup.providers.ec2.aws.instances import Instance
-from readyup.providers.ec2.host_set import Ec2Roster
-from readyup.providers.ec2.settings import Seat, Settings, seats_for
+from readyup.providers.ec2.host_set import Ec2HostSet
+from readyup.providers.ec2.settings import InstanceSlot, Settings, instance_slots_for
 from readyup.providers.ssh.mounts import copies
-from readyup.providers.ssh.mounts.folders import Places
-from readyup.providers.ssh.runtime import Fleet
+from readyup.providers.ssh.mounts.folders import ExistingCopies
+from readyup.providers.ssh.placement import HostPlacement
 from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Json, Spec
-from readyup.supervisor.planner.networking import Berth
-from readyup.supervisor.planner.placement import Past, place
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.networking import Node
+from readyup.supervisor.planner.placement import CurrentPlacement, place
 
-# Stands for the private address of an instance that does not exist yet.
-_SOME_ADDRESS = "10.0.0.1"
+# A placeholder for the private address of an instance that does not exist yet.
+_PLACEHOLDER_ADDRESS = "10.0.0.1"
 
 
-class Ec2Fleet(Fleet):
-    """`joined` is called when hosts were added under the project's lock."""
+class Ec2Placement:
+    """Implements `Placement` for EC2. Once the instances exist, it treats them as SSH hosts."""
 
-    roster: Ec2Roster
-
-    def __init__(
-        self,
-        roster: Ec2Roster,
-        operator: Callable[[], EngineProvider],
-        joined: Callable[[], object],
-    ) -> None:
-        super().__init__(roster, operator)
-        self._joined = joined
-        # Whether the deploy under way is of the file, and not of a revision on record.
+    def __init__(self, host_set: Ec2HostSet, on_new_hosts: Callable[[], object]) -> None:
+        """`on_new_hosts` is called after hosts were added under the project's lock."""
+        self.host_set, self._on_new_hosts = host_set, on_new_hosts
+        # Each instance costs money, so none may stay unused.
+        self._on_hosts = HostPlacement(host_set, must_use_every_host=True)
+        # Whether the current deploy is of the file rather than of a revision from the ledger.
         self.from_file = True
-        # With the services that a partial deploy carries over.
-        self.last_arranged: Spec | None = None
+        # The last spec that was placed, with the services that a partial deploy carries over.
+        self.last_placed: Revision | None = None
 
-    def settings_of(self, spec: Spec | None) -> Settings:
-        estate = self.roster.estate
-        return estate.settings.as_of(spec, estate.owner.target)
+    def check_revision(self, spec: Revision) -> None:
+        self._on_hosts.check_revision(spec)
 
-    def seats(self, spec: Spec | None) -> list[Seat]:
-        return seats_for(self.settings_of(spec), spec)
+    def settings_of(self, spec: Revision | None) -> Settings:
+        resources = self.host_set.resources
+        return resources.settings.for_revision(spec, resources.owner.target)
 
-    def staff(self, spec: Spec) -> None:
-        """Get the spec its hosts. One that they could not hold is refused before any launch."""
-        if self.roster.vacant(self.seats(spec)):
-            self.foresee(spec, Past())
-            self.roster.fill(self.seats(spec), None if self.from_file else self.settings_of(spec))
+    def instance_slots(self, spec: Revision | None) -> list[InstanceSlot]:
+        return instance_slots_for(self.settings_of(spec), spec)
 
-    def foresee(self, spec: Spec, past: Past, places: Places | None = None) -> Spec:
-        """Place the spec, with each vacant seat's name standing for its instance."""
-        seated = self.roster.seated()
-        berths = [_berth(seat, seated.get(seat.name)) for seat in self.seats(spec)]
-        spec = copies.with_copies(spec, places or Places())
-        return replace(spec, placement=place(_unpinned(spec), berths, past))
+    def launch_instances(self, spec: Revision) -> None:
+        """Launch the instances that the spec lacks.
 
-    def arrange(
+        The placement is tried first, so that a spec that would not fit is rejected before any
+        launch.
+        """
+        if self.host_set.empty_slots(self.instance_slots(spec)):
+            self.preview_placement(spec, CurrentPlacement())
+            self.host_set.launch_missing(
+                self.instance_slots(spec), None if self.from_file else self.settings_of(spec)
+            )
+
+    def preview_placement(
+        self, spec: Revision, past: CurrentPlacement, existing_copies: ExistingCopies | None = None
+    ) -> Revision:
+        """Place the spec without launching. An empty instance slot's name serves as its host."""
+        instances = self.host_set.instances_by_slot()
+        nodes = [_node_for(slot, instances.get(slot.name)) for slot in self.instance_slots(spec)]
+        spec = copies.with_copies(spec, existing_copies or ExistingCopies())
+        return replace(spec, placement=place(_without_host_pins(spec), nodes, past))
+
+    def place(
         self,
-        spec: Spec,
-        previous: Spec | None,
+        spec: Revision,
+        previous: Revision | None,
         replicas: Sequence[Replica],
         emit: Emit,
         *,
         preview: bool,
-    ) -> Spec:
-        roster, seats, self.last_arranged = self.roster, self.seats(spec), spec
-        if roster.vacant(seats):
-            held = self._held()
-            places = self._places(spec, previous, replicas, held)
-            foreseen = self.foresee(spec, self._past(previous, replicas, held), places)
+    ) -> Revision:
+        host_set, slots, self.last_placed = self.host_set, self.instance_slots(spec), spec
+        if host_set.empty_slots(slots):
+            previewed = self.preview_placement(
+                spec, *self._on_hosts.locate_data(spec, previous, replicas)
+            )
             if preview:
-                return foreseen
-            self.staff(spec)
-            self._joined()
-        seated = roster.seated()
-        roster.prefer([seated[seat.name] for seat in seats])
-        for seat in seats if self.from_file else ():
-            if warning := _drift(seat, seated[seat.name], self.settings_of(spec)):
+                return previewed
+            self.launch_instances(spec)
+            self._on_new_hosts()
+        instances = host_set.instances_by_slot()
+        host_set.use_only([instances[slot.name] for slot in slots])
+        for slot in slots if self.from_file else ():
+            if warning := _drift_warning(slot, instances[slot.name], self.settings_of(spec)):
                 emit(Note(warning, "warning"))
-        placed = super().arrange(_unpinned(spec), previous, replicas, emit, preview=preview)
+        placed = self._on_hosts.place(
+            _without_host_pins(spec), previous, replicas, emit, preview=preview
+        )
         services = {
             name: replace(service, settings=spec.services[name].settings)
             for name, service in placed.services.items()
         }
         return replace(placed, services=services)
 
-    def place(self, spec: Spec, berths: Sequence[Berth], past: Past, emit: Emit) -> dict[str, Json]:
-        """No instance is left unused, since each costs money."""
-        return place(spec, berths, past)
 
-    def release_hosts(self, emit: Emit) -> None:
-        """An instance stays a host until it is terminated."""
-
-
-def _berth(seat: Seat, instance: Instance | None) -> Berth:
-    name, address = (instance.id, instance.private_address) if instance else (seat.name, "")
-    return Berth(name, address or _SOME_ADDRESS, dedicated=seat.slot.key if seat.slot else "")
+def _node_for(slot: InstanceSlot, instance: Instance | None) -> Node:
+    name, address = (instance.id, instance.private_address) if instance else (slot.name, "")
+    return Node(
+        name,
+        address or _PLACEHOLDER_ADDRESS,
+        dedicated=slot.replica_slot.key if slot.replica_slot else "",
+    )
 
 
-def _unpinned(spec: Spec) -> Spec:
-    """A service's `hosts` are those of the file's SSH targets."""
-
-    def without(settings: Mapping[str, object]) -> dict[str, object]:
-        return {key: value for key, value in settings.items() if key != "hosts"}
-
-    services = {n: replace(it, settings=without(it.settings)) for n, it in spec.services.items()}
+def _without_host_pins(spec: Revision) -> Revision:
+    """Remove each service's `hosts` setting, which applies only to SSH targets."""
+    services = {
+        n: replace(it, settings=it.settings.without("hosts")) for n, it in spec.services.items()
+    }
     return replace(spec, services=services)
 
 
-def _drift(seat: Seat, instance: Instance, settings: Settings) -> str | None:
+def _drift_warning(slot: InstanceSlot, instance: Instance, settings: Settings) -> str | None:
+    """Return a warning if the instance's type or purchase option differs from the settings."""
+
     def described(instance_type: str, spot: bool) -> str:
         return f"{'a spot' if spot else 'an on-demand'} {instance_type}"
 
     has = described(instance.instance_type, instance.spot)
-    wants = described(seat.instance_type, settings.spot)
+    wants = described(slot.instance_type, settings.spot)
     if has == wants:
         return None
     return (

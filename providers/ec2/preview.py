@@ -1,29 +1,33 @@
-"""What a deploy would launch and terminate."""
+"""Describes, for `readyup plan`, the instances that a deploy would launch and terminate."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from readyup.providers.ec2.placement import Ec2Fleet
-from readyup.supervisor.model.spec import Spec
+from readyup.providers.ec2.placement import Ec2Placement
+from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.changes import Change
 from readyup.supervisor.util.durations import format_duration
 
 
-def instance_changes(fleet: Ec2Fleet, spec: Spec) -> Iterator[Change]:
-    roster, settings, seats = fleet.roster, fleet.settings_of(spec), fleet.seats(spec)
-    taken = {instance.seat for instance in roster.live.values()}
-    vacant = [seat for seat in seats if seat.name not in taken]
-    images = roster.estate.images(vacant)
-    for seat in vacant:
-        facts = [
-            f"{'spot ' * settings.spot}{seat.instance_type} in {settings.region}",
-            f"image {images[seat.instance_type].id}",
+def instance_changes(placement: Ec2Placement, spec: Revision) -> Iterator[Change]:
+    host_set, settings, slots = (
+        placement.host_set,
+        placement.settings_of(spec),
+        placement.instance_slots(spec),
+    )
+    taken = {instance.slot_name for instance in host_set.live.values()}
+    empty = [slot for slot in slots if slot.name not in taken]
+    images = host_set.resources.images(empty)
+    for slot in empty:
+        details = [
+            f"{'spot ' if settings.spot else ''}{slot.instance_type} in {settings.region}",
+            f"image {images[slot.instance_type].id}",
             f"an encrypted disk of {settings.disk} GiB",
             *([f"ends after {format_duration(settings.ttl)}"] if settings.ttl else []),
         ]
-        yield Change(f"instance {seat.name}", "launch", 0, 1, [", ".join(facts)])
-    for instance in roster.live.values():
-        if instance.seat not in {seat.name for seat in seats}:
+        yield Change(f"instance {slot.name}", "launch", 0, 1, [", ".join(details)])
+    for instance in host_set.live.values():
+        if instance.slot_name not in {slot.name for slot in slots}:
             reason = f"{instance.id} is terminated, unless it holds a named volume"
-            yield Change(f"instance {instance.seat}", "terminate", 1, 0, [reason])
+            yield Change(f"instance {instance.slot_name}", "terminate", 1, 0, [reason])

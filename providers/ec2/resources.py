@@ -1,4 +1,4 @@
-"""All that one project has in AWS on one target."""
+"""Creates, lists and deletes the AWS resources of one project on one target."""
 
 from __future__ import annotations
 
@@ -13,195 +13,242 @@ from readyup.providers.ec2.aws import instances, keys, tags
 from readyup.providers.ec2.aws.client import Aws, AwsError
 from readyup.providers.ec2.aws.images import MachineImage, images_for
 from readyup.providers.ec2.aws.instances import Instance
-from readyup.providers.ec2.aws.launch import INTENT, ClosedError, Launcher
-from readyup.providers.ec2.aws.parameter_store import Charter, Claim, Register
-from readyup.providers.ec2.aws.request import Blueprint
-from readyup.providers.ec2.aws.security_group import Firewall
-from readyup.providers.ec2.aws.terminate import Demolition
-from readyup.providers.ec2.settings import Seat, Settings
+from readyup.providers.ec2.aws.launch import REQUEST_FILE_PREFIX, DeploymentClosedError, Launcher
+from readyup.providers.ec2.aws.parameter_store import DeploymentRecord, LaunchRecord, ParameterStore
+from readyup.providers.ec2.aws.request import LaunchRequestBuilder
+from readyup.providers.ec2.aws.security_group import SecurityGroupManager
+from readyup.providers.ec2.aws.terminate import Termination
+from readyup.providers.ec2.settings import InstanceSlot, Settings
 from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
 from readyup.supervisor.events import Emit, Note, Progress, Teardown
-from readyup.supervisor.state.storage import Folder
+from readyup.supervisor.state.storage import LocalStorage
 
-_KEY = "id_ed25519"
-MIRROR = "mirror.json"
+_KEY_FILE = "id_ed25519"
+# The backup of the ledger, in the operator's folder.
+BACKUP_FILE = "mirror.json"
 
 
-class Estate:
-    """`folder` is the operator's own, for launch intents and a copy of the key."""
+class AwsResources:
+    """A project's instances, security group and parameters on one target.
+
+    `folder` is this operator's local state folder. It holds the pending launch requests, a copy of
+    the SSH key and the backup of the ledger.
+    """
 
     def __init__(
         self,
         owner: tags.Owner,
         settings: Settings,
-        folder: Folder,
+        folder: LocalStorage,
         emit: Emit = lambda event: None,
         cancel: threading.Event | None = None,
     ) -> None:
         self.owner, self.settings, self.folder, self.emit = owner, settings, folder, emit
         self.aws = Aws(settings.region, cancel)
-        self.register = Register(self.aws, owner)
-        self.firewall = Firewall(self.aws, owner, settings)
-        # Whether `provide` has made anything, and the seats that it has asked EC2 to fill.
-        self.touched = False
-        self.attempted: set[str] = set()
+        self.parameters = ParameterStore(self.aws, owner)
+        self.security_group = SecurityGroupManager(self.aws, owner, settings)
+        # Whether this command may have created anything in AWS.
+        self.may_have_created = False
+        # The names of the instance slots for which this command has called RunInstances.
+        self.requested_slots: set[str] = set()
 
-    def listed(self) -> list[Instance]:
+    def list_instances(self) -> list[Instance]:
         return instances.find(self.aws, self.owner.filters)
 
     def live(self) -> list[Instance]:
-        return [instance for instance in self.listed() if not instance.gone]
+        """Return the instances that are not terminated or shutting down."""
+        return [instance for instance in self.list_instances() if not instance.gone]
 
-    def claimed(self) -> set[str]:
-        """The instances that were last launched for the seats, whatever has become of them."""
-        return {claim.instance for claim in self._claims(self.register.charter()).values()} - {""}
+    def recorded_instance_ids(self) -> set[str]:
+        """Return the id of the instance last launched for each slot, whatever its state is now."""
+        launches = self._launches_by_token(self.parameters.read_deployment()).values()
+        return {launch.instance_id for launch in launches if launch.instance_id}
 
     def identity(self) -> Path:
-        """Return the file of the private key that the instances accept."""
-        charter = self.register.charter()
-        if charter and charter.key:
-            if self.folder.read(_KEY) != charter.key.encode():
-                self.folder.write(_KEY, charter.key.encode())
-            return self.folder.path / _KEY
+        """Return the path of the private key that the instances accept."""
+        deployment = self.parameters.read_deployment()
+        if deployment and deployment.private_key:
+            if self.folder.read(_KEY_FILE) != deployment.private_key.encode():
+                self.folder.write(_KEY_FILE, deployment.private_key.encode())
+            return self.folder.path / _KEY_FILE
         if self.settings.identity:
             return Path(self.settings.identity)
-        if charter is None:
-            raise self._orphaned()
-        raise _no_identity()
+        if deployment is None:
+            raise self._missing_record_error()
+        raise _missing_identity_error()
 
-    def _orphaned(self) -> UnavailableError:
+    def _missing_record_error(self) -> UnavailableError:
         return UnavailableError(
-            f"There are instances, but the parameter {self.register.charter_name} with their key "
-            "is gone. `readyup down --volumes` terminates them."
+            f"There are instances, but the parameter {self.parameters.deployment_parameter} "
+            "with their key is gone. `readyup down --volumes` terminates them."
         )
 
-    def images(self, seats: Sequence[Seat]) -> dict[str, MachineImage]:
-        return images_for(self.aws, self.settings, seats)
+    def images(self, slots: Sequence[InstanceSlot]) -> dict[str, MachineImage]:
+        return images_for(self.aws, self.settings, slots)
 
-    def provide(self, seats: Sequence[Seat], recorded: Settings | None = None) -> dict[str, str]:
-        """Return an instance's id for each seat. Everything is checked before anything is made.
+    def ensure_instances(
+        self, slots: Sequence[InstanceSlot], recorded: Settings | None = None
+    ) -> dict[str, str]:
+        """Find or launch an instance for each slot, and return the instance ids by slot name.
 
-        With the `recorded` settings of a revision, the launches found no deployment and open no
-        port, and a replacement ends when its predecessor would have.
+        The settings are validated before anything is created.
+
+        `recorded` are the settings of a stored revision, for replacing its instances. With them, no
+        deployment record is created, no port is opened, and a replacement expires when the instance
+        that it replaces would have.
         """
         settings = recorded or self.settings
-        firewall = Firewall(self.aws, self.owner, settings)
-        images, vpc = images_for(self.aws, settings, seats), firewall.network()
-        rules = {} if recorded else firewall.rules()
-        authorized = [keys.public_key_of(Path(settings.identity))] if settings.identity else []
-        charter = self._charter(founding=recorded is None)
-        authorized += [keys.public_half(charter.key.encode())] if charter.key else []
-        if not authorized:
-            raise _no_identity()
-        groups = firewall.provide(charter.incarnation, vpc, rules)
-        blueprint = Blueprint(self.owner, settings, charter.incarnation, groups, authorized)
-        launcher = Launcher(self.aws, self.register, charter, self.folder, self.attempted)
-        earlier = self.register.claims(charter) if recorded else {}
-        filled = {}
-        for seat in seats:
-            self.emit(Progress(seat.name, f"launching a {seat.instance_type}"))
-            build = partial(blueprint.request, seat, images[seat.instance_type])
-            claim = earlier.get(seat.name, Claim())
-            inherited = None if claim.expired else claim.expires
-            expires = settings.ttl and (inherited or time.time() + settings.ttl)
-            filled[seat.name] = launcher.fill(seat.name, build, expires)
-        return filled
+        security_group = SecurityGroupManager(self.aws, self.owner, settings)
+        images, vpc = images_for(self.aws, settings, slots), security_group.find_vpc()
+        rules = {} if recorded else security_group.rules()
+        authorized_keys = [keys.public_key_of(Path(settings.identity))] if settings.identity else []
+        deployment = self._ensure_deployment(may_create=recorded is None)
+        if deployment.private_key:
+            authorized_keys.append(keys.derive_public_key(deployment.private_key.encode()))
+        if not authorized_keys:
+            raise _missing_identity_error()
+        groups = security_group.ensure(deployment.deployment_id, vpc, rules)
+        builder = LaunchRequestBuilder(
+            self.owner, settings, deployment.deployment_id, groups, authorized_keys
+        )
+        launcher = Launcher(
+            self.aws, self.parameters, deployment, self.folder, self.requested_slots
+        )
+        earlier_launches = self.parameters.read_launches(deployment) if recorded else {}
+        instance_ids = {}
+        for slot in slots:
+            self.emit(Progress(slot.name, f"launching a {slot.instance_type}"))
+            build = partial(builder.build, slot, images[slot.instance_type])
+            launch = earlier_launches.get(slot.name, LaunchRecord())
+            inherited = None if launch.expired else launch.expires_at
+            expires_at = settings.ttl and (inherited or time.time() + settings.ttl)
+            instance_ids[slot.name] = launcher.ensure_instance(slot.name, build, expires_at)
+        return instance_ids
 
-    def _charter(self, *, founding: bool) -> Charter:
-        charter = self.register.charter()
-        if charter and not charter.closed:
-            self.touched = True
-            return charter
-        if charter or not founding:
-            raise ClosedError("The project is being taken down, so nothing is launched for it.")
-        # A racing operator's instances come after their charter, so this order cannot mislead.
-        if self.live() and not self.register.charter():
-            raise self._orphaned()
-        self.touched = True
-        return self.register.found(with_key=not self.settings.identity)
+    def _ensure_deployment(self, *, may_create: bool) -> DeploymentRecord:
+        """Return the deployment record, and create it if there is none and `may_create` is set."""
+        deployment = self.parameters.read_deployment()
+        if deployment and not deployment.closed:
+            self.may_have_created = True
+            return deployment
+        if deployment or not may_create:
+            raise DeploymentClosedError(
+                "The project is being taken down, so nothing is launched for it."
+            )
+        # Another operator creates the record before any instance. So if it is still missing after
+        # instances were listed, it has been deleted.
+        if self.live() and not self.parameters.read_deployment():
+            raise self._missing_record_error()
+        self.may_have_created = True
+        return self.parameters.create_deployment(with_key=not self.settings.identity)
 
-    def admit(self, *, exactly: bool = False) -> None:
-        """Open what the settings ask for. With `exactly`, also close what they no longer do."""
-        if self.settings.security_groups or not (groups := self.firewall.groups()):
+    def update_ingress_rules(self, *, revoke_unwanted: bool = False) -> None:
+        """Add the ingress rules that the settings ask for.
+
+        With `revoke_unwanted`, also revoke readyup's rules that the settings no longer ask for.
+        """
+        if self.settings.security_groups or not (groups := self.security_group.groups()):
             return
-        rules = self.firewall.rules()
+        rules = self.security_group.rules()
         for group in groups:
-            for rule in self.firewall.open(group, rules):
+            for rule in self.security_group.add_missing_rules(group, rules):
                 self.emit(Note(f"Opened port {rule.port} of the instances to {rule.source}."))
-            if exactly:
-                self.firewall.narrow(group, rules)
+            if revoke_unwanted:
+                self.security_group.revoke_unwanted_rules(group, rules)
 
     @cached_property
-    def steady(self) -> Estate:
-        """The same estate for a teardown, which no interrupt stops."""
-        return Estate(self.owner, self.settings, self.folder)
+    def uninterruptible(self) -> AwsResources:
+        """A copy for use in a teardown, whose AWS calls are not cancelled by an interrupt."""
+        return AwsResources(self.owner, self.settings, self.folder)
 
-    def retire(self, seats: Collection[str]) -> Teardown:
-        """End the instances of these seats."""
-        steady = self.steady
+    def terminate_slots(self, slot_names: Collection[str]) -> Teardown:
+        """Terminate the instances of these slots."""
+        resources = self.uninterruptible
         try:
-            claims = steady._claims(steady.register.charter(), seats)
+            launches = resources._launches_by_token(
+                resources.parameters.read_deployment(), slot_names
+            )
         except ReadyupError as error:
-            return Teardown(False, [f"the instances of {', '.join(seats)} ({error})"])
-        return self._demolish(
-            Demolition(steady.aws, lambda: [i for i in steady.listed() if i.seat in seats], claims)
+            return Teardown(False, [f"the instances of {', '.join(slot_names)} ({error})"])
+        return self._run_termination(
+            Termination(
+                resources.aws,
+                lambda: [i for i in resources.list_instances() if i.slot_name in slot_names],
+                launches,
+            )
         )
 
-    def dismantle(self) -> Teardown:
-        """Remove everything. What is left stays on record, so that a later command can go on."""
-        steady = self.steady
+    def delete_all(self) -> Teardown:
+        """Delete the instances, the security group, the parameters and the local files.
+
+        If anything remains, the parameters are kept, so that a later command can finish the job.
+        """
+        resources = self.uninterruptible
         try:
-            charter = steady.register.charter()
-            if charter:
-                steady.register.close(charter)
-            claims, groups = steady._claims(charter), steady.firewall.groups()
-            # A deploy may follow at once. What it launches is of a later incarnation.
-            lives = {i.tags.get(tags.INCARNATION) for i in steady.listed()}
+            deployment = resources.parameters.read_deployment()
+            if deployment:
+                resources.parameters.close_deployment(deployment)
+            launches, groups = (
+                resources._launches_by_token(deployment),
+                resources.security_group.groups(),
+            )
+            # Another deploy may start at once. Its instances have a new deployment id, so they are
+            # not terminated.
+            deployment_ids = {i.tags.get(tags.DEPLOYMENT_ID) for i in resources.list_instances()}
         except ReadyupError as error:
             return Teardown(False, [f"all that the project has in AWS ({error})"])
-        lives |= {charter.incarnation} if charter else set()
+        deployment_ids |= {deployment.deployment_id} if deployment else set()
 
-        def look() -> list[Instance]:
-            return [i for i in steady.listed() if i.tags.get(tags.INCARNATION) in lives]
+        def list_instances() -> list[Instance]:
+            return [
+                i
+                for i in resources.list_instances()
+                if i.tags.get(tags.DEPLOYMENT_ID) in deployment_ids
+            ]
 
-        result = self._demolish(
-            Demolition(steady.aws, look, claims, [g["GroupId"] for g in groups])
+        result = self._run_termination(
+            Termination(resources.aws, list_instances, launches, [g["GroupId"] for g in groups])
         )
         if not result.complete:
             return result
         try:
-            for incarnation in filter(None, lives):
-                steady.register.erase(incarnation)
+            for deployment_id in filter(None, deployment_ids):
+                resources.parameters.delete_deployment(deployment_id)
         except AwsError as error:
-            left = [f"the parameter {self.register.charter_name} ({error})"]
+            left = [f"the parameter {self.parameters.deployment_parameter} ({error})"]
             return replace(result, complete=False, left=left)
         for name in self.folder.names():
-            if any(part in name for part in (_KEY, INTENT, MIRROR)):
+            if any(part in name for part in (_KEY_FILE, REQUEST_FILE_PREFIX, BACKUP_FILE)):
                 self.folder.delete(name)
         return result
 
-    def _claims(
-        self, charter: Charter | None, seats: Collection[str] | None = None
-    ) -> dict[str, Claim]:
-        if charter is None:
+    def _launches_by_token(
+        self, deployment: DeploymentRecord | None, slot_names: Collection[str] | None = None
+    ) -> dict[str, LaunchRecord]:
+        """Return the launch records of these slots, or of all slots, by client token."""
+        if deployment is None:
             return {}
-        claims = self.register.claims(charter).items()
-        return {c.token(charter, seat): c for seat, c in claims if seats is None or seat in seats}
+        return {
+            launch.client_token(deployment, slot_name): launch
+            for slot_name, launch in self.parameters.read_launches(deployment).items()
+            if slot_names is None or slot_name in slot_names
+        }
 
-    def _demolish(self, demolition: Demolition) -> Teardown:
-        told: list[str] = []
+    def _run_termination(self, termination: Termination) -> Teardown:
+        reported = False
 
-        def tell(text: str) -> None:
-            told[:] = [text]
+        def report(text: str) -> None:
+            nonlocal reported
+            reported = True
             self.emit(Progress("EC2", text))
 
-        result = demolition.run(self.settings.instance_timeout, tell)
-        if told:
+        result = termination.run(self.settings.instance_timeout, report)
+        if reported:
             self.emit(Progress("EC2", "done" if result.complete else "gave up", finished=True))
         return result
 
 
-def _no_identity() -> ConfigError:
+def _missing_identity_error() -> ConfigError:
     return ConfigError(
         "These instances accept only the `identity` that they were launched with; set it in the "
         "target, or pass -i."

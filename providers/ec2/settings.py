@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
-from readyup.supervisor.model.spec import Json, Slot, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Slot
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The keys of a target, as the file's reader normalises them, with their defaults."""
+    """The settings of an EC2 target, as the Compose loader normalises them, with their defaults."""
 
     region: str
     instance_type: str
@@ -30,12 +32,16 @@ class Settings:
     instance_timeout: float = 600.0
 
     @classmethod
-    def of(cls, target: Json) -> Settings:
+    def of(cls, target: Mapping[str, Any]) -> Settings:
         return cls(**{key.name: target[key.name] for key in fields(cls) if key.name in target})
 
-    def as_of(self, spec: Spec | None, target: str) -> Settings:
-        """A revision says what is launched for it. How to get there is this operator's affair."""
-        recorded = spec.settings.get("targets", {}).get(target, {}) if spec else {}
+    def for_revision(self, spec: Revision | None, target: str) -> Settings:
+        """Return the settings to launch a revision's instances with.
+
+        What to launch comes from the revision. The region, the SSH key, the kind of address and the
+        timeout remain those of this operator.
+        """
+        recorded = spec.settings.targets.get(target, {}) if spec else {}
         if recorded.get("provider") != "ec2":
             return self
         return replace(
@@ -48,20 +54,28 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Seat:
-    """A lasting position for an instance, as a slot is for a replica."""
+class InstanceSlot:
+    """A named position for one instance. A replacement instance takes the same slot."""
 
     name: str
     instance_type: str
-    # The one replica that a dedicated instance is for.
-    slot: Slot | None = None
+    # For a dedicated instance, the slot of the one replica that runs on it.
+    replica_slot: Slot | None = None
 
 
-def seats_for(settings: Settings, spec: Spec | None) -> list[Seat]:
-    """Return the shared seats, then the dedicated ones."""
-    seats = [Seat(f"shared-{n}", settings.instance_type) for n in range(1, settings.count + 1)]
+def instance_slots_for(settings: Settings, spec: Revision | None) -> list[InstanceSlot]:
+    """Return the slots for shared instances, followed by those for dedicated instances."""
+    slots = [
+        InstanceSlot(f"shared-{n}", settings.instance_type) for n in range(1, settings.count + 1)
+    ]
     for service in spec.services.values() if spec else ():
-        if kind := service.settings.get("instance_type"):
-            # With the type in the name, a change of type is a new instance beside the old one.
-            seats += [Seat(f"{s.service}-{s.number}.{kind}", kind, s) for s in service.slots]
-    return seats
+        if instance_type := service.settings.instance_type:
+            # The name includes the type, so that changing the type launches a new instance next to
+            # the old one.
+            slots += [
+                InstanceSlot(
+                    f"{replica.service}-{replica.number}.{instance_type}", instance_type, replica
+                )
+                for replica in service.slots
+            ]
+    return slots

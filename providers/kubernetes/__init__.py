@@ -1,1 +1,1 @@
-"""A Kubernetes cluster, which schedules and heals for itself."""
+"""Deploys to a Kubernetes cluster, which schedules and restarts the pods itself."""

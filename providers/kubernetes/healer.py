@@ -1,180 +1,187 @@
-"""The daemon on a cluster, which restarts and moves pods by itself.
+"""The healer of the Kubernetes backend.
 
-What is left to do: scale on backlog, keep each failure's log, raise the alarm, replace a pod that
-fails a probe which the kubelet cannot run, and finish what a killed command began.
+The cluster restarts and reschedules pods itself. This healer scales services on their backlog,
+saves each failure's log, and replaces a pod that fails a probe which the kubelet cannot run.
 """
 
 from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
+from readyup.providers.kubernetes.containers import Cluster
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.planner import heal
 from readyup.providers.kubernetes.pods.pod import Pod, as_ended
-from readyup.providers.kubernetes.pods.readiness import Survey
-from readyup.providers.kubernetes.rollout import teardown
+from readyup.providers.kubernetes.pods.readiness import PodReadiness
 from readyup.providers.kubernetes.rollout.live_objects import inventory
-from readyup.providers.kubernetes.rollout.removal import forget
-from readyup.providers.kubernetes.rollout.session import breathe, cluster_of
-from readyup.supervisor.daemon.loop import Daemon, Vitals
-from readyup.supervisor.events import Refilled
-from readyup.supervisor.model.records import State
+from readyup.providers.kubernetes.rollout.removal import forget_pod
+from readyup.providers.kubernetes.rollout.rollout import ClusterRollout
+from readyup.providers.kubernetes.rollout.session import ClusterSession, throttle
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.healer import HealerOptions, HealPass
+from readyup.supervisor.daemon.base_healer import BaseHealer
+from readyup.supervisor.events import Failure, Refilled
+from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Slot, Spec
-from readyup.supervisor.planner.backoff import Backoff
-from readyup.supervisor.planner.condition import Position
-from readyup.supervisor.planner.heal import Casualty, Duty, Remedy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.planner.actions import Remove, Resize, describe_action
+from readyup.supervisor.planner.backoff import RestartState
+from readyup.supervisor.planner.heal import UnreportedFailure
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.util.log import get_logger
 
-_TICK = 0.5
-# Each of these is a request, and the loop comes round at every change of a pod.
-_LEDGER_EVERY = _INQUEST_EVERY = 1.0
-_INVENTORY_EVERY = 15.0
+log = get_logger(__name__)
+
+# Reading a log and listing the workloads are rate-limited, because each is a request and the loop
+# wakes at every change of a pod.
+_LOG_INTERVAL = 1.0
+_INVENTORY_INTERVAL = 15.0
 
 
-class ClusterDaemon(Daemon):
-    ways = teardown.ON_CLUSTERS
-    _survey: Survey
+class ClusterHealer(BaseHealer):
+    """Implements `Healer` for a cluster."""
 
-    def __init__(self, context: Context, backoff: Backoff, vitals: Vitals) -> None:
-        super().__init__(context, backoff, vitals)
-        self.casebook.restarter = "The cluster"
-        self._cluster = cluster_of(self.session)
-        self._read_at = self._asked_at = 0.0
+    session: ClusterSession
+    poll_interval = 1.0
+
+    def __init__(self, cluster: Cluster, context: Context, options: HealerOptions) -> None:
+        super().__init__(ClusterSession(cluster, context, options.lock), options)
+        self._cluster = cluster
+        self._readiness = PodReadiness(cluster.pod_cache, Revision(context.project))
         self._workloads: list[Replica] = []
         self._listed_at = -math.inf
-        # The size that each service that scales has been given.
+        # The replica count that was last set for each autoscaled service.
         self._sizes: dict[str, int] = {}
         # By pod: how many of its runs need no report.
-        self._noted: dict[str, int] = {}
-        # By service: when a log of it was last read.
-        self._examined: dict[str, float] = {}
-        self._known: dict[str, Replica] = {}
+        self._reported_runs: dict[str, int] = {}
+        # By service: when one of its logs was last read.
+        self._log_read_at: dict[str, float] = {}
+        self._reported: list[tuple[UnreportedFailure, Failure]] = []
+        self._last_seen: dict[str, Replica] = {}
+        self._pass_began = time.thread_time()
 
-    def _reread(self) -> State:
-        if self.state and not self.holding and time.monotonic() < self._read_at + _LEDGER_EVERY:
-            return self.state
-        self._read_at = time.monotonic()
-        return super()._reread()
+    def wait(self, seconds: float) -> None:
+        throttle(self._pass_began)
+        super().wait(seconds)
+        self._pass_began = time.thread_time()
 
-    def _hold(self) -> bool:
-        if not self.holding and time.monotonic() < self._asked_at + _LEDGER_EVERY:
-            return False
-        held = super()._hold()
-        self._asked_at = 0.0 if held else time.monotonic()
-        return held
-
-    def _sparing_refills(self, state: State) -> State:
-        return state
-
-    def _duty(self, state: State, spec: Spec) -> Duty:
-        duty, api = super()._duty(state, spec), self._cluster.api
+    def start(self, state: LedgerState, spec: Revision) -> Mapping[str, int]:
+        self.load_revision(state, spec)
+        api, pods = self._cluster.api, self._cluster.pod_cache
         self._listed_at = -math.inf
-        self._survey = Survey(self._cluster.mirror, spec, duty.completed)
-        scaling = [name for name, service in spec.services.items() if service.scaling]
-        found = {name: api.get("Deployment", names.stem(spec.name, name)) for name in scaling}
+        self._readiness = PodReadiness(pods, spec, self.completed)
+        scaling = {name: it.scaling for name, it in spec.services.items() if it.scaling}
+        found = {name: api.get("Deployment", names.base_name(spec.name, name)) for name in scaling}
         self._sizes = {name: it["spec"]["replicas"] for name, it in found.items() if it}
-        self.steward.turn_to(spec, self._sizes)
-        # A pod that is down now is reported. What it went through before that is history.
-        past = {pod.id: pod.replica.restarts for pod in self._cluster.mirror.known()}
-        self._noted = past | self._noted
-        return duty
+        # A pod that is down now gets a report, but its earlier restarts do not.
+        earlier = {pod.id: pod.replica.restarts for pod in pods.known()}
+        self._reported_runs = earlier | self._reported_runs
+        return dict(self._sizes)
 
-    def _tend(self, state: State, duty: Duty) -> float:
-        began = time.thread_time()
-        seen, now = self.session.observe(self._survey.judge), time.monotonic()
-        self.vitals.engine_up, self.vitals.loads = True, self.steward.loads
-        if now > self._listed_at + _INVENTORY_EVERY:
+    def plan(self, restarts: Mapping[Slot, RestartState], sizes: Mapping[str, int]) -> HealPass:
+        seen, now = self.session.observe(self._readiness.probed_as), time.monotonic()
+        if now > self._listed_at + _INVENTORY_INTERVAL:
             self._workloads, self._listed_at = inventory(self.session), now
-        if self._gives_way(state, self._workloads):
-            return _TICK
-        self._say(f"Watching {self.context.project}: revision {state.current}.")
-        self.steward.saw(seen.replicas)
-        positions = self._survey.positions(seen, now, self._sizes)
-        present = {replica.id for replica in seen.replicas}
-        self.session.narrator.forget_all_but(present)
-        self.session.narrator.positions(positions, self.inherited)
-        self._noted = {uid: runs for uid, runs in self._noted.items() if uid in present}
-        for pods in self._survey.pods().values():
-            for casualty in filter(None, (self._casualty(pod, seen, now) for pod in pods)):
-                self._examine(casualty, now)
-        doomed = [position for position in positions if self._is_doomed(position, now)]
-        sizes = {n: size for n, size in self.steward.sizes.items() if size != self._sizes.get(n)}
-        # If the ledger is unchanged, what was seen was no command's work in progress.
-        if (doomed or sizes) and self._hold():
-            if self._reread() is not state:
-                return 0
-            self._workloads = inventory(self.session)
-            if self._gives_way(state, self._workloads):
-                return _TICK
-            self._act(doomed, sizes)
-        self._remember(duty, Remedy(positions, [], [], self._recovered(positions, now), {}))
-        self._forget_the_gone(seen)
-        breathe(began)
-        return _TICK
+        self._forget_deleted_pods(seen)
+        slots = self._readiness.slots(seen, now, self._sizes)
+        proven = self.record_slots(seen, slots)
+        pods = (pod for own in self._readiness.pods().values() for pod in own)
+        failures = list(filter(None, (self._unreported(pod, seen, now) for pod in pods)))
+        actions: list[Resize | Remove] = [
+            *heal.resizes(self._sizes, sizes),
+            *heal.replacements(slots, restarts, now),
+        ]
+        return HealPass(
+            seen.replicas,
+            self._workloads,
+            slots,
+            heal.recovered(slots, restarts, self.backoff, now),
+            proven,
+            self.completed,
+            partial(self._report_failures, failures) if failures else None,
+            partial(self._apply, actions) if actions else None,
+        )
 
-    def _casualty(self, pod: Pod, seen: Observation, now: float) -> Casualty | None:
-        noted, runs = self._noted.get(pod.id, 0), pod.replica.restarts + 1
-        if pod.exits > noted:
-            ended = self._survey.position(replace(pod, replica=as_ended(pod)), seen, now)
-            casualty = Casualty(ended, f"{pod.id}/{pod.exits}", overtaken=not pod.over)
-        elif runs > noted:
-            casualty = Casualty(self._survey.position(pod, seen, now), f"{pod.id}/{runs}")
+    def reported(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
+        while self._reported:
+            yield self._reported.pop(0)
+
+    def is_idle(self) -> bool:
+        """Return True, because each change is completed within its pass."""
+        return True
+
+    @contextmanager
+    def recovery(self) -> Iterator[ClusterRollout]:
+        self.session.observer.mark_stale(None)
+        yield ClusterRollout(self.session)
+
+    def _unreported(self, pod: Pod, seen: Observation, now: float) -> UnreportedFailure | None:
+        reported, runs = self._reported_runs.get(pod.id, 0), pod.replica.restarts + 1
+        if pod.exits > reported:
+            ended = self._readiness.slot_state_of(replace(pod, replica=as_ended(pod)), seen, now)
+            found = UnreportedFailure(
+                ended, f"{pod.id}/{pod.exits}", already_restarted=not pod.finished
+            )
+        elif runs > reported:
+            found = UnreportedFailure(
+                self._readiness.slot_state_of(pod, seen, now), f"{pod.id}/{runs}"
+            )
         else:
             return None
-        return casualty if casualty.position.condition.reason else None
+        return found if found.slot_state.condition.reason else None
 
-    def _examine(self, casualty: Casualty, now: float) -> None:
-        """One that must wait its turn is named again by a later pass."""
-        service, context = casualty.position.slot.service, self.context
-        if now < self._examined.get(service, 0) + _INQUEST_EVERY:
-            return
-        self._examined[service] = now
-        uid, _, runs = casualty.token.partition("/")
-        self._noted[uid] = int(runs)
-        failure = self.session.inquest.one(self._survey.spec, casualty.position)
+    def _report_failures(self, failures: list[UnreportedFailure]) -> None:
+        """Save at most one report a second for each service. A later pass finds the rest."""
+        now = time.monotonic()
+        for unreported in failures:
+            service = unreported.slot_state.slot.service
+            if now >= self._log_read_at.get(service, 0) + _LOG_INTERVAL:
+                self._log_read_at[service] = now
+                self._report_failure(unreported)
+
+    def _report_failure(self, unreported: UnreportedFailure) -> None:
+        uid, _, runs = unreported.failure_id.partition("/")
+        self._reported_runs[uid] = int(runs)
+        failure = self.session.collector.one(self._readiness.spec, unreported.slot_state)
         summary = f"{failure.replica} failed: {failure.cause}"
-        context.save_report("daemon", self.vitals.revision, summary, [failure])
-        replica = casualty.position.replica
+        self.context.save_report("daemon", self.revision, summary, [failure])
+        replica = unreported.slot_state.replica
         if replica and replica.state == "created":
             # Another pod would wait for the same node or image.
-            context.emit(failure)
-            context.warn(f"{summary}. The cluster keeps trying.")
+            self.context.emit(failure)
+            self.context.warn(f"{summary}. The cluster keeps trying.")
         else:
-            self.casebook.enter(casualty, failure)
+            self._reported.append((unreported, failure))
+            self.wake()
 
-    def _is_doomed(self, position: Position, now: float) -> bool:
-        streak, replica = self.casebook.streaks.get(position.slot), position.replica
-        if not (streak and replica and replica.running and position.condition.reason):
+    def _apply(self, actions: list[Resize | Remove]) -> bool:
+        # A workload's id changes when any deploy applies it, even one with another ledger.
+        before, self._workloads = self._workloads, inventory(self.session)
+        if {it.id for it in before} != {it.id for it in self._workloads}:
             return False
-        return streak.condemned == replica.id and now >= streak.retry_at
+        self.session.check_lock()
+        for action in actions:
+            log.debug("%s", describe_action(action))
+            if isinstance(action, Resize):
+                name = names.base_name(self.context.project, action.service)
+                self._cluster.api.patch("Deployment", name, {"spec": {"replicas": action.replicas}})
+                self._sizes[action.service] = action.replicas
+            else:
+                self._cluster.kill(action.replica)
+                self._readiness.ignored.add(action.replica.id)
+                self.context.emit(Refilled(*action.slot))
+        return True
 
-    def _act(self, doomed: list[Position], sizes: dict[str, int]) -> None:
-        self.latch.check()
-        for name, size in sizes.items():
-            deployment = names.stem(self.context.project, name)
-            self._cluster.api.patch("Deployment", deployment, {"spec": {"replicas": size}})
-            self._sizes[name] = size
-        for position in doomed:
-            assert position.replica is not None
-            self._cluster.kill(position.replica)
-            self._survey.dismissed.add(position.replica.id)
-            self.context.emit(Refilled(*position.slot))
-
-    def _recovered(self, positions: list[Position], now: float) -> list[Slot]:
-        def stable(position: Position) -> bool:
-            streak, evidence = self.casebook.streaks.get(position.slot), position.condition.evidence
-            if not (streak and (streak.failures or streak.alarm) and position.condition.good):
-                return False
-            return bool(evidence and now - (evidence.ready_at or now) >= self.backoff.stable)
-
-        return [position.slot for position in positions if stable(position)]
-
-    def _forget_the_gone(self, seen: Observation) -> None:
+    def _forget_deleted_pods(self, seen: Observation) -> None:
         present = {replica.id: replica for replica in seen.replicas}
-        for uid in self._known.keys() - present.keys():
-            self._survey.dismissed.discard(uid)
-            forget(self.session, self._known[uid])
-        self._known = present
+        self._reported_runs = {k: runs for k, runs in self._reported_runs.items() if k in present}
+        for uid in self._last_seen.keys() - present.keys():
+            self._readiness.ignored.discard(uid)
+            forget_pod(self.session, self._last_seen[uid])
+        self._last_seen = present

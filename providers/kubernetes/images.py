@@ -1,87 +1,94 @@
-"""Images for a cluster: the nodes pull them, so built ones are pushed to a registry first."""
+"""Resolves images for a cluster. The nodes pull them, so built images are pushed to a registry."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from readyup.providers.kubernetes.objects import names
-from readyup.supervisor.backend.containers import Sourcing
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.supervisor.backend.images import ImagePolicy
 from readyup.supervisor.errors import ImageError, Interrupted, ReadyupError, RefusedError
 from readyup.supervisor.events import Emit, Note, Progress, timestamp
-from readyup.supervisor.model.spec import Image, Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Image, Service
+from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import one_line
 
 if TYPE_CHECKING:
-    from readyup.providers.docker.runtime import EngineProvider
+    from readyup.providers.docker.runtime import DockerRuntime
 
-_SILENCE = 600.0
+_PUSH_IDLE_TIMEOUT = 600.0
 
 
-def built_here(spec: Spec, service: Service) -> bool:
-    """Whether its image is one that this project builds, for it or for another service."""
+def is_built_by_project(spec: Revision, service: Service) -> bool:
+    """Return whether the project builds and pushes the image, for this service or another."""
     built = {s.config.get("image") for s in spec.services.values() if "build" in s.config} - {None}
     own = "build" in service.config or service.config.get("image") in built
-    return own and "registry" in spec.settings["cluster"]
+    return own and bool(ClusterSettings.of(spec).registry)
 
 
-def repository(spec: Spec, service: Service, prefix: str = "") -> str:
+def repository(spec: Revision, service: Service, prefix: str = "") -> str:
     own = names.dns_label(f"{prefix or spec.name}-{service.name}")
-    return f"{spec.settings['cluster']['registry']}/{own}"
+    return f"{ClusterSettings.of(spec).registry}/{own}"
 
 
-def as_named(service: Service, sourcing: Sourcing) -> Image:
-    """What a tag means is for each node to find out. Another id makes them all pull it anew."""
+def image_by_name(service: Service, image_policy: ImagePolicy) -> Image:
+    """Return an image that is known only by its name, since each node resolves the tag itself.
+
+    With `--pull always` the id gets a timestamp, so that the pods are replaced and pull again.
+    """
     name = service.config["image"]
-    if sourcing.pull == "always" and "@" not in name:
+    if image_policy.pull == "always" and "@" not in name:
         return Image(f"{name} pulled at {timestamp()}", name=name)
     return service.image if service.image.name == name else Image(name, name=name)
 
 
-def obtain(
-    spec: Spec,
+def _resolve(
+    spec: Revision,
     services: Sequence[Service],
-    sourcing: Sourcing,
+    image_policy: ImagePolicy,
     emit: Emit,
     cancel: threading.Event,
-    connect: Callable[[], EngineProvider],
 ) -> dict[str, Image]:
-    built = [service for service in services if built_here(spec, service)]
-    found = {s.name: as_named(s, sourcing) for s in services if not built_here(spec, s)}
-    if sourcing.pull == "never" and found:
+    built = [service for service in services if is_built_by_project(spec, service)]
+    found = {
+        s.name: image_by_name(s, image_policy) for s in services if not is_built_by_project(spec, s)
+    }
+    if image_policy.pull == "never" and found:
         emit(Note("The nodes pull what they lack, unless `pull_policy` says never.", "warning"))
     if not built:
         return found
-    target = spec.settings["cluster"]
-    platform = {"platform": target["platform"]} if "platform" in target else {}
+    target = ClusterSettings.of(spec)
+    platform = {"platform": target.platform} if target.platform else {}
     wanted = [replace(service, config=platform | service.config) for service in built]
-    with closing(connect()) as engine:
-        images = engine.obtain(spec, wanted, sourcing, emit, cancel)
+    with closing(_local_engine()) as engine:
+        images = engine.resolve_images(spec, wanted, image_policy, emit, cancel)
         pushed: dict[str, str] = {}
         for service in built:
             image = images[service.name]
-            home = repository(spec, service, sourcing.prefix)
-            if service.image.id == image.id and service.image.name.startswith(target["registry"]):
+            destination = repository(spec, service, image_policy.prefix)
+            if service.image.id == image.id and service.image.name.startswith(target.registry):
                 pushed.setdefault(image.id, service.image.name)
-            if image.id not in pushed and not sourcing.preview:
-                pushed[image.id] = _push(engine, service, image, home, emit, cancel)
-            found[service.name] = replace(image, name=pushed.get(image.id, home))
+            if image.id not in pushed and not image_policy.preview:
+                pushed[image.id] = _push(engine, service, image, destination, emit, cancel)
+            found[service.name] = replace(image, name=pushed.get(image.id, destination))
     return found
 
 
 def _push(
-    engine: EngineProvider,
+    engine: DockerRuntime,
     service: Service,
     image: Image,
     repository: str,
     emit: Emit,
     cancel: threading.Event,
 ) -> str:
-    """Return the image's name by its digest, which no later push can change the meaning of."""
+    """Push the image, and return its name by digest, which a later push cannot change."""
     from docker.errors import DockerException
 
     from readyup.providers.docker.images.pull import credentials
@@ -91,10 +98,14 @@ def _push(
     emit(Progress(repository, "pushing"))
     try:
         api.call("POST", f"/images/{image.id}/tag", query={"repo": repository, "tag": tag})
-        # The engine wants this header even for a registry that asks for no login.
+        # The engine requires this header even if the registry needs no login.
         headers = {"X-Registry-Auth": "e30="} | credentials(api, repository)
         body = api.stream(
-            "POST", f"{path}/push", query={"tag": tag}, silence=_SILENCE, headers=headers
+            "POST",
+            f"{path}/push",
+            query={"tag": tag},
+            idle_timeout=_PUSH_IDLE_TIMEOUT,
+            headers=headers,
         )
         with closing(body):
             for message in body.messages():
@@ -105,8 +116,10 @@ def _push(
                 ):
                     raise RefusedError(problem)
                 words = str(message.get("status", "")).split()
-                said = words[words.index("digest:") + 1] if "digest:" in words[:-1] else digest
-                digest = (message.get("aux") or {}).get("Digest") or said
+                from_status = (
+                    words[words.index("digest:") + 1] if "digest:" in words[:-1] else digest
+                )
+                digest = (message.get("aux") or {}).get("Digest") or from_status
         if not digest:
             raise RefusedError("the engine named no digest")
     except (RefusedError, DockerException) as error:
@@ -115,8 +128,34 @@ def _push(
         cause = f"the push to {repository} failed: {one_line(str(error))}"
         raise ImageError(service.name, cause, hint) from error
     finally:
-        # The image keeps the tag of its build.
-        with suppress(ReadyupError):
+        # Remove the registry tag. The image still has the tag from its build.
+        with ignoring(ReadyupError):
             api.call("DELETE", f"{path}:{tag}")
     emit(Progress(repository, "pushed", finished=True))
     return f"{repository}@{digest}"
+
+
+class RegistryImages:
+    """Implements `Images` for a cluster."""
+
+    def resolve_images(
+        self,
+        spec: Revision,
+        services: Sequence[Service],
+        image_policy: ImagePolicy,
+        emit: Emit,
+        cancel: threading.Event,
+    ) -> dict[str, Image]:
+        return _resolve(spec, services, image_policy, emit, cancel)
+
+    def distribute_images(
+        self, spec: Revision, services: Sequence[Service], emit: Emit, cancel: threading.Event
+    ) -> None:
+        """Do nothing, because each node pulls the images that it needs."""
+
+
+def _local_engine() -> DockerRuntime:
+    from readyup.providers.local.endpoint import find_endpoint
+    from readyup.providers.local.network_access import connect
+
+    return connect(find_endpoint())

@@ -9,18 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import docker.errors
-from docker.context import ContextAPI
-from docker.context.config import get_current_context_name
-from docker.utils import kwargs_from_env
 
+from readyup.providers.docker.api.docker_py_workarounds import (
+    current_context_name,
+    options_from_context,
+    options_from_environment,
+)
 from readyup.supervisor.errors import UnavailableError
 
-_DEFAULT = "unix:///var/run/docker.sock"
+_DEFAULT_URL = "unix:///var/run/docker.sock"
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    # For docker-py's client.
+    """The address of a Docker engine, with its TLS settings."""
+
+    # Keyword arguments for docker-py's client.
     options: dict[str, Any]
 
     @property
@@ -33,11 +37,12 @@ class Endpoint:
 
     @property
     def identity(self) -> str:
-        """The same for every spelling of one engine's address."""
+        """A string that is the same for every spelling of one engine's address."""
         return os.path.realpath(self.socket) if self.socket else self.url
 
     @property
     def remedy(self) -> str:
+        """The hint to show if the engine cannot be reached."""
         if self.url.startswith("ssh://"):
             return "For a machine behind SSH, use --host USER@ADDRESS instead of DOCKER_HOST."
         if self.socket and os.path.exists(self.socket) and not os.access(self.socket, os.W_OK):
@@ -50,19 +55,18 @@ class Endpoint:
 
 def find_endpoint() -> Endpoint:
     try:
-        options = dict(kwargs_from_env())
-        name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+        options = options_from_environment()
+        name = os.environ.get("DOCKER_CONTEXT") or current_context_name()
         if "base_url" not in options and name != "default":
-            # docker-py would fall back to the default engine without a word.
-            if ContextAPI.get_context(name) is None:
+            if (from_context := options_from_context(name)) is None:
                 raise UnavailableError(
                     f"The Docker context {name!r} does not exist; `docker context ls` shows those "
                     "that do."
                 )
-            options |= ContextAPI.kwargs_from_context(name)
+            options |= from_context
     except docker.errors.DockerException as error:
         raise UnavailableError(f"Docker's own settings cannot be used: {error}") from error
-    return Endpoint({"base_url": _DEFAULT, **options})
+    return Endpoint({"base_url": _DEFAULT_URL, **options})
 
 
 def _other_sockets() -> list[Path]:
@@ -73,6 +77,6 @@ def _other_sockets() -> list[Path]:
         runtime / "podman/podman.sock",
         home / ".docker/run/docker.sock",
         home / ".colima/default/docker.sock",
-        Path(_DEFAULT[7:]),
+        Path(_DEFAULT_URL[7:]),
     ]
     return [path for path in candidates if os.path.exists(path)]

@@ -1,4 +1,4 @@
-"""Packs this machine's redis-server into an image, for an engine that can pull none."""
+"""Packs this machine's redis-server into an image, for an engine that cannot pull one."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ from contextlib import closing
 from typing import IO
 
 from readyup.providers.docker.api.inspection import platform_of
-from readyup.providers.docker.containers import EngineContainers
+from readyup.providers.docker.containers import DockerContainers
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 _REPOSITORY = "readyup/packed-store"
 _BIN = "/readyup/bin"
 
 
-def pack_store(engine: EngineContainers) -> str | None:
-    """Return the image's name, or None where there is nothing to pack."""
+def pack_store(engine: DockerContainers) -> str | None:
+    """Create the image and return its name, or None if there is no usable redis-server."""
     server = shutil.which("redis-server")
     native = platform_of({"Architecture": platform.machine()})
     if sys.platform != "linux" or server is None or native != engine.platform:
@@ -31,19 +34,20 @@ def pack_store(engine: EngineContainers) -> str | None:
     real = {name: os.path.realpath(path) for name, path in programs.items() if path}
     try:
         files = sorted(
-            {*real.values(), *(lib for path in real.values() for lib in _libraries(path))}
+            {*real.values(), *(lib for path in real.values() for lib in _shared_libraries(path))}
         )
         tag = _fingerprint(files)
         if engine.image(f"{_REPOSITORY}:{tag}") is None:
             with tempfile.TemporaryFile() as archive:
-                _write(archive, files, real)
-                _import(engine, archive, tag)
-    except (OSError, subprocess.SubprocessError):
+                _write_archive(archive, files, real)
+                _import_image(engine, archive, tag)
+    except (OSError, subprocess.SubprocessError) as error:
+        log.debug("cannot pack redis-server into an image: %s", error)
         return None
     return f"{_REPOSITORY}:{tag}"
 
 
-def _libraries(program: str) -> list[str]:
+def _shared_libraries(program: str) -> list[str]:
     listing = subprocess.run(["ldd", program], capture_output=True, text=True, timeout=20).stdout
     return [os.path.normpath(path) for path in re.findall(r"(/\S+) \(0x", listing)]
 
@@ -53,7 +57,7 @@ def _fingerprint(files: list[str]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
-def _write(target: IO[bytes], files: list[str], programs: dict[str, str]) -> None:
+def _write_archive(target: IO[bytes], files: list[str], programs: dict[str, str]) -> None:
     with tarfile.open(fileobj=target, mode="w", dereference=True) as archive:
         # Each file keeps its path, since programs find their libraries relative to themselves.
         for path in files:
@@ -65,9 +69,9 @@ def _write(target: IO[bytes], files: list[str], programs: dict[str, str]) -> Non
     target.seek(0)
 
 
-def _import(engine: EngineContainers, archive: IO[bytes], tag: str) -> None:
+def _import_image(engine: DockerContainers, archive: IO[bytes], tag: str) -> None:
     query = {"fromSrc": "-", "repo": _REPOSITORY, "tag": tag, "changes": f"ENV PATH={_BIN}"}
-    body = engine.api.stream("POST", "/images/create", archive, query=query, silence=300)
+    body = engine.api.stream("POST", "/images/create", archive, query=query, idle_timeout=300)
     with closing(body):
         if errors := [message for message in body.messages() if message.get("errorDetail")]:
             raise OSError(errors[0]["errorDetail"].get("message"))

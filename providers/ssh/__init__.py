@@ -1,1 +1,1 @@
-"""Hosts that have nothing but sshd and Docker."""
+"""Runs a project on hosts that need only sshd and Docker."""

@@ -1,4 +1,4 @@
-"""Looks at the containers of several hosts as if they had one engine."""
+"""Inspects the containers of several hosts as if they were on one engine."""
 
 from __future__ import annotations
 
@@ -6,32 +6,45 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from readyup.providers.docker.runtime import EngineProvider
+from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.ssh.hosts.host import Host
-from readyup.providers.ssh.hosts.host_set import Roster
-from readyup.supervisor.backend.containers import Attachment, Closeable, Completed, Hint, Stream
+from readyup.providers.ssh.hosts.host_set import HostSet
+from readyup.supervisor.backend.containers import (
+    Attachment,
+    ChangeCallback,
+    Closeable,
+    Completed,
+    Stream,
+)
 from readyup.supervisor.errors import ReadyupError, UnavailableError
-from readyup.supervisor.model.replica import Address, Replica, Socket
-from readyup.supervisor.model.spec import Image
+from readyup.supervisor.model.replica import PortAddress, Replica, Socket
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 
-class FleetContainers:
-    """A silent host's containers stay as they were last seen, and `silent` names the host."""
+class MultiHostContainers:
+    """Implements `Containers` for several hosts.
 
-    def __init__(self, roster: Roster) -> None:
-        self.roster = roster
-        self._homes: dict[str, str] = {}
-        self._last: dict[str, Replica] = {}
-        # Hosts that have failed to answer, and have not listed their containers since. One that is
-        # back but not yet looked at would seem empty, and get duplicates.
-        self._mute: dict[str, str] = {}
+    The containers of an unreachable host keep their last known state, and `unreachable_hosts` names
+    the host.
+    """
+
+    def __init__(self, host_set: HostSet) -> None:
+        self.host_set = host_set
+        # By container id.
+        self._host_names: dict[str, str] = {}
+        self._last_seen: dict[str, Replica] = {}
+        # By host: why it was unreachable. A host stays here until its containers have been listed
+        # again. Otherwise one that has just come back would seem empty, and get duplicate replicas.
+        self._unreachable: dict[str, str] = {}
         self._watches: list[_Watch] = []
 
     def close(self) -> None:
-        self.roster.close()
+        self.host_set.close()
 
-    def engine_of(self, replica: Replica) -> EngineProvider:
-        if host := self.roster.hosts.get(replica.host):
+    def engine_of(self, replica: Replica) -> DockerRuntime:
+        if host := self.host_set.hosts.get(replica.host):
             return host.engine
         raise UnavailableError(f"{replica.host} is no longer a host of the project")
 
@@ -41,68 +54,61 @@ class FleetContainers:
     def now(self, replica: Replica) -> float:
         return self.engine_of(replica).now(replica)
 
-    def knock(self, replica: Replica) -> None:
-        self.engine_of(replica).knock(replica)
+    def ping(self, replica: Replica) -> None:
+        self.engine_of(replica).ping(replica)
 
-    def silent(self) -> dict[str, str]:
-        members = self.roster.members
+    def unreachable_hosts(self) -> dict[str, str]:
+        members = self.host_set.members
         down = {host.name: str(host.link.down()) for host in members if not host.link.wait()}
-        mute = self._mute = self._mute | down
-        return {host.name: mute[host.name] for host in members if host.name in mute}
+        unreachable = self._unreachable = self._unreachable | down
+        return {host.name: unreachable[host.name] for host in members if host.name in unreachable}
 
     def find(self, labels: Mapping[str, str], *, running: bool = False) -> list[str]:
-        hosts = self.roster.answering(forgotten_too=True)
+        hosts = self.host_set.reachable_hosts(include_forgotten=True)
         for watch in self._watches:
-            watch.cover(hosts)
-        found = self.roster.each(lambda host: host.engine.find(labels, running=running), hosts)
+            watch.subscribe_to(hosts)
+        found = self.host_set.each(lambda host: host.engine.find(labels, running=running), hosts)
         errors = {host.name: it for host, it in found.items() if isinstance(it, ReadyupError)}
-        absent = {h.name: h.link.down() for h in self.roster.members if h not in found}
-        self._mute = {name: str(error) for name, error in (absent | errors).items()}
+        absent = {h.name: h.link.down() for h in self.host_set.members if h not in found}
+        self._unreachable = {name: str(error) for name, error in (absent | errors).items()}
         if errors and len(errors) == len(found):
             raise next(iter(errors.values()))
         ids = {id_: host.name for host, it in found.items() if isinstance(it, list) for id_ in it}
-        self._homes.update(ids)
+        self._host_names.update(ids)
         return list(ids)
 
-    def census(self) -> dict[str, tuple[int, float]]:
-        total: dict[str, tuple[int, float]] = {}
-        found = self.roster.all(lambda host: host.engine.census(), self.roster.answering())
-        for name, (running, oldest) in (item for it in found.values() for item in it.items()):
-            before = total.get(name, (0, oldest))
-            total[name] = before[0] + running, min(before[1], oldest)
-        return total
-
     def inspect(self, container: str) -> Replica | None:
-        host = self.roster.hosts.get(self._homes.get(container, ""))
+        host = self.host_set.hosts.get(self._host_names.get(container, ""))
         try:
             replica = host.engine.inspect(container) if host else None
         except UnavailableError as error:
             assert host is not None
-            if host.name not in self.roster.forgotten:
-                self._mute[host.name] = str(error)
-                return self._last.get(container)
+            log.debug("could not inspect %.12s on %s: %s", container, host.name, error)
+            if host.name not in self.host_set.forgotten:
+                self._unreachable[host.name] = str(error)
+                return self._last_seen.get(container)
             replica = None
         if replica:
-            self._last[container] = replica
+            self._last_seen[container] = replica
         else:
-            self._last.pop(container, None)
-            self._homes.pop(container, None)
+            self._last_seen.pop(container, None)
+            self._host_names.pop(container, None)
         return replica
 
-    def note(self, container: str, host: Host) -> None:
-        self._homes[container] = host.name
+    def remember_host(self, container: str, host: Host) -> None:
+        self._host_names[container] = host.name
 
-    def watch(self, labels: Mapping[str, str], hint: Hint) -> Closeable:
-        watch = _Watch(self, labels, hint)
-        watch.cover(self.roster.members)
+    def watch(self, labels: Mapping[str, str], on_change: ChangeCallback) -> Closeable:
+        watch = _Watch(self, labels, on_change)
+        watch.subscribe_to(self.host_set.members)
         self._watches = [*(it for it in self._watches if not it.closed), watch]
         return watch
 
     def logs(self, replica: Replica, **options: Any) -> Stream:
         return self.engine_of(replica).logs(replica, **options)
 
-    def unfinished(self, replica: Replica, *, last_time: bool = False) -> list[str]:
-        return self.engine_of(replica).unfinished(replica, last_time=last_time)
+    def partial_output(self, replica: Replica, *, last_time: bool = False) -> list[str]:
+        return self.engine_of(replica).partial_output(replica, last_time=last_time)
 
     def exec(self, replica: Replica, command: Sequence[str], **options: Any) -> Completed:
         return self.engine_of(replica).exec(replica, command, **options)
@@ -110,39 +116,42 @@ class FleetContainers:
     def attach(self, replica: Replica, command: Sequence[str], **options: Any) -> Attachment:
         return self.engine_of(replica).attach(replica, command, **options)
 
-    def address(self, replica: Replica, port: int) -> Address | None:
+    def address(self, replica: Replica, port: int) -> PortAddress | None:
         return self.engine_of(replica).address(replica, port)
 
     def sockets(self, replica: Replica) -> list[Socket] | None:
         return self.engine_of(replica).sockets(replica)
 
-    def image(self, reference: str) -> Image | None:
-        found = (host.engine.image(reference) for host in self.roster.answering())
-        return next(filter(None, found), None)
-
 
 class _Watch:
-    def __init__(self, fleet: FleetContainers, labels: Mapping[str, str], hint: Hint) -> None:
-        self._fleet, self._labels, self._hint = fleet, labels, hint
+    """A subscription to the container events of every host."""
+
+    def __init__(
+        self, runtime: MultiHostContainers, labels: Mapping[str, str], on_change: ChangeCallback
+    ) -> None:
+        self._runtime, self._labels, self._on_change = runtime, labels, on_change
         self._streams: dict[Host, Closeable] = {}
         self._lock = threading.Lock()
         self.closed = False
 
-    def cover(self, hosts: list[Host]) -> None:
+    def subscribe_to(self, hosts: list[Host]) -> None:
+        """Subscribe to these hosts, and unsubscribe from any that have left the host set."""
         with self._lock:
-            for host in [it for it in self._streams if it not in self._fleet.roster.hosts.values()]:
+            for host in [
+                it for it in self._streams if it not in self._runtime.host_set.hosts.values()
+            ]:
                 self._streams.pop(host).close()
             for host in hosts:
                 if host not in self._streams and not self.closed:
                     self._streams[host] = host.engine.watch(self._labels, self._hint_from(host))
 
-    def _hint_from(self, host: Host) -> Hint:
-        def hint(container: str | None, exit_code: int | None) -> None:
+    def _hint_from(self, host: Host) -> ChangeCallback:
+        def on_change(container: str | None, exit_code: int | None) -> None:
             if container:
-                self._fleet.note(container, host)
-            self._hint(container, exit_code)
+                self._runtime.remember_host(container, host)
+            self._on_change(container, exit_code)
 
-        return hint
+        return on_change
 
     def close(self) -> None:
         with self._lock:

@@ -31,7 +31,7 @@ __all__ = [
     "settings_schema",
 ]
 
-# The engine provider uses a few small modules here, and should not load YAML to get them.
+# Imported lazily: the Docker provider uses a few small modules here, and should not load YAML.
 _MODULES = {
     "Document": "document",
     "check_deployable": "deployable",

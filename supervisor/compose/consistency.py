@@ -1,4 +1,4 @@
-"""Checks that the parts of a project fit together."""
+"""Checks that a project's services and resources agree, such as that every reference resolves."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from readyup.supervisor.compose.merge import RESOURCES
 from readyup.supervisor.compose.model import Json, references, replicas
 from readyup.supervisor.compose.problems import Locator, suggest
 from readyup.supervisor.compose.tree import INVALID, KeyPath, Map, section
-from readyup.supervisor.model.spec import STORE
+from readyup.supervisor.model.system import SYSTEM_SERVICES, is_system
 
 _LABEL_PREFIX = "readyup."
-_SAID_TWICE = {
+_DEPLOY_EQUIVALENTS = {
     "scale": ("replicas",),
     "cpus": ("resources", "limits", "cpus"),
     "mem_limit": ("resources", "limits", "memory"),
@@ -21,7 +21,7 @@ _SAID_TWICE = {
 }
 _SOURCES = {"secrets": ("file", "environment"), "configs": ("file", "environment", "content")}
 
-# Where, below the service; what is wrong; and the value that `{}` in the text stands for.
+# The key's path within the service, the message, and the value that replaces `{}` in the message.
 Problem = tuple[KeyPath, str, object]
 
 
@@ -29,19 +29,23 @@ def check_consistency(model: Json, locator: Locator) -> None:
     for name, service in model["services"].items():
         written = locator.tree["services"][name]
         for path, text, value in (
-            *_image(service, written),
-            *_dependencies(service, model, locator.tree),
-            *_resources(service, locator.tree),
-            *_conflicts(service),
-            *_mount_targets(service),
-            *_labels(service),
+            *_check_image(service, written),
+            *_check_dependencies(service, model, locator.tree),
+            *_check_resources(service, locator.tree),
+            *_check_conflicts(service),
+            *_check_mount_targets(service),
+            *_check_labels(service),
         ):
             locator.error(("services", name, *path), text, value)
-    if STORE in section(locator.tree, "services"):
-        locator.error(("services", STORE), "is the name of readyup's own store; rename it")
+    for name in filter(is_system, section(locator.tree, "services")):
+        purpose = SYSTEM_SERVICES[name].purpose
+        locator.error(("services", name), f"is the name of readyup's own {purpose}; rename it")
     for kind in RESOURCES:
         for key, resource in model.get(kind, {}).items():
-            for path, text, value in (*_sources(kind, locator.tree[kind][key]), *_labels(resource)):
+            for path, text, value in (
+                *_check_sources(kind, locator.tree[kind][key]),
+                *_check_labels(resource),
+            ):
                 locator.error((kind, key, *path), text, value)
     if cycle := _find_cycle(model["services"]):
         chain = " -> ".join(cycle if len(cycle) < 20 else [*cycle[:18], "...", cycle[-1]])
@@ -49,10 +53,13 @@ def check_consistency(model: Json, locator: Locator) -> None:
         locator.error(path, f"dependency cycle: {chain}; remove one of these dependencies")
 
 
-def _image(service: Json, written: Map) -> Iterator[Problem]:
-    explained = "provider" in written or INVALID in map(written.get, ("image", "build", "extends"))
-    if "image" not in service and "build" not in service and not explained:
-        yield ("image",) * ("image" in written), "has no `image` and no `build`; add one", ""
+def _check_image(service: Json, written: Map) -> Iterator[Problem]:
+    already_reported = "provider" in written or INVALID in map(
+        written.get, ("image", "build", "extends")
+    )
+    if "image" not in service and "build" not in service and not already_reported:
+        path = ("image",) if "image" in written else ()
+        yield path, "has no `image` and no `build`; add one", ""
     build = service.get("build", {})
     if "dockerfile" in build and "dockerfile_inline" in build:
         yield ("build", "dockerfile_inline"), "cannot go with `dockerfile`; keep one", ""
@@ -61,7 +68,7 @@ def _image(service: Json, written: Map) -> Iterator[Problem]:
         yield ("platform",), "{} is not among build.platforms; add it there", platform
 
 
-def _dependencies(service: Json, model: Json, tree: Map) -> Iterator[Problem]:
+def _check_dependencies(service: Json, model: Json, tree: Map) -> Iterator[Problem]:
     defined = tree["services"]
     for name, dependency in service.get("depends_on", {}).items():
         if name not in defined:
@@ -82,7 +89,7 @@ def _dependencies(service: Json, model: Json, tree: Map) -> Iterator[Problem]:
             yield ("build", "additional_contexts", key), problem, name
 
 
-def _resources(service: Json, tree: Map) -> Iterator[Problem]:
+def _check_resources(service: Json, tree: Map) -> Iterator[Problem]:
     for kind, key, path in references(service):
         if key not in section(tree, kind) and tree.get(kind) is not INVALID:
             fix = f"declare it under the top-level `{kind}`"
@@ -92,13 +99,13 @@ def _resources(service: Json, tree: Map) -> Iterator[Problem]:
             yield path, f"the {kind[:-1]} {{}} is not defined; {fix}", key
 
 
-def _conflicts(service: Json) -> Iterator[Problem]:
+def _check_conflicts(service: Json) -> Iterator[Problem]:
     if "network_mode" in service and "networks" in service:
         yield ("network_mode",), "cannot go with `networks`; keep one", ""
     if "container_name" in service and replicas(service) > 1:
         problem = f"{replicas(service)} replicas cannot share one name; remove it, or run one"
         yield ("container_name",), problem, ""
-    for key, path in _SAID_TWICE.items():
+    for key, path in _DEPLOY_EQUIVALENTS.items():
         other: Any = service.get("deploy", {})
         for step in path:
             other = other.get(step, {})
@@ -106,7 +113,7 @@ def _conflicts(service: Json) -> Iterator[Problem]:
             yield (key,), f"differs from deploy.{'.'.join(path)}; keep one of the two", ""
 
 
-def _mount_targets(service: Json) -> Iterator[Problem]:
+def _check_mount_targets(service: Json) -> Iterator[Problem]:
     seen = set()
     for key in ("tmpfs", "volumes"):
         for index, mount in enumerate(service.get(key, ())):
@@ -116,13 +123,13 @@ def _mount_targets(service: Json) -> Iterator[Problem]:
             seen.add(target)
 
 
-def _labels(owner: Json) -> Iterator[Problem]:
+def _check_labels(owner: Json) -> Iterator[Problem]:
     for label in owner.get("labels", ()):
         if label.startswith(_LABEL_PREFIX):
             yield ("labels", label), f"labels starting {_LABEL_PREFIX} are reserved; rename it", ""
 
 
-def _sources(kind: str, written: Map) -> Iterator[Problem]:
+def _check_sources(kind: str, written: Map) -> Iterator[Problem]:
     external = written.get("external")
     if external and written.get("name") == "":
         yield ("name",), "is empty, so nothing external can be found; check its variables", ""
@@ -137,17 +144,17 @@ def _sources(kind: str, written: Map) -> Iterator[Problem]:
 
 
 def _find_cycle(services: Json) -> list[str]:
-    # Iterative, since a chain of dependencies may be longer than Python's stack is deep.
+    # Iterative, because a chain of dependencies may be longer than Python's recursion limit.
     finished: set[str] = set()
     for start in services:
-        trail = {start: iter(services[start].get("depends_on", ()))}
-        while trail:
-            name = next(trail[next(reversed(trail))], None)
+        stack = {start: iter(services[start].get("depends_on", ()))}
+        while stack:
+            name = next(stack[next(reversed(stack))], None)
             if name is None:
-                finished.add(trail.popitem()[0])
-            elif name in trail:
-                names = list(trail)
+                finished.add(stack.popitem()[0])
+            elif name in stack:
+                names = list(stack)
                 return [*names[names.index(name) :], name]
             elif name in services and name not in finished:
-                trail[name] = iter(services[name].get("depends_on", ()))
+                stack[name] = iter(services[name].get("depends_on", ()))
     return []

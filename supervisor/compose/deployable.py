@@ -1,4 +1,4 @@
-"""Finds what a valid file asks for that could never start, before anything is touched."""
+"""Finds settings that are valid Compose but cannot start, before a deploy changes anything."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from readyup.supervisor.compose.consistency import Problem
 from readyup.supervisor.compose.document import Document
 from readyup.supervisor.compose.model import Json, replicas
-from readyup.supervisor.compose.problems import Locator, Report
+from readyup.supervisor.compose.problems import Locator, Problems
 from readyup.supervisor.compose.short_syntax import (
     PROTOCOLS,
     is_address,
@@ -28,14 +28,17 @@ _IMAGE = re.compile(
 )
 _RESTART = re.compile(r"no|none|always|any|unless-stopped|on-failure(?::[0-9]{1,9})?")
 _ANY_ADDRESS = {"": "46", "0.0.0.0": "4", "::": "6"}
-_LEAST_MEMORY = 6 * 2**20
+_MIN_MEMORY = 6 * 2**20
 
 
 def check_deployable(document: Document, *, isolated: bool = False) -> None:
-    """Raise one `ConfigError` with every problem. Isolation gives fresh ports and names."""
-    locator = Locator(Report(), document.tree)
+    """Raise one `ConfigError` that lists every problem.
+
+    An `isolated` project gets its own host ports and container names, so those are not checked.
+    """
+    locator = Locator(Problems(), document.tree)
     if not (document.model["services"] or document.inactive):
-        # Deploying it would remove every service, and a file is more often cut off than so meant.
+        # Deploying this would remove every service, and the likeliest cause is a truncated file.
         where = listed(document.files) or "The project"
         raise ConfigError(
             f"{where} has no services. Nothing was touched. To remove a project, run "
@@ -44,23 +47,23 @@ def check_deployable(document: Document, *, isolated: bool = False) -> None:
     running = {name: s for name, s in document.model["services"].items() if replicas(s)}
     for name, service in running.items():
         for path, text, value in (
-            *_names(service),
-            *_build(service, document),
-            *_ports(service),
-            *_addresses(service),
-            *_mounts(service),
-            *_files(service, document),
-            *_restart(service),
-            *_process(service),
+            *_check_names(service),
+            *_check_build(service, document),
+            *_check_ports(service),
+            *_check_addresses(service),
+            *_check_mounts(service),
+            *_check_files(service, document),
+            *_check_restart(service),
+            *_check_process(service),
         ):
             locator.error(("services", name, *path), text, value)
     if not isolated:
         _check_host_ports(running, locator)
         _check_container_names(running, locator)
-    locator.report.raise_errors()
+    locator.problems.raise_errors()
 
 
-def _names(service: Json) -> Iterator[Problem]:
+def _check_names(service: Json) -> Iterator[Problem]:
     if "image" in service and not _IMAGE.fullmatch(service["image"]):
         fix = "write NAME[:TAG] with the name in lower case, and check its variables"
         yield ("image",), f"{{}} is not an image's name; {fix}", service["image"]
@@ -70,23 +73,25 @@ def _names(service: Json) -> Iterator[Problem]:
         yield ("container_name",), f"{{}} is not a container's name; {fix}", name
 
 
-def _build(service: Json, document: Document) -> Iterator[Problem]:
+def _check_build(service: Json, document: Document) -> Iterator[Problem]:
     build = service.get("build")
     if not build or is_remote(context := build.get("context", document.directory)):
         return
     if not os.path.isdir(context):
-        # With an image to fall back on, the source need not be on this machine.
+        # A service that can pull its image does not need the build context on this machine.
         if "image" not in service or service.get("pull_policy", "build") == "build":
             yield ("build", "context"), "the folder {} does not exist; correct the path", context
     elif "dockerfile" in build:
-        names = [build["dockerfile"], *(["dockerfile"] * (build["dockerfile"] == "Dockerfile"))]
+        names = [build["dockerfile"]]
+        if build["dockerfile"] == "Dockerfile":
+            names.append("dockerfile")
         paths = [os.path.join(context, name) for name in names]
         if not any(map(os.path.isfile, paths)):
             fix = "create it, or set build.dockerfile, which is relative to the context"
             yield ("build", "dockerfile"), f"{{}} does not exist; {fix}", paths[0]
 
 
-def _ports(service: Json) -> Iterator[Problem]:
+def _check_ports(service: Json) -> Iterator[Problem]:
     for index, port in enumerate(service.get("ports", ())):
         if "target" not in port:
             yield ("ports", index), "the container's port cannot be 0; use 1 to 65535", ""
@@ -109,7 +114,7 @@ def _ports(service: Json) -> Iterator[Problem]:
         yield ("ports",), "cannot go with a shared network; publish them on its owner", ""
 
 
-def _addresses(service: Json) -> Iterator[Problem]:
+def _check_addresses(service: Json) -> Iterator[Problem]:
     for index, server in enumerate(service.get("dns", ())):
         if not is_address(server):
             yield ("dns", index), "{} is not an IP address; write it like 10.0.0.2", server
@@ -126,7 +131,7 @@ def _addresses(service: Json) -> Iterator[Problem]:
                 yield ("networks", network, key), "replicas cannot share one address; remove it", ""
 
 
-def _mounts(service: Json) -> Iterator[Problem]:
+def _check_mounts(service: Json) -> Iterator[Problem]:
     for index, mount in enumerate(service.get("volumes", ())):
         path = ("volumes", index)
         creates = mount.get("bind", {}).get("create_host_path", True)
@@ -139,7 +144,7 @@ def _mounts(service: Json) -> Iterator[Problem]:
             yield path, "{} does not exist; create it first", mount["source"]
 
 
-def _files(service: Json, document: Document) -> Iterator[Problem]:
+def _check_files(service: Json, document: Document) -> Iterator[Problem]:
     for parents, kind in (((), "secrets"), ((), "configs"), (("build",), "secrets")):
         owner = service.get("build", {}) if parents else service
         for index, reference in enumerate(owner.get(kind, ())):
@@ -157,10 +162,11 @@ def _files(service: Json, document: Document) -> Iterator[Problem]:
                     file["environment"],
                 )
             elif not parents:
-                yield from _injected(path, reference, service)
+                yield from _check_copied_file(path, reference, service)
 
 
-def _injected(path: KeyPath, reference: Json, service: Json) -> Iterator[Problem]:
+def _check_copied_file(path: KeyPath, reference: Json, service: Json) -> Iterator[Problem]:
+    """Check a secret or config that is copied into the container instead of being mounted."""
     if service.get("read_only"):
         yield path, "cannot be copied into a read_only container; give it a `file`", ""
     for key in ("uid", "gid"):
@@ -168,7 +174,7 @@ def _injected(path: KeyPath, reference: Json, service: Json) -> Iterator[Problem
             yield (*path, key), "{} is not a number; use the numeric id", reference[key]
 
 
-def _restart(service: Json) -> Iterator[Problem]:
+def _check_restart(service: Json) -> Iterator[Problem]:
     condition = service.get("deploy", {}).get("restart_policy", {}).get("condition")
     for path, policy in (
         (("restart",), service.get("restart")),
@@ -179,7 +185,7 @@ def _restart(service: Json) -> Iterator[Problem]:
             yield path, f"{{}} is not a restart policy; {fix}", policy
 
 
-def _process(service: Json) -> Iterator[Problem]:
+def _check_process(service: Json) -> Iterator[Problem]:
     deploy = service.get("deploy", {})
     if not service.get("working_dir", "/").startswith("/"):
         yield ("working_dir",), "{} is not absolute; start it with /", service["working_dir"]
@@ -190,7 +196,7 @@ def _process(service: Json) -> Iterator[Problem]:
             deploy.get("resources", {}).get("limits", {}).get("memory"),
         ),
     ):
-        if memory and 0 < int(memory) < _LEAST_MEMORY:
+        if memory and 0 < int(memory) < _MIN_MEMORY:
             yield path, f"{memory} bytes is under the engine's least, 6m; is the unit missing?", ""
     for index, option in enumerate(service.get("security_opt", ())):
         profile = seccomp_profile(option)
@@ -219,13 +225,15 @@ def _check_host_ports(services: Json, locator: Locator) -> None:
             elif len(numbers) == 1:
                 address = port.get("host_ip", "")
                 holders = taken.setdefault((numbers[0], port.get("protocol", "tcp")), [])
-                if other := next((n for n, held in holders if _overlap(address, held)), None):
+                if other := next(
+                    (n for n, held in holders if _addresses_overlap(address, held)), None
+                ):
                     problem = f"the host port {{}} is also published by {other}; choose another"
                     locator.error(path, problem, port["published"])
                 holders.append((name, address))
 
 
-def _overlap(one: str, other: str) -> bool:
+def _addresses_overlap(one: str, other: str) -> bool:
     if one not in _ANY_ADDRESS and other not in _ANY_ADDRESS:
         return one == other
     first, second = (_ANY_ADDRESS.get(a, "6" if ":" in a else "4") for a in (one, other))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from readyup.supervisor.compose.dotenv import EnvFiles
 from readyup.supervisor.compose.encoding import STDIN, UNDECODED
 from readyup.supervisor.compose.interpolation import Interpolator
-from readyup.supervisor.compose.problems import Report, Spot
+from readyup.supervisor.compose.problems import Cursor, Problems
 from readyup.supervisor.compose.tree import Map
 from readyup.supervisor.errors import ConfigError
 
@@ -26,34 +26,44 @@ OVERRIDE_NAMES = (
 
 
 @dataclass(frozen=True)
-class Found:
+class Discovered:
+    """A project's Compose files, its directory, and the variables for interpolation."""
+
     files: tuple[str, ...]
     directory: str
     variables: dict[str, str]
 
 
-def discover(files: Paths, env_files: Paths, environ: Mapping[str, str], report: Report) -> Found:
-    cwd = report.cwd
+def discover(
+    files: Paths, env_files: Paths, environ: Mapping[str, str], problems: Problems
+) -> Discovered:
+    cwd = problems.cwd
     variables = {"PWD": cwd, **environ}
     listed = env_files or [p.strip() for p in environ.get("COMPOSE_ENV_FILES", "").split(",") if p]
     chosen = _absolute(listed, cwd)
     paths = _absolute(files, cwd)
-    # The first env file may say, through COMPOSE_FILE, where the project is.
-    start = _directory(paths, cwd)
-    variables = with_env_files(variables, chosen or _default_env(start, environ), Spot(report))
-    paths = paths or _from_variables(variables, cwd) or _search_upwards(report)
-    directory = _directory(paths, cwd)
+    # The first env file may set COMPOSE_FILE, which decides the project's directory.
+    start = _project_directory(paths, cwd)
+    variables = with_env_files(
+        variables, chosen or _default_env_files(start, environ), Cursor(problems)
+    )
+    paths = paths or _files_from_variables(variables, cwd) or _search_upwards(problems)
+    directory = _project_directory(paths, cwd)
     if UNDECODED.search(directory):
         raise ConfigError(
             f"the folder {directory!a} is not UTF-8; rename it, or use a UTF-8 locale"
         )
     if directory != start and not chosen:
-        variables = with_env_files(variables, _default_env(directory, environ), Spot(report))
-    return Found(tuple(paths), directory, variables)
+        variables = with_env_files(
+            variables, _default_env_files(directory, environ), Cursor(problems)
+        )
+    return Discovered(tuple(paths), directory, variables)
 
 
-def with_env_files(variables: Mapping[str, str], paths: Sequence[str], at: Spot) -> dict[str, str]:
-    """Return `variables`, plus whatever else the files set."""
+def with_env_files(
+    variables: Mapping[str, str], paths: Sequence[str], at: Cursor
+) -> dict[str, str]:
+    """Return `variables` plus those that the env files set. `variables` takes precedence."""
     loaded: dict[str, str] = {}
     for path in paths:
         EnvFiles().load(path, at, loaded, variables)
@@ -61,13 +71,14 @@ def with_env_files(variables: Mapping[str, str], paths: Sequence[str], at: Spot)
 
 
 def dot_env(directory: str) -> list[str]:
-    # A folder of that name is usually a virtualenv. A named pipe is a secret manager's, and counts.
+    # A folder named .env is usually a virtualenv. A named pipe is accepted, because secret managers
+    # create one.
     path = os.path.join(directory, ".env")
     return [path] if os.path.exists(path) and not os.path.isdir(path) else []
 
 
 def given_name(name: str | None, variables: Mapping[str, str]) -> str | None:
-    """Return the name from the caller or COMPOSE_PROJECT_NAME, which is checked, never repaired."""
+    """Return the name from the caller or COMPOSE_PROJECT_NAME. An invalid name is an error."""
     source = "the project name" if name else "COMPOSE_PROJECT_NAME"
     name = name or variables.get("COMPOSE_PROJECT_NAME")
     if name and name != _normalised(name):
@@ -78,8 +89,8 @@ def given_name(name: str | None, variables: Mapping[str, str]) -> str | None:
     return name or None
 
 
-def written_name(documents: Sequence[Map], found: Found, report: Report) -> str:
-    """Return the files' last `name`, else the folder's, without the characters not allowed."""
+def written_name(documents: Sequence[Map], found: Discovered, problems: Problems) -> str:
+    """Return the last `name` in the files, or else the folder's name, minus invalid characters."""
     named = [d for d in documents if isinstance(d.get("name"), str) and d["name"]]
     if not named:
         name = _normalised(os.path.basename(found.directory))
@@ -88,14 +99,14 @@ def written_name(documents: Sequence[Map], found: Found, report: Report) -> str:
                 f"the folder {found.directory!r} gives no project name; pass -p NAME or set `name:`"
             )
         return name
-    spot = Spot(report).child(named[-1], "name")
-    text = Interpolator(found.variables).text(named[-1]["name"], spot)
+    cursor = Cursor(problems).child(named[-1], "name")
+    text = Interpolator(found.variables).text(named[-1]["name"], cursor)
     if text is not None and not _normalised(text):
-        spot.error("has no letter or digit to name the project by; change it or pass -p NAME")
+        cursor.error("has no letter or digit to name the project by; change it or pass -p NAME")
     return _normalised(text or "")
 
 
-def no_file(cwd: str) -> str:
+def no_file_message(cwd: str) -> str:
     return f"no compose.yaml or docker-compose.yml in {cwd} or above it"
 
 
@@ -108,33 +119,33 @@ def _absolute(paths: Paths, cwd: str) -> list[str]:
     return [p if p == STDIN else os.path.normpath(os.path.join(cwd, p)) for p in texts]
 
 
-def _directory(paths: Sequence[str], cwd: str) -> str:
+def _project_directory(paths: Sequence[str], cwd: str) -> str:
     return next((os.path.dirname(path) for path in paths if path != STDIN), cwd)
 
 
-def _default_env(directory: str, environ: Mapping[str, str]) -> list[str]:
+def _default_env_files(directory: str, environ: Mapping[str, str]) -> list[str]:
     disabled = environ.get("COMPOSE_DISABLE_ENV_FILE", "").lower() in ("1", "t", "true")
     return [] if disabled else dot_env(directory)
 
 
-def _from_variables(variables: Mapping[str, str], cwd: str) -> list[str]:
+def _files_from_variables(variables: Mapping[str, str], cwd: str) -> list[str]:
     separator = variables.get("COMPOSE_PATH_SEPARATOR") or os.pathsep
     return _absolute([p for p in variables.get("COMPOSE_FILE", "").split(separator) if p], cwd)
 
 
-def _search_upwards(report: Report) -> list[str]:
-    directory = report.cwd
-    while not (found := _first(directory, FILE_NAMES, report)):
+def _search_upwards(problems: Problems) -> list[str]:
+    directory = problems.cwd
+    while not (found := _first_existing(directory, FILE_NAMES, problems)):
         if directory == os.path.dirname(directory):
             return []
         directory = os.path.dirname(directory)
-    return found + _first(directory, OVERRIDE_NAMES, report)
+    return found + _first_existing(directory, OVERRIDE_NAMES, problems)
 
 
-def _first(directory: str, names: Sequence[str], report: Report) -> list[str]:
+def _first_existing(directory: str, names: Sequence[str], problems: Problems) -> list[str]:
     present = [p for name in names if os.path.exists(p := os.path.join(directory, name))]
     for other in present[1:]:
-        Spot(report).warn(
-            f"{report.label(other)} is not read, because {report.label(present[0])} comes first"
+        Cursor(problems).warn(
+            f"{problems.label(other)} is not read, because {problems.label(present[0])} comes first"
         )
     return present[:1]

@@ -10,7 +10,10 @@ from readyup.supervisor.compose.tree import Map, dotted, find
 
 @dataclass(frozen=True)
 class Document:
-    """`model` is what `docker compose config --format json` prints, with a plain `$` for `$$`."""
+    """A project that has been read, merged and validated.
+
+    `model` is what `docker compose config --format json` prints, with a plain `$` for `$$`.
+    """
 
     name: str
     directory: str
@@ -23,12 +26,13 @@ class Document:
     inactive: frozenset[str]
     warnings: tuple[str, ...]
     tree: Map = field(repr=False, compare=False, default_factory=Map)
-    # The absolute form of each path that was written relative to its file, or to `~`.
+    # The absolute form of each path that was written relative to its file, and of each path that
+    # began with `~`.
     relative: frozenset[str] = frozenset()
-    personal: frozenset[str] = frozenset()
-    # The variables that went into the text and may be secrets.
+    home_relative: frozenset[str] = frozenset()
+    # The interpolated variables that may be secrets.
     sensitive: dict[str, str] = field(repr=False, default_factory=dict)
 
     def locate(self, *path: str | int) -> str:
-        """Return `file:line` for a path in the model, or the path if no file spells it out."""
+        """Return `file:line` for a path in the model, or the dotted path if it is in no file."""
         return str(find(self.tree, path)) or dotted(path)

@@ -1,4 +1,4 @@
-"""`$NAME`, `${NAME}` and `${NAME:-default}` with its relatives, in Compose's grammar."""
+"""Substitutes variables as Compose does: `$NAME`, `${NAME}`, `${NAME:-default}` and the like."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from readyup.supervisor.compose import limits
 from readyup.supervisor.compose.encoding import UNDECODED
-from readyup.supervisor.compose.problems import SECRET_NAME, InvalidValueError, Spot
+from readyup.supervisor.compose.problems import SECRET_NAME, Cursor, InvalidValueError
 from readyup.supervisor.compose.tree import INVALID, Map, Place, Seq
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -19,19 +19,21 @@ _MALFORMED = "has a malformed ${...}; write ${NAME} or ${NAME:-default}, or $$ f
 
 
 class Interpolator:
+    """Substitutes variables in a string or a tree, and records which results contain secrets."""
+
     def __init__(self, variables: Mapping[str, str], secrets: Collection[str] = ()) -> None:
         self._variables = variables
         self._secrets = secrets
         self._secret = ""
-        self._done: dict[int, tuple[Map | Seq, int]] = {}
+        self._cache: dict[int, tuple[Map | Seq, int]] = {}
         self._characters = 0
         self._unset: set[str] = set()
 
-    def tree(self, node: Map | Seq, spot: Spot) -> Any:
+    def tree(self, node: Map | Seq, cursor: Cursor) -> Any:
         """Return a copy with every value substituted. Keys stay as they are."""
-        if id(node) in self._done:  # An alias: its anchor's problems are reported once.
-            done, characters = self._done[id(node)]
-            self._spend(characters, spot)
+        if id(node) in self._cache:  # A YAML alias. Reusing the result reports its problems once.
+            done, characters = self._cache[id(node)]
+            self._count_characters(characters, cursor)
             return done
         before = self._characters
         copy: Map | Seq
@@ -39,46 +41,48 @@ class Interpolator:
             copy = Map()
             copy.cleared = node.cleared
             for key, value in node.items():
-                copy.put(key, *self._entry(node, key, value, spot))
+                copy.put(key, *self._interpolate_entry(node, key, value, cursor))
         else:
             copy = Seq()
             for index, value in enumerate(node):
-                copy.add(*self._entry(node, index, value, spot))
-        self._done[id(node)] = copy, self._characters - before
+                copy.add(*self._interpolate_entry(node, index, value, cursor))
+        self._cache[id(node)] = copy, self._characters - before
         return copy
 
-    def text(self, template: str, spot: Spot) -> str | None:
-        """Return the substituted text, or None once the problem is reported."""
+    def text(self, template: str, cursor: Cursor) -> str | None:
+        """Return the substituted text, or report the problem and return None."""
         self._secret = ""
         self._unset.clear()
         try:
-            result = self._expand(template, spot, 0)
+            result = self._expand(template, cursor, 0)
         except InvalidValueError as error:
-            spot.report.error(spot.place, spot.path, str(error))
+            cursor.problems.error(cursor.place, cursor.path, str(error))
             return None
-        self._spend(len(result), spot)
+        self._count_characters(len(result), cursor)
         return result
 
-    def _spend(self, characters: int, spot: Spot) -> None:
+    def _count_characters(self, characters: int, cursor: Cursor) -> None:
         self._characters += characters
-        spot.report.spend(spot.place, 0, characters)
+        cursor.problems.add_size(cursor.place, 0, characters)
 
-    def _entry(self, node: Map | Seq, key: str | int, value: Any, spot: Spot) -> tuple[Any, Place]:
+    def _interpolate_entry(
+        self, node: Map | Seq, key: str | int, value: Any, cursor: Cursor
+    ) -> tuple[Any, Place]:
         place = node.places[key]
         if isinstance(value, Map | Seq):
-            return self.tree(value, spot.child(node, key)), place
+            return self.tree(value, cursor.child(node, key)), place
         if not isinstance(value, str) or "$" not in value:
             return value, place
-        result = self.text(value, spot.child(node, key))
+        result = self.text(value, cursor.child(node, key))
         return INVALID if result is None else result, place._replace(secret=self._secret)
 
-    def _expand(self, template: str, spot: Spot, depth: int) -> str:
+    def _expand(self, template: str, cursor: Cursor, depth: int) -> str:
         if depth > limits.DEPTH:
             raise InvalidValueError(f"nests ${{...}} past the limit of {limits.DEPTH} levels")
         parts = []
         position = added = 0
         while match := _START.search(template, position):
-            value, end = self._replacement(match, spot, depth)
+            value, end = self._replacement(match, cursor, depth)
             parts += [template[position : match.start()], value]
             position = end
             added += len(value)
@@ -87,17 +91,17 @@ class Interpolator:
                 raise InvalidValueError(f"grows past the limit of {limit} MiB; mount it as a file")
         return "".join(parts) + template[position:]
 
-    def _replacement(self, match: re.Match[str], spot: Spot, depth: int) -> tuple[str, int]:
+    def _replacement(self, match: re.Match[str], cursor: Cursor, depth: int) -> tuple[str, int]:
         if match[0] == "$$":
             return "$", match.end()
         name, operator = match["bare"] or match["name"], match["op"] or "}"
         if not name:
             raise InvalidValueError(_MALFORMED)
-        value = self._lookup(name, spot)
+        value = self._lookup(name, cursor)
         if operator == "}":
             if value is None and name not in self._unset:
                 self._unset.add(name)
-                spot.warn(_unset(match, spot))
+                cursor.warn(_unset_warning(match, cursor))
             return value or "", match.end()
         end = _closing_brace(match.string, match.end())
         argument = match.string[match.end() : end]
@@ -109,21 +113,21 @@ class Interpolator:
                 "set it in the environment or in .env"
             )
         if operator[-1] == ("+" if given else "-"):
-            value = self._expand(argument, spot, depth + 1)
+            value = self._expand(argument, cursor, depth + 1)
         return value or "", end + 1
 
-    def _lookup(self, name: str, spot: Spot) -> str | None:
+    def _lookup(self, name: str, cursor: Cursor) -> str | None:
         value = self._variables.get(name)
         if value and UNDECODED.search(value):
             raise InvalidValueError(f"the variable {name} is not UTF-8; set it again as UTF-8")
         if value and (name in self._secrets or SECRET_NAME.search(name)):
             self._secret = name
-            spot.report.sensitive[name] = value
+            cursor.problems.sensitive[name] = value
         return value
 
 
 def _closing_brace(template: str, start: int) -> int:
-    """Return where the braces balance or, failing that, the last closing one on the line."""
+    """Return the index of the matching brace, or else of the last closing brace on the line."""
     depth, last = 1, -1
     for match in _BRACE.finditer(template, start):
         if match[0] == "\n":
@@ -138,10 +142,10 @@ def _closing_brace(template: str, start: int) -> int:
     return last
 
 
-def _unset(match: re.Match[str], spot: Spot) -> str:
+def _unset_warning(match: re.Match[str], cursor: Cursor) -> str:
     name = match["bare"] or match["name"]
     before = match.string[max(0, match.start() - 200) : match.start()]
-    context = f"{spot.path[-1] if spot.path else ''} {before}"
+    context = f"{cursor.path[-1] if cursor.path else ''} {before}"
     deliberate = match["name"] or (name.isupper() and before[-1:] in ("", "="))
     if not deliberate and (SECRET_NAME.search(context) or "://" in before):
         # Most likely a password with a dollar in it, so the "name" is a piece of that password.

@@ -1,6 +1,6 @@
-"""Every key of the Compose format: its shape, and whether it is honoured, ignored or refused.
+"""The table of Compose keys: each key's shape, and whether it is honoured, ignored or refused.
 
-A key with nothing said of it is honoured. docs/file.md shows this table.
+A key is honoured unless it is wrapped in `ignored` or `refused`. docs/file.md shows this table.
 """
 
 from __future__ import annotations
@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from readyup.supervisor.compose import limits, shell_words, short_syntax
+from readyup.supervisor.compose import limits, shell_words, short_syntax, value_parsers
 from readyup.supervisor.compose import special_shapes as special
-from readyup.supervisor.compose import value_parsers as values
 from readyup.supervisor.compose.shapes import (
     SETTINGS,
     Fields,
@@ -52,8 +51,8 @@ def refused(why: str, shape: Shape | None = None) -> Key:
     return key_for(shape or Free(), support=Support.REFUSED, note=why)
 
 
-def kept(shape: Shape, **options: Any) -> Key:
-    """A key whose zero or false differs from leaving it out."""
+def keep_empty(shape: Shape, **options: Any) -> Key:
+    """Return a key that stays in the model even when its value is zero, false or empty."""
     return Key(shape, omit=never, **options)
 
 
@@ -65,11 +64,11 @@ def _before_equals(item: str) -> Hashable:
     return item.partition("=")[0]
 
 
-def _target(item: Map) -> Hashable:
+def _target_identity(item: Map) -> Hashable:
     return str(item.get("target") or item["source"])
 
 
-def _port(item: Map) -> Hashable:
+def _port_identity(item: Map) -> Hashable:
     address = item.get("host_ip", "0.0.0.0")
     return address, item.get("published"), item["target"], item.get("protocol", "tcp")
 
@@ -77,14 +76,14 @@ def _port(item: Map) -> Hashable:
 def _file_references(folder: str) -> Items:
     keys: Keys = {"source": required(TEXT), "target": TEXT, "uid": SCALAR, "gid": SCALAR}
     return Items(
-        Fields({**keys, "mode": kept(MODE)}, short=lambda name: {"source": name}),
+        Fields({**keys, "mode": keep_empty(MODE)}, short=lambda name: {"source": name}),
         lambda item: item.get("target", f"{folder}/{item['source']}"),
     )
 
 
 SWARM = "only Swarm uses it"
 DESKTOP_MODELS = "it needs Docker Model Runner; run the model server as a service"
-NAME = values.name_check(r"[a-zA-Z0-9._-]+", "letters, digits, . _ and -")
+NAME = value_parsers.name_check(r"[a-zA-Z0-9._-]+", "letters, digits, . _ and -")
 
 LIST = Items(TEXT)
 SET = Items(TEXT, str)
@@ -97,10 +96,10 @@ VARIABLES = Named(
 COMMAND = Key(Leaf(shell_words.command), omit=never, default=None, nullable=True)
 CONTEXT = Leaf(short_syntax.build_context)
 HOSTS = special.Hosts(TEXT, str)
-REPLICAS = kept(integer(0, limits.REPLICAS))
+REPLICAS = keep_empty(integer(0, limits.REPLICAS))
 ULIMITS = Named(
     special.Ulimit({"soft": required(INTEGER), "hard": required(INTEGER)}),
-    check_name=values.name_check("[a-z]+", "one like nofile or memlock"),
+    check_name=value_parsers.name_check("[a-z]+", "one like nofile or memlock"),
 )
 
 BUILD = Fields(
@@ -143,7 +142,9 @@ DEVICE_REQUEST = special.DeviceRequest(
         "options": PAIRS,
     }
 )
-GENERIC = Fields({"discrete_resource_spec": Fields({"kind": kept(TEXT), "value": kept(INTEGER)})})
+GENERIC = Fields(
+    {"discrete_resource_spec": Fields({"kind": keep_empty(TEXT), "value": keep_empty(INTEGER)})}
+)
 RESOURCES = Fields(
     {
         "limits": Fields({"cpus": FRACTION, "memory": SIZE, "pids": INTEGER}),
@@ -159,7 +160,7 @@ RESOURCES = Fields(
 )
 ROLLOUT: Keys = {
     "order": one_of("start-first", "stop-first"),
-    "parallelism": kept(COUNT),
+    "parallelism": keep_empty(COUNT),
     "delay": ignored(DURATION, "a rollout goes on as soon as replicas are ready"),
     "failure_action": ignored(TEXT, "a failed update is always rolled back"),
     "max_failure_ratio": ignored(FRACTION, "every replica must get ready"),
@@ -173,21 +174,21 @@ PLACEMENT = {
 }
 RESTART_POLICY: Keys = {
     "condition": TEXT,
-    "max_attempts": kept(COUNT),
+    "max_attempts": keep_empty(COUNT),
     "delay": ignored(DURATION, SWARM, omit=never),
     "window": ignored(DURATION, SWARM, omit=never),
 }
 DEPLOY = Fields(
     {
         "replicas": REPLICAS,
-        "resources": kept(RESOURCES, default=Map()),
+        "resources": keep_empty(RESOURCES, default=Map()),
         "restart_policy": Fields(RESTART_POLICY),
         "update_config": Fields(ROLLOUT),
         "endpoint_mode": ignored(TEXT, SWARM),
         "labels": ignored(PAIRS, SWARM),
         "mode": ignored(TEXT, SWARM),
-        "placement": kept(Fields(PLACEMENT), default=Map()),
-        "rollback_config": ignored(Fields({**ROLLBACK, "parallelism": kept(COUNT)}), SWARM),
+        "placement": keep_empty(Fields(PLACEMENT), default=Map()),
+        "rollback_config": ignored(Fields({**ROLLBACK, "parallelism": keep_empty(COUNT)}), SWARM),
     }
 )
 
@@ -239,23 +240,23 @@ DEPENDENCY = Fields(
     {
         "condition": Key(CONDITION, default="service_started"),
         "restart": BOOLEAN,
-        "required": kept(BOOLEAN, default=True),
+        "required": keep_empty(BOOLEAN, default=True),
     }
 )
 HEALTHCHECK = Fields(
     {
         "test": Leaf(special.health_test),
         "disable": BOOLEAN,
-        "interval": kept(DURATION),
-        "retries": kept(COUNT),
-        "start_interval": kept(DURATION),
-        "start_period": kept(DURATION),
-        "timeout": kept(DURATION),
+        "interval": keep_empty(DURATION),
+        "retries": keep_empty(COUNT),
+        "start_interval": keep_empty(DURATION),
+        "start_period": keep_empty(DURATION),
+        "timeout": keep_empty(DURATION),
     }
 )
 HOOK = Fields(
     {
-        "command": kept(COMMAND.shape, default=None, required=True),
+        "command": keep_empty(COMMAND.shape, default=None, required=True),
         "environment": VARIABLES,
         "privileged": BOOLEAN,
         "user": TEXT,
@@ -267,19 +268,19 @@ WATCH = Fields(
         "path": required(PATH),
         "action": required(TEXT),
         "target": TEXT,
-        "exec": kept(HOOK, default=Map()),
+        "exec": keep_empty(HOOK, default=Map()),
         "ignore": Items(TEXT, single=True),
         "include": Items(TEXT, single=True),
         "initial_sync": BOOLEAN,
     }
 )
-RATES = Items(special.Throttle({"path": required(TEXT), "rate": kept(SIZE, required=True)}))
+RATES = Items(special.Throttle({"path": required(TEXT), "rate": keep_empty(SIZE, required=True)}))
 WEIGHT = integer(0, 65535)
 BLKIO = Fields(
     {
         "weight": WEIGHT,
         "weight_device": Items(
-            special.Throttle({"path": required(TEXT), "weight": kept(WEIGHT, required=True)})
+            special.Throttle({"path": required(TEXT), "weight": keep_empty(WEIGHT, required=True)})
         ),
         "device_read_bps": RATES,
         "device_read_iops": RATES,
@@ -291,14 +292,18 @@ DEVICE = Fields(
     {"source": required(TEXT), "target": TEXT, "permissions": TEXT}, short=short_syntax.device
 )
 ENV_FILE = Fields(
-    {"path": required(PATH), "required": kept(BOOLEAN, default=True), "format": one_of("raw")},
+    {
+        "path": required(PATH),
+        "required": keep_empty(BOOLEAN, default=True),
+        "format": one_of("raw"),
+    },
     short=lambda path: {"path": path},
 )
 
 SERVICE = Fields(
     {
         "annotations": PAIRS,
-        "attach": kept(BOOLEAN),
+        "attach": keep_empty(BOOLEAN),
         "blkio_config": BLKIO,
         "build": BUILD,
         "cap_add": SET,
@@ -327,7 +332,7 @@ SERVICE = Fields(
         "deploy": DEPLOY,
         "develop": ignored(Fields({"watch": Items(WATCH)}), "readyup does not watch files"),
         "device_cgroup_rules": SET,
-        "devices": Items(DEVICE, _target),
+        "devices": Items(DEVICE, _target_identity),
         "dns": Items(TEXT, str, single=True, expand=lambda server: [server] if server else []),
         "dns_opt": Items(TEXT, _before_equals),
         "dns_search": TEXT_OR_SET,
@@ -346,7 +351,7 @@ SERVICE = Fields(
         "healthcheck": HEALTHCHECK,
         "hostname": TEXT,
         "image": TEXT,
-        "init": kept(BOOLEAN),
+        "init": keep_empty(BOOLEAN),
         "ipc": TEXT,
         "isolation": TEXT,
         "label_file": Items(PATH, single=True),
@@ -366,7 +371,7 @@ SERVICE = Fields(
         "pid": TEXT,
         "pids_limit": INTEGER,
         "platform": TEXT,
-        "ports": Items(PORT, _port, expand=short_syntax.ports),
+        "ports": Items(PORT, _port_identity, expand=short_syntax.ports),
         "post_start": Items(HOOK),
         "pre_start": refused("use a job, awaited with service_completed_successfully"),
         "pre_stop": Items(HOOK),
@@ -383,7 +388,7 @@ SERVICE = Fields(
         "security_opt": Items(Leaf(short_syntax.security_option), str),
         "shm_size": SIZE,
         "stdin_open": BOOLEAN,
-        "stop_grace_period": kept(DURATION),
+        "stop_grace_period": keep_empty(DURATION),
         "stop_signal": TEXT,
         "storage_opt": OPTIONS,
         "sysctls": PAIRS,
@@ -394,7 +399,7 @@ SERVICE = Fields(
         "user": TEXT,
         "userns_mode": TEXT,
         "uts": TEXT,
-        "volumes": Items(MOUNT, _target),
+        "volumes": Items(MOUNT, _target_identity),
         "volumes_from": SET,
         "working_dir": TEXT,
         SETTINGS: Shallow(),
@@ -413,10 +418,10 @@ NETWORK = special.Resource(
         **COMMON,
         **DRIVER,
         "attachable": BOOLEAN,
-        "enable_ipv4": kept(BOOLEAN),
-        "enable_ipv6": kept(BOOLEAN),
+        "enable_ipv4": keep_empty(BOOLEAN),
+        "enable_ipv6": keep_empty(BOOLEAN),
         "internal": BOOLEAN,
-        "ipam": kept(IPAM, default=Map()),
+        "ipam": keep_empty(IPAM, default=Map()),
     }
 )
 FILE: Keys = {
@@ -452,7 +457,7 @@ PROJECT = Fields(
 
 
 def key_table(shape: Shape = PROJECT, prefix: str = "") -> Iterator[tuple[str, Key]]:
-    """Yield every key with its path. What lies under an ignored or refused key shares its fate."""
+    """Yield every key with its path, except the keys nested under an ignored or refused key."""
     if isinstance(shape, Fields):
         for name, key in shape.keys.items():
             path = f"{prefix}.{name}".lstrip(".")

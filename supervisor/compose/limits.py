@@ -1,4 +1,4 @@
-"""Bounds on what is read. Each is far above real use, and is listed in docs/file.md."""
+"""Size limits for Compose files. Each is far above real use, and is listed in docs/file.md."""
 
 FILE_BYTES = 8 * 2**20
 FILES = 500

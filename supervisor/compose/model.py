@@ -11,7 +11,7 @@ from readyup.supervisor.compose.dotenv import EnvFiles
 from readyup.supervisor.compose.encoding import UNDECODED
 from readyup.supervisor.compose.keys import PROJECT
 from readyup.supervisor.compose.merge import RESOURCES, VALUE
-from readyup.supervisor.compose.problems import Locator, Spot
+from readyup.supervisor.compose.problems import Cursor, Locator
 from readyup.supervisor.compose.shapes import SETTINGS, plain
 from readyup.supervisor.compose.tree import NOWHERE, KeyPath, Map, section
 
@@ -41,12 +41,12 @@ def build_model(
             resources[key] = {"name": own_name, **resource}
         if resources:
             model[kind] = resources
-    _emit_rest(tree, locator)
+    _check_omitted_keys(tree, locator)
     return model | {key: plain(tree[key]) for key in sorted(tree) if key.startswith("x-")}
 
 
 def references(service: Json) -> Iterator[tuple[str, str, KeyPath]]:
-    """Yield the kind and key of each resource that a service uses, and where it says so."""
+    """Yield the kind and key of each resource that a service uses, and the reference's path."""
     for network in service.get("networks", ()):
         yield "networks", network, ("networks", network)
     for index, mount in enumerate(service.get("volumes", ())):
@@ -64,7 +64,7 @@ def replicas(service: Mapping[str, Any]) -> int:
 
 
 def file_contents(model: Json, locator: Locator) -> dict[str, str]:
-    """Return the secrets and configs that are not files on the host, where they have a value."""
+    """Return the values of the secrets and configs that come from `environment` or `content`."""
     contents = {}
     for kind in ("secrets", "configs"):
         for key in model.get(kind, ()):
@@ -81,17 +81,17 @@ def _emit(tree: Map, kind: str, wanted: Collection[str], locator: Locator) -> Js
     for key in wanted:
         if key in written:
             chosen.put(key, written[key], written.places[key])
-    emitted: Json = PROJECT.keys[kind].shape.emit(chosen, locator.spot(kind))
+    emitted: Json = PROJECT.keys[kind].shape.emit(chosen, locator.cursor(kind))
     return emitted
 
 
-def _emit_rest(tree: Map, locator: Locator) -> None:
-    """Give the warnings and refusals of the top-level keys that stay out of the model."""
+def _check_omitted_keys(tree: Map, locator: Locator) -> None:
+    """Report warnings and errors for the top-level keys that are left out of the model."""
     rest = Map()
     for key in ("version", "models"):
         if key in tree:
             rest.put(key, tree[key], tree.places[key])
-    PROJECT.emit(rest, Spot(locator.report))
+    PROJECT.emit(rest, Cursor(locator.problems))
 
 
 def _fill_defaults(service: Json) -> None:
@@ -110,18 +110,18 @@ def _fill_defaults(service: Json) -> None:
 def _resolve_variables(
     name: str, service: Json, variables: Mapping[str, str], env_files: EnvFiles, locator: Locator
 ) -> None:
-    declared = _inherit(service.pop("environment", {}), variables)
+    declared = _inherit_unset(service.pop("environment", {}), variables)
     loaded = {key: value for key, value in declared.items() if value is not None}
     outer = ChainMap[str, str](variables, dict(loaded))  # type: ignore[arg-type]
     for index, file in enumerate(service.pop("env_file", ())):
         path = file.get("path", "")
         if file["required"] or os.path.exists(path):
-            spot = locator.spot("services", name, "env_file", index)
-            env_files.load(path, spot, loaded, outer, raw="format" in file)
+            cursor = locator.cursor("services", name, "env_file", index)
+            env_files.load(path, cursor, loaded, outer, raw="format" in file)
     if environment := loaded | declared:
         service["environment"] = dict(sorted(environment.items()))
     build = service.get("build", {})
-    arguments = _inherit(build.pop("args", {}), variables)
+    arguments = _inherit_unset(build.pop("args", {}), variables)
     if given := {key: value for key, value in arguments.items() if value is not None}:
         build["args"] = given
     for section_path, values in ((("environment",), environment), (("build", "args"), given)):
@@ -131,14 +131,14 @@ def _resolve_variables(
                 locator.error(("services", name, *section_path, key), problem)
 
 
-def _inherit(declared: Json, variables: Mapping[str, str]) -> Json:
+def _inherit_unset(declared: Json, variables: Mapping[str, str]) -> Json:
     return {key: variables.get(key) if value is None else value for key, value in declared.items()}
 
 
 def _resolve_labels(name: str, service: Json, env_files: EnvFiles, locator: Locator) -> None:
     labels: dict[str, str] = {}
     for index, path in enumerate(service.get("label_file", ())):
-        spot = locator.spot("services", name, "label_file", index)
-        env_files.load(path, spot, labels, dict(labels))
+        cursor = locator.cursor("services", name, "label_file", index)
+        env_files.load(path, cursor, labels, dict(labels))
     if labels:
         service["labels"] = dict(sorted((labels | service.get("labels", {})).items()))

@@ -1,4 +1,4 @@
-"""Collects a reading's errors and warnings, each with its file, line and key."""
+"""Collects the errors and warnings about Compose files, each with its file, line and key."""
 
 from __future__ import annotations
 
@@ -16,10 +16,15 @@ _URL_LOGIN = re.compile(r"://[^/\s]*@")
 
 
 class InvalidValueError(Exception):
-    """A value cannot be used. `{}` in the text stands for the value, where that may be quoted."""
+    """A value is invalid. `{}` in the message is replaced by the value, unless it is a secret."""
 
 
-class Report:
+class Problems:
+    """The errors and warnings found while reading one project.
+
+    It also tracks the project's size, its relative paths and its secret variables.
+    """
+
     def __init__(self, cwd: str = "") -> None:
         self.cwd = cwd
         self._errors: dict[str, Place] = {}
@@ -27,40 +32,40 @@ class Report:
         self._warned: set[Hashable] = set()
         # The absolute form of each path that was written relative to its file.
         self.relative: set[str] = set()
-        # Likewise, of each that began with `~`.
-        self.personal: set[str] = set()
-        # The variables that went into the text and may be secrets.
+        # The absolute form of each path that began with `~`.
+        self.home_relative: set[str] = set()
+        # The interpolated variables that may be secrets.
         self.sensitive: dict[str, str] = {}
         self._values = 0
         self._characters = 0
 
     def error(self, place: Place, path: KeyPath, text: str) -> None:
-        self._errors[_line(place, path, text)] = place
+        self._errors[_format_message(place, path, text)] = place
         if len(self._errors) >= limits.MESSAGES:
-            raise ConfigError(f"{self._listing()}\nStopped after {limits.MESSAGES} problems.")
+            raise ConfigError(f"{self._error_text()}\nStopped after {limits.MESSAGES} problems.")
 
     def warn(self, place: Place, path: KeyPath, text: str) -> None:
-        # A line that many services share, through an anchor or `extends`, is warned of once.
+        # Warn only once about a line that services share through an anchor or `extends`.
         cause = (place, tuple(path[-1:] if place.line else path), text)
         if len(self._warnings) < limits.MESSAGES and cause not in self._warned:
             self._warned.add(cause)
-            self._warnings[_line(place, path, text)] = place
+            self._warnings[_format_message(place, path, text)] = place
 
     def fail(self, place: Place, path: KeyPath, text: str) -> NoReturn:
-        """Report a problem that makes reading on pointless."""
+        """Record an error and raise at once, because reading cannot continue."""
         self.error(place, path, text)
-        raise ConfigError(self._listing())
+        raise ConfigError(self._error_text())
 
     def raise_errors(self) -> None:
         if self._errors:
-            raise ConfigError(self._listing())
+            raise ConfigError(self._error_text())
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(_in_order(self._warnings))
+        return tuple(_sorted_by_place(self._warnings))
 
-    def spend(self, place: Place, values: int, characters: int = 0) -> None:
-        """Count towards the limits that keep a small file from expanding into a huge project."""
+    def add_size(self, place: Place, values: int, characters: int = 0) -> None:
+        """Add to the project's size, and fail at the limit. A small file can expand hugely."""
         self._values += values
         self._characters += characters
         if self._values > limits.VALUES or self._characters > limits.CHARACTERS:
@@ -75,64 +80,67 @@ class Report:
         """Return a file's name as the user would type it."""
         return path.removeprefix(self.cwd.rstrip(os.sep) + os.sep) if self.cwd else path
 
-    def _listing(self) -> str:
-        return "\n".join(_in_order(self._errors))
+    def _error_text(self) -> str:
+        return "\n".join(_sorted_by_place(self._errors))
 
 
-class Spot:
-    """A position in a file being read: where problems go, and where relative paths start."""
+class Cursor:
+    """The position of the value being read: its key path, file and line.
 
-    __slots__ = ("directory", "home", "path", "place", "report")
+    Errors and warnings are reported through it, and it resolves relative paths.
+    """
+
+    __slots__ = ("directory", "home", "path", "place", "problems")
 
     def __init__(
         self,
-        report: Report,
+        problems: Problems,
         directory: str = "",
         home: str = "",
         path: tuple[str | int, ...] = (),
         place: Place = NOWHERE,
     ) -> None:
-        self.report = report
+        self.problems = problems
         self.directory = directory
         self.home = home
         self.path = path
         self.place = place
 
-    def child(self, parent: object, key: Hashable, step: str | int | None = None) -> Spot:
+    def child(self, parent: object, key: Hashable, step: str | int | None = None) -> Cursor:
         place = parent.places.get(key, self.place) if isinstance(parent, Map | Seq) else self.place
         if step is None:
             step = key if isinstance(key, str | int) else ""
-        return Spot(self.report, self.directory, self.home, (*self.path, step), place)
+        return Cursor(self.problems, self.directory, self.home, (*self.path, step), place)
 
     def error(self, text: str, value: object = "") -> None:
-        self.report.error(self.place, self.path, text.replace("{}", quote(value, self.place), 1))
+        self.problems.error(self.place, self.path, text.replace("{}", quote(value, self.place), 1))
 
     def warn(self, text: str) -> None:
-        self.report.warn(self.place, self.path, text)
+        self.problems.warn(self.place, self.path, text)
 
     def absolute(self, path: str) -> str:
         if not path or os.path.isabs(path) or re.match(r"[A-Za-z]:[\\/]|\\\\", path):
             return path
         if path.startswith("~"):
-            self.report.personal.add(resolved := os.path.normpath(f"{self.home}/{path[1:]}"))
+            self.problems.home_relative.add(resolved := os.path.normpath(f"{self.home}/{path[1:]}"))
             return resolved
         resolved = os.path.normpath(os.path.join(self.directory, path))
-        self.report.relative.add(resolved)
+        self.problems.relative.add(resolved)
         return resolved
 
 
 class Locator:
-    """Reports against the finished model, finding each line only when there is a problem."""
+    """Reports problems by their path in the merged model, and looks up their file and line."""
 
-    def __init__(self, report: Report, tree: Map) -> None:
-        self.report = report
+    def __init__(self, problems: Problems, tree: Map) -> None:
+        self.problems = problems
         self.tree = tree
 
-    def spot(self, *path: str | int) -> Spot:
-        return Spot(self.report, path=path, place=find(self.tree, path))
+    def cursor(self, *path: str | int) -> Cursor:
+        return Cursor(self.problems, path=path, place=find(self.tree, path))
 
     def error(self, path: KeyPath, text: str, value: object = "") -> None:
-        self.spot(*path).error(text, value)
+        self.cursor(*path).error(text, value)
 
 
 def quote(value: object, place: Place) -> str:
@@ -143,7 +151,7 @@ def quote(value: object, place: Place) -> str:
 
 
 def closest(word: str, known: Collection[str]) -> str | None:
-    import difflib  # Only a faulty file pays for the import.
+    import difflib  # Imported here because only an invalid file needs it.
 
     by_lower = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.7)
@@ -155,13 +163,13 @@ def suggest(word: str, known: Collection[str], otherwise: str) -> str:
     return f"did you mean {match!r}?" if match else otherwise
 
 
-def _line(place: Place, path: KeyPath, text: str) -> str:
-    if place.secret:  # Further down, as in a list of dependencies, the value itself is a key.
+def _format_message(place: Place, path: KeyPath, text: str) -> str:
+    if place.secret:  # A deeper key may be the secret itself, as in a list of dependencies.
         path = path[:3]
     line = ": ".join(part for part in (str(place), dotted(path), text) if part)
-    # Keys and file names come from the file, and must not bring control sequences to a terminal.
+    # Keys and file names are untrusted, so control characters are escaped.
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
-def _in_order(messages: dict[str, Place]) -> list[str]:
+def _sorted_by_place(messages: dict[str, Place]) -> list[str]:
     return sorted(messages, key=lambda message: messages[message][:2])

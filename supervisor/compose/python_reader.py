@@ -1,4 +1,4 @@
-"""Builds the same tree from Python values as the YAML reader builds from a file."""
+"""Converts a project given as Python values into the tree that the YAML reader produces."""
 
 from __future__ import annotations
 
@@ -9,32 +9,32 @@ from typing import Any
 
 from readyup.supervisor.compose import limits
 from readyup.supervisor.compose.encoding import UNDECODED
-from readyup.supervisor.compose.problems import Spot
+from readyup.supervisor.compose.problems import Cursor
 from readyup.supervisor.compose.tree import INVALID, NOWHERE, Map, Seq
 
 
-def from_python(value: object, spot: Spot) -> Any:
-    if len(spot.path) > limits.DEPTH:
+def from_python(value: object, cursor: Cursor) -> Any:
+    if len(cursor.path) > limits.DEPTH:
         too_deep = f"is nested past the limit of {limits.DEPTH} levels; does it contain itself?"
-        spot.report.fail(NOWHERE, spot.path[:3], too_deep)
-    spot.report.spend(NOWHERE, 1, len(value) if isinstance(value, str) else 0)
+        cursor.problems.fail(NOWHERE, cursor.path[:3], too_deep)
+    cursor.problems.add_size(NOWHERE, 1, len(value) if isinstance(value, str) else 0)
     if isinstance(value, Mapping):
         mapping = Map()
         for key, entry in value.items():
             if isinstance(key, str):
-                mapping.put(key, from_python(entry, spot.child(None, key)), NOWHERE)
+                mapping.put(key, from_python(entry, cursor.child(None, key)), NOWHERE)
             else:
-                spot.error(f"has a key of type {type(key).__name__}; keys must be strings")
+                cursor.error(f"has a key of type {type(key).__name__}; keys must be strings")
         return mapping
     if isinstance(value, list | tuple):
         items = Seq()
         for index, item in enumerate(value):
-            items.add(from_python(item, spot.child(None, index)), NOWHERE)
+            items.add(from_python(item, cursor.child(None, index)), NOWHERE)
         return items
-    return _scalar(os.fsdecode(value) if isinstance(value, os.PathLike) else value, spot)
+    return _scalar(os.fsdecode(value) if isinstance(value, os.PathLike) else value, cursor)
 
 
-def _scalar(value: object, spot: Spot) -> object:
+def _scalar(value: object, cursor: Cursor) -> object:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str) and not UNDECODED.search(value):
@@ -43,7 +43,7 @@ def _scalar(value: object, spot: Spot) -> object:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
-    spot.error(
+    cursor.error(
         f"this {type(value).__name__} has no JSON form; use text, a number, a list or a dict"
     )
     return INVALID

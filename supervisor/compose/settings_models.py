@@ -1,4 +1,4 @@
-"""The `x-readyup` keys as pydantic models, which both check a file and give the editors' schema."""
+"""Pydantic models of the `x-readyup` keys. They validate files and generate the JSON Schema."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from readyup.supervisor.compose.settings_values import (
     Text,
     Timeout,
     as_list,
-    unset,
-    whole,
+    int_range,
+    optional,
 )
 from readyup.supervisor.compose.target_models import Target
-from readyup.supervisor.tasks.policy import Scaling
+from readyup.supervisor.model.settings import Scaling
 
 BareProbe = Literal[
     "status", "healthcheck", "running", "http", "mcp", "a2a", "agentcore", "langgraph"
@@ -37,13 +37,13 @@ BareProbe = Literal[
 BARE_PROBES = get_args(BareProbe)
 
 
-def _request_path(path: str) -> str:
+def _normalise_path(path: str) -> str:
     if not path.isprintable() or "://" in path.partition("?")[0]:
         raise ValueError("must be a path on one line, without a host; write it like /health")
     return quote(path if path.startswith("/") else f"/{path}", safe="/?&=%:@!$'()*+,;[]")
 
 
-def _headers(headers: dict[str, str]) -> dict[str, str]:
+def _check_headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
             raise ValueError("has a name that is not a header's; use letters, digits and -")
@@ -52,7 +52,7 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     return {name: value.strip() for name, value in headers.items()}
 
 
-def _pattern(pattern: str) -> str:
+def _check_pattern(pattern: str) -> str:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
@@ -61,7 +61,7 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-def _url(*schemes: str) -> AfterValidator:
+def _url_validator(*schemes: str) -> AfterValidator:
     def check(url: str) -> str:
         try:
             parts = urlsplit(url)
@@ -78,34 +78,40 @@ def _url(*schemes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Status = Annotated[int, *whole(100, 599)]
-Retries = Annotated[int, *whole(0, 1000)]
-RequestPath = Annotated[str, AfterValidator(_request_path)]
-Headers = Annotated[dict[str, Text], AfterValidator(_headers)]
+Status = Annotated[int, *int_range(100, 599)]
+Retries = Annotated[int, *int_range(0, 1000)]
+RequestPath = Annotated[str, AfterValidator(_normalise_path)]
+Headers = Annotated[dict[str, Text], AfterValidator(_check_headers)]
 
 
 class Runtime(Section):
-    port: Port = unset("The container's port.")
-    path: RequestPath = unset("The path to request.")
+    """The options of a probe for an agent runtime, such as `mcp` or `a2a`."""
+
+    port: Port = optional("The container's port.")
+    path: RequestPath = optional("The path to request.")
 
 
 class Http(Runtime):
+    """The options of the `http` probe."""
+
     status: Annotated[
         list[Status],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=Status | list[Status]),
-    ] = unset("The status codes that mean ready; by default any 2xx.")
-    body: Any = unset("A subset that the JSON body must hold.", alias="json")
-    headers: Headers = unset("Headers to send.")
+    ] = optional("The status codes that mean ready; by default any 2xx.")
+    body: Any = optional("A subset that the JSON body must hold.", alias="json")
+    headers: Headers = optional("Headers to send.")
 
 
-def _port_only(value: object) -> object:
+def _expand_port(value: object) -> object:
     return {} if value is None else value if isinstance(value, dict | list) else {"port": value}
 
 
-HttpProbe = Annotated[Http, BeforeValidator(_port_only, json_schema_input_type=Http | Port | None)]
+HttpProbe = Annotated[
+    Http, BeforeValidator(_expand_port, json_schema_input_type=Http | Port | None)
+]
 RuntimeProbe = Annotated[
-    Runtime, BeforeValidator(_port_only, json_schema_input_type=Runtime | Port | None)
+    Runtime, BeforeValidator(_expand_port, json_schema_input_type=Runtime | Port | None)
 ]
 
 
@@ -114,57 +120,61 @@ class Probe(Section):
 
     model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
 
-    http: HttpProbe = unset("Ready when a GET is answered as expected.")
-    tcp: Port = unset("Ready when the program listens on this port.")
-    log: Annotated[str, Field(min_length=1), AfterValidator(_pattern)] = unset(
+    http: HttpProbe = optional("Ready when a GET is answered as expected.")
+    tcp: Port = optional("Ready when the program listens on this port.")
+    log: Annotated[str, Field(min_length=1), AfterValidator(_check_pattern)] = optional(
         "Ready when a line of this run's output matches this regular expression."
     )
-    exec: list[Text] = unset("Ready when this command exits 0 in the container.", min_length=1)
-    mcp: RuntimeProbe = unset("Ready when the MCP server answers.")
-    a2a: RuntimeProbe = unset("Ready when the A2A agent card is served.")
-    agentcore: RuntimeProbe = unset("Ready when the AgentCore ping is healthy.")
-    langgraph: RuntimeProbe = unset("Ready when the LangGraph server is ok.")
+    exec: list[Text] = optional("Ready when this command exits 0 in the container.", min_length=1)
+    mcp: RuntimeProbe = optional("Ready when the MCP server answers.")
+    a2a: RuntimeProbe = optional("Ready when the A2A agent card is served.")
+    agentcore: RuntimeProbe = optional("Ready when the AgentCore ping is healthy.")
+    langgraph: RuntimeProbe = optional("Ready when the LangGraph server is ok.")
 
 
-def _handler(name: str) -> str:
+def _check_handler(name: str) -> str:
     module, _, path = name.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), *path.split("."))):
         raise ValueError("is not module:callable; write it like index:handle")
     return name
 
 
-def _empty(value: object) -> object:
+def _none_as_empty(value: object) -> object:
     return {} if value is None else value
 
 
-Count = Annotated[int, *whole(1, 1000)]
-Size = Annotated[int, *whole(0, limits.REPLICAS)]
+Count = Annotated[int, *int_range(1, 1000)]
+Size = Annotated[int, *int_range(0, limits.REPLICAS)]
 
 
 class Tasks(Section):
-    concurrency: Count = unset("How many tasks a replica runs at once.")
-    max_attempts: Count = unset("How often a task is tried before it fails.")
-    timeout: Timeout = unset("How long one attempt may take.")
-    drain: Duration = unset("How long a replica that is no longer wanted may finish its work.")
-    ephemeral: Flag = unset("Each task gets a fresh container.")
+    """How a service runs tasks."""
+
+    concurrency: Count = optional("How many tasks a replica runs at once.")
+    max_attempts: Count = optional("How often a task is tried before it fails.")
+    timeout: Timeout = optional("How long one attempt may take.")
+    drain: Duration = optional("How long a replica that is no longer wanted may finish its work.")
+    ephemeral: Flag = optional("Each task gets a fresh container.")
 
     @model_validator(mode="after")
-    def _one_at_a_time(self) -> Tasks:
+    def _check_ephemeral(self) -> Tasks:
         if self.ephemeral and (self.concurrency or 1) > 1:
             raise ValueError("an ephemeral replica runs one task; remove `concurrency`")
         return self
 
 
 class Scale(Section):
-    min: Size = unset("The fewest replicas.")
-    max: Size = unset("The most replicas.")
-    backlog_per_replica: Annotated[int, *whole(1, 100_000)] = unset(
+    """How the daemon scales a service with its backlog of tasks."""
+
+    min: Size = optional("The fewest replicas.")
+    max: Size = optional("The most replicas.")
+    backlog_per_replica: Annotated[int, *int_range(1, 100_000)] = optional(
         "One replica is run for this many waiting and running tasks."
     )
-    idle: Duration = unset("How long fewer replicas must have been enough before any goes.")
+    idle: Duration = optional("How long fewer replicas must have been enough before scaling in.")
 
     @model_validator(mode="after")
-    def _in_order(self) -> Scale:
+    def _check_bounds(self) -> Scale:
         bounds = Scaling(**self.model_dump(exclude_unset=True))
         if bounds.max < max(bounds.min, 1):
             raise ValueError(f"`max` is {bounds.max}; it must be at least 1, and at least `min`")
@@ -172,9 +182,9 @@ class Scale(Section):
 
 
 class ServiceSettings(Section):
-    """`x-readyup` under a service."""
+    """The `x-readyup` settings of a service."""
 
-    # Each probe is checked on its own, so that its errors are not those of a four-way union.
+    # Each probe is validated separately, because pydantic's errors for a union are confusing.
     ready: Annotated[
         Any,
         BeforeValidator(
@@ -183,56 +193,66 @@ class ServiceSettings(Section):
             | Probe
             | Annotated[list[BareProbe | Probe], Field(min_length=1)],
         ),
-    ] = unset("One probe, or a list that must all pass.")
-    timeout: Timeout = unset("How long each replica may take to get ready.")
-    job: Flag = unset("The service runs to its end, and must exit 0.")
-    start_retries: Retries = unset("How often a replica that exits during a deploy is restarted.")
-    settle: Duration = unset("How long the `running` probe waits.")
-    heartbeat_timeout: Timeout = unset("How long a `status` report stays valid.")
-    handler: Annotated[str, AfterValidator(_handler)] = unset(
+    ] = optional("One probe, or a list that must all pass.")
+    timeout: Timeout = optional("How long each replica may take to get ready.")
+    job: Flag = optional("The service runs to its end, and must exit 0.")
+    start_retries: Retries = optional(
+        "How often a replica that exits during a deploy is restarted."
+    )
+    settle: Duration = optional("How long the `running` probe waits.")
+    heartbeat_timeout: Timeout = optional("How long a `status` report stays valid.")
+    handler: Annotated[str, AfterValidator(_check_handler)] = optional(
         "The Python function that is called for each task, as module:callable."
     )
     python: Annotated[
         list[Text],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
-    ] = unset("The command that starts Python for the handler; by default python3.")
-    tasks: Annotated[Tasks, BeforeValidator(_empty, json_schema_input_type=Tasks | None)] = unset(
-        "How the service takes tasks."
-    )
-    scale: Annotated[Scale, BeforeValidator(_empty, json_schema_input_type=Scale | None)] = unset(
-        "The daemon sets the number of replicas from the backlog."
-    )
-    hosts: Hosts = unset("On an SSH target, the hosts that the replicas may run on.")
-    instance_type: InstanceType = unset("On EC2, each replica gets an instance of this type.")
+    ] = optional("The command that starts Python for the handler; by default python3.")
+    tasks: Annotated[
+        Tasks, BeforeValidator(_none_as_empty, json_schema_input_type=Tasks | None)
+    ] = optional("How the service takes tasks.")
+    scale: Annotated[
+        Scale, BeforeValidator(_none_as_empty, json_schema_input_type=Scale | None)
+    ] = optional("The daemon sets the number of replicas from the backlog.")
+    hosts: Hosts = optional("On an SSH target, the hosts that the replicas may run on.")
+    instance_type: InstanceType = optional("On EC2, each replica gets an instance of this type.")
 
 
 class Store(Section):
-    image: str = unset("The image of the store that readyup runs.", min_length=1)
-    url: Annotated[str, _url("redis", "rediss")] = unset("An outside Redis or Valkey.")
+    """The Redis or Valkey server that holds status reports and task queues."""
+
+    image: str = optional("The image of the store that readyup runs.", min_length=1)
+    url: Annotated[str, _url_validator("redis", "rediss")] = optional(
+        "The URL of an external Redis or Valkey."
+    )
 
     @model_validator(mode="after")
-    def _one_source(self) -> Store:
+    def _check_one_source(self) -> Store:
         if len(self.model_fields_set) != 1:
             raise ValueError("needs either `image` or `url`; give exactly one")
         return self
 
 
 class Notify(Section):
-    url: Annotated[str, _url("http", "https")] = Field(description="Where to POST.")
-    headers: Headers = unset("Headers to send.")
+    """A webhook that is called on failures."""
+
+    url: Annotated[str, _url_validator("http", "https")] = Field(description="Where to POST.")
+    headers: Headers = optional("Headers to send.")
 
 
 class ProjectSettings(Section):
-    """`x-readyup` at the top level."""
+    """The top-level `x-readyup` settings."""
 
-    timeout: Timeout = unset("How long each replica may take to get ready.")
-    store: Store = unset("The Redis that agents report to.")
+    timeout: Timeout = optional("How long each replica may take to get ready.")
+    store: Store = optional("The Redis that agents report to.")
     notify: Annotated[
         Notify,
         BeforeValidator(
             lambda value: {"url": value} if isinstance(value, str) else value,
             json_schema_input_type=Notify | str,
         ),
-    ] = unset("A webhook that is told of failures.")
-    targets: dict[str, Target] = unset("The places to deploy to, by the name that --target takes.")
+    ] = optional("A webhook that is called on failures.")
+    targets: dict[str, Target] = optional(
+        "The places to deploy to, by the name that --target takes."
+    )

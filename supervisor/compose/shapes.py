@@ -1,7 +1,8 @@
-"""The kinds of value in a Compose file. Each knows how it is read, merged and written out.
+"""The types of value in a Compose file, called shapes, and how each is read, merged and output.
 
-`read` checks one file's value and gives it in long syntax. `merge` lays a later file's value over
-an earlier one, changing neither. `emit` gives the merged value as `docker compose config` does.
+`read` validates one file's value and converts it to long syntax. `merge` applies a later file's
+value over an earlier one, and modifies neither. `emit` returns the merged value as `docker compose
+config` prints it. keys.py assigns a shape to every key.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from operator import not_
 from typing import Any
 
 from readyup.supervisor.compose.encoding import PLAIN_SPACES
-from readyup.supervisor.compose.problems import InvalidValueError, Spot, closest
+from readyup.supervisor.compose.problems import Cursor, InvalidValueError, closest
 from readyup.supervisor.compose.tree import INVALID, Keyed, Map, Seq
 from readyup.supervisor.compose.yaml_scalars import Timestamp
 
@@ -21,44 +22,46 @@ SETTINGS = "x-readyup"
 
 
 class Shape:
-    def read(self, value: Any, spot: Spot) -> Any:
-        """Return the value in long syntax, or `INVALID` once its fault is reported."""
+    """Base class of the shapes. It accepts any value, and an override replaces the value."""
+
+    def read(self, value: Any, cursor: Cursor) -> Any:
+        """Return the value in long syntax, or report the error and return `INVALID`."""
         if value is INVALID:
             return INVALID
         try:
-            return self.convert(value, spot)
+            return self.convert(value, cursor)
         except InvalidValueError as error:
-            spot.error(str(error), value if isinstance(value, str | int | float) else "")
+            cursor.error(str(error), value if isinstance(value, str | int | float) else "")
             return INVALID
 
-    def convert(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         return value
 
     def merge(self, base: Any, over: Any) -> Any:
         return over
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return value
 
 
 class Leaf(Shape):
-    """A value that an override replaces whole."""
+    """A single value with a parse function. An override replaces it entirely."""
 
     def __init__(
-        self, parse: Callable[[Any, Spot], Any], show: Callable[[Any], Any] | None = None
+        self, parse: Callable[[Any, Cursor], Any], show: Callable[[Any], Any] | None = None
     ) -> None:
         self._parse = parse
         self._show = show
 
-    def convert(self, value: Any, spot: Spot) -> Any:
-        return self._parse(value, spot)
+    def convert(self, value: Any, cursor: Cursor) -> Any:
+        return self._parse(value, cursor)
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return self._show(value) if self._show else plain(value)
 
 
 class Free(Shape):
-    """Anything at all, as under an `x-` key."""
+    """Any value, unvalidated, as under an `x-` key. Mappings and lists are merged recursively."""
 
     def merge(self, base: Any, over: Any) -> Any:
         if isinstance(base, Map) and isinstance(over, Map):
@@ -69,12 +72,12 @@ class Free(Shape):
             return [*base, *(item for key, item in added.items() if key not in seen)]
         return base if over is None else over
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return plain(value)
 
 
 class Shallow(Free):
-    """Free, but an override replaces each key whole: half of one probe never joins another."""
+    """Like `Free`, but an override replaces each key's value, so two probes are never mixed."""
 
     def merge(self, base: Any, over: Any) -> Any:
         if isinstance(base, Map) and isinstance(over, Map):
@@ -98,29 +101,29 @@ class Items(Shape):
         self._single = single
         self._expand = expand
 
-    def convert(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         if self._single and isinstance(value, str):
             value = [value]
         if not isinstance(value, list):
             raise mismatch("a list", value, "start each item with `- `")
         items = Keyed()
         for index, written in enumerate(value):
-            at = spot.child(value, index)
-            for entry in self._entries(written, at):
+            at = cursor.child(value, index)
+            for entry in self._expand_item(written, at):
                 item = self.item.read(entry, at)
-                if _whole(item):
+                if _is_valid(item):
                     items.put(self._identity(item) if self._identity else object(), item, at.place)
         return items
 
-    def _entries(self, written: Any, spot: Spot) -> list[Any]:
+    def _expand_item(self, written: Any, cursor: Cursor) -> list[Any]:
         if not self._expand or written is INVALID:
             return [written]
         try:
             entries = list(self._expand(written))
         except InvalidValueError as error:
-            spot.error(str(error), written)
+            cursor.error(str(error), written)
             return []
-        spot.report.spend(spot.place, sum(len(e) for e in entries if type(e) is dict))
+        cursor.problems.add_size(cursor.place, sum(len(e) for e in entries if type(e) is dict))
         return entries
 
     def merge(self, base: Any, over: Any) -> Any:
@@ -135,9 +138,9 @@ class Items(Shape):
                 seen.add(_fingerprint(item))
         return joined
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return [
-            self.item.emit(item, spot.child(value, key, index))
+            self.item.emit(item, cursor.child(value, key, index))
             for index, (key, item) in enumerate(value.items())
         ]
 
@@ -158,16 +161,16 @@ class Named(Shape):
         self._check_name = check_name
         self._nullable = nullable
 
-    def convert(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         if isinstance(value, list) and self._listed:
-            value = self._from_list(value, self._listed, spot)
+            value = self._from_list(value, self._listed, cursor)
         if not isinstance(value, dict):
             expected = "a mapping or a list" if self._listed else "a mapping"
             raise mismatch(expected, value, "write each entry as `name: value`")
         result = Map()
         result.cleared = getattr(value, "cleared", frozenset())
         for name, entry in value.items():
-            at = spot.child(value, name)
+            at = cursor.child(value, name)
             try:
                 if self._check_name:
                     self._check_name(name)
@@ -178,10 +181,12 @@ class Named(Shape):
         return result
 
     @staticmethod
-    def _from_list(items: list[Any], split: Callable[[str], tuple[str, Any]], spot: Spot) -> Map:
+    def _from_list(
+        items: list[Any], split: Callable[[str], tuple[str, Any]], cursor: Cursor
+    ) -> Map:
         mapping = Map()
         for index, item in enumerate(items):
-            at = spot.child(items, index)
+            at = cursor.child(items, index)
             if isinstance(item, str):
                 mapping.put(*split(item), at.place)
             elif item is not INVALID:
@@ -191,15 +196,17 @@ class Named(Shape):
     def merge(self, base: Any, over: Any) -> Any:
         return overlay(base, over, lambda _key: self.item)
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return {
-            name: None if entry is None else self.item.emit(entry, spot.child(value, name))
+            name: None if entry is None else self.item.emit(entry, cursor.child(value, name))
             for name, entry in sorted(value.items())
             if entry is not INVALID
         }
 
 
 class Support(Enum):
+    """What readyup does with a Compose key: applies it, warns about it, or rejects the file."""
+
     HONOURED = "honoured"
     IGNORED = "ignored"
     REFUSED = "refused"
@@ -207,10 +214,12 @@ class Support(Enum):
 
 @dataclass(frozen=True)
 class Key:
+    """One key of a `Fields` mapping: its shape, its default and whether readyup supports it."""
+
     shape: Shape
     support: Support = Support.HONOURED
     note: str = ""
-    # Compose leaves most empty values out of its model; `omit` says which, for this key.
+    # Whether a value is left out of the model. Compose leaves out most empty values.
     omit: Callable[[Any], bool] = not_
     default: Any = INVALID
     required: bool = False
@@ -218,7 +227,7 @@ class Key:
 
 
 class Fields(Shape):
-    """A mapping with known keys. `short` spells out the short syntax, where there is one."""
+    """A mapping with known keys. `short` expands the short syntax, if there is one."""
 
     def __init__(
         self, keys: Mapping[str, Shape | Key], short: Callable[[Any], Any] | None = None
@@ -227,7 +236,7 @@ class Fields(Shape):
         self._short = short
         self._required = [name for name, key in self.keys.items() if key.required]
 
-    def convert(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         if self._short and not isinstance(value, dict | list):
             value = self._short(value)
         if not isinstance(value, dict):
@@ -235,40 +244,40 @@ class Fields(Shape):
         result = Map()
         result.cleared = getattr(value, "cleared", frozenset())
         for name, entry in value.items():
-            self._read_key(name, entry, result, spot.child(value, name))
+            self._read_key(name, entry, result, cursor.child(value, name))
         for name in self._required:
             if name not in result:
-                spot.error(f"has no `{name}`; add it")
-                result.put(name, INVALID, spot.place)
+                cursor.error(f"has no `{name}`; add it")
+                result.put(name, INVALID, cursor.place)
         return result
 
-    def _read_key(self, name: str, entry: Any, result: Map, spot: Spot) -> None:
+    def _read_key(self, name: str, entry: Any, result: Map, cursor: Cursor) -> None:
         key = self.keys.get(name)
         if key is None and name.startswith("x-"):
-            _check_extension(name, spot)
-            result.put(name, entry, spot.place)
+            _check_extension(name, cursor)
+            result.put(name, entry, cursor.place)
         elif key is None:
             match = closest(name, self.keys)
-            spot.error(f"unknown key; {_fix_for_unknown(name, match)}")
+            cursor.error(f"unknown key; {_fix_for_unknown(name, match)}")
             if match and match not in result:
-                result.put(match, INVALID, spot.place)
+                result.put(match, INVALID, cursor.place)
         elif entry is None and not key.nullable:
-            spot.warn("has no value and is ignored")
+            cursor.warn("has no value and is ignored")
         else:
-            result.put(name, key.shape.read(entry, spot), spot.place)
+            result.put(name, key.shape.read(entry, cursor), cursor.place)
 
     def merge(self, base: Any, over: Any) -> Any:
         if base is None or over is None:
             return base if over is None else over
         return overlay(base, over, lambda name: self.keys.get(name, _EXTENSION).shape)
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         result = {}
         for name, key in self.keys.items():
             entry = value.get(name, key.default)
             if entry is INVALID or key.omit(entry):
                 continue
-            at = spot.child(value, name)
+            at = cursor.child(value, name)
             if key.support is Support.REFUSED:
                 at.error(f"is not supported: {key.note}")
                 continue
@@ -286,7 +295,7 @@ def never(_value: Any) -> bool:
 
 
 def key_for(shape: Shape, **options: Any) -> Key:
-    """Return a key with Compose's usual rule: an empty value is left out, an empty section not."""
+    """Return a key with Compose's usual rule: omit an empty value, but keep an empty section."""
     options.setdefault("omit", never if isinstance(shape, Fields) else not_)
     return Key(shape, **options)
 
@@ -327,7 +336,7 @@ def _fingerprint(item: Any) -> str:
     return repr(plain(item))
 
 
-def _whole(item: Any) -> bool:
+def _is_valid(item: Any) -> bool:
     return item is not INVALID and not (isinstance(item, Map) and INVALID in item.values())
 
 
@@ -339,9 +348,9 @@ def _fix_for_unknown(name: str, match: str | None) -> str:
     return "check its spelling and indentation, or start it with x- if it is your own"
 
 
-def _check_extension(name: str, spot: Spot) -> None:
+def _check_extension(name: str, cursor: Cursor) -> None:
     if name == SETTINGS:
-        spot.warn("has no effect here; move it to the top level or directly under a service")
-    # Longer names, such as x-readyup-defaults, are where people keep their anchors.
+        cursor.warn("has no effect here; move it to the top level or directly under a service")
+    # Longer names, such as x-readyup-defaults, are not typos: people use them for anchors.
     elif len(name) <= len(SETTINGS) + 1 and closest(name[2:], ["readyup"]):
-        spot.warn(f"is ignored; did you mean {SETTINGS!r}?")
+        cursor.warn(f"is ignored; did you mean {SETTINGS!r}?")

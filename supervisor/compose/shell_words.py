@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from readyup.supervisor.compose.problems import InvalidValueError, Spot
+from readyup.supervisor.compose.problems import Cursor, InvalidValueError
 from readyup.supervisor.compose.shapes import mismatch
 from readyup.supervisor.compose.tree import INVALID
 from readyup.supervisor.compose.value_parsers import TEXT, text
@@ -24,22 +24,22 @@ _PIECE = re.compile(
 _USE_A_SHELL = 'write it as [sh, -c, "..."]'
 
 
-def command(value: Any, spot: Spot) -> list[str] | None:
+def command(value: Any, cursor: Cursor) -> list[str] | None:
     if value is None:
         return None
     if isinstance(value, list):
-        return words(value, spot)
+        return read_words(value, cursor)
     if not isinstance(value, str):
         raise mismatch("text or a list", value, "put it in quotes")
-    return _split(text(value, spot), spot)
+    return _split(text(value, cursor), cursor)
 
 
-def words(items: list[Any], spot: Spot) -> list[str]:
-    read = (TEXT.read(item, spot.child(items, index)) for index, item in enumerate(items))
+def read_words(items: list[Any], cursor: Cursor) -> list[str]:
+    read = (TEXT.read(item, cursor.child(items, index)) for index, item in enumerate(items))
     return ["" if word is INVALID else word for word in read]
 
 
-def _split(line: str, spot: Spot) -> list[str]:
+def _split(line: str, cursor: Cursor) -> list[str]:
     found: list[str] = []
     pieces: list[str] = []
     position = 0
@@ -52,7 +52,7 @@ def _split(line: str, spot: Spot) -> list[str]:
         position = match.end()
         kind = str(match.lastgroup)
         if kind == "operator":
-            spot.warn(f"no shell runs this, so it is cut off at the {match[0]}; {_USE_A_SHELL}")
+            cursor.warn(f"no shell runs this, so it is cut off at the {match[0]}; {_USE_A_SHELL}")
             if match[0] == ">" and re.fullmatch("[0-9]+", "".join(pieces)):
                 pieces = []
             break

@@ -1,4 +1,4 @@
-"""Spells out the one-line forms of ports, mounts, devices and hosts."""
+"""Expands the short syntax of ports, mounts, devices and hosts into the long syntax."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import posixpath
 import re
 from typing import Any
 
-from readyup.supervisor.compose.problems import InvalidValueError, Spot
+from readyup.supervisor.compose.problems import Cursor, InvalidValueError
 from readyup.supervisor.compose.shapes import mismatch
 from readyup.supervisor.compose.tree import INVALID, Keyed
 from readyup.supervisor.compose.value_parsers import text
@@ -38,7 +38,7 @@ def is_address(written: str) -> bool:
 
 
 def ports(value: Any) -> list[Any]:
-    """Return one long entry for each container port."""
+    """Return one long-syntax entry for each container port."""
     if type(value) not in (str, int):
         return [value]
     *address, host, container = ["", *str(value).split(":")]
@@ -62,7 +62,7 @@ def ports(value: Any) -> list[Any]:
     return sorted(entries, key=lambda entry: str(entry["target"]))
 
 
-def mount(value: Any, spot: Spot) -> dict[str, Any]:
+def mount(value: Any, cursor: Cursor) -> dict[str, Any]:
     if not isinstance(value, str):
         raise mismatch("text or a mapping", value, _MOUNT_FORM)
     if 0 < len(value) <= 2:
@@ -80,7 +80,7 @@ def mount(value: Any, spot: Spot) -> dict[str, Any]:
         elif option in ("z", "Z", *_PROPAGATIONS):
             entry.setdefault("bind", {})["selinux" if len(option) == 1 else "propagation"] = option
         elif option not in _WITHOUT_EFFECT:
-            spot.warn(
+            cursor.warn(
                 "has an unknown option, which is ignored; the usual ones are ro, z and nocopy"
             )
     return entry
@@ -99,9 +99,9 @@ def _mount_parts(value: str) -> list[str]:
     return parts
 
 
-def mount_target(value: Any, spot: Spot) -> str:
+def mount_target(value: Any, cursor: Cursor) -> str:
     # POSIX keeps two leading slashes; the engine does not.
-    return re.sub("^//", "/", posixpath.normpath(text(value, spot)))
+    return re.sub("^//", "/", posixpath.normpath(text(value, cursor)))
 
 
 def device(value: Any) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def device(value: Any) -> dict[str, Any]:
     return {"source": source, "target": target, "permissions": rest[1] if rest[1:] else "rwm"}
 
 
-def extra_hosts(value: Any, spot: Spot) -> Keyed:
+def extra_hosts(value: Any, cursor: Cursor) -> Keyed:
     """Return `name=address` entries, from a list or a mapping."""
     if isinstance(value, dict):
         written = [
@@ -126,7 +126,7 @@ def extra_hosts(value: Any, spot: Spot) -> Keyed:
         raise mismatch("a list or a mapping", value, "write `- name=address`")
     hosts = Keyed()
     for key, entry in written:
-        at = spot.child(value, key)
+        at = cursor.child(value, key)
         line = entry if isinstance(entry, str) else ""
         name, separator, addresses = line.partition("=" if "=" in line else ":")
         if name and separator and ":" not in name:
@@ -138,19 +138,19 @@ def extra_hosts(value: Any, spot: Spot) -> Keyed:
     return hosts
 
 
-def build_context(value: Any, spot: Spot) -> str:
-    return str(value) if is_remote(text(value, spot)) else spot.absolute(value)
+def build_context(value: Any, cursor: Cursor) -> str:
+    return str(value) if is_remote(text(value, cursor)) else cursor.absolute(value)
 
 
 def is_remote(context: str) -> bool:
     return "://" in context or context.startswith(("service:", "github.com/", "git@"))
 
 
-def security_option(value: Any, spot: Spot) -> str:
-    """Make a profile's path absolute: a rollback reads it again, from any folder."""
-    option = text(value, spot)
+def security_option(value: Any, cursor: Cursor) -> str:
+    """Make a seccomp profile's path absolute, since a rollback may run in another directory."""
+    option = text(value, cursor)
     profile = seccomp_profile(option)
-    return option.removesuffix(profile) + spot.absolute(profile) if profile else option
+    return option.removesuffix(profile) + cursor.absolute(profile) if profile else option
 
 
 def seccomp_profile(option: str) -> str | None:

@@ -1,77 +1,81 @@
-"""The keys whose reading or merging follows a rule of its own."""
+"""Shapes for the Compose keys that have their own rules for reading or merging."""
 
 from __future__ import annotations
 
 import re
 from typing import Any, Final
 
-from readyup.supervisor.compose import shell_words, short_syntax
-from readyup.supervisor.compose import value_parsers as values
-from readyup.supervisor.compose.problems import InvalidValueError, Spot, suggest
+from readyup.supervisor.compose import shell_words, short_syntax, value_parsers
+from readyup.supervisor.compose.problems import Cursor, InvalidValueError, suggest
 from readyup.supervisor.compose.shapes import Fields, Items, Named, Shape, mismatch, overlay
 from readyup.supervisor.compose.tree import INVALID, Map
 
-# A variable listed with no `=`. Unlike `NAME:` in a mapping, it also sees an included file's .env.
+# Marks a variable that is listed with no `=`. Unlike `NAME:` in a mapping, it can also take its
+# value from an included project's .env.
 LISTED: Final = object()
 _PULL_POLICIES = ("always", "never", "missing", "build", "refresh", "daily", "weekly")
 
 
 class Variable(Shape):
-    """A value in `environment` or `args`; with none, it comes from the operator's environment."""
+    """A value in `environment` or `args`. If absent, it comes from the operator's environment."""
 
-    def convert(self, value: Any, spot: Spot) -> Any:
-        return value if value is LISTED else values.scalar_text(value, spot)
+    def convert(self, value: Any, cursor: Cursor) -> Any:
+        return value if value is LISTED else value_parsers.scalar_text(value, cursor)
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return None if value is LISTED else value
 
 
 class Logging(Fields):
+    """The `logging` section. An override with a different driver replaces it entirely."""
+
     def merge(self, base: Any, over: Any) -> Any:
-        # One driver's options mean nothing to another.
+        # Options are specific to a driver.
         drivers = {side["driver"] for side in (base, over) if "driver" in side}
         return over if len(drivers) > 1 else super().merge(base, over)
 
 
 class Ulimit(Fields):
-    """One number, or `soft` and `hard`."""
+    """A ulimit: one number, or `soft` and `hard`."""
 
-    def convert(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         if isinstance(value, dict):
-            return super().convert(value, spot)
-        return values.INTEGER.convert(value, spot)
+            return super().convert(value, cursor)
+        return value_parsers.INTEGER.convert(value, cursor)
 
     def merge(self, base: Any, over: Any) -> Any:
         return over
 
-    def emit(self, value: Any, spot: Spot) -> Any:
-        return super().emit(value, spot) if isinstance(value, dict) else value or {}
+    def emit(self, value: Any, cursor: Cursor) -> Any:
+        return super().emit(value, cursor) if isinstance(value, dict) else value or {}
 
 
 class Mount(Fields):
-    def convert(self, value: Any, spot: Spot) -> Any:
+    """An entry of a service's `volumes`, in short or long syntax."""
+
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         if isinstance(value, dict) and len(value) == 1 and "/" in str(*value.values())[:1]:
             raise InvalidValueError("is read as a mapping; remove the space after the colon")
-        written = value if isinstance(value, dict) else short_syntax.mount(value, spot)
-        mount = super().convert(written, spot)
+        written = value if isinstance(value, dict) else short_syntax.mount(value, cursor)
+        mount = super().convert(written, cursor)
         if mount["type"] == "bind" and mount.get("source") is not INVALID:
             if "source" not in mount:
                 raise InvalidValueError("a bind mount needs a `source`; add the host's path")
-            mount["source"] = spot.absolute(mount["source"] or ".")
+            mount["source"] = cursor.absolute(mount["source"] or ".")
         return mount
 
 
 class Resource(Fields):
     """A top-level network, volume, secret or config, which may have no keys at all."""
 
-    def convert(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         external = value.get("external") if isinstance(value, dict) else None
         if not isinstance(external, dict):
-            return super().convert({} if value is None else value, spot)
-        resource = super().convert({**value, "external": True}, spot)
+            return super().convert({} if value is None else value, cursor)
+        resource = super().convert({**value, "external": True}, cursor)
         if "name" in external:
-            at = spot.child(value, "external").child(external, "name")
-            name = values.TEXT.read(external["name"], at)
+            at = cursor.child(value, "external").child(external, "name")
+            name = value_parsers.TEXT.read(external["name"], at)
             if resource.get("name", name) != name:
                 at.error("differs from `name`; keep `name` and write `external: true`")
             resource.put("name", name, at.place)
@@ -86,39 +90,49 @@ class Pools(Items):
 
 
 class Hosts(Items):
-    def convert(self, value: Any, spot: Spot) -> Any:
-        return short_syntax.extra_hosts(value, spot)
+    """The `extra_hosts` entries, written as a list or a mapping."""
 
-    def emit(self, value: Any, spot: Spot) -> Any:
+    def convert(self, value: Any, cursor: Cursor) -> Any:
+        return short_syntax.extra_hosts(value, cursor)
+
+    def emit(self, value: Any, cursor: Cursor) -> Any:
         return sorted(value)
 
 
 class Gpus(Items):
-    def convert(self, value: Any, spot: Spot) -> Any:
+    """The `gpus` key: `all`, or a list of device requests."""
+
+    def convert(self, value: Any, cursor: Cursor) -> Any:
         if isinstance(value, str | int) and value != "all":
             raise InvalidValueError("{} is not understood; write `all`, or a list like [count: 1]")
-        return super().convert([{"count": "all"}] if value == "all" else value, spot)
+        return super().convert([{"count": "all"}] if value == "all" else value, cursor)
 
 
 class DeviceRequest(Fields):
-    def convert(self, value: Any, spot: Spot) -> Any:
-        request: Map = super().convert(value, spot)
+    """A request for devices such as GPUs, by `count` or `device_ids`. The default is all."""
+
+    def convert(self, value: Any, cursor: Cursor) -> Any:
+        request: Map = super().convert(value, cursor)
         if "count" in request and "device_ids" in request:
             raise InvalidValueError("has both `count` and `device_ids`; keep one")
         if "count" not in request and "device_ids" not in request:
-            request.put("count", -1, spot.place)
+            request.put("count", -1, cursor.place)
         return request
 
 
 class Throttle(Fields):
-    def emit(self, value: Any, spot: Spot) -> Any:
-        # Compose's JSON has these keys, and no others, with a capital.
-        return {key.capitalize(): entry for key, entry in super().emit(value, spot).items()}
+    """One device's rate or weight in `blkio_config`."""
+
+    def emit(self, value: Any, cursor: Cursor) -> Any:
+        # Compose's JSON output capitalises these keys, and only these.
+        return {key.capitalize(): entry for key, entry in super().emit(value, cursor).items()}
 
 
 class SshKeys(Named):
-    def emit(self, value: Any, spot: Spot) -> Any:
-        keys = super().emit(value, spot)
+    """The `build.ssh` entries, which are output as a list of `name` or `name=path`."""
+
+    def emit(self, value: Any, cursor: Cursor) -> Any:
+        keys = super().emit(value, cursor)
         return [f"{name}={path}" if path else name for name, path in keys.items()]
 
 
@@ -139,25 +153,25 @@ def check_variable(name: str) -> None:
         )
 
 
-def device_count(value: Any, spot: Spot) -> Any:
+def device_count(value: Any, cursor: Cursor) -> Any:
     every = isinstance(value, str) and value.lower() == "all"
-    return -1 if every else values.INTEGER.convert(value, spot)
+    return -1 if every else value_parsers.INTEGER.convert(value, cursor)
 
 
-def health_test(value: Any, spot: Spot) -> list[str]:
+def health_test(value: Any, cursor: Cursor) -> list[str]:
     if isinstance(value, str):
         return ["CMD-SHELL", value]
     if not isinstance(value, list):
         raise mismatch("text or a list", value, "put it in quotes")
     if value and value[0] not in ("CMD", "CMD-SHELL", "NONE"):
         raise InvalidValueError('must start with CMD, CMD-SHELL or NONE; put "CMD" first')
-    return shell_words.words(value, spot)
+    return shell_words.read_words(value, cursor)
 
 
-def pull_policy(value: Any, spot: Spot) -> str:
-    policy = "missing" if value == "if_not_present" else values.text(value, spot)
+def pull_policy(value: Any, cursor: Cursor) -> str:
+    policy = "missing" if value == "if_not_present" else value_parsers.text(value, cursor)
     if re.fullmatch(r"every_(?:[0-9]{1,9}[wdhms])+", policy):
-        values.nanoseconds(policy.removeprefix("every_"))
+        value_parsers.nanoseconds(policy.removeprefix("every_"))
         return policy
     if policy in _PULL_POLICIES:
         return policy
@@ -165,7 +179,7 @@ def pull_policy(value: Any, spot: Spot) -> str:
     raise InvalidValueError(f"{{}} is not a pull policy; {fix}")
 
 
-def host_address(value: Any, spot: Spot) -> str:
-    if not short_syntax.is_address(values.text(value, spot)):
+def host_address(value: Any, cursor: Cursor) -> str:
+    if not short_syntax.is_address(value_parsers.text(value, cursor)):
         raise InvalidValueError("{} is not an IP address; write it like 127.0.0.1")
     return str(value)

@@ -1,4 +1,4 @@
-"""The entries of `x-readyup.targets`, one model for each provider."""
+"""Pydantic models of the entries in `x-readyup.targets`, one for each provider."""
 
 from __future__ import annotations
 
@@ -18,25 +18,25 @@ from readyup.supervisor.compose.settings_values import (
     Text,
     Timeout,
     as_list,
-    shaped,
-    unset,
-    whole,
+    int_range,
+    matching,
+    optional,
 )
 
 LOCAL = "local"
 
 
-def _address(address: str) -> str:
+def _check_address(address: str) -> str:
     try:
         parsed = ipaddress.ip_address(address)
     except ValueError:
         raise ValueError("is not an IP address; write it like 10.0.0.5") from None
     if parsed.is_unspecified:
-        raise ValueError("stands for every address; give the host's private one")
+        raise ValueError("means every address; give the host's private one")
     return str(parsed)
 
 
-def _network(network: str) -> str:
+def _check_network(network: str) -> str:
     # A range with host bits set is refused: 203.0.113.7/8 opens far more than it seems to.
     try:
         return str(ipaddress.ip_network(network))
@@ -46,14 +46,14 @@ def _network(network: str) -> str:
         ) from None
 
 
-def _lifetime(seconds: float) -> float:
+def _check_ttl(seconds: float) -> float:
     if not 600 <= seconds <= 366 * 86400:
         raise ValueError("must be from 10 minutes to a year; write it like 8h")
     return seconds
 
 
 Identity = Annotated[str, Field(min_length=1)]
-Network = Annotated[str, AfterValidator(_network)]
+Network = Annotated[str, AfterValidator(_check_network)]
 Networks = Annotated[
     list[Network],
     Field(min_length=1),
@@ -66,13 +66,13 @@ class SshTarget(Section):
 
     provider: Literal["ssh"]
     hosts: Hosts = Field(description="Each is USER@ADDRESS[:PORT], or an ssh config alias.")
-    identity: Identity = unset("The private key's file.")
-    private_addresses: dict[str, Annotated[str, AfterValidator(_address)]] = unset(
+    identity: Identity = optional("The private key's file.")
+    private_addresses: dict[str, Annotated[str, AfterValidator(_check_address)]] = optional(
         "For a host, the address at which the other hosts reach it."
     )
 
     @model_validator(mode="after")
-    def _only_its_hosts(self) -> SshTarget:
+    def _check_private_addresses(self) -> SshTarget:
         if set(self.private_addresses or ()) - set(self.hosts):
             raise ValueError(
                 "`private_addresses` names a host that is not under `hosts`; spell them alike"
@@ -81,9 +81,11 @@ class SshTarget(Section):
 
 
 class Ingress(Section):
+    """A port to open in the security group of the EC2 instances."""
+
     port: Port = Field(description="The instance's port.")
-    protocol: Literal["tcp", "udp"] = unset("By default tcp.")
-    sources: Networks = unset("Who may connect; by default `ssh_from`.", alias="from")
+    protocol: Literal["tcp", "udp"] = optional("By default tcp.")
+    sources: Networks = optional("Who may connect; by default `ssh_from`.", alias="from")
 
 
 Rule = Annotated[
@@ -99,44 +101,45 @@ class Ec2Target(Section):
     """Instances that readyup launches."""
 
     provider: Literal["ec2"]
-    region: Annotated[str, shaped(r"[a-z]{2,4}(-[a-z]+)+-\d+", "a region", "eu-west-1")] = Field(
+    region: Annotated[str, matching(r"[a-z]{2,4}(-[a-z]+)+-\d+", "a region", "eu-west-1")] = Field(
         description="The AWS region."
     )
     instance_type: InstanceType = Field(description="The type of the shared instances.")
-    count: Annotated[int, *whole(1, 100)] = unset("How many shared instances; by default 1.")
-    disk: Annotated[int, *whole(8, 16384)] = unset("Each disk's size in GiB; by default 30.")
-    spot: Flag = unset("Launch spot instances.")
-    ssh_user: Annotated[str, shaped(r"[a-z_][a-z0-9_-]{0,31}", "a user name", "ec2-user")] = unset(
-        "The account to log in to; by default ec2-user."
+    count: Annotated[int, *int_range(1, 100)] = optional("How many shared instances; by default 1.")
+    disk: Annotated[int, *int_range(8, 16384)] = optional("Each disk's size in GiB; by default 30.")
+    spot: Flag = optional("Launch spot instances.")
+    ssh_user: Annotated[str, matching(r"[a-z_][a-z0-9_-]{0,31}", "a user name", "ec2-user")] = (
+        optional("The account to log in to; by default ec2-user.")
     )
-    ssh_from: Networks = unset("Who may reach SSH; by default the operator's own address.")
+    ssh_from: Networks = optional("Who may reach SSH; by default the operator's own address.")
     ingress: Annotated[
         list[Rule], BeforeValidator(as_list, json_schema_input_type=Rule | list[Rule])
-    ] = unset("Further ports to open.")
-    ttl: Annotated[Duration, AfterValidator(_lifetime)] = unset(
-        "How long after its launch an instance ends itself."
+    ] = optional("Further ports to open.")
+    ttl: Annotated[Duration, AfterValidator(_check_ttl)] = optional(
+        "How long after its launch an instance terminates itself."
     )
-    subnet: Annotated[str, shaped(r"subnet-[0-9a-f]+", "a subnet's id", "subnet-0a1b2c3d")] = unset(
-        "A subnet of your own."
+    subnet: Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id", "subnet-0a1b2c3d")] = (
+        optional("A subnet of your own.")
     )
     security_groups: Annotated[
-        list[Annotated[str, shaped(r"sg-[0-9a-f]+", "a security group's id", "sg-0a1b2c3d")]],
+        list[Annotated[str, matching(r"sg-[0-9a-f]+", "a security group's id", "sg-0a1b2c3d")]],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
-    ] = unset("Security groups of your own, in place of readyup's.")
-    image: Annotated[str, shaped(r"ami-[0-9a-f]+", "an image's id", "ami-0a1b2c3d")] = unset(
+    ] = optional("Security groups of your own, in place of readyup's.")
+    image: Annotated[str, matching(r"ami-[0-9a-f]+", "an image's id", "ami-0a1b2c3d")] = optional(
         "A machine image of your own, with cloud-init."
     )
     instance_profile: Annotated[
-        str, shaped(r"[\w+=,.@:/-]+", "an instance profile's name or ARN", "agents")
-    ] = unset("The instance profile whose role the containers may use.")
-    private_addresses: Flag = unset("Reach instances at their private addresses.")
-    identity: Identity = unset("A private key's file, in place of the key that readyup makes.")
-    instance_timeout: Timeout = unset("How long an instance may take to boot or to end.")
+        str, matching(r"[\w+=,.@:/-]+", "an instance profile's name or ARN", "agents")
+    ] = optional("The instance profile whose role the containers may use.")
+    private_addresses: Flag = optional("Reach instances at their private addresses.")
+    identity: Identity = optional("A private key's file, in place of the key that readyup makes.")
+    instance_timeout: Timeout = optional("How long an instance may take to boot or to terminate.")
 
     @model_validator(mode="after")
-    def _rules_need_our_group(self) -> Ec2Target:
-        # `ssh_from` is merely idle then, but an `ingress` that opened nothing would mislead.
+    def _check_ingress(self) -> Ec2Target:
+        # With the user's own groups, an unused `ssh_from` is harmless. But an `ingress` that opened
+        # no port would mislead.
         if self.security_groups and self.ingress:
             raise ValueError(
                 "`ingress` cannot change `security_groups` of your own; open the ports there"
@@ -144,44 +147,48 @@ class Ec2Target(Section):
         return self
 
 
-ObjectName = Annotated[str, shaped(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a name", "agents")]
-Size = Annotated[str, shaped(r"[1-9][0-9]{0,8}[MGT]i?", "a size", "10Gi")]
+ObjectName = Annotated[str, matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a name", "agents")]
+Size = Annotated[str, matching(r"[1-9][0-9]{0,8}[MGT]i?", "a size", "10Gi")]
 _NAMESPACE = r"(?=.{1,63}$)(?!-)([a-z0-9-]|\{project\})+(?<!-)"
 _REGISTRY = r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?(/[a-z0-9][a-z0-9._-]*)*"
 
 
 class Claim(Section):
-    size: Size = unset("By default the target's `volume_size`.")
-    storage_class: ObjectName = unset("By default the target's `storage_class`.")
-    shared: Flag = unset("Pods on several nodes may mount it (ReadWriteMany).")
+    """The options of one named volume's PersistentVolumeClaim."""
+
+    size: Size = optional("By default the target's `volume_size`.")
+    storage_class: ObjectName = optional("By default the target's `storage_class`.")
+    shared: Flag = optional("Pods on several nodes may mount it (ReadWriteMany).")
 
 
 class KubernetesTarget(Section):
     """A namespace of a Kubernetes cluster."""
 
     provider: Literal["kubernetes"]
-    kubeconfig: Identity = unset("By default $KUBECONFIG, or ~/.kube/config.")
-    context: Identity = unset("By default the kubeconfig's current one.")
-    namespace: Annotated[str, shaped(_NAMESPACE, "a namespace", "agents or test-{project}")] = (
-        unset("By default the context's. {project} stands for the project's name.")
+    kubeconfig: Identity = optional("By default $KUBECONFIG, or ~/.kube/config.")
+    context: Identity = optional("By default the kubeconfig's current one.")
+    namespace: Annotated[str, matching(_NAMESPACE, "a namespace", "agents or test-{project}")] = (
+        optional("By default the context's. {project} is replaced by the project's name.")
     )
-    registry: Annotated[str, shaped(_REGISTRY, "a registry", "registry.example.com/team")] = unset(
-        "Where built images are pushed."
+    registry: Annotated[str, matching(_REGISTRY, "a registry", "registry.example.com/team")] = (
+        optional("Where built images are pushed.")
     )
-    platform: Annotated[str, shaped(r"linux/\w+(/\w+)?", "a platform", "linux/amd64")] = unset(
+    platform: Annotated[str, matching(r"linux/\w+(/\w+)?", "a platform", "linux/amd64")] = optional(
         "What to build for, where a service names no platform."
     )
     pull_secrets: Annotated[
         list[ObjectName], BeforeValidator(as_list, json_schema_input_type=str | list[str])
-    ] = unset("Secrets of the namespace that hold registry credentials.")
-    service_account: ObjectName = unset("The pods' account. Without it they get no API token.")
-    node_selector: dict[str, Text] = unset("Labels that the pods' nodes must have.")
-    publish: Literal["LoadBalancer", "NodePort"] = unset(
+    ] = optional("Secrets of the namespace that hold registry credentials.")
+    service_account: ObjectName = optional("The pods' account. Without it they get no API token.")
+    node_selector: dict[str, Text] = optional("Labels that the pods' nodes must have.")
+    publish: Literal["LoadBalancer", "NodePort"] = optional(
         "How `ports` are opened to the outside; by default they are not."
     )
-    storage_class: ObjectName = unset("Of new volume claims; by default the cluster's.")
-    volume_size: Size = unset("Of new volume claims; by default 1Gi.")
-    volumes: dict[str, Claim] = unset("For a named volume, how its claim differs.")
+    storage_class: ObjectName = optional(
+        "The class of new volume claims; by default the cluster's."
+    )
+    volume_size: Size = optional("The size of new volume claims; by default 1Gi.")
+    volumes: dict[str, Claim] = optional("For a named volume, how its claim differs.")
 
 
 PROVIDERS: dict[str, type[Section]] = {
@@ -199,7 +206,7 @@ def name_problem(name: str) -> str | None:
     return None
 
 
-# Each target is checked on its own, so that its errors are not those of a union.
+# Each target is validated separately, because pydantic's errors for a union are confusing.
 Target = Annotated[
     Any,
     BeforeValidator(

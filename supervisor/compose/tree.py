@@ -1,4 +1,4 @@
-"""Mappings and lists that remember where each entry was written."""
+"""Mappings and lists that record the file and line of each entry."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ KeyPath = Sequence[str | int]
 
 
 class Place(NamedTuple):
+    """The file and line where a value was written."""
+
     file: str = ""
     line: int = 0
-    # YAML took the text for a number or a date, and it no longer prints as it was written.
-    respelt: bool = False
-    # The variable whose secret value went into the text, which must then never be quoted.
+    # YAML parsed the text as a number or a date, which prints differently from how it was written.
+    reformatted: bool = False
+    # The name of a secret variable that was interpolated into the value. Messages must not quote
+    # such a value.
     secret: str = ""
 
     def __str__(self) -> str:
@@ -21,16 +24,18 @@ class Place(NamedTuple):
 
 
 NOWHERE: Final = Place()
-# Stands for a value whose fault is already reported, so that later checks do not pile on.
+# Replaces a value whose error is already reported, so that later checks add no follow-on errors.
 INVALID: Final = object()
 
 
 class Map(dict[Any, Any]):
+    """A dict that records the place of each entry."""
+
     __slots__ = ("cleared", "places")
 
     def __init__(self) -> None:
         self.places: dict[Hashable, Place] = {}
-        # Keys tagged !reset or !override: what earlier files said of them is dropped.
+        # Keys tagged !reset or !override. Their values from earlier files are dropped.
         self.cleared: frozenset[str] = frozenset()
 
     def put(self, key: Hashable, value: Any, place: Place) -> None:
@@ -39,12 +44,14 @@ class Map(dict[Any, Any]):
 
 
 class Keyed(Map):
-    """A list, held by what identifies each item, so that an override can replace it in place."""
+    """A list stored by each item's identity, so that an override can replace an item in place."""
 
     __slots__ = ()
 
 
 class Seq(list[Any]):
+    """A list that records the place of each item."""
+
     __slots__ = ("places",)
 
     def __init__(self) -> None:
@@ -56,13 +63,13 @@ class Seq(list[Any]):
 
 
 def section(tree: Map, key: str) -> Map:
-    """Return the mapping under `key`, or an empty one if it is absent or was refused."""
+    """Return the mapping under `key`, or an empty one if it is absent or invalid."""
     value = tree.get(key)
     return value if isinstance(value, Map) else Map()
 
 
 def find(tree: Map, path: KeyPath) -> Place:
-    """Return the place of the deepest part of `path` that the files spell out."""
+    """Return the place of the deepest part of `path` that is written in a file."""
     node: Any = tree
     place = NOWHERE
     for step in path:

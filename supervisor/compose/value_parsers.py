@@ -1,4 +1,4 @@
-"""Single values: text, booleans, numbers, sizes, durations and paths."""
+"""Parsers for single values: text, booleans, numbers, sizes, durations and paths."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from readyup.supervisor.compose.problems import InvalidValueError, Spot, suggest
+from readyup.supervisor.compose.problems import Cursor, InvalidValueError, suggest
 from readyup.supervisor.compose.shapes import Leaf, mismatch
-from readyup.supervisor.compose.yaml_scalars import spell
+from readyup.supervisor.compose.yaml_scalars import format_scalar
 
 _BOOLEANS = dict.fromkeys(("true", "y", "yes", "on"), True)
 _BOOLEANS |= dict.fromkeys(("false", "n", "no", "off"), False)
@@ -23,7 +23,7 @@ _SPAN = re.compile(rf"({_DECIMAL})({'|'.join(_NANOSECONDS)})")
 _INT64 = 2**63 - 1
 
 
-def text(value: Any, _spot: Spot) -> str:
+def text(value: Any, _spot: Cursor) -> str:
     if not isinstance(value, str):
         raise mismatch("text", value, "put it in quotes")
     if "\0" in value:
@@ -31,30 +31,30 @@ def text(value: Any, _spot: Spot) -> str:
     return value
 
 
-def scalar_text(value: Any, spot: Spot) -> str:
+def scalar_text(value: Any, cursor: Cursor) -> str:
     """Return any scalar as text, as for a variable or a label."""
     if isinstance(value, dict | list):
         raise mismatch("a single value", value, "put it in quotes")
-    if spot.place.respelt:
-        spot.warn("YAML reads this as a number or a date and respells it; put it in quotes")
-    return "" if value is None else text(spell(value), spot)
+    if cursor.place.reformatted:
+        cursor.warn("YAML reads this as a number or a date and respells it; put it in quotes")
+    return "" if value is None else text(format_scalar(value), cursor)
 
 
-def boolean(value: Any, _spot: Spot) -> bool:
+def boolean(value: Any, _spot: Cursor) -> bool:
     if isinstance(value, bool):
         return value
     if isinstance(value, str) and value.lower() in _BOOLEANS:
         return _BOOLEANS[value.lower()]
-    raise _not(value, "a boolean", "write true or false")
+    raise _type_error(value, "a boolean", "write true or false")
 
 
 def integer(low: int = -_INT64, high: int = _INT64) -> Leaf:
-    def parse(value: Any, _spot: Spot) -> int:
+    def parse(value: Any, _spot: Cursor) -> int:
         whole = isinstance(value, float) and value.is_integer()
         if whole or (isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]{1,20}", value)):
             value = int(value)
         if type(value) is not int:
-            raise _not(value, "a whole number", "write it in digits")
+            raise _type_error(value, "a whole number", "write it in digits")
         if value < low:
             raise InvalidValueError(f"{{}} is too small; the least is {low}")
         if value > high:
@@ -64,20 +64,20 @@ def integer(low: int = -_INT64, high: int = _INT64) -> Leaf:
     return Leaf(parse)
 
 
-def fraction(value: Any, _spot: Spot) -> float:
+def fraction(value: Any, _spot: Cursor) -> float:
     """Return a number at single precision, which is all that Compose keeps."""
     if isinstance(value, str) and re.fullmatch(rf"\+?{_DECIMAL}(?:[eE][-+]?[0-9])?", value):
         value = float(value)
     if type(value) not in (int, float) or not 0 <= value < 1e9:
-        raise _not(value, "a number from 0 up", "write it like 2 or 0.5")
+        raise _type_error(value, "a number from 0 up", "write it like 2 or 0.5")
     single = struct.pack("f", value)
     forms = (float(f"{struct.unpack('f', single)[0]:.{digits}g}") for digits in range(1, 10))
     number = next(form for form in forms if struct.pack("f", form) == single)
     return int(number) if number.is_integer() else number
 
 
-def size(value: Any, _spot: Spot) -> int:
-    written = spell(value) if isinstance(value, str | int) else ""
+def size(value: Any, _spot: Cursor) -> int:
+    written = format_scalar(value) if isinstance(value, str | int) else ""
     if written == "-1":
         return -1
     if match := _SIZE.fullmatch(written):
@@ -85,7 +85,7 @@ def size(value: Any, _spot: Spot) -> int:
         amount = int(match[1]) if match[1].isdigit() else float(match[1])
         if amount * scale <= _INT64:
             return int(amount * scale)
-    raise _not(value, "a size", "write it like 512m or 2g")
+    raise _type_error(value, "a size", "write it like 512m or 2g")
 
 
 def nanoseconds(value: Any) -> int:
@@ -98,34 +98,34 @@ def nanoseconds(value: Any) -> int:
             total += int(whole + decimals) * _NANOSECONDS[unit] // 10 ** len(decimals)
         if total <= _INT64:
             return total
-    raise _not(value, "a duration", "give it a unit, like 30s, 1m30s or 500ms")
+    raise _type_error(value, "a duration", "give it a unit, like 30s, 1m30s or 500ms")
 
 
-def _show_duration(total: int) -> str:
+def _format_duration(total: int) -> str:
     if total < _SECOND:
         unit = next((u for u in ("ms", "µs", "ns") if total >= _NANOSECONDS[u]), "s")
-        return _decimal(total, _NANOSECONDS[unit]) + unit
+        return _format_decimal(total, _NANOSECONDS[unit]) + unit
     minutes, rest = divmod(total, 60 * _SECOND)
     hours, minutes = divmod(minutes, 60)
     head = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
-    return f"{head}{_decimal(rest, _SECOND)}s"
+    return f"{head}{_format_decimal(rest, _SECOND)}s"
 
 
-def _decimal(amount: int, unit: int) -> str:
+def _format_decimal(amount: int, unit: int) -> str:
     whole, rest = divmod(amount, unit)
     return f"{whole}.{rest:0{len(str(unit)) - 1}d}".rstrip("0") if rest else str(whole)
 
 
-def file_mode(value: Any, _spot: Spot) -> int:
+def file_mode(value: Any, _spot: Cursor) -> int:
     mode = int(value, 8) if isinstance(value, str) and re.fullmatch("[0-7]{1,8}", value) else value
     if type(mode) is not int or not 0 <= mode <= 0o7777:
-        raise _not(value, "a file mode", "write it in octal, like 0440")
+        raise _type_error(value, "a file mode", "write it in octal, like 0440")
     return mode
 
 
 def one_of(*choices: str) -> Leaf:
-    def parse(value: Any, spot: Spot) -> str:
-        if text(value, spot) not in choices:
+    def parse(value: Any, cursor: Cursor) -> str:
+        if text(value, cursor) not in choices:
             fix = suggest(value, choices, "use one of " + ", ".join(choices))
             raise InvalidValueError(f"{{}} is not a known value; {fix}")
         return str(value)
@@ -143,7 +143,7 @@ def name_check(pattern: str, allowed: str) -> Callable[[str], None]:
     return check
 
 
-def _not(value: Any, expected: str, fix: str) -> InvalidValueError:
+def _type_error(value: Any, expected: str, fix: str) -> InvalidValueError:
     if type(value) not in (str, int, float):
         return mismatch(expected, value, fix)
     return InvalidValueError(f"{{}} is not {expected}; {fix}")
@@ -156,6 +156,6 @@ INTEGER = integer()
 COUNT = integer(0)
 FRACTION = Leaf(fraction)
 SIZE = Leaf(size, str)
-DURATION = Leaf(lambda value, _spot: nanoseconds(value), _show_duration)
+DURATION = Leaf(lambda value, _spot: nanoseconds(value), _format_duration)
 MODE = Leaf(file_mode, lambda mode: f"0{mode:o}")
-PATH = Leaf(lambda value, spot: spot.absolute(text(value, spot)))
+PATH = Leaf(lambda value, cursor: cursor.absolute(text(value, cursor)))

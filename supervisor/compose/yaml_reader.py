@@ -1,4 +1,4 @@
-"""Builds a located tree from YAML: anchors, merge keys, `!reset` and `!override`.
+"""Parses YAML into a tree with line numbers. Handles anchors, `<<`, `!reset` and `!override`.
 
 It works from the parser's events, which lets it stop at a limit before anything is expanded.
 """
@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from readyup.supervisor.compose import limits
-from readyup.supervisor.compose import yaml_scalars as scalars
+from readyup.supervisor.compose import limits, yaml_scalars
 from readyup.supervisor.compose.encoding import NOT_UTF8, PLAIN_SPACES, UNDECODED, read_text
-from readyup.supervisor.compose.problems import Report, Spot, suggest
+from readyup.supervisor.compose.problems import Cursor, Problems, suggest
 from readyup.supervisor.compose.tree import INVALID, Map, Place, Seq
 
 _STANDARD = "tag:yaml.org,2002:"
@@ -24,7 +23,10 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uff
 
 
 class _LenientLoader(yaml.BaseLoader):
-    """Slower than libyaml, but like Compose it takes `&my.anchor` and `[--listen, :80]`."""
+    """A loader that, like Compose, accepts `&my.anchor` and `[--listen, :80]`.
+
+    It is slower than libyaml, so it is used only if libyaml is missing or rejects the file.
+    """
 
     def scan_anchor(self, TokenClass: Any) -> Any:
         start = self.get_mark()
@@ -47,46 +49,48 @@ _FAST_LOADER: Any = getattr(yaml, "CBaseLoader", _LenientLoader)
 
 
 class _Node(NamedTuple):
+    """A parsed YAML value with its tag and size."""
+
     value: Any
     tag: str | None
-    respelt: bool = False
-    # What the node amounts to with its aliases written out.
+    reformatted: bool = False
+    # The node's size with its aliases expanded.
     values: int = 1
     characters: int = 0
     depth: int = 0
 
 
-def read_documents(path: str, asked_at: Spot) -> list[Map] | None:
-    """Return the file's documents, or None once the reason is reported."""
-    text = read_text(path, asked_at)
+def read_documents(path: str, referenced_at: Cursor) -> list[Map] | None:
+    """Return the file's documents, or report the error and return None."""
+    text = read_text(path, referenced_at)
     if text is None:
         return None
-    report = asked_at.report
-    label = report.label(path)
+    problems = referenced_at.problems
+    label = problems.label(path)
     if match := UNDECODED.search(text) or _UNPRINTABLE.search(text):
         control = f"holds the control character U+{ord(match[0]):04X}; remove it"
         place = Place(label, text.count("\n", 0, match.start()) + 1)
-        report.error(place, (), NOT_UTF8 if match.re is UNDECODED else control)
+        problems.error(place, (), NOT_UTF8 if match.re is UNDECODED else control)
         return None
     try:
-        return _parse(text, label, report)
+        return _parse(text, label, problems)
     except yaml.MarkedYAMLError as error:
-        _report_syntax(error, text, label, report)
+        _report_syntax(error, text, label, problems)
     except (yaml.YAMLError, ValueError, OverflowError):
-        report.error(Place(label), (), "is not valid YAML; check its escapes and tags")
+        problems.error(Place(label), (), "is not valid YAML; check its escapes and tags")
     return None
 
 
-def _parse(text: str, label: str, report: Report) -> list[Map]:
+def _parse(text: str, label: str, problems: Problems) -> list[Map]:
     try:
-        return _Builder(_FAST_LOADER(text), label, report).documents()
+        return _Builder(_FAST_LOADER(text), label, problems).documents()
     except yaml.MarkedYAMLError as error:
         if not any(word in (error.context or "") for word in ("anchor", "alias", "flow node")):
             raise
-    return _Builder(_LenientLoader(text), label, report).documents()
+    return _Builder(_LenientLoader(text), label, problems).documents()
 
 
-def _report_syntax(error: yaml.MarkedYAMLError, text: str, label: str, report: Report) -> None:
+def _report_syntax(error: yaml.MarkedYAMLError, text: str, label: str, problems: Problems) -> None:
     # The error's own text would quote the line, which may hold a secret.
     context = error.context or ""
     unclosed = "quoted scalar" in context or "simple key" in context
@@ -107,14 +111,16 @@ def _report_syntax(error: yaml.MarkedYAMLError, text: str, label: str, report: R
     else:
         fix = "check the indentation and colons, and quote values that hold : # * { or ["
     problem = re.sub(r" '![^']*'", "", " ".join(filter(None, (error.problem, context))))
-    report.error(Place(label, number), (), f"not valid YAML: {problem}; {fix}")
+    problems.error(Place(label, number), (), f"not valid YAML: {problem}; {fix}")
 
 
 class _Builder:
-    def __init__(self, loader: Any, label: str, report: Report) -> None:
+    """Builds the trees of one file from the YAML parser's events."""
+
+    def __init__(self, loader: Any, label: str, problems: Problems) -> None:
         self._next = loader.get_event
         self._label = label
-        self._report = report
+        self._problems = problems
         self._anchors: dict[str, _Node | None] = {}
         self._path: list[str | int] = []
 
@@ -149,10 +155,10 @@ class _Builder:
         node = self._anchors.get(event.anchor)
         if node is not None:
             self._check_depth(event, node.depth)
-            self._report.spend(self._place(event), node.values, node.characters)
+            self._problems.add_size(self._place(event), node.values, node.characters)
             return node
         if event.anchor in self._anchors:
-            self._error(event, "this alias stands inside its own anchor; move it out")
+            self._error(event, "this alias is inside its own anchor; move it out")
         else:
             # The name is not quoted: it may be a password that happens to start with a star.
             fix = "define the anchor above it, or quote a value that starts with *"
@@ -166,17 +172,21 @@ class _Builder:
             raise ValueError("an escape gives half a character")
         value: object = text
         if tag in _TYPED or (tag is None and not event.style):
-            value = scalars.resolve(text)
+            value = yaml_scalars.resolve(text)
         elif tag == _STANDARD + "binary":
             value = base64.b64decode(text).decode()
         elif tag and tag not in _CLEARING and tag != _STANDARD + "str":
-            lost = "YAML takes the leading ! for a tag and drops that word; put the value in quotes"
-            self._report.warn(self._place(event), self._path, lost)
+            warning = (
+                "YAML takes the leading ! for a tag and drops that word; put the value in quotes"
+            )
+            self._problems.warn(self._place(event), self._path, warning)
         if event.anchor and value is None:
-            lost = "YAML takes the leading & for an anchor, leaving no value; put it in quotes"
-            self._report.warn(self._place(event), self._path, lost)
+            warning = "YAML takes the leading & for an anchor, leaving no value; put it in quotes"
+            self._problems.warn(self._place(event), self._path, warning)
         plain = value is None or isinstance(value, str | bool)
-        return _Node(value, tag, not plain and scalars.spell(value) != text, 1, len(text))
+        return _Node(
+            value, tag, not plain and yaml_scalars.format_scalar(value) != text, 1, len(text)
+        )
 
     def _list(self, start: Any) -> _Node:
         items = Seq()
@@ -197,7 +207,7 @@ class _Builder:
             node, place = self._entry(key, event, self._next())
             if key in lines:
                 twice = f"is already set on line {lines[key]}; keep one of the two"
-                self._report.error(place, [*self._path, key], twice)
+                self._problems.error(place, [*self._path, key], twice)
             nodes[key], lines[key] = node, place.line
             if node.tag != "!reset":
                 mapping.put(key, node.value, place)
@@ -213,14 +223,14 @@ class _Builder:
         if isinstance(value, Map | Seq):
             self._error(event, "a key must be text; quote a value that starts with { or [")
             return "?"
-        return "?" if value is INVALID else scalars.spell(value)
+        return "?" if value is INVALID else yaml_scalars.format_scalar(value)
 
     def _entry(self, step: str | int, at: Any, event: Any) -> tuple[_Node, Place]:
         self._path.append(step)
         node = self._node(event)
         self._path.pop()
-        place = Place(self._label, at.start_mark.line + 1, node.respelt)
-        self._report.spend(place, 1)
+        place = Place(self._label, at.start_mark.line + 1, node.reformatted)
+        self._problems.add_size(place, 1)
         return node, place
 
     def _merge_into(self, mapping: Map, sources: object, place: Place) -> None:
@@ -231,18 +241,20 @@ class _Builder:
                     if key not in mapping:
                         mapping.put(key, value, source.places[key])
             elif source is not INVALID:
-                self._report.error(place, self._path, "<< merges only mappings; write <<: *anchor")
+                self._problems.error(
+                    place, self._path, "<< merges only mappings; write <<: *anchor"
+                )
 
     def _check_depth(self, event: Any, more: int) -> None:
         if len(self._path) + more > limits.DEPTH:
             too_deep = f"is nested past the limit of {limits.DEPTH} levels; flatten it"
-            self._report.fail(self._place(event), self._path[:3], too_deep)
+            self._problems.fail(self._place(event), self._path[:3], too_deep)
 
     def _place(self, event: Any) -> Place:
         return Place(self._label, event.start_mark.line + 1)
 
     def _error(self, event: Any, text: str) -> None:
-        self._report.error(self._place(event), self._path, text)
+        self._problems.error(self._place(event), self._path, text)
 
 
 def _container(value: Map | Seq, tag: str | None, nodes: list[_Node], characters: int = 0) -> _Node:

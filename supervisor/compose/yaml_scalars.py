@@ -1,4 +1,4 @@
-"""Unquoted YAML values as Compose types and prints them.
+"""Parses and formats unquoted YAML values as Compose does.
 
 PyYAML follows YAML 1.1, where `no` is false and `2222:22` is a number in base 60. Compose does not.
 """
@@ -26,6 +26,8 @@ _DATE = re.compile(
 
 
 class Timestamp(NamedTuple):
+    """A YAML date, formatted as Compose prints it in text and in JSON."""
+
     text: str
     json: str
 
@@ -42,32 +44,32 @@ def resolve(text: str) -> object:
             return number
     if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)):
         return float(digits)
-    return _timestamp(text) or text
+    return _parse_timestamp(text) or text
 
 
-def spell(value: object) -> str:
+def format_scalar(value: object) -> str:
     """Return the text that a container gets for a scalar."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
-        return _spell_float(value)
+        return _format_float(value)
     return value.text if isinstance(value, Timestamp) else str(value)
 
 
-def _spell_float(number: float) -> str:
-    """Go's shortest form, which turns to an exponent from a million up and below 0.0001."""
+def _format_float(number: float) -> str:
+    """Format a float as Go does: shortest form, with an exponent from 1e6 up and below 1e-4."""
     if number == 0 or 1e-4 <= abs(number) < 1e6:
         return repr(number).removesuffix(".0")
     forms = (f"{number:.{precision}e}" for precision in range(17))
     return next(form for form in forms if float(form) == number)
 
 
-def _timestamp(text: str) -> Timestamp | None:
+def _parse_timestamp(text: str) -> Timestamp | None:
     match = _DATE.fullmatch(text)
     if not match:
         return None
-    year, month, day, joint, hour, minute, second, fraction, zone = match.groups("")
-    if joint and (joint == " ") == bool(zone):
+    year, month, day, separator, hour, minute, second, fraction, zone = match.groups("")
+    if separator and (separator == " ") == bool(zone):
         return None
     try:
         moment = datetime(

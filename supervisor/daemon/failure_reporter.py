@@ -1,4 +1,4 @@
-"""Examines the daemon's casualties side by side, so that a slow log delays no other slot."""
+"""Confirms the failures that the daemon sees, and saves a report of each."""
 
 from __future__ import annotations
 
@@ -6,113 +6,139 @@ import queue
 from collections.abc import Iterator
 from dataclasses import replace
 
-from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.backend.runtime import Runtime
+from readyup.supervisor.errors import describe_error
 from readyup.supervisor.events import Failure
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Slot, Spec
-from readyup.supervisor.planner.condition import Condition, Position
-from readyup.supervisor.planner.heal import Casualty
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.planner.condition import Condition, SlotState
+from readyup.supervisor.planner.heal import UnreportedFailure
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.workers import Workers
 
-_MOST_INQUESTS = 32
+log = get_logger(__name__)
+
+_MAX_PARALLEL_REPORTS = 32
 # `docker restart` and `docker rm --force` look like an exit for a moment.
-_MOMENT = 0.1
-# Keeps an engine that refuses at once from being asked without a break.
-_AFTER_ERROR = 0.5
+_EXIT_CONFIRM_DELAY = 0.1
+# The pause after an error, so that an engine which fails at once is not called in a tight loop.
+_ERROR_PAUSE = 0.5
 
 
-class Coroner:
-    def __init__(self, session: Session) -> None:
-        self._session, self._provider = session, session.context.provider
-        self._open: set[Slot] = set()
-        # The failure of each slot that could not be examined, so that this is said once.
-        self._adjourned: dict[Slot, str] = {}
-        self._closed: queue.SimpleQueue[tuple[Casualty, Failure | Exception | None]] = clock.queue()
+class FailureReporter:
+    """Builds failure reports in parallel, so that a slow log delays no other slot."""
+
+    def __init__(self, session: Session, runtime: Runtime) -> None:
+        self._session, self._runtime = session, runtime
+        self._workers = Workers("report")
+        self._in_progress: set[Slot] = set()
+        # By slot: the failure whose report could not be built, so that it is warned of only once.
+        self._warned: dict[Slot, str] = {}
+        self._results: queue.SimpleQueue[tuple[UnreportedFailure, Failure | Exception | None]] = (
+            clock.queue()
+        )
 
     @property
     def busy(self) -> frozenset[Slot]:
-        return frozenset(self._open)
+        return frozenset(self._in_progress)
 
-    def examine(self, spec: Spec, revision: int, casualty: Casualty) -> None:
-        """Begin if there is room. If not, the next plan names the casualty again."""
-        if len(self._open) < _MOST_INQUESTS:
-            self._open.add(casualty.position.slot)
-            arguments = spec, revision, casualty
-            clock.spawn("inquest", self._run, *arguments)
+    def start_report(self, spec: Revision, revision: int, unreported: UnreportedFailure) -> None:
+        """Start building a report, unless too many are in progress.
 
-    def findings(self) -> Iterator[tuple[Casualty, Failure]]:
+        In that case the next plan lists the failure again.
+        """
+        if len(self._in_progress) < _MAX_PARALLEL_REPORTS:
+            self._in_progress.add(unreported.slot_state.slot)
+            arguments = spec, revision, unreported
+            self._workers.spawn(unreported.slot_state.slot.key, self._run, *arguments)
+
+    def finished_reports(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
         """Yield the failures that were confirmed, each with its report saved."""
-        while not self._closed.empty():
-            casualty, outcome = self._closed.get()
-            self._open.remove(casualty.position.slot)
+        self._workers.check()
+        while not self._results.empty():
+            unreported, outcome = self._results.get()
+            self._in_progress.remove(unreported.slot_state.slot)
             if isinstance(outcome, Exception):
-                self._adjourn(casualty, outcome)
+                self._retry_later(unreported, outcome)
             if isinstance(outcome, Failure):
-                yield casualty, outcome
-            elif replica := casualty.position.replica:
-                self._session.observer.hint(replica.id)
+                yield unreported, outcome
+            elif replica := unreported.slot_state.replica:
+                self._session.observer.mark_stale(replica.id)
 
-    def _adjourn(self, casualty: Casualty, error: Exception) -> None:
-        """Whatever went wrong, it concerns this slot alone, and the next plan tries again."""
-        slot = casualty.position.slot
-        if self._adjourned.get(slot) != casualty.token:
-            self._adjourned[slot] = casualty.token
-            why = error if isinstance(error, ReadyupError) else f"internal error: {error!r}"
+    def _retry_later(self, unreported: UnreportedFailure, error: Exception) -> None:
+        """Warn once of an error. It affects only this slot, and the next plan tries again."""
+        slot = unreported.slot_state.slot
+        if self._warned.get(slot) != unreported.failure_id:
+            self._warned[slot] = unreported.failure_id
+            why = describe_error(error)
             self._session.context.warn(
                 f"Slot {slot.number} of {slot.service} stays until it can be examined: {why}"
             )
 
-    def _run(self, spec: Spec, revision: int, casualty: Casualty) -> None:
+    def _run(self, spec: Revision, revision: int, unreported: UnreportedFailure) -> None:
         outcome: Failure | Exception | None
         try:
-            if outcome := self._confirmed(spec, casualty):
+            if outcome := self._confirm(spec, unreported):
                 summary = f"{outcome.replica} failed: {outcome.cause}"
                 self._session.context.save_report("daemon", revision, summary, [outcome])
         except Exception as error:
-            clock.sleep(_AFTER_ERROR)
+            log.debug("could not build a failure report", exc_info=True)
+            clock.sleep(_ERROR_PAUSE)
             outcome = error
-        self._closed.put((casualty, outcome))
+        self._results.put((unreported, outcome))
         self._session.observer.wake.set()
 
-    def _confirmed(self, spec: Spec, casualty: Casualty) -> Failure | None:
-        """Return None unless the engine, asked again, bears the failure out."""
-        position, replica = casualty.position, casualty.position.replica
+    def _confirm(self, spec: Revision, unreported: UnreportedFailure) -> Failure | None:
+        """Inspect the container again. Return its failure, or None if that is not confirmed."""
+        slot_state, replica = unreported.slot_state, unreported.slot_state.replica
         if replica is None:
-            return self._session.inquest.one(spec, position)
-        # An engine that shuts down stops every container, and brings them back when it returns.
-        self._provider.knock(replica)
-        if casualty.overtaken:
-            return self._session.inquest.one(spec, self._ended(position), until=replica.since)
+            return self._session.collector.one(spec, slot_state)
+        # An engine that shuts down stops every container, and starts them again when it is back.
+        # That is no failure of the replica.
+        self._runtime.ping(replica)
+        if unreported.already_restarted:
+            return self._session.collector.one(
+                spec, self._state_at_exit(slot_state), until=replica.since
+            )
         if replica.state == "restarting":
-            return self._between_runs(spec, position, replica)
+            return self._describe_restarting(spec, slot_state, replica)
         if replica.state != "exited":
-            stands = self._unchanged(position, replica)
-            return self._session.inquest.one(spec, position) if stands else None
-        settled = clock.monotonic() + _MOMENT
-        failure = self._session.inquest.one(spec, position)
-        clock.sleep(max(settled - clock.monotonic(), 0))
-        return failure if self._unchanged(position, replica) else None
+            is_confirmed = self._is_unchanged(slot_state, replica)
+            return self._session.collector.one(spec, slot_state) if is_confirmed else None
+        confirm_at = clock.monotonic() + _EXIT_CONFIRM_DELAY
+        failure = self._session.collector.one(spec, slot_state)
+        clock.sleep(max(confirm_at - clock.monotonic(), 0))
+        return failure if self._is_unchanged(slot_state, replica) else None
 
-    def _unchanged(self, position: Position, seen: Replica) -> bool:
-        latest = self._provider.inspect(seen.id)
+    def _is_unchanged(self, slot_state: SlotState, seen: Replica) -> bool:
+        latest = self._runtime.inspect(seen.id)
         if latest is None or latest.run != seen.run:
             return False
         # An agent that reports its failure is expected to exit.
-        return latest.running == seen.running or position.condition.reason == "reported"
+        return latest.running == seen.running or slot_state.condition.reason == "reported"
 
-    def _between_runs(self, spec: Spec, position: Position, replica: Replica) -> Failure:
-        """The engine may begin the next run while the log is read. Its lines are left out."""
-        began = self._provider.now(replica)
-        failure = self._session.inquest.one(spec, position)
-        latest = self._provider.inspect(replica.id)
+    def _describe_restarting(
+        self, spec: Revision, slot_state: SlotState, replica: Replica
+    ) -> Failure:
+        """Describe the failure of a container that the engine is about to restart.
+
+        The next run may start while the log is read. That run's lines are left out.
+        """
+        began = self._runtime.now(replica)
+        failure = self._session.collector.one(spec, slot_state)
+        latest = self._runtime.inspect(replica.id)
         if latest is None or latest.run == replica.run:
             return failure
-        return self._session.inquest.one(spec, position, until=min(began, latest.since or began))
+        return self._session.collector.one(
+            spec, slot_state, until=min(began, latest.since or began)
+        )
 
-    def _ended(self, position: Position) -> Position:
-        """The position as it was when its last run ended, which the engine has forgotten."""
-        assert position.replica is not None
-        code = self._session.observer.exits.get(position.replica.id)
-        ended = replace(position.replica, state="exited", exit_code=code)
-        return replace(position, replica=ended, condition=Condition("failed", "exited"))
+    def _state_at_exit(self, slot_state: SlotState) -> SlotState:
+        """Return the slot's state at the end of its last run, which the engine no longer has."""
+        assert slot_state.replica is not None
+        code = self._session.observer.exits.get(slot_state.replica.id)
+        ended = replace(slot_state.replica, state="exited", exit_code=code)
+        return replace(slot_state, replica=ended, condition=Condition("failed", "exited"))

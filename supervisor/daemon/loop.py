@@ -1,389 +1,303 @@
-"""The daemon's loop: keeps the last good revision running until it is told to stop."""
+"""The daemon's loop, which keeps the last good revision running until it is told to stop."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import closing
 
-from readyup.supervisor import teardown
-from readyup.supervisor.daemon.failure_reporter import Coroner
-from readyup.supervisor.daemon.restart_tracker import Casebook
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.healer import HealerOptions, HealPass
+from readyup.supervisor.daemon.restart_tracker import RestartTracker
+from readyup.supervisor.daemon.stats import DaemonStats
 from readyup.supervisor.errors import LedgerError, ReadyupError, UnavailableError
-from readyup.supervisor.events import Note, Refilled
+from readyup.supervisor.events import Note
 from readyup.supervisor.model.intent import FinishIntent, KeptIntent
-from readyup.supervisor.model.records import State
-from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
-from readyup.supervisor.model.spec import Json, Spec
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.ownership import require_owner
-from readyup.supervisor.operations.requests import remembered
-from readyup.supervisor.operations.status import wanted_by
-from readyup.supervisor.planner.actions import Action, Create, Remove
-from readyup.supervisor.planner.backoff import Backoff, Streak
-from readyup.supervisor.planner.condition import job_mark
-from readyup.supervisor.planner.goal import present_sizes
-from readyup.supervisor.planner.heal import Duty, Remedy, heal
-from readyup.supervisor.planner.ledger_view import Account, outdated
-from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.reconcile.observer import Judge
-from readyup.supervisor.reconcile.session import Context, Session
-from readyup.supervisor.recovery import needs_recovery, origin_of, recover
+from readyup.supervisor.operations.transaction import Transaction
+from readyup.supervisor.planner.backoff import Backoff, RestartState
+from readyup.supervisor.planner.ledger_view import LedgerView, outdated_message
 from readyup.supervisor.state import lock
 from readyup.supervisor.state.ledger import NewerLedgerError
-from readyup.supervisor.state.storage import Latch
-from readyup.supervisor.tasks.monitor import Steward
-from readyup.supervisor.tasks.queue import Load
+from readyup.supervisor.state.storage import Lock
+from readyup.supervisor.tasks.monitor import QueueMonitor
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
 
-# Deadlines are noticed within this time; events and probes wake the loop at once.
+log = get_logger(__name__)
+
+# Deadlines are noticed within this time. Events and probes wake the loop at once.
 _TICK = 0.5
-_STANDBY = 0.2
-_RESYNC = 15.0
-_STEADY_PROBES = 3.0
-# How long a stopping daemon waits for the actions that it has begun.
-_PARTING = 5.0
+_LOCK_POLL_INTERVAL = 0.2
 
 
-@dataclass
-class Vitals:
-    """What the daemon knows of itself. Other threads read it."""
-
-    # When the loop last came round, on the monotonic clock.
-    beat: float = field(default_factory=clock.monotonic)
-    on_duty: bool = False
-    engine_up: bool = False
-    passes: int = 0
-    revision: int = 0
-    notify: Json = field(default_factory=dict)
-    # For each service: desired, ready, and slots in a crash loop.
-    services: dict[str, tuple[int, int, int]] = field(default_factory=dict)
-    loads: Mapping[str, Load] = field(default_factory=dict)
-
-
-def run_daemon(
-    context: Context, backoff: Backoff, vitals: Vitals, kind: type[Daemon] | None = None
-) -> None:
-    """Return once `context.cancel` is set, leaving the agents as they are."""
-    duty = context.ledger.shelf.latch(lock.DAEMON)
-    while _stand_by(context, duty, vitals):
+def run_loop(backend: Backend, context: Context, backoff: Backoff, stats: DaemonStats) -> None:
+    """Heal the project whenever this daemon is the leader. Return once `context.cancel` is set."""
+    leadership = context.ledger.storage.lock(lock.DAEMON)
+    while _wait_for_leadership(context, leadership, stats):
         try:
-            vitals.on_duty = True
-            (kind or Daemon)(context, backoff, vitals).run(duty)
+            stats.is_leader = True
+            with closing(Daemon(backend, context, backoff, stats)) as daemon:
+                daemon.run(leadership)
         finally:
-            vitals.on_duty, vitals.services, vitals.loads = False, {}, {}
-            duty.release()
+            stats.is_leader, stats.services, stats.loads = False, {}, {}
+            leadership.release()
     context.emit(Note("The daemon has stopped; the agents keep running."))
 
 
-def _stand_by(context: Context, duty: Latch, vitals: Vitals) -> bool:
-    """Return True once on duty, or False when told to stop."""
-    said = ""
+def _wait_for_leadership(context: Context, leadership: Lock, stats: DaemonStats) -> bool:
+    """Return True once this daemon is the leader, or False when it is told to stop."""
+    last_reason = ""
     while not context.cancel.is_set():
-        vitals.beat = clock.monotonic()
+        stats.last_heartbeat = clock.monotonic()
         try:
-            if duty.take(lock.signature("daemon")):
+            if leadership.take(lock.holder_description("daemon")):
                 return True
-            why = (holder := duty.holder()) and f"{holder} is watching {context.project}."
+            reason = (holder := leadership.holder()) and f"{holder} is watching {context.project}."
         except LedgerError:
             raise
         except UnavailableError as error:
-            why = str(error)
-        if why and why != said:
-            context.masked(Note(f"Standing by: {why}"))
-            said = why
-        context.cancel.wait(_STANDBY)
+            reason = str(error)
+        if reason and reason != last_reason:
+            context.emit_masked(Note(f"Standing by: {reason}"))
+            last_reason = reason
+        context.cancel.wait(_LOCK_POLL_INTERVAL)
     return False
 
 
-class _Dismissed(Exception):
-    """Unwinds whatever is under way. An intent stays in the ledger for whoever comes next."""
-
-
-class _Watch(Session):
-    """Calls `pulse` at every look, so that a long undo neither seems stuck nor outlasts SIGTERM."""
-
-    def __init__(self, context: Context, latch: Latch, pulse: Callable[[], None]) -> None:
-        super().__init__(context, latch)
-        self._pulse = pulse
-        self.observer.resync, self.observer.probers.steady = _RESYNC, _STEADY_PROBES
-        self.executor.providing = self.dispatcher.persistent = True
-
-    def observe(self, judge: Judge = lambda _: None, *, fresh: bool = False) -> Observation:
-        self._pulse()
-        return super().observe(judge, fresh=fresh)
+class _Stopping(Exception):
+    """Raised to stop the daemon at once. An unfinished intent stays in the ledger."""
 
 
 class Daemon:
-    """A site that heals for itself has its own `ways` and `_tend`."""
+    """Keeps a project's last good revision running, by having its healer replace what fails.
 
-    ways = teardown.ON_ENGINES
+    It holds the project's lock only while it changes something, and does not take the lock while a
+    command is waiting for it.
+    """
 
-    def __init__(self, context: Context, backoff: Backoff, vitals: Vitals) -> None:
-        self.context, self.ledger = context, context.ledger
-        self.backoff, self.vitals = backoff, vitals
-        self.latch = self.ledger.shelf.latch(lock.LOCK)
-        self.queue = self.ledger.shelf.latch(lock.QUEUE)
-        self.session = _Watch(context, self.latch, self._pulse)
-        self.session.on_action = self._acted
-        self.coroner, self.casebook = Coroner(self.session), Casebook(context, backoff)
-        self.steward = Steward(context.provider, context.emit, self.session.observer.wake.set)
-        self.holding = False
-        self.state: State | None = None
-        self.account = Account(State(), None, self.ledger.digests)
-        # None while there is nothing to heal.
-        self.duty: Duty | None = None
-        self.inherited: set[str] = set()
-        self.said = ""
-        self.recover_at = 0.0
-        # The state whose intent was last found to be older than the engine.
-        self.stale_at: State | None = None
+    def __init__(
+        self, backend: Backend, context: Context, backoff: Backoff, stats: DaemonStats
+    ) -> None:
+        self._backend, self._context = backend, context
+        self._backoff, self._stats = backoff, stats
+        self._lock = context.ledger.storage.lock(lock.LOCK)
+        self._waiting_command = context.ledger.storage.lock(lock.WAITING_LOCK)
+        restarter = "The cluster" if backend.is_self_healing else "The engine"
+        self._restarts = RestartTracker(context, backoff, restarter)
+        self._healer = backend.healer(context, HealerOptions(self._lock, backoff, self._heartbeat))
+        self._queues = QueueMonitor(context.containers, context.emit, self._healer.wake)
+        self._has_lock = self._is_healing = False
+        # The ledger as it was last loaded. None until a load has completed.
+        self._ledger: LedgerView | None = None
+        # The ledger whose intent was last found to be older than the running containers.
+        self._stale_ledger: LedgerView | None = None
+        self._next_read = self._next_lock_attempt = self._next_recovery = 0.0
+        self._last_message = ""
 
-    def run(self, duty: Latch) -> None:
-        with self.session:
-            try:
-                with suppress(_Dismissed):
-                    while self._still_holds(duty):
-                        self._pulse()
-                        self.vitals.passes += 1
-                        self.session.observer.wait(self._guarded_pass())
-            finally:
-                self.steward.close()
-                self.session.dispatcher.abandon(_PARTING)
-                self.latch.release()
+    def close(self) -> None:
+        self._queues.close()
+        self._healer.close()
+        self._lock.release()
 
-    def _still_holds(self, duty: Latch) -> bool:
+    def run(self, leadership: Lock) -> None:
+        with ignoring(_Stopping):
+            while self._is_still_leader(leadership):
+                self._heartbeat()
+                self._stats.passes += 1
+                self._healer.wait(self._try_pass())
+
+    def _is_still_leader(self, leadership: Lock) -> bool:
         try:
-            duty.check()
+            leadership.check()
         except LedgerError as error:
-            self.context.warn(f"No longer on duty: {error}")
+            self._context.warn(f"No longer on duty: {error}")
             return False
         return True
 
-    def _pulse(self) -> None:
-        self.vitals.beat = clock.monotonic()
-        if self.context.cancel.is_set():
-            raise _Dismissed
+    def _heartbeat(self) -> None:
+        """Record that the loop is alive, and raise `_Stopping` if the daemon was told to stop.
 
-    def _guarded_pass(self) -> float:
-        """Return how long to rest. Whatever goes wrong, nothing is replaced on account of it."""
+        The healer calls this too, so that a long undo neither looks stuck nor delays SIGTERM.
+        """
+        self._stats.last_heartbeat = clock.monotonic()
+        if self._context.cancel.is_set():
+            raise _Stopping
+
+    def _try_pass(self) -> float:
+        """Run one pass, and return how long to wait. An error never causes a replacement."""
         try:
-            rest = self._pass()
+            pause = self._pass()
         except NewerLedgerError:
             raise
         except ReadyupError as error:
-            silent = isinstance(error, UnavailableError) and not isinstance(error, LedgerError)
-            self.vitals.engine_up &= not silent
-            self._say(f"Waiting, and replacing nothing: {error}", warning=True)
-            rest = _TICK
-        self.session.dispatcher.collect()
-        if self.holding and self.session.dispatcher.idle:
-            self.holding = False
-            self.latch.release()
-        return rest
+            if isinstance(error, UnavailableError) and not isinstance(error, LedgerError):
+                self._stats.engine_up = False
+            self._report_status(f"Waiting, and replacing nothing: {error}", warning=True)
+            pause = _TICK
+        if self._healer.is_idle() and self._has_lock:
+            self._has_lock = False
+            self._lock.release()
+            log.debug("the daemon has released the lock")
+        return pause
 
     def _pass(self) -> float:
-        for casualty, failure in self.coroner.findings():
-            self.casebook.enter(casualty, failure)
-        state = self._reread()
-        if needs_recovery(state, undoing=True) and self._recover():
+        for unreported, failure in self._healer.reported():
+            self._restarts.record_failure(unreported, failure)
+        ledger = self._read_ledger()
+        if ledger.state.needs_recovery(undoing=True) and self._recover():
             return 0
-        if self.duty is None:
-            return self._pause(state)
-        return self._tend(state, self.duty)
+        # `_recover` may have read a newer ledger, for which the healer is now set up.
+        ledger = self._ledger or ledger
+        return self._healing_pass(ledger) if self._is_healing else self._paused_pass(ledger)
 
-    def _tend(self, state: State, duty: Duty) -> float:
-        spec = duty.spec
-        seen, remedy = self._plan(duty)
-        if self._gives_way(state, seen.replicas):
+    def _healing_pass(self, ledger: LedgerView) -> float:
+        step = self._healer.plan(self._restarts.states, self._queues.sizes)
+        self._queues.update_replicas(step.replicas)
+        self._stats.engine_up, self._stats.loads = True, self._queues.loads
+        if conflicts := ledger.conflicts(step.inventory):
+            # A deploy that uses this ledger writes to it before it creates a container.
+            if self._read_ledger() is ledger:
+                self._report_outdated(conflicts)
             return _TICK
-        self._say(f"Watching {self.context.project}: revision {state.current}.")
-        acting = bool(self.session.dispatcher.due(remedy.actions))
-        # A deploy that has just died is finished first, in its own order.
-        in_turn = state.intent is None or self.holding or clock.monotonic() < self.recover_at
-        locked = acting and in_turn and self._hold()
+        self._report_status(f"Watching {self._context.project}: revision {ledger.state.current}.")
+        # A deploy whose command has just died is recovered first.
+        may_act = (
+            not ledger.state.intent or self._has_lock or clock.monotonic() < self._next_recovery
+        )
+        apply = step.apply if step.apply and may_act and self._take_lock() else None
         # Every command writes to the ledger before it acts and when it ends. So if the ledger is
-        # unchanged, what was seen was no command's work in progress.
-        if (locked or remedy.casualties) and self._reread() is not state:
+        # unchanged, what the healer saw was not a command's work in progress.
+        if (apply or step.report_failures) and self._read_ledger() is not ledger:
             return 0
-        if locked and self._has_missed_a_container(seen):
+        is_current = True
+        try:
+            is_current = apply() if apply else True
+        finally:
+            # A change that keeps failing must not stop the reports of other failures.
+            if is_current and step.report_failures:
+                step.report_failures()
+        if not is_current:
             return 0
-        for casualty in remedy.casualties:
-            self.coroner.examine(spec, self.vitals.revision, casualty)
-        if locked:
-            self.session.act(remedy.actions, spec, seen)
-        self._remember(duty, remedy)
+        self._record(step)
         now = clock.monotonic()
-        retries = (s.retry_at - now for s in self.casebook.streaks.values() if s.retry_at > now)
-        return min([_STANDBY if acting and not locked else _TICK, *retries])
+        retries = (it.retry_at - now for it in self._restarts.states.values() if it.retry_at > now)
+        return min([_LOCK_POLL_INTERVAL if step.apply and not apply else _TICK, *retries])
 
-    def _gives_way(self, state: State, replicas: Sequence[Replica]) -> bool:
-        """Whether something runs that the ledger does not know, so that nothing may be healed."""
-        conflicts = self.account.conflicts(replicas)
-        # A deploy that uses this ledger has written to it before it made a container.
-        if conflicts and self._reread() is state:
-            self._say_outdated(conflicts)
-        return bool(conflicts)
-
-    def _say_outdated(self, conflicts: Sequence[Replica]) -> None:
-        why = outdated(self.context.project, conflicts)
-        self._say(f"Healing is paused, and nothing is removed. {why}", warning=True)
-
-    def _has_missed_a_container(self, seen: Observation) -> bool:
-        """A deploy that uses another ledger may be the reason why a replica has stopped."""
-        present = self.context.provider.find({PROJECT_LABEL: self.context.project})
-        missed = set(present) - {replica.id for replica in seen.replicas}
-        for container in missed:
-            self.session.observer.hint(container)
-        return bool(missed)
-
-    def _plan(self, duty: Duty) -> tuple[Observation, Remedy]:
-        seen = self.session.observe(wanted_by(duty.spec))
-        self.vitals.engine_up = True
-        self.steward.saw(seen.replicas)
-        self.vitals.loads = self.steward.loads
-        occupied = replace(seen, busy=seen.busy | self.coroner.busy)
-        duty = replace(duty, streaks=self.casebook.streaks, sizes=self.steward.sizes)
-        remedy = heal(duty, occupied, clock.monotonic())
-        self.session.narrator.forget_all_but({replica.id for replica in seen.replicas})
-        self.session.narrator.positions(remedy.positions, self.inherited)
-        return seen, remedy
-
-    def _hold(self) -> bool:
-        """Take the lock for a batch, unless a command holds it or waits for it."""
-        if self.queue.holder() is not None:
-            return False
-        self.holding = self.holding or self.latch.take(lock.signature("daemon"))
-        return self.holding
-
-    def _reread(self) -> State:
-        state = self.ledger.load()
-        if self.state is not None and state == self.state:
-            return self.state
-        spec = self.ledger.current(state)
-        account = Account(state, spec, self.ledger.digests)
-        # Until this read is complete, nothing of the last one may be acted on.
-        self.state = self.duty = None
-        if state.current or state.intent:
-            require_owner(self.context, "daemon", account, ())
-        if spec:
-            self.context.provider.check_revision(spec)
-        self.account = account
-        self.session.executor.forget()
-        self.session.executor.origin = origin_of(state)
-        self.session.observer.hint(None)
-        settled = state.intent is None or isinstance(state.intent, FinishIntent)
-        self.duty = self._duty(state, spec) if spec and settled else None
-        if self.duty is None:
-            # Dead owners lose their tasks during a deploy too, but nothing is scaled.
-            self.steward.turn_to(spec, {})
-        if spec is None:
-            self.casebook.turn_to(None)
-        self.vitals.revision = state.current or 0
-        self.vitals.notify = spec.settings.get("notify", {}) if spec else {}
-        self.state = state
-        return state
-
-    def _duty(self, state: State, spec: Spec) -> Duty:
-        self.session.learn(spec)
-        # What the probes saw while a command was at work is no ground for a replacement.
-        self.session.observer.probers.close()
-        seen = self.session.observe(fresh=True)
-        self.steward.turn_to(spec, present_sizes(spec, seen.replicas))
-        self.session.observer.proven, completed = remembered(self.ledger, state, spec, spec, seen)
-        self.inherited = {replica.id for replica in seen.replicas if replica.run}
-        vouched = {r.id for r in seen.replicas if r.running and state.proven.get(r.id) == r.run}
-        self.casebook.turn_to(spec, vouched)
-        policies = {name: self.context.provider.policy_of(s) for name, s in spec.services.items()}
-        return Duty(spec, policies, completed, backoff=self.backoff)
-
-    def _pause(self, state: State) -> float:
-        self.session.observer.probers.close()
-        self.vitals.services = {}
-        if self.steward.has_queues:
-            self.steward.saw(self.session.observe().replicas)
-        if self.stale_at is state:
+    def _paused_pass(self, ledger: LedgerView) -> float:
+        """Run a pass in which nothing is healed, and report why. Return how long to wait."""
+        self._stats.services = {}
+        if self._queues.has_queues:
+            self._queues.update_replicas(self._healer.replicas())
+        if self._stale_ledger is ledger:
             return _TICK
-        if isinstance(state.intent, KeptIntent):
-            self._say("Healing is paused while a failed deploy is kept; deploy again to resume.")
-        elif state.intent:
-            self._say("Healing is paused until a deploy or a teardown is finished.")
+        if isinstance(ledger.state.intent, KeptIntent):
+            self._report_status(
+                "Healing is paused while a failed deploy is kept; deploy again to resume."
+            )
+        elif ledger.state.intent:
+            self._report_status("Healing is paused until a deploy or a teardown is finished.")
         else:
-            self._say(f"{self.context.project} is not deployed; waiting for a deploy.")
+            self._report_status(f"{self._context.project} is not deployed; waiting for a deploy.")
         return _TICK
 
+    def _take_lock(self) -> bool:
+        """Take the project's lock, unless a command holds it or is waiting for it."""
+        if not self._has_lock and clock.monotonic() < self._next_lock_attempt:
+            return False
+        if self._waiting_command.holder() is None:
+            if not self._has_lock and self._lock.take(lock.holder_description("daemon")):
+                log.debug("the daemon holds the lock")
+                self._has_lock = True
+            if self._has_lock:
+                return True
+        self._next_lock_attempt = clock.monotonic() + self._healer.poll_interval
+        return False
+
+    def _read_ledger(self) -> LedgerView:
+        """Read the ledger, and return the same object as before if it is unchanged."""
+        if self._ledger and not self._has_lock and clock.monotonic() < self._next_read:
+            return self._ledger
+        self._next_read = clock.monotonic() + self._healer.poll_interval
+        state = self._context.ledger.load()
+        if self._ledger is None or state != self._ledger.state:
+            # Until the new state is loaded completely, nothing of the old one may be acted on.
+            self._ledger, self._is_healing = None, False
+            self._ledger = self._load(state)
+        return self._ledger
+
+    def _load(self, state: LedgerState) -> LedgerView:
+        backend, context = self._backend, self._context
+        self._healer.reset()
+        spec = context.ledger.current(state)
+        ledger = LedgerView(state, spec, context.ledger.digests)
+        if state.current or state.intent:
+            require_owner(backend, context, "daemon", ledger, ())
+        if spec:
+            backend.placement.check_revision(spec)
+        if spec and (state.intent is None or isinstance(state.intent, FinishIntent)):
+            self._queues.set_revision(spec, self._healer.start(state, spec))
+            running = (replica for replica in self._healer.replicas() if replica.running)
+            self._restarts.set_revision(
+                spec, {r.id for r in running if state.proven.get(r.id) == r.run}
+            )
+            self._is_healing = True
+        else:
+            # Dead workers lose their tasks during a deploy too, but nothing is scaled.
+            self._queues.set_revision(spec, {})
+        if spec is None:
+            self._restarts.set_revision(None)
+        self._stats.revision = state.current or 0
+        self._stats.notify = spec.settings.notify if spec else None
+        return ledger
+
     def _recover(self) -> bool:
-        """Complete an intent whose command has died: nobody holds the lock any more."""
-        dispatcher = self.session.dispatcher
-        if clock.monotonic() < self.recover_at or not dispatcher.idle or not self._hold():
+        """Complete the intent of a command that has died, and return whether that was tried.
+
+        If there is an intent and the project's lock is free, the command has died.
+        """
+        is_due = clock.monotonic() >= self._next_recovery
+        if not (is_due and self._healer.is_idle() and self._take_lock()):
             return False
-        state, pause = self._reread(), self.backoff.cap / 2
-        self.session.observer.hint(None)
-        replicas = self.ways.inventory(self.session)
-        if self.account.is_intent_stale(replicas, complete=not self.context.provider.silent()):
-            self._say_outdated(self.account.conflicts(replicas))
-            self.stale_at, self.recover_at = state, clock.monotonic() + pause
-            return False
-        state, self.stale_at = self._sparing_refills(state), None
-        if self.account.current:
-            self.session.learn(self.account.current)
-        # It gives up as a command would, so that the lock is not held for good.
-        dispatcher.persistent = False
-        try:
-            result = recover(self.session, state, self.account.current, self.ways)
-            if result is None or result.complete:
-                pause = 0
-        finally:
-            self.session.executor.origin = origin_of(state)
-            dispatcher.forgive()
-            dispatcher.persistent, self.recover_at = True, clock.monotonic() + pause
+        ledger, pause = self._read_ledger(), self._backoff.cap / 2
+        with self._healer.recovery() as rollout:
+            replicas = rollout.inventory()
+            complete = not self._context.containers.unreachable_hosts()
+            try:
+                if ledger.is_intent_stale(replicas, complete=complete):
+                    self._report_outdated(ledger.conflicts(replicas))
+                    self._stale_ledger = ledger
+                    return False
+                self._stale_ledger = None
+                if ledger.current:
+                    rollout.add_revision(ledger.current)
+                transaction = Transaction(self._backend, self._context, rollout)
+                result = transaction.recover(ledger.state, ledger.current)
+                if result is None or result.complete:
+                    pause = 0
+            finally:
+                self._next_recovery = clock.monotonic() + pause
         return True
 
-    def _sparing_refills(self, state: State) -> State:
-        """Slots may have been refilled while a deploy's last step could not be completed."""
-        seen = self.session.observe(fresh=True)
-        if self.duty is None or not isinstance(state.intent, FinishIntent):
-            return state
-        keep, wanted = state.intent.keep, wanted_by(self.duty.spec)
-        taken = {replica.place for replica in seen.replicas if replica.id in keep}
-        refills = [r.id for r in seen.replicas if r.running and wanted(r) and r.place not in taken]
-        return replace(state, intent=replace(state.intent, keep=keep + refills))
-
-    def _remember(self, duty: Duty, remedy: Remedy) -> None:
-        for slot in remedy.recovered:
-            self.casebook.close(slot)
+    def _record(self, step: HealPass) -> None:
+        for slot in step.recovered:
+            self._restarts.record_recovery(slot)
         services: dict[str, tuple[int, int, int]] = {}
-        proven, completed = {}, set(duty.completed)
-        for position in remedy.positions:
-            desired, ready, looping = services.get(position.slot.service, (0, 0, 0))
-            looping += bool(self.casebook.streaks.get(position.slot, Streak()).alarm)
-            services[position.slot.service] = desired + 1, ready + position.condition.good, looping
-            replica, evidence = position.replica, position.condition.evidence
-            if position.condition.state == "completed":
-                completed.add(job_mark(position.service, position.slot))
-            elif replica and (
-                (evidence and evidence.ready_at is not None)
-                or self.session.observer.proven.get(replica.id) == replica.run
-            ):
-                proven[replica.id] = replica.run
-        self.vitals.services = services
-        self.duty = replace(duty, completed=completed, runs=remedy.runs)
-        self.casebook.save(self.vitals.revision, proven, completed)
+        for it in step.slots:
+            desired, ready, looping = services.get(it.slot.service, (0, 0, 0))
+            looping += bool(self._restarts.states.get(it.slot, RestartState()).crash_loop_length)
+            services[it.slot.service] = desired + 1, ready + it.condition.good, looping
+        self._stats.services = services
+        self._restarts.save(self._stats.revision, step.proven, step.completed)
 
-    def _acted(self, action: Action, error: Exception | None) -> None:
-        if error is not None:
-            where = f"slot {action.slot.number} of {action.slot.service or 'no service'}"
-            self.context.warn(f"Could not act on {where}: {error}")
-        elif self.duty is None or not self.session.dispatcher.persistent:
-            return
-        elif isinstance(action, Create):
-            self.context.emit(Refilled(*action.slot))
-        elif isinstance(action, Remove) and action.replica.draining:
-            self.context.emit(Note(f"Removed {action.replica.name}, which was draining."))
-        elif isinstance(action, Remove) and wanted_by(self.duty.spec)(action.replica) is None:
-            self.context.warn(f"Removed {action.replica.name}, which no revision wants.")
+    def _report_outdated(self, conflicts: Sequence[Replica]) -> None:
+        why = outdated_message(self._context.project, conflicts)
+        self._report_status(f"Healing is paused, and nothing is removed. {why}", warning=True)
 
-    def _say(self, text: str, *, warning: bool = False) -> None:
-        """Say what the daemon is doing now, once."""
-        if text != self.said:
-            self.said = text
-            self.context.masked(Note(text, "warning" if warning else "info"))
+    def _report_status(self, text: str, *, warning: bool = False) -> None:
+        """Report what the daemon is doing, unless the last message was the same."""
+        if text != self._last_message:
+            self._last_message = text
+            self._context.emit_masked(Note(text, "warning" if warning else "info"))

@@ -1,102 +1,110 @@
-"""What the daemon remembers of each slot's failures, and what it says of them."""
+"""Counts each slot's failures for the daemon, and reports crash loops and recoveries."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
+from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import CrashLoop, Failure, Recovered
-from readyup.supervisor.model.spec import Json, Slot, Spec
-from readyup.supervisor.planner.backoff import LOOP, Backoff, Streak
-from readyup.supervisor.planner.condition import spent
-from readyup.supervisor.planner.heal import Casualty, counted, left_alone
-from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Slot
+from readyup.supervisor.planner.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
+from readyup.supervisor.planner.condition import has_run_its_task
+from readyup.supervisor.planner.heal import UnreportedFailure, is_never_replaced, with_failure
+from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_restarts
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.durations import format_duration
 
 
-class Casebook:
-    """It is kept in the ledger, for `status` and for a daemon that takes over."""
+class RestartTracker:
+    """Holds the `RestartState` of each slot.
 
-    restarter = "The engine"
+    The states are saved in the ledger, for `status` and for a daemon that takes over.
+    """
 
-    def __init__(self, context: Context, backoff: Backoff) -> None:
-        self._context, self._backoff = context, backoff
-        self.streaks = _streaks_from(context.ledger.daemon_notes(), backoff)
-        self._written: tuple[Json, dict[Slot, Streak]] | None = None
+    def __init__(self, context: Context, backoff: Backoff, restarter: str) -> None:
+        """`restarter` names what restarts a container by itself, as in "The engine"."""
+        self._context, self._backoff, self._restarter = context, backoff, restarter
+        self.states = _load_restarts(context.ledger.daemon_notes(), backoff)
+        self._written: tuple[Json, dict[Slot, RestartState]] | None = None
 
-    def turn_to(self, spec: Spec | None, serving: Collection[str] = ()) -> None:
-        """Follow a change of the ledger. `serving` are containers that a command found ready."""
+    def set_revision(self, spec: Revision | None, serving: Collection[str] = ()) -> None:
+        """Adapt the states to the ledger's current revision, and drop those of other slots.
+
+        `serving` are containers that a command found ready, so they are no longer to be removed.
+        """
         services = spec.services.values() if spec else ()
         digests = {slot: service.digest for service in services for slot in service.slots}
-        self.streaks = {
-            slot: (replace(it, condemned="") if it.condemned in serving else it).under(digest)
-            for slot, it in self.streaks.items()
+        self.states = {
+            slot: (replace(it, to_remove="") if it.to_remove in serving else it).for_digest(digest)
+            for slot, it in self.states.items()
             if (digest := digests.get(slot)) is not None
         }
         self._written = None
 
-    def enter(self, casualty: Casualty, failure: Failure) -> None:
-        position, now = casualty.position, clock.monotonic()
-        before = self.streaks.get(position.slot, Streak()).under(position.service.digest)
-        streak = counted(before, casualty, failure.cause, now, self._backoff, random.random())
-        self.streaks[position.slot] = streak
+    def record_failure(self, unreported: UnreportedFailure, failure: Failure) -> None:
+        """Count a confirmed failure, and report it together with what happens next."""
+        slot_state, now = unreported.slot_state, clock.monotonic()
+        before = self.states.get(slot_state.slot, RestartState()).for_digest(
+            slot_state.service.digest
+        )
+        restart_state = with_failure(
+            before, unreported, failure.cause, now, self._backoff, random.random()
+        )
+        self.states[slot_state.slot] = restart_state
         self._context.emit(failure)
-        then = _next_step(casualty, streak, now, self.restarter)
-        self._context.warn(f"{failure.replica} failed: {failure.cause}. {then}")
-        if streak.failures == LOOP:
+        next_step = _describe_next_step(unreported, restart_state, now, self._restarter)
+        self._context.warn(f"{failure.replica} failed: {failure.cause}. {next_step}")
+        if restart_state.failures == CRASH_LOOP_THRESHOLD:
             project = self._context.project
-            self._context.emit(CrashLoop(project, *position.slot, LOOP, failure.cause))
+            self._context.emit(
+                CrashLoop(project, *slot_state.slot, CRASH_LOOP_THRESHOLD, failure.cause)
+            )
 
-    def close(self, slot: Slot) -> None:
-        streak = self.streaks[slot]
-        self.streaks[slot] = streak.ended()
-        if streak.alarm:
-            self._context.emit(Recovered(self._context.project, *slot, streak.alarm))
+    def record_recovery(self, slot: Slot) -> None:
+        """Reset the count of a slot that is stable again, and report the end of a crash loop."""
+        restart_state = self.states[slot]
+        self.states[slot] = restart_state.reset()
+        if restart_state.crash_loop_length:
+            self._context.emit(
+                Recovered(self._context.project, *slot, restart_state.crash_loop_length)
+            )
 
     def save(self, revision: int, proven: Mapping[str, str], completed: Collection[str]) -> None:
-        notes = {"revision": revision, "proven": proven, "completed": sorted(completed)}
-        if (notes, self.streaks) == self._written:
+        """Write the daemon's notes to the ledger, if they have changed."""
+        notes: Json = {"revision": revision, "proven": proven, "completed": sorted(completed)}
+        if (notes, self.states) == self._written:
             return
-        self._written = notes, dict(self.streaks)
+        self._written = notes, dict(self.states)
         try:
-            self._context.ledger.save_daemon_notes({**notes, "streaks": _streaks_to(self.streaks)})
+            self._context.ledger.save_daemon_notes(notes | encode_restarts(self.states))
         except LedgerError as error:
             self._context.warn(str(error))
 
 
-def _next_step(casualty: Casualty, streak: Streak, now: float, restarter: str) -> str:
-    replica = casualty.position.replica
-    if left_alone(casualty.position):
+def _describe_next_step(
+    unreported: UnreportedFailure, restart_state: RestartState, now: float, restarter: str
+) -> str:
+    replica = unreported.slot_state.replica
+    if is_never_replaced(unreported.slot_state):
         return "It is left alone, as the file asks."
-    if spent(casualty.position.service, replica):
+    if has_run_its_task(unreported.slot_state.service, replica):
         return "Its log is kept, and its slot gets a fresh container."
-    if casualty.overtaken or (replica and replica.state == "restarting" and not streak.looping):
+    if unreported.already_restarted or (
+        replica and replica.state == "restarting" and not restart_state.looping
+    ):
         return f"{restarter} restarts it."
-    if streak.retry_at <= now:
+    if restart_state.retry_at <= now:
         return "Replacing it."
-    pause = format_duration(streak.retry_at - now)
-    return f"That is {streak.failures} in a row; next try in {pause}."
+    pause = format_duration(restart_state.retry_at - now)
+    return f"That is {restart_state.failures} in a row; next try in {pause}."
 
 
-def _streaks_to(streaks: dict[Slot, Streak]) -> Json:
-    shift = clock.now() - clock.monotonic()
-    return {
-        slot.key: {**asdict(streak), "retry_at": streak.retry_at + shift}
-        for slot, streak in streaks.items()
-    }
-
-
-def _streaks_from(notes: Json, backoff: Backoff) -> dict[Slot, Streak]:
-    streaks = {}
-    for key, saved in notes.get("streaks", {}).items():
-        # Another release may have written other fields.
-        with suppress(TypeError, KeyError, ValueError):
-            # The wall clock may have been set back since.
-            pause = min(saved["retry_at"] - clock.now(), backoff.cap)
-            streak = Streak(**{**saved, "retry_at": clock.monotonic() + pause})
-            streaks[Slot.from_key(key)] = streak
-    return streaks
+def _load_restarts(daemon_notes: Json, backoff: Backoff) -> dict[Slot, RestartState]:
+    saved = decode_restarts(daemon_notes)
+    # The wall clock may have been set back since they were saved.
+    latest = clock.monotonic() + backoff.cap
+    return {slot: replace(it, retry_at=min(it.retry_at, latest)) for slot, it in saved.items()}

@@ -1,12 +1,25 @@
-"""Names the cause of a failure, and its remedy, from evidence that has been gathered."""
+"""Works out a failure's cause, and a hint for fixing it, from the evidence collected about it.
+
+To add a diagnosis, use the first of these that fits:
+
+- A hint for a line that a program logs before it fails: add a row to `_LOG_HINTS`.
+- A hint for an error with which the engine refuses to start a container: `_ENGINE_HINTS`.
+- A hint for an exit by a signal: `_SIGNAL_HINTS`.
+- Anything else: write a rule, which is a function that takes a `FailureContext` and returns a
+  `Diagnosis`, or None if it does not apply. List it in `_RULES` at the end of this file.
+
+Then add a case to the diagnosis tests, and a row to docs/failures.md.
+"""
 
 from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from readyup.supervisor.events import Reason
 from readyup.supervisor.failures.excerpt import TRACEBACK
 from readyup.supervisor.model.replica import Replica, Socket
 from readyup.supervisor.model.spec import Service
@@ -16,20 +29,84 @@ from readyup.supervisor.util.text import listed
 
 
 @dataclass(frozen=True)
-class Clues:
+class FailureContext:
+    """The evidence about one failed replica."""
+
     service: Service
     condition: Condition
     replica: Replica | None = None
     log: Sequence[str] = ()
     sockets: Sequence[Socket] = ()
-    # The engine's, not the operator's.
+    # The engine's platform, which may differ from that of the operator's machine.
     platform: str = ""
     timeout: float = 0.0
-    # Seconds that it ran.
+    # How many seconds the replica ran.
     age: float = 0.0
 
+    @property
+    def exit_code(self) -> int | None:
+        return self.replica.exit_code if self.replica else None
 
-Finding = tuple[str, str]
+    @property
+    def nonblank_lines(self) -> list[str]:
+        return [line for line in self.log if line.strip()]
+
+    @property
+    def last_line(self) -> str:
+        lines = self.nonblank_lines
+        return lines[-1].strip() if lines else ""
+
+
+class Diagnosis(NamedTuple):
+    """A failure's cause, and a hint for fixing it. The hint may be empty."""
+
+    cause: str
+    hint: str
+
+
+Rule = Callable[[FailureContext], Diagnosis | None]
+
+# A pattern for a line of the log, and its hint. `{}` is replaced by the group that matched.
+_LOG_HINTS = [
+    (
+        r"No module named '([^']+)'|Cannot find (?:module|package) '([^']+)'",
+        "Add the package that provides {} to the image, or fix the import.",
+    ),
+    (r"^KeyError: '([A-Z][A-Z0-9_]+)'", "If {} is a variable, set it under `environment`."),
+    (
+        r"Connection ?refused|ECONNREFUSED|Name or service not known|name resolution",
+        "If it needs another service, give it `depends_on` with `condition: service_healthy`, and "
+        "call that service by its name, not localhost.",
+    ),
+    (r"Read-only file system", "Give it a volume or a tmpfs where it writes."),
+    (r"Permission denied|PermissionError", "Check its `user` against the owner of its files."),
+]
+# A pattern for the engine's error message, and its hint.
+_ENGINE_HINTS = [
+    (r"address pool", "The engine has no subnet left; `docker network prune` frees unused ones."),
+    (r"[Nn]o such image", "The image was removed from the engine; deploy from the file again."),
+    (
+        r"could not select device driver",
+        "Install the NVIDIA container toolkit, or drop the GPU reservation.",
+    ),
+    (r"no space left", "The engine's disk is full; `docker system df` shows what fills it."),
+]
+# List only signals that have the same number on Linux and on the operator's machine.
+_SIGNAL_HINTS: dict[int, str] = {
+    signal.SIGILL: (
+        "It ran an instruction that this CPU does not support (SIGILL). Use a build for this CPU."
+    ),
+    signal.SIGABRT: "It aborted in native code (SIGABRT). Set PYTHONFAULTHANDLER=1 to see where.",
+    signal.SIGSEGV: "It crashed in native code (SIGSEGV). Set PYTHONFAULTHANDLER=1 to see where.",
+    signal.SIGKILL: (
+        "It was killed (SIGKILL). Look for a `docker kill`, a stop that timed out, or the "
+        "kernel's OOM killer in `dmesg`."
+    ),
+    signal.SIGTERM: (
+        "It was asked to stop (SIGTERM). Look for a `docker stop`, or a restart of the engine."
+    ),
+}
+_DEFAULT_HINT = "Deploy with --keep-failed to keep the container for inspection."
 
 _PORT_TAKEN = re.compile(
     r":(\d+)(?:/\w+)?(?: failed)?: (?:bind: )?(?:port is already allocated|address already in use)"
@@ -44,194 +121,273 @@ _EXCEPTION = re.compile(
     r"^(?:[\w$]+\.)*[\w$]*(?:Error|Exception)\b(?: \[\w+\])?(?::|$)|^panic: |^fatal error: "
     r"|^Exception in thread "
 )
-_CLASS = re.compile(r"(?:\w+\.)*_?[A-Z][a-z]\w*(?:: |$)")
-_COMPLAINT = re.compile(r"\b(error|fatal|panic|emerg|cannot|failed|denied)\b", re.IGNORECASE)
-_LOG_HINTS = [
-    (
-        r"No module named '([^']+)'|Cannot find (?:module|package) '([^']+)'",
-        "Add the package that provides {} to the image, or mend the import.",
-    ),
-    (r"^KeyError: '([A-Z][A-Z0-9_]+)'", "If {} is a variable, set it under `environment`."),
-    (
-        r"Connection ?refused|ECONNREFUSED|Name or service not known|name resolution",
-        "If it needs another service, give it `depends_on` with `condition: service_healthy`, and "
-        "call that service by its name, not localhost.",
-    ),
-    (r"Read-only file system", "Give it a volume or a tmpfs where it writes."),
-    (r"Permission denied|PermissionError", "Check its `user` against the owner of its files."),
-]
-_AGAIN = "Mend what its log shows and deploy again; --keep-failed leaves the container to inspect."
+_EXCEPTION_CLASS = re.compile(r"(?:\w+\.)*_?[A-Z][a-z]\w*(?:: |$)")
+_ERROR_WORD = re.compile(r"\b(error|fatal|panic|emerg|cannot|failed|denied)\b", re.IGNORECASE)
+# How many lines at the end of a log are searched. An earlier exception did not end the program.
+_RECENT_LINES = 12
 
 
-def diagnose(clues: Clues) -> Finding:
-    reason, evidence = clues.condition.reason, clues.condition.evidence
-    if reason == "launch":
-        return _launch(clues)
-    if reason == "oom":
-        return _memory(clues)
-    if reason == "exited":
-        return _exit(clues)
-    if reason == "reported":
-        return clues.condition.detail, _log_hint([*clues.log, clues.condition.detail])
-    if evidence and evidence.terminal and evidence.hint:
-        return evidence.detail, evidence.hint
-    return _unready(clues)
+def diagnose(context: FailureContext) -> Diagnosis:
+    """Return the diagnosis of the first rule that applies to the failure."""
+    for rule in _RULES.get(context.condition.reason, _NOT_READY_RULES):
+        if diagnosis := rule(context):
+            return diagnosis
+    return Diagnosis(context.condition.detail, "")
 
 
-def _launch(clues: Clues) -> Finding:
-    message, evidence = clues.condition.detail, clues.condition.evidence
-    if match := _PORT_TAKEN.search(message):
-        port = match[1] or match[2]
-        return f"host port {port} is already in use", (
-            f"Stop what holds port {port} (`docker ps` or `lsof -i :{port}` shows it), "
-            "or publish another."
+# Rules for a container that could not be started.
+
+
+def _port_in_use(context: FailureContext) -> Diagnosis | None:
+    match = _PORT_TAKEN.search(context.condition.detail)
+    if not match:
+        return None
+    port = match[1] or match[2]
+    return Diagnosis(
+        f"host port {port} is already in use",
+        f"Stop what holds port {port} (`docker ps` or `lsof -i :{port}` shows it), "
+        "or publish another.",
+    )
+
+
+def _exec_error_at_launch(context: FailureContext) -> Diagnosis | None:
+    return _explain_exec_error(context, context.condition.detail)
+
+
+def _name_in_use(context: FailureContext) -> Diagnosis | None:
+    message = context.condition.detail
+    match = re.search(r'container name "/?([^"]+)" is already in use', message, re.IGNORECASE)
+    if not match:
+        return None
+    return Diagnosis(
+        f"the name {match[1]} belongs to another container",
+        "Remove or rename that container, or change `container_name`.",
+    )
+
+
+def _launch_error(context: FailureContext) -> Diagnosis:
+    message, evidence = context.condition.detail, context.condition.evidence
+    for pattern, hint in _ENGINE_HINTS:
+        if re.search(pattern, message):
+            return Diagnosis(message, hint)
+    return Diagnosis(message, evidence.hint if evidence else "")
+
+
+# Rules for a container that ended, or whose agent reported that it had.
+
+
+def _out_of_memory(context: FailureContext) -> Diagnosis:
+    limit = context.replica.memory if context.replica else 0
+    if not limit:
+        return Diagnosis(
+            "out of memory: the machine had none left",
+            "Give the engine more memory, or set limits on what runs beside it.",
         )
-    if finding := _unrunnable(clues, message):
-        return finding
-    if match := re.search(r'container name "/?([^"]+)" is already in use', message, re.IGNORECASE):
-        return f"the name {match[1]} belongs to another container", (
-            "Remove or rename that container, or change `container_name`."
-        )
-    if "address pool" in message:
-        return message, "The engine has no subnet left; `docker network prune` frees unused ones."
-    if "No such image" in message or "no such image" in message:
-        return message, "The image was removed from the engine; deploy from the file again."
-    if "could not select device driver" in message:
-        return message, "Install the NVIDIA container toolkit, or drop the GPU reservation."
-    if "no space left" in message:
-        return message, "The engine's disk is full; `docker system df` shows what fills it."
-    return message, evidence.hint if evidence else ""
+    return Diagnosis(
+        f"out of memory: it exceeded its limit of {limit / 2**20:g} MiB",
+        "Raise `mem_limit` or `deploy.resources.limits.memory`, or make it use less memory.",
+    )
 
 
-def _unrunnable(clues: Clues, text: str) -> Finding | None:
-    if "exec format error" in text.lower():
-        theirs = clues.service.image.platform
-        if theirs and theirs.split("/")[:2] != clues.platform.split("/")[:2]:
-            return f"its image is for another CPU: {theirs}, and the engine is {clues.platform}", (
-                f"Build or pull it for {clues.platform}, as with `platform: {clues.platform}`."
-            )
-        return "its command cannot be run on this CPU (exec format error)", (
-            f"A script needs a #! line, and a program must be built for {clues.platform}."
-        )
-    if match := _NO_COMMAND.search(text):
-        return _no_command(match[1])
-    if re.search(r"exec(?: user process caused| /\S+): no such file or directory", text):
-        return "the interpreter of its command does not exist in the image", (
-            "Check the script's #! line, and that it has no CRLF line ends. A program may lack "
-            "its C library."
-        )
-    if match := re.search(r'exec: \\?"([^"\\]+)\\?": permission denied', text):
-        return f"its command {match[1]} is not executable", "Run `chmod +x` on it in the image."
+def _clean_exit(context: FailureContext) -> Diagnosis | None:
+    if context.exit_code != 0:
+        return None
+    return Diagnosis(
+        "it exited with code 0, but it is meant to keep running",
+        "Keep its program in the foreground, or mark a one-off with `x-readyup: {job: true}`.",
+    )
+
+
+def _exit_by_signal(context: FailureContext) -> Diagnosis | None:
+    code = context.exit_code
+    if code is None or code - 128 not in _SIGNAL_HINTS:
+        return None
+    name = signal.Signals(code - 128).name
+    return Diagnosis(f"it exited with code {code}, the code for {name}", _SIGNAL_HINTS[code - 128])
+
+
+def _exec_error_in_log(context: FailureContext) -> Diagnosis | None:
+    return _explain_exec_error(context, context.last_line)
+
+
+def _shell_command_not_found(context: FailureContext) -> Diagnosis | None:
+    if context.exit_code == 127 and (match := _SHELL_NOT_FOUND.search(context.last_line)):
+        return _explain_missing_command(match[1])
     return None
 
 
-def _no_command(name: str) -> Finding:
-    return f"the command {name} does not exist in its image", (
-        f"Install {name} in the image, or correct `command` or `entrypoint`."
-    )
+def _uncaught_exception(context: FailureContext) -> Diagnosis | None:
+    exception = _find_exception(context.nonblank_lines)
+    return Diagnosis(exception, _log_hint([exception])) if exception else None
 
 
-def _memory(clues: Clues) -> Finding:
-    limit = clues.replica.memory if clues.replica else 0
-    if not limit:
-        return "out of memory: the machine had none left", (
-            "Give the engine more memory, or set limits on what runs beside it."
-        )
-    return f"out of memory: it exceeded its limit of {limit / 2**20:g} MiB", (
-        "Raise `mem_limit` or `deploy.resources.limits.memory`, or make it use less memory."
-    )
+def _other_exit(context: FailureContext) -> Diagnosis:
+    """Quote the latest of the last five lines that looks like an error, or else the last line."""
+    errors = (line for line in reversed(context.nonblank_lines[-5:]) if _ERROR_WORD.search(line))
+    line = next(errors, context.last_line).strip()
+    code = context.exit_code
+    exited = "it exited" if code is None else f"it exited with code {code}"
+    cause = f"{exited}: {line}" if line else f"{exited} and printed nothing"
+    return Diagnosis(cause, _log_hint([line]))
 
 
-def _exit(clues: Clues) -> Finding:
-    code = clues.replica.exit_code if clues.replica else None
-    lines = [line for line in clues.log if line.strip()]
-    last = lines[-1].strip() if lines else ""
-    if code == 0:
-        return "it exited with code 0, but it is meant to keep running", (
-            "Keep its program in the foreground, or mark a one-off with `x-readyup: {job: true}`."
-        )
-    if code is not None and code - 128 in _SIGNALS:
-        return f"it exited with code {code}, the code for {signal.Signals(code - 128).name}", (
-            "Something ended it with that signal, or it chose that code itself."
-        )
-    if finding := _unrunnable(clues, last):
-        return finding
-    if code == 127 and (match := _SHELL_NOT_FOUND.search(last)):
-        return _no_command(match[1])
-    if exception := _exception(lines):
-        return exception, _log_hint([exception])
-    telling = next((line.strip() for line in lines[:-6:-1] if _COMPLAINT.search(line)), last)
-    ended = "it exited" if code is None else f"it exited with code {code}"
-    return f"{ended}: {telling}" if telling else f"{ended} and printed nothing", _log_hint(
-        [telling]
-    )
+def _reported_by_agent(context: FailureContext) -> Diagnosis:
+    detail = context.condition.detail
+    return Diagnosis(detail, _log_hint([*context.log, detail]))
 
 
-# Those whose numbers are the same on Linux and on the operator's machine.
-_SIGNALS = (signal.SIGILL, signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM)
-# An exception that is further than this from the end was survived.
-_RECENT = 12
+# Rules for a container that runs but is not ready.
 
 
-def _exception(lines: list[str]) -> str | None:
-    starts = [index for index, line in enumerate(lines) if TRACEBACK.search(line)]
-    if starts and "Traceback" in lines[starts[-1]]:
-        # Frames are indented past whatever a logger puts in front of each line.
-        margin = lines[starts[-1]].index("Traceback")
-        margin *= all(line[margin:].startswith(" ") for line in lines[starts[-1] + 1 :][:1])
-        after = [line[margin:] for line in lines[starts[-1] + 1 :]]
-        # A line of the other stream can land anywhere among them.
-        for index, line in enumerate(after):
-            follows_frame = index and after[index - 1].startswith(" ")
-            if _EXCEPTION.match(line) or (follows_frame and _CLASS.match(line)):
-                return line if len(after) - index <= 2 * _RECENT else None
-    unindented = [line for line in lines if not line.startswith((" ", "\t"))]
-    return next((line for line in unindented[: -_RECENT - 1 : -1] if _EXCEPTION.match(line)), None)
+def _terminal_probe_result(context: FailureContext) -> Diagnosis | None:
+    evidence = context.condition.evidence
+    if evidence and evidence.terminal and evidence.hint:
+        return Diagnosis(evidence.detail, evidence.hint)
+    return None
 
 
-def _log_hint(lines: Sequence[str]) -> str:
-    for line in lines[:-_RECENT:-1]:
-        for pattern, hint in _LOG_HINTS:
-            if match := re.search(pattern, line):
-                return hint.format(*filter(None, match.groups()))
-    return _AGAIN
-
-
-def _unready(clues: Clues) -> Finding:
-    evidence = clues.condition.evidence
-    tried = clues.condition.detail or "no probe has answered yet"
-    if evidence and (said := evidence.output.strip()):
-        tried += f": {said.splitlines()[-1].strip()}"
-    waited = format_duration(min(clues.age, clues.timeout))
-    if clues.condition.reason == "timeout":
-        tried = f"not ready after {waited}: {tried}"
-    if finding := _wrong_socket(clues):
-        return f"{tried}; {finding[0]}", finding[1]
-    if clues.replica and clues.replica.oom:
-        return f"{tried}; one of its processes ran out of memory", _memory(clues)[1]
-    slow = "If it is only slow, raise `x-readyup.timeout` or pass --timeout."
-    sick = "Mend what its check reports. If it is only slow to start, raise `start_period`."
-    if clues.condition.reason == "unhealthy":
-        slow = sick if clues.service.has_probe("healthcheck") else _AGAIN
-    return tried, " ".join(filter(None, [evidence.hint if evidence else "", slow]))
-
-
-def _wrong_socket(clues: Clues) -> Finding | None:
-    declared = clues.replica.exposed if clues.replica else ()
-    checked = declared if clues.service.has_probe("healthcheck") else ()
-    wanted = clues.service.probed_ports or checked
-    # 127.0.0.11 is the engine's name server.
-    listening = [s for s in clues.sockets if s.listening and s.address != "127.0.0.11"]
+def _wrong_address_or_port(context: FailureContext) -> Diagnosis | None:
+    declared = context.replica.exposed if context.replica else ()
+    checked = declared if context.service.has_probe("healthcheck") else ()
+    wanted = context.service.probed_ports or checked
+    # 127.0.0.11 is the engine's DNS server.
+    listening = [s for s in context.sockets if s.listening and s.address != "127.0.0.11"]
     reachable = sorted({s.port for s in listening if not s.loopback})
     if not wanted or set(wanted) & set(reachable):
         return None
+    summary = _probe_summary(context)
     if local := next((s for s in listening if s.port in wanted), None):
-        return f"it listens on {local.address}:{local.port}, which only it can reach", (
-            f"Make it bind 0.0.0.0 instead of {local.address}."
+        return Diagnosis(
+            f"{summary}; it listens on {local.address}:{local.port}, which only it can reach",
+            f"Make it bind 0.0.0.0 instead of {local.address}.",
         )
     if reachable:
         ports = listed(map(str, reachable[:5]))
-        return f"it listens on port {ports} instead", (
-            f"Probe and publish port {ports}, or make it listen on {wanted[0]}."
+        return Diagnosis(
+            f"{summary}; it listens on port {ports} instead",
+            f"Probe and publish port {ports}, or make it listen on {wanted[0]}.",
         )
     return None
+
+
+def _child_out_of_memory(context: FailureContext) -> Diagnosis | None:
+    if not (context.replica and context.replica.oom):
+        return None
+    cause = f"{_probe_summary(context)}; one of its processes ran out of memory"
+    return Diagnosis(cause, _out_of_memory(context).hint)
+
+
+def _failing_probe(context: FailureContext) -> Diagnosis:
+    if context.condition.reason != "unhealthy":
+        hint = "If it is only slow, raise `x-readyup.timeout` or pass --timeout."
+    elif context.service.has_probe("healthcheck"):
+        hint = "Fix what its check reports. If it is only slow to start, raise `start_period`."
+    else:
+        hint = _DEFAULT_HINT
+    evidence = context.condition.evidence
+    if evidence and evidence.hint:
+        hint = f"{evidence.hint} {hint}"
+    return Diagnosis(_probe_summary(context), hint)
+
+
+# Helpers for the rules.
+
+
+def _explain_exec_error(context: FailureContext, text: str) -> Diagnosis | None:
+    """Explain `text` if it says that the container's command could not be executed."""
+    if "exec format error" in text.lower():
+        image, engine = context.service.image.platform, context.platform
+        if image and image.split("/")[:2] != engine.split("/")[:2]:
+            return Diagnosis(
+                f"its image is for another CPU: {image}, and the engine is {engine}",
+                f"Build or pull it for {engine}, as with `platform: {engine}`.",
+            )
+        return Diagnosis(
+            "its command cannot be run on this CPU (exec format error)",
+            f"A script needs a #! line, and a program must be built for {engine}.",
+        )
+    if match := _NO_COMMAND.search(text):
+        return _explain_missing_command(match[1])
+    if re.search(r"exec(?: user process caused| /\S+): no such file or directory", text):
+        return Diagnosis(
+            "the interpreter of its command does not exist in the image",
+            "Check the script's #! line, and that it has no CRLF line ends. A program may lack "
+            "its C library.",
+        )
+    if match := re.search(r'exec: \\?"([^"\\]+)\\?": permission denied', text):
+        return Diagnosis(
+            f"its command {match[1]} is not executable", "Run `chmod +x` on it in the image."
+        )
+    return None
+
+
+def _explain_missing_command(name: str) -> Diagnosis:
+    return Diagnosis(
+        f"the command {name} does not exist in its image",
+        f"Install {name} in the image, or correct `command` or `entrypoint`.",
+    )
+
+
+def _find_exception(lines: list[str]) -> str | None:
+    """Return the line of the exception that ended the program, if the log has one."""
+    starts = [index for index, line in enumerate(lines) if TRACEBACK.search(line)]
+    if starts and "Traceback" in lines[starts[-1]]:
+        # A logger may prefix every line of the traceback, or only the first.
+        margin = lines[starts[-1]].index("Traceback")
+        following = lines[starts[-1] + 1 :]
+        if following and not following[0][margin:].startswith(" "):
+            margin = 0
+        after = [line[margin:] for line in following]
+        # Lines from stdout can be interleaved with the frames.
+        for index, line in enumerate(after):
+            follows_frame = index and after[index - 1].startswith(" ")
+            if _EXCEPTION.match(line) or (follows_frame and _EXCEPTION_CLASS.match(line)):
+                return line if len(after) - index <= 2 * _RECENT_LINES else None
+    unindented = [line for line in lines if not line.startswith((" ", "\t"))]
+    return next(
+        (line for line in unindented[: -_RECENT_LINES - 1 : -1] if _EXCEPTION.match(line)), None
+    )
+
+
+def _log_hint(lines: Sequence[str]) -> str:
+    for line in lines[:-_RECENT_LINES:-1]:
+        for pattern, hint in _LOG_HINTS:
+            if match := re.search(pattern, line):
+                return hint.format(*filter(None, match.groups()))
+    return _DEFAULT_HINT
+
+
+def _probe_summary(context: FailureContext) -> str:
+    """Describe the last probe attempt, with the last line of its output."""
+    evidence = context.condition.evidence
+    summary = context.condition.detail or "no probe has answered yet"
+    if evidence and (output := evidence.output.strip()):
+        summary += f": {output.splitlines()[-1].strip()}"
+    if context.condition.reason == "timeout":
+        waited = format_duration(min(context.age, context.timeout))
+        return f"not ready after {waited}: {summary}"
+    return summary
+
+
+# The rules for each failure reason. They are tried in order, and the last of each list always
+# applies, so a new rule goes before it.
+_RULES: dict[Reason | None, list[Rule]] = {
+    "launch": [_port_in_use, _exec_error_at_launch, _name_in_use, _launch_error],
+    "oom": [_out_of_memory],
+    "exited": [
+        _clean_exit,
+        _exit_by_signal,
+        _exec_error_in_log,
+        _shell_command_not_found,
+        _uncaught_exception,
+        _other_exit,
+    ],
+    "reported": [_reported_by_agent],
+}
+# The rules for every other reason, such as `timeout` and `unhealthy`.
+_NOT_READY_RULES: list[Rule] = [
+    _terminal_probe_result,
+    _wrong_address_or_port,
+    _child_out_of_memory,
+    _failing_probe,
+]

@@ -1,4 +1,4 @@
-"""Chooses the part of a log that a failure quotes."""
+"""Selects the part of a log that a failure report quotes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-LINES = 40
-MOST_BYTES = 64 * 1024
+_EXCERPT_LINES = 40
+MAX_EXCERPT_BYTES = 64 * 1024
 # Each line is shown behind a prefix, and ends in a newline.
-_OVERHEAD = 5
+_LINE_OVERHEAD_BYTES = 5
 
 TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\s*$"
@@ -17,23 +17,23 @@ TRACEBACK = re.compile(
 )
 
 
-def quote(lines: Iterable[str]) -> list[str]:
-    """Return the last 40 lines, or from the last traceback's start, within 64 KiB."""
+def log_excerpt(lines: Iterable[str]) -> list[str]:
+    """Return the last 40 lines, or more to include the last traceback, up to 64 KiB."""
     kept: deque[str] = deque()
     size = 0
     for line in lines:
         kept.append(line)
         size += _size(line)
-        while size - _size(kept[0]) >= MOST_BYTES:
+        while size - _size(kept[0]) >= MAX_EXCERPT_BYTES:
             size -= _size(kept.popleft())
     tail = list(kept)
-    if (excess := size - MOST_BYTES) > 0:
+    if (excess := size - MAX_EXCERPT_BYTES) > 0:
         # The oldest line is cut, not dropped: it may be the only one.
         rest = tail[0].encode()[excess + len("…".encode()) :].decode(errors="ignore")
         tail[:1] = ["…" + rest] if rest else []
     starts = [index for index, line in enumerate(tail) if TRACEBACK.search(line)]
-    return tail[min(max(len(tail) - LINES, 0), *starts[-1:], len(tail)) :]
+    return tail[min(max(len(tail) - _EXCERPT_LINES, 0), *starts[-1:], len(tail)) :]
 
 
 def _size(line: str) -> int:
-    return len(line.encode()) + _OVERHEAD
+    return len(line.encode()) + _LINE_OVERHEAD_BYTES

@@ -1,6 +1,6 @@
-"""Work under way, which is written to the ledger before its first action.
+"""Intents: records of work in progress, written to the ledger before the work begins.
 
-Each phase is a type of its own, and only a `RolloutIntent` can be undone.
+Each phase has its own type, and only a `RolloutIntent` can be undone.
 """
 
 from __future__ import annotations
@@ -8,26 +8,49 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from readyup.supervisor.model.replica import Policy
+from readyup.supervisor.model.replica import RestartPolicy
 
 
 @dataclass(frozen=True)
-class Serving:
-    """A container that ran when a deploy began, and what putting it back takes."""
+class ServingReplica:
+    """A container that was running when a deploy began, with what an undo needs to restore it."""
 
     id: str
     service: str
     slot: int
     container_name: str
-    policy: Policy
-    # It looked well, so an undo waits for it.
-    awaited: bool
-    # The deploy meant to stop it.
-    leaving: bool
+    policy: RestartPolicy
+    # It was running and not unhealthy, so an undo waits for it to be ready.
+    was_healthy: bool
+    # The deploy planned to stop it.
+    to_be_stopped: bool
 
 
-class Planned(NamedTuple):
-    """A network, volume or copy that a deploy is to make. An empty host stands for any."""
+@dataclass(frozen=True)
+class Workload:
+    """A Deployment or a Job as it was when a deploy began."""
+
+    # Its kind and name, as in `Deployment/shop-api`.
+    key: str
+    service: str
+    replicas: int
+    # All its pods were ready, so an undo waits for it.
+    was_ready: bool
+    # The deploy changes it.
+    is_changed: bool
+
+
+@dataclass(frozen=True)
+class WorkloadSnapshot:
+    """What an undo needs on Kubernetes, where a deploy changes workloads and not containers."""
+
+    workloads: list[Workload]
+    # The ids of the pod templates that were in use.
+    templates: list[str]
+
+
+class PlannedResource(NamedTuple):
+    """A network, volume or copy that a deploy will create. An empty `host` means any host."""
 
     host: str
     name: str
@@ -39,24 +62,29 @@ class RolloutIntent:
 
     phase: ClassVar[str] = "rollout"
     revision: int
-    # The ids of the deploys that it took over from, and then its own. What they made carries
-    # them as a label. The empty id is that of a release which set no such label.
+    # The ids of the unfinished deploys that this one took over, and then its own. Everything that a
+    # deploy creates has its id as a label. The empty id is for releases that set no such label.
     deploys: list[str] = field(default_factory=list)
-    # What existed before.
-    serving: list[Serving] = field(default_factory=list)
+    # What existed before the deploy.
+    serving: list[ServingReplica] = field(default_factory=list)
     containers: list[str] = field(default_factory=list)
     resources: list[str] = field(default_factory=list)
-    makes: list[Planned] = field(default_factory=list)
-    # On a cluster: the services that it leaves alone.
-    keep: list[str] = field(default_factory=list)
+    planned_resources: list[PlannedResource] = field(default_factory=list)
+    # The services whose workloads the deploy leaves alone.
+    untouched: list[str] = field(default_factory=list)
+    # Set in place of `serving` and `containers` by a backend that manages workloads.
+    snapshot: WorkloadSnapshot | None = None
 
-    def plans(self, host: str, name: str) -> bool:
-        return Planned(host, name) in self.makes or Planned("", name) in self.makes
+    def will_create(self, host: str, name: str) -> bool:
+        return (
+            PlannedResource(host, name) in self.planned_resources
+            or PlannedResource("", name) in self.planned_resources
+        )
 
 
 @dataclass(frozen=True)
 class KeptIntent:
-    """A failed deploy that was left for inspection. Only the next deploy or `down` ends it."""
+    """A failed deploy that was kept for inspection. Only the next deploy or `down` clears it."""
 
     phase: ClassVar[str] = "kept"
     rollout: RolloutIntent
@@ -64,19 +92,20 @@ class KeptIntent:
 
 @dataclass(frozen=True)
 class FinishIntent:
-    """A deploy past its commit point. It is only ever finished."""
+    """A deploy that has passed its commit point. It can be finished, but never undone."""
 
     phase: ClassVar[str] = "finish"
     revision: int
-    # The containers that stay, and the restart policies that they are to get. On a cluster, the
-    # services that it leaves alone.
+    # The containers to keep, and the restart policies to set on them.
     keep: list[str] = field(default_factory=list)
-    policies: dict[str, Policy] = field(default_factory=dict)
+    policies: dict[str, RestartPolicy] = field(default_factory=dict)
+    # The services whose workloads the deploy leaves alone.
+    untouched: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class DownIntent:
-    """A teardown. Another command that finishes it deletes no volume."""
+    """A teardown in progress. If another command finishes it, no volume is deleted."""
 
     phase: ClassVar[str] = "down"
 

@@ -1,4 +1,7 @@
-"""The outline of a service that each container carries, for when there is no ledger."""
+"""The label that summarizes a service on each of its containers, for use without a ledger.
+
+The keys of all labels are defined in `replica.py`.
+"""
 
 from __future__ import annotations
 
@@ -6,45 +9,51 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
-from readyup.supervisor.model.replica import OUTLINE_LABEL, Replica
-from readyup.supervisor.model.spec import Json, Service, Spec
+from readyup.supervisor.model.replica import SERVICE_SUMMARY_LABEL, Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.util.masking import Masker
 
 _UNKNOWN: list[Json] = [{"kind": "unknown"}]
 
 
-def outline(service: Service, masker: Masker) -> str:
-    """Return a label's value that says how to judge and stop a replica, and holds no secret."""
+def service_label(service: Service, masker: Masker) -> str:
+    """Return the label's value, which says how to probe and stop a replica. It has no secrets."""
     ready = [] if service.may_complete else service.probes
     text = json.dumps(ready, ensure_ascii=False)
     if masker.mask(text) != text or any(probe.get("headers") for probe in ready):
         ready = _UNKNOWN
-    settings = {**service.settings, "ready": ready}
+    settings = service.settings.updated(ready=ready).to_json()
     depends_on = service.config.get("depends_on", {})
     return json.dumps({"settings": settings, "depends_on": depends_on}, separators=(",", ":"))
 
 
-def outlined(replica: Replica) -> Service:
-    """Return what the replica's label tells of its service."""
+def service_from_label(replica: Replica) -> Service:
+    """Return the replica's service, as far as its label describes it."""
     try:
-        data = json.loads(replica.labels[OUTLINE_LABEL])
+        data = json.loads(replica.labels[SERVICE_SUMMARY_LABEL])
         config = {"scale": max(replica.slot, 1), "depends_on": data["depends_on"]}
-        service = Service(replica.service, config, data["settings"], digest=replica.digest)
-        # Reading these now turns a label that someone else wrote into an unknown one.
+        service = Service(
+            replica.service, config, ServiceSettings(data["settings"]), digest=replica.digest
+        )
+        # Read these now, so that a malformed label is caught here and treated as unknown.
         _ = service.probes, service.dependencies, service.tasks, service.scaling
     except (ValueError, LookupError, TypeError, AttributeError):
-        return Service(replica.service, {}, {"ready": _UNKNOWN}, digest=replica.digest)
+        return Service(
+            replica.service, {}, ServiceSettings({"ready": _UNKNOWN}), digest=replica.digest
+        )
     return service
 
 
-def spec_from_labels(project: str, replicas: Iterable[Replica]) -> Spec:
-    """Return the project as its containers describe it. Running ones speak for their service."""
+def spec_from_labels(project: str, replicas: Iterable[Replica]) -> Revision:
+    """Rebuild a revision from containers' labels. Running containers take precedence."""
     services: dict[str, Service] = {}
     slots: dict[tuple[str, str], int] = {}
     for replica in sorted(replicas, key=lambda r: (r.running, r.started)):
         if replica.service and not replica.draining:
             key = replica.service, replica.digest
             slots[key] = max(slots.get(key, 1), replica.slot)
-            service = outlined(replica)
+            service = service_from_label(replica)
             services[service.name] = replace(service, config=service.config | {"scale": slots[key]})
-    return Spec(project, services)
+    return Revision(project, services)

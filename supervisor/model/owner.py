@@ -1,4 +1,4 @@
-"""Whose a deployment is, and which deploy made each part of it."""
+"""The owner of a deployment, and the labels that record which deploy created each part of it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from readyup.supervisor.model.replica import DEPLOY_LABEL, OWNER_LABEL, REVISION
 # The target of a command that has neither --target nor --host.
 LOCAL = "local"
 ORIGIN_LABELS = (DEPLOY_LABEL, REVISION_LABEL, OWNER_LABEL)
-# Every container and volume has the label, so it must not grow with the project.
-_MOST_LABELLED = 32
+# Every container and volume has the owner label, so its size must be limited.
+_MAX_SERVICES_IN_LABEL = 32
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class Owner:
 
     # Empty for --host, which names no target.
     target: str = ""
-    # Empty for a command that names the project with -p, and so reads no file.
+    # Empty for a command that names the project with -p, because it reads no file.
     folder: str = ""
     files: tuple[str, ...] = ()
-    # All services of those files, also those that a profile leaves off.
+    # All services in those files, including those in inactive profiles.
     services: tuple[str, ...] = ()
 
     @property
@@ -34,7 +34,7 @@ class Owner:
     @property
     def label(self) -> str:
         facts = {"target": self.target, "folder": self.folder, "files": self.files}
-        facts["services"] = self.services[:_MOST_LABELLED]
+        facts["services"] = self.services[:_MAX_SERVICES_IN_LABEL]
         return json.dumps(facts, separators=(",", ":"))
 
     @classmethod
@@ -49,16 +49,19 @@ class Owner:
 
 @dataclass(frozen=True)
 class Caller:
-    """Who runs a command. The functions read files, so they are called only when needed."""
+    """The target and files of the running command, to be compared with the `Owner`.
+
+    The fields that read files are functions, so that the files are read only when needed.
+    """
 
     target: str = LOCAL
     # Returns the project folder and the Compose files.
     source: Callable[[], tuple[str, tuple[str, ...]]] = field(default=lambda: ("", ()))
     # Returns the names of all services in those files.
     services: Callable[[], Collection[str]] = tuple
-    # Returns the names of the volumes that they declare as external.
+    # Returns the names of the volumes that those files declare as external.
     external_volumes: Callable[[], Collection[str]] = tuple
-    # Returns another target that this machine has deployed to the same hosts, if this one has not.
+    # If this target is new, returns another that this machine has deployed to the same hosts.
     earlier_target: Callable[[], str] = str
 
     def as_owner(self, services: Collection[str]) -> Owner:
@@ -66,7 +69,7 @@ class Caller:
 
 
 def origin_labels(deploy: str, revision: int | None, owner: Owner | None) -> dict[str, str]:
-    """Return the labels that say who made a container, a network or a volume."""
+    """Return the labels that record which deploy created a container, a network or a volume."""
     labels = {
         DEPLOY_LABEL: deploy,
         REVISION_LABEL: str(revision or ""),
@@ -75,5 +78,5 @@ def origin_labels(deploy: str, revision: int | None, owner: Owner | None) -> dic
     return {key: value for key, value in labels.items() if value}
 
 
-def origin_among(labels: Mapping[str, str]) -> dict[str, str]:
+def origin_labels_in(labels: Mapping[str, str]) -> dict[str, str]:
     return {key: labels[key] for key in ORIGIN_LABELS if key in labels}

@@ -5,20 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from readyup.supervisor.events import Failure
-from readyup.supervisor.model.intent import DownIntent, Intent, KeptIntent, RolloutIntent
-from readyup.supervisor.model.owner import Owner
+from readyup.supervisor.model.intent import (
+    DownIntent,
+    FinishIntent,
+    Intent,
+    KeptIntent,
+    RolloutIntent,
+)
+from readyup.supervisor.model.mounts import DataMount
+from readyup.supervisor.model.owner import Owner, origin_labels
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.planner.data_warnings import Use
 
-Source = Literal["deploy", "daemon"]
-
-MOST_REVISIONS = 10
-MOST_ENTRIES = 50
+_MAX_REVISIONS = 10
+_MAX_ENTRIES = 50
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """One deploy in the history."""
 
     revision: int
@@ -31,60 +34,70 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class State:
-    # Grows with every write, so that copies can be ordered.
+class LedgerState:
+    """A project's recorded state: its current revision, its history and any work in progress."""
+
+    # Incremented by every write, so that the newest of several copies can be found.
     counter: int = 0
     # The last good revision. None before the first, and once the project is taken down.
     current: int | None = None
-    history: list[Entry] = field(default_factory=list)
+    history: list[HistoryEntry] = field(default_factory=list)
     intent: Intent | None = None
+    # The store's password.
     password: str = ""
-    # The run of each container that has been seen ready.
+    # By container id, the run that has been seen ready.
     proven: dict[str, str] = field(default_factory=dict)
+    # One mark for each job that has completed, so that it is not run again.
     completed: list[str] = field(default_factory=list)
     owner: Owner | None = None
-    # What the services wrote to when the project was taken down, until they are deployed again.
-    mounts: list[Use] = field(default_factory=list)
+    # The services' data mounts when the project was taken down. Kept until they are redeployed.
+    mounts: list[DataMount] = field(default_factory=list)
     # The volumes that a revision has declared as external.
     external: list[str] = field(default_factory=list)
-    # The id of the last deploy that was committed. The daemon labels what it makes with it.
+    # The id of the last committed deploy. The daemon puts it on what it creates, as a label.
     deploy: str = ""
-    # The ids of the deploys that were begun with this ledger, the latest last.
+    # The ids of the deploys that were started with this ledger, oldest first.
     deploys: list[str] = field(default_factory=list)
-    # The containers that this ledger has taken over, though none of those deploys made them.
+    # The containers that this ledger has adopted, which none of those deploys created.
     adopted: list[str] = field(default_factory=list)
-    # The data that it was read from, which may have fields of a later release.
+    # The JSON that this state was decoded from, which may have fields of a later release.
     stored: Json = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def unfinished(self) -> RolloutIntent | None:
-        """A deploy that was neither committed nor undone."""
+        """The intent of a deploy that was neither committed nor undone, if there is one."""
         intent = self.intent.rollout if isinstance(self.intent, KeptIntent) else self.intent
         return intent if isinstance(intent, RolloutIntent) else None
 
     @property
     def is_suspended(self) -> bool:
-        """Whether the current revision is not meant to run: a failure is kept, or it goes down."""
+        """Whether the current revision should not run, due to a kept failure or a teardown."""
         return isinstance(self.intent, KeptIntent | DownIntent)
+
+    def needs_recovery(self, *, undoing: bool) -> bool:
+        """Whether an interrupted intent must be completed before other work.
+
+        An interrupted rollout counts only with `undoing`. Otherwise the next deploy takes it over.
+        """
+        if isinstance(self.intent, RolloutIntent):
+            return undoing
+        return isinstance(self.intent, FinishIntent | DownIntent)
+
+    def origin_labels(self, deploy: str | None = None) -> dict[str, str]:
+        """Return the labels for whatever is created from the current revision outside a deploy."""
+        return origin_labels(self.deploy if deploy is None else deploy, self.current, self.owner)
 
     @property
     def next_revision(self) -> int:
         return max((entry.revision for entry in self.history), default=0) + 1
 
-    def with_entry(self, entry: Entry) -> State:
-        """Add or update an entry. The good ones that can be returned to outlast the failed."""
+    def with_entry(self, entry: HistoryEntry) -> LedgerState:
+        """Return the state with a history entry added or replaced.
+
+        Successful and other deploys have separate limits, so that failures never evict a revision
+        that a rollback could use.
+        """
         history = [*(e for e in self.history if e.revision != entry.revision), entry]
-        good = [e for e in history if e.outcome == "deployed"][-MOST_REVISIONS:]
-        other = [e for e in history if e.outcome != "deployed"][MOST_REVISIONS - MOST_ENTRIES :]
+        good = [e for e in history if e.outcome == "deployed"][-_MAX_REVISIONS:]
+        other = [e for e in history if e.outcome != "deployed"][_MAX_REVISIONS - _MAX_ENTRIES :]
         return replace(self, history=sorted(good + other, key=lambda e: e.revision))
-
-
-@dataclass(frozen=True)
-class Report:
-    """The failures of one deploy, or one that the daemon met."""
-
-    time: str
-    source: Source
-    revision: int | None
-    summary: str
-    failures: list[Failure]

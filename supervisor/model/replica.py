@@ -1,4 +1,4 @@
-"""What exists: containers and the things around them, as a provider reports them."""
+"""Observed state: containers, their labels and their resources, as a provider reports them."""
 
 from __future__ import annotations
 
@@ -10,33 +10,37 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Slot
+from readyup.supervisor.model.system import Role, is_system
 
 PROJECT_LABEL = "readyup.project"
 SERVICE_LABEL = "readyup.service"
 SLOT_LABEL = "readyup.slot"
 NAME_LABEL = "readyup.replica"
 DIGEST_LABEL = "readyup.digest"
-BERTH_LABEL = "readyup.berth"
-OUTLINE_LABEL = "readyup.outline"
-# The networks on which the service's name is to lead to the container.
+# The digest of the slot's placement.
+PLACEMENT_LABEL = "readyup.berth"
+# A summary of the service. See `labels.py`.
+SERVICE_SUMMARY_LABEL = "readyup.outline"
+# The networks on which the service's name should resolve to the container.
 NETWORKS_LABEL = "readyup.networks"
-# The id of the deploy that made it, the revision, and whose it is.
+# The id of the deploy that created the object, its revision, and the deployment's owner.
 DEPLOY_LABEL = "readyup.deploy"
 REVISION_LABEL = "readyup.revision"
 OWNER_LABEL = "readyup.owner"
+ONE_OFF_LABEL = "readyup.one-off"
 
-# A container's name says until when it drains, so that no record of that can outlive it.
+# A draining container's deadline is in its name, so the record is deleted with the container.
 _DRAINING = "-draining-"
 
 
-class Policy(NamedTuple):
+class RestartPolicy(NamedTuple):
     """An engine's restart policy."""
 
     name: str = "no"
     retries: int = 0
 
 
-NO_RESTART = Policy()
+NO_RESTART = RestartPolicy()
 
 
 class Mount(NamedTuple):
@@ -47,22 +51,24 @@ class Mount(NamedTuple):
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether it is a volume that the engine has named, and so goes with `docker rm -v`."""
+        """Whether it is an anonymous volume, which `docker rm -v` deletes."""
         return bool(re.fullmatch(r"[0-9a-f]{64}", self.source))
 
 
-class Address(NamedTuple):
+class PortAddress(NamedTuple):
+    """An address at which this machine can connect to a container's port."""
+
     host: str
     port: int
-    # Through the engine's port proxy, which accepts even while nothing listens behind it.
+    # Whether it goes through the engine's port proxy, which accepts even if nothing is listening.
     proxied: bool = False
-    # Set where the address is as another machine sees it, and only this leads there.
+    # Opens the connection, if the address is only valid on another machine.
     dial: Callable[[], socket.socket] | None = None
 
     def connect(self, timeout: float) -> socket.socket:
-        made = self.dial() if self.dial else socket.create_connection(self[:2], timeout)
-        made.settimeout(timeout)
-        return made
+        connection = self.dial() if self.dial else socket.create_connection(self[:2], timeout)
+        connection.settimeout(timeout)
+        return connection
 
 
 class Socket(NamedTuple):
@@ -82,10 +88,11 @@ class Socket(NamedTuple):
 
 
 class Resource(NamedTuple):
-    """What a project has besides containers.
+    """A network, volume or other object that a project has besides containers.
 
-    A volume is a named one, one that stands in for an anonymous one, or a writable copy on a host.
-    A kit is the agent kit's volume that has lost its container. A pin is a tag on an image.
+    A `volume` is a named volume, the replacement for an anonymous one, or a writable copy on a
+    host. A `kit` is an agent kit volume whose container no longer exists. A `pin` is an image tag.
+    A `copy` is a read-only copy of local files on a host.
     """
 
     kind: Literal["network", "volume", "kit", "copy", "pin"]
@@ -102,7 +109,7 @@ class Resource(NamedTuple):
 
 @dataclass(frozen=True)
 class Replica:
-    """One container at one moment."""
+    """A snapshot of one container's state."""
 
     id: str
     name: str
@@ -111,27 +118,27 @@ class Replica:
     digest: str = ""
     # created, running, paused, restarting or exited.
     state: str = "created"
-    # Names one start of the container. Evidence counts for one run only.
+    # Identifies one start of the container. Probe evidence is valid for one run only.
     run: str = ""
-    # When the run began, on our monotonic clock.
+    # When the run began, on this process's monotonic clock.
     started: float = 0.0
     # The same moment on the engine's clock.
     epoch: float = 0.0
-    # The engine's time that parts this run's output from the last one's; 0 if there is none.
+    # The engine's time that separates this run's output from the previous run's, or 0 if none.
     since: float = 0.0
     exit_code: int | None = None
     oom: bool = False
     error: str = ""
     restarts: int = 0
-    policy: Policy = NO_RESTART
+    policy: RestartPolicy = NO_RESTART
     grace: float = DEFAULT_GRACE
     health: str = ""
     health_output: str = ""
     healthcheck: tuple[str, ...] = ()
     health_timeout: float = 30.0
-    # What the engine calls it now: `name`, or the service's container_name.
+    # The container's current name in the engine: `name`, or the service's container_name.
     container_name: str = ""
-    # Whether the service's name leads to it on every one of its networks.
+    # Whether the service's name resolves to it on all of its networks.
     announced: bool = True
     # Ids of the containers whose namespaces it shares.
     joined: frozenset[str] = frozenset()
@@ -139,10 +146,10 @@ class Replica:
     writable: tuple[Mount, ...] = ()
     exposed: tuple[int, ...] = ()
     ports: Mapping[str, str] = field(default_factory=dict)
-    # Addresses at which the operator can reach it, by network.
+    # By network, the addresses at which this machine can reach it.
     addresses: Mapping[str, str] = field(default_factory=dict)
     host_network: bool = False
-    # The container whose network namespace it lives in.
+    # The container whose network namespace it has joined.
     network_owner: str = ""
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -151,7 +158,7 @@ class Replica:
     tty: bool = False
     pid: int = 0
     host: str = "local"
-    # Its state is reported with a delay, so a run may have begun that it does not show.
+    # Whether its state is reported with a delay, so that a newer run may already have started.
     lagging: bool = False
 
     @property
@@ -159,8 +166,14 @@ class Replica:
         return Slot(self.service, self.slot)
 
     @property
+    def role(self) -> Role:
+        if ONE_OFF_LABEL in self.labels:
+            return Role.ONE_OFF
+        return Role.SYSTEM if is_system(self.service) else Role.REPLICA
+
+    @property
     def just_before(self) -> float:
-        """A stand-in for `since`. A run's first lines can be stamped before its start is."""
+        """A fallback for `since`. A run's first lines can have timestamps before its start."""
         return max(self.epoch - 0.25, 0.0)
 
     @property
@@ -169,7 +182,8 @@ class Replica:
 
     @property
     def berth(self) -> str:
-        return self.labels.get(BERTH_LABEL, "")
+        """The digest of the placement that it was created with. See `Revision.placement_digest`."""
+        return self.labels.get(PLACEMENT_LABEL, "")
 
     @property
     def running(self) -> bool:
@@ -177,24 +191,25 @@ class Replica:
 
     @property
     def alive(self) -> bool:
-        """It runs, or the engine is about to run it again."""
+        """Whether it is running, or the engine is about to restart it."""
         return self.running or self.state == "restarting"
 
     @property
     def holds_name(self) -> bool:
+        """Whether the container currently has its service's container_name."""
         return self.container_name not in ("", self.name) and not self.draining
 
     @property
     def draining(self) -> bool:
-        """It was told to take no new work. It never fills a slot again."""
+        """Whether it was told to take no new work. Such a replica never fills a slot again."""
         return self.drains_until is not None
 
     @property
     def drains_until(self) -> float | None:
-        """On our monotonic clock."""
-        moment = self.container_name.removeprefix(self.name + _DRAINING)
-        marked = moment != self.container_name and moment.isdecimal()
-        return int(moment) - self.epoch + self.started if marked else None
+        """Its drain deadline on this process's monotonic clock, or None if it is not draining."""
+        deadline = self.container_name.removeprefix(self.name + _DRAINING)
+        marked = deadline != self.container_name and deadline.isdecimal()
+        return int(deadline) - self.epoch + self.started if marked else None
 
     def name_to_drain_until(self, moment: float) -> str:
         return f"{self.name}{_DRAINING}{math.ceil(moment - self.started + self.epoch)}"

@@ -1,32 +1,26 @@
-"""What is wanted: a project's services, as values that the ledger can store."""
+"""Desired state: a project's services, as values that the ledger can store."""
 
 from __future__ import annotations
 
 import graphlib
-import hashlib
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from readyup.supervisor.tasks.policy import Scaling, TaskPolicy
+from readyup.supervisor.model.settings import ProjectSettings, Scaling, ServiceSettings, TaskPolicy
 from readyup.supervisor.util.durations import parse_duration
-
-if TYPE_CHECKING:
-    from readyup.supervisor.model.replica import Replica
 
 Json = dict[str, Any]
 
-STORE = "readyup-store"
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_GRACE = 10.0
 RUNTIME_PORTS = {"agentcore": 8080, "langgraph": 8000, "mcp": 8000, "a2a": 8000}
-# A range of a thousand ports would otherwise be swept on every try.
-_MOST_PROBED_PORTS = 32
+# Without a limit, a range of a thousand ports would be scanned on every probe attempt.
+_MAX_PROBED_PORTS = 32
 
 
 class Slot(NamedTuple):
-    """A lasting position. Replicas come and go in it."""
+    """A numbered position in a service. It stays the same when its replica is replaced."""
 
     service: str
     number: int
@@ -42,6 +36,8 @@ class Slot(NamedTuple):
 
 
 class Dependency(NamedTuple):
+    """One entry of a service's `depends_on`."""
+
     service: str
     condition: str
     restart: bool
@@ -55,24 +51,27 @@ class Image:
     platform: str = ""
     volumes: list[str] = field(default_factory=list)
     healthcheck: Json = field(default_factory=dict)
-    # The variables that readyup adds to, or sets unless the image does.
+    # The image's values of the variables that readyup extends, or sets only if the image does not.
     environment: dict[str, str] = field(default_factory=dict)
     name: str = ""
 
 
 @dataclass(frozen=True)
 class Service:
-    """`config` is the entry as `docker compose config` shows it; `settings` is its x-readyup."""
+    """One service of a project.
+
+    `config` is its entry as `docker compose config` shows it, and `settings` is its `x-readyup`.
+    """
 
     name: str
     config: Json = field(default_factory=dict)
-    settings: Json = field(default_factory=dict)
+    settings: ServiceSettings = field(default_factory=ServiceSettings)
     image: Image = field(default_factory=Image)
     digest: str = ""
 
     @property
     def replicas(self) -> int:
-        """For a service that scales, the most that it can have."""
+        """The number of replicas. For an autoscaled service, the maximum."""
         if self.scaling:
             return self.scaling.max
         return int(
@@ -86,25 +85,27 @@ class Service:
     @cached_property
     def dependencies(self) -> list[Dependency]:
         return [
-            Dependency(name, how.get("condition", "service_started"), bool(how.get("restart")))
-            for name, how in self.config.get("depends_on", {}).items()
+            Dependency(
+                name, options.get("condition", "service_started"), bool(options.get("restart"))
+            )
+            for name, options in self.config.get("depends_on", {}).items()
         ]
 
     @cached_property
-    def anchors(self) -> list[str]:
-        """The services whose containers this one's are tied to, by a namespace or by volumes."""
-        lenders = [entry.split(":")[0] for entry in self.config.get("volumes_from", [])]
-        return sorted({*self.hosts, *lenders} - {"container"})
+    def namespace_and_volume_owners(self) -> list[str]:
+        """The names of the services whose namespaces or volumes this service's containers use."""
+        volume_owners = [entry.split(":")[0] for entry in self.config.get("volumes_from", [])]
+        return sorted({*self.namespace_owners, *volume_owners} - {"container"})
 
     @cached_property
-    def hosts(self) -> list[str]:
-        """The services whose namespaces this one joins."""
+    def namespace_owners(self) -> list[str]:
+        """The names of the services whose namespaces this service joins."""
         modes = (self.config.get(key) or "" for key in ("network_mode", "ipc", "pid"))
         return [mode.removeprefix("service:") for mode in modes if mode.startswith("service:")]
 
     @property
     def restart(self) -> str | None:
-        """The restart policy's name, or None where the file gives none."""
+        """The restart policy's name, or None if the file sets none."""
         policy = self._deploy.get("restart_policy")
         written = policy.get("condition") if policy else self.config.get("restart")
         name = str(written).split(":")[0]
@@ -119,7 +120,7 @@ class Service:
             first, _, last = span.rpartition(":")[2].partition("-")
             if protocol.lower() in ("", "tcp") and first.isdigit():
                 ports += range(int(first), int(last or first) + 1)
-        return list(dict.fromkeys(ports))[:_MOST_PROBED_PORTS]
+        return list(dict.fromkeys(ports))[:_MAX_PROBED_PORTS]
 
     @cached_property
     def host_ports(self) -> frozenset[str]:
@@ -138,18 +139,18 @@ class Service:
 
     @cached_property
     def probes(self) -> list[Json]:
-        """What must pass for a replica to be ready. A job has none: it must exit 0."""
+        """The probes that must pass for a replica to be ready. A job has none: it must exit 0."""
         if self.is_job:
             return []
-        if ready := self.settings.get("ready"):
-            return [self._completed(probe) for probe in ready]
+        if ready := self.settings.ready:
+            return [self._with_defaults(probe) for probe in ready]
         if self.takes_tasks:
-            return [self._completed({"kind": "status"})]
+            return [self._with_defaults({"kind": "status"})]
         if self.has_healthcheck:
             return [{"kind": "healthcheck"}]
         if self.tcp_ports:
             return [{"kind": "tcp", "port": self.tcp_ports[0], "others": self.tcp_ports[1:]}]
-        return [self._completed({"kind": "running"})]
+        return [self._with_defaults({"kind": "running"})]
 
     def has_probe(self, kind: str) -> bool:
         return any(probe["kind"] == kind for probe in self.probes)
@@ -160,57 +161,63 @@ class Service:
 
     @property
     def unverified(self) -> bool:
+        """Whether its only readiness check is that the container keeps running."""
         return all(probe["kind"] == "running" for probe in self.probes) and not self.is_job
 
     @property
     def is_job(self) -> bool:
-        return bool(self.settings.get("job"))
+        return bool(self.settings.job)
 
     @cached_property
     def may_complete(self) -> bool:
         """Whether exit code 0 means that its work is done."""
-        serves = self.settings.get("ready") or self._ports or self.config.get("expose")
-        lasting = self.restart in ("always", "unless-stopped")
-        return self.is_job or (self.unverified and not serves and not lasting)
+        serves = self.settings.ready or self._ports or self.config.get("expose")
+        always_restarts = self.restart in ("always", "unless-stopped")
+        return self.is_job or (self.unverified and not serves and not always_restarts)
 
     @property
     def uses_store(self) -> bool:
-        return self.takes_tasks or self._asks_for("status")
+        return self.takes_tasks or self._declares_probe("status")
 
     @property
     def handler(self) -> str | None:
-        return self.settings.get("handler")
+        return self.settings.handler
 
     @property
     def takes_tasks(self) -> bool:
-        """An AgentCore app has `tasks` for the sake of `drain` alone."""
-        return bool(self.handler) or ("tasks" in self.settings and not self._asks_for("agentcore"))
+        """Whether it consumes a task queue. An AgentCore app uses `tasks` only to set `drain`."""
+        return bool(self.handler) or (self._has_tasks_key and not self._declares_probe("agentcore"))
+
+    @property
+    def only_takes_tasks(self) -> bool:
+        """Whether clients reach it only through its queue, and never over the network."""
+        return self.takes_tasks and not self.tcp_ports
 
     @cached_property
     def tasks(self) -> TaskPolicy:
-        return TaskPolicy(**self.settings.get("tasks", {}))
+        return self.settings.tasks or TaskPolicy()
 
     @cached_property
     def scaling(self) -> Scaling | None:
-        return Scaling(**self.settings["scale"]) if "scale" in self.settings else None
+        return self.settings.scale
 
     @property
     def drains(self) -> bool:
-        """Whether it can be asked if it is at work."""
-        return self.takes_tasks or self._asks_for("agentcore")
+        """Whether its replicas can report that they are busy, which draining requires."""
+        return self.takes_tasks or self._declares_probe("agentcore")
 
     @property
     def shares_mounts(self) -> bool:
-        """Whether the file says that one which drains may write beside its successor."""
+        """Whether the file lets a draining replica and its replacement write to the same mounts."""
         return self.drains and self._deploy.get("update_config", {}).get("order") == "start-first"
 
     @property
     def heartbeat_timeout(self) -> float:
-        return float(self.settings.get("heartbeat_timeout", 15))
+        return float(self.settings.heartbeat_timeout)
 
     @property
     def start_retries(self) -> int:
-        return int(self.settings.get("start_retries", 0))
+        return int(self.settings.start_retries)
 
     @property
     def parallelism(self) -> int:
@@ -230,7 +237,7 @@ class Service:
 
     @cached_property
     def writable_mounts(self) -> list[Json]:
-        """The mounts that can hold data, those that the image declares among them."""
+        """The mounts that can hold data, including the volumes that the image declares."""
         mounts = self.config.get("volumes", [])
         tmpfs = self.config.get("tmpfs", [])
         taken = {m["target"].rstrip("/") for m in mounts} | {t.split(":")[0] for t in tmpfs}
@@ -241,26 +248,33 @@ class Service:
 
     @cached_property
     def stop_first(self) -> str | None:
-        """Why an old and a new replica must not run together, if they must not."""
-        networks = [how or {} for how in self.config.get("networks", {}).values()]
+        """The reason why an old replica must stop before its replacement starts, or None."""
+        networks = [options or {} for options in self.config.get("networks", {}).values()]
         fixed = any(
-            how.keys() & {"ipv4_address", "ipv6_address", "mac_address"} for how in networks
+            options.keys() & {"ipv4_address", "ipv6_address", "mac_address"} for options in networks
         )
-        names = {self.name, *(alias for how in networks for alias in how.get("aliases", []))}
+        names = {
+            self.name,
+            *(alias for options in networks for alias in options.get("aliases", [])),
+        }
         reasons = {
             "a fixed host port": any(str(p.get("published", 0)) != "0" for p in self._ports),
             "a container_name": self.config.get("container_name"),
             "a writable mount": self.writable_mounts and not self.shares_mounts,
-            "another container's volumes or namespace": self.anchors,
+            "another container's volumes or namespace": self.namespace_and_volume_owners,
             "a network_mode": self.config.get("network_mode"),
-            # The engine makes a hostname an alias, which cannot be held back from a successor.
+            # The engine makes a hostname a network alias at once, before the replica is ready.
             "a hostname that clients call it by": self.config.get("hostname") in names,
             "a fixed address": fixed or self.config.get("mac_address"),
             "no probe but `running`": self.unverified,
             "a job": self.is_job,
             "order: stop-first": self._deploy.get("update_config", {}).get("order") == "stop-first",
         }
-        return next((reason for reason, holds in reasons.items() if holds), None)
+        return next((reason for reason, applies in reasons.items() if applies), None)
+
+    @cached_property
+    def _has_tasks_key(self) -> bool:
+        return self.settings.tasks is not None
 
     @property
     def _deploy(self) -> Json:
@@ -270,47 +284,49 @@ class Service:
     def _ports(self) -> list[Json]:
         return self.config.get("ports") or []
 
-    def _asks_for(self, kind: str) -> bool:
-        return any(probe["kind"] == kind for probe in self.settings.get("ready", []))
+    def _declares_probe(self, kind: str) -> bool:
+        return any(probe["kind"] == kind for probe in self.settings.ready)
 
-    def _completed(self, probe: Json) -> Json:
+    def _with_defaults(self, probe: Json) -> Json:
+        """Return the probe with its default arguments filled in."""
         kind = probe["kind"]
         if kind == "running":
-            return {"settle": float(self.settings.get("settle", 3)), **probe}
+            return {"settle": float(self.settings.settle), **probe}
         if kind == "status":
             return {"timeout": self.heartbeat_timeout, **probe}
         if "port" not in probe and (kind == "http" or kind in RUNTIME_PORTS):
-            usual = RUNTIME_PORTS.get(kind)
-            contract = kind in ("agentcore", "langgraph") or usual in self.tcp_ports
-            return {**probe, "port": usual if contract else next(iter(self.tcp_ports), usual)}
+            default_port = RUNTIME_PORTS.get(kind)
+            uses_default_port = kind in ("agentcore", "langgraph") or default_port in self.tcp_ports
+            return {
+                **probe,
+                "port": default_port
+                if uses_default_port
+                else next(iter(self.tcp_ports), default_port),
+            }
         return probe
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A whole project. Once its images are resolved it is a revision."""
+    """A project as its file describes it. `Revision` adds what a deploy resolves."""
 
     name: str
     services: dict[str, Service] = field(default_factory=dict)
     # The top-level networks, volumes, secrets and configs.
     model: Json = field(default_factory=dict)
-    settings: Json = field(default_factory=dict)
+    settings: ProjectSettings = field(default_factory=ProjectSettings)
     # Values of secrets and configs that have no file, by "secrets/NAME" or "configs/NAME".
     contents: dict[str, str] = field(default_factory=dict)
-    # Services of the file that were never deployed from it; their containers are left alone.
+    # Services in the file that were never deployed from it. Their containers are left alone.
     spared: list[str] = field(default_factory=list)
-    # From a flag or the environment, so it beats the file.
+    # From a flag or the environment. It overrides the timeouts in the file.
     timeout: float | None = field(default=None, compare=False)
-    # With several hosts, by `Slot.key`: the slot's host, and how it is wired to the others.
-    placement: dict[str, Json] = field(default_factory=dict)
-    # Paths of the operator's machine, each with its name within the project. Remote hosts get
-    # copies; `copies` then says where each came from.
+    # Paths on this machine, each with its name within the project. They are copied to remote hosts.
     relative: dict[str, str] = field(default_factory=dict, compare=False)
-    copies: dict[str, str] = field(default_factory=dict, compare=False)
 
     @cached_property
     def ordered(self) -> list[Service]:
-        """The services, each after those it depends on."""
+        """The services in dependency order: each comes after those that it depends on."""
         graph = {name: [d.service for d in self.needs(s)] for name, s in self.services.items()}
         try:
             return [self.services[n] for n in graphlib.TopologicalSorter(graph).static_order()]
@@ -319,31 +335,13 @@ class Spec:
             return list(self.services.values())
 
     def needs(self, service: Service) -> list[Dependency]:
+        """Return the service's dependencies on services that are in this spec."""
         return [d for d in service.dependencies if d.service in self.services]
 
     @property
     def external_volumes(self) -> set[str]:
         return {it["name"] for it in self.model.get("volumes", {}).values() if it.get("external")}
 
-    def host_of(self, slot: Slot) -> str:
-        return str(self.placement.get(slot.key, {}).get("host", "local"))
-
-    def berth(self, slot: Slot) -> str:
-        """A digest of the slot's placement; empty where there is one engine."""
-        entry = self.placement.get(slot.key)
-        text = json.dumps(entry, sort_keys=True).encode()
-        return hashlib.sha256(text).hexdigest()[:16] if entry else ""
-
-    def wants(self, replica: Replica) -> bool:
-        """Whether the replica has its service's configuration and its slot's place, and stays."""
-        return self.describes(replica) and not replica.draining
-
-    def describes(self, replica: Replica) -> bool:
-        """Whether the replica has its service's configuration and its slot's place."""
-        service = self.services.get(replica.service)
-        placed = not self.placement or replica.berth == self.berth(replica.place)
-        return service is not None and replica.digest == service.digest and placed
-
     def timeout_for(self, service: Service) -> float:
-        given = (self.timeout, service.settings.get("timeout"), self.settings.get("timeout"))
+        given = (self.timeout, service.settings.timeout, self.settings.timeout)
         return next((float(t) for t in given if t is not None), service.default_timeout)

@@ -1,25 +1,32 @@
-"""Shows a project's output, and finds the replica that a command is meant for."""
+"""Shows a project's logs, and selects the replica for commands such as `exec`."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
 
+from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.events import Note
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.operations.requests import require_services
-from readyup.supervisor.operations.status import on_record
-from readyup.supervisor.reconcile.log_follower import Tails, relay
-from readyup.supervisor.reconcile.session import Context, Session
+from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.status import read_ledger
+from readyup.supervisor.reconcile.log_follower import LogFollower, emit_lines
+from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 _TICK = 0.2
 
 
 def show_logs(context: Context, services: Collection[str], tail: int | None, follow: bool) -> None:
-    """Emit the output as events. Following takes in new replicas, until `context.cancel`."""
-    _, spec = on_record(context)
-    tails = Tails(context.provider, context.masker, context.emit, tail)
+    """Emit the logs as events.
+
+    With `follow`, continue until `context.cancel` is set, and include replicas that start later.
+    """
+    _, spec = read_ledger(context)
+    follower = LogFollower(context.containers, context.masker, context.emit, tail)
     with Session(replace(context, tail=False), watch=follow) as session:
         replicas = session.observe().replicas
         known = {*(spec.services if spec else ()), *(replica.service for replica in replicas)}
@@ -29,27 +36,29 @@ def show_logs(context: Context, services: Collection[str], tail: int | None, fol
             require_services(context.project, services, known)
         try:
             while follow and not context.cancel.is_set():
-                tails.sync(_chosen(session.look().replicas, services))
+                follower.sync(_select_replicas(session.observe_with_retry().replicas, services))
                 session.observer.wait(_TICK)
         finally:
-            tails.close()
-    for replica in [] if follow else _chosen(replicas, services):
+            follower.close()
+    for replica in [] if follow else _select_replicas(replicas, services):
         try:
-            relay(context.provider.logs(replica, tail=tail), replica, context.masker, context.emit)
-        except GoneError:
-            continue
+            emit_lines(
+                context.containers.logs(replica, tail=tail), replica, context.masker, context.emit
+            )
+        except GoneError as error:
+            log.debug("the log of %s is gone: %s", replica.name, error)
         except RefusedError as error:
             context.warn(f"The log of {replica.name} cannot be read: {error}")
 
 
-def _chosen(replicas: Collection[Replica], services: Collection[str]) -> list[Replica]:
+def _select_replicas(replicas: Collection[Replica], services: Collection[str]) -> list[Replica]:
     wanted = (r for r in replicas if not services or r.service in services)
     return sorted(wanted, key=lambda replica: (replica.place, replica.started))
 
 
 def running_replica(context: Context, service: str, slot: int | None = None) -> Replica:
-    """Return a running replica of the service: of the current revision, in the lowest slot."""
-    _, spec = on_record(context)
+    """Return a running replica, preferring the current revision and the lowest slot."""
+    _, spec = read_ledger(context)
     with Session(replace(context, tail=False), watch=False) as session:
         replicas = session.observe().replicas
     services = spec.services if spec else {}

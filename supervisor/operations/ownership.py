@@ -1,26 +1,31 @@
-"""Refuses a command whose target or folder is not that of the deployment it would change."""
+"""Refuses a command if the deployment belongs to another target or another project folder."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import OwnershipError
 from readyup.supervisor.model.owner import LOCAL, Caller, Owner
 from readyup.supervisor.model.replica import OWNER_LABEL, Replica
-from readyup.supervisor.model.spec import STORE
-from readyup.supervisor.planner.ledger_view import Account
-from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.model.system import without_system
+from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.util.text import listed, one_line
 
-# These can remove or replace services that the command does not name.
-_SWEEPING = ("deploy", "rollback", "down")
+# These commands can remove or replace services that their arguments do not name.
+_WHOLE_PROJECT_COMMANDS = ("deploy", "rollback", "down")
 
 
 def require_owner(
-    context: Context, command: str, account: Account, replicas: Sequence[Replica]
+    backend: Backend,
+    context: Context,
+    command: str,
+    ledger: LedgerView,
+    replicas: Sequence[Replica],
 ) -> None:
     """Raise `OwnershipError` if the project here belongs to another target or another folder."""
-    owners, caller = _owners(context, account, replicas), context.caller
+    owners, caller = _find_owners(backend, context, ledger, replicas), context.caller
     # Ledger format 1 records no owner.
     if not owners and replicas and (earlier := caller.earlier_target()):
         owners = [Owner(earlier)]
@@ -31,42 +36,48 @@ def require_owner(
             f"--target {target}, or give this one another project name with -p. "
             "`readyup deploy --replace` takes the project over."
         )
-    placement = account.current.placement if account.current else {}
+    placement = ledger.current.placement if ledger.current else {}
     if caller.target == LOCAL and len({entry["host"] for entry in placement.values()}) > 1:
         raise OwnershipError(
             f"{context.project} runs on several hosts, of which this is only one. Nothing was "
             "touched. Pass the --target or the --host flags that it was deployed with."
         )
-    if command in _SWEEPING:
+    if command in _WHOLE_PROJECT_COMMANDS:
         running = {replica.service for replica in replicas if replica.digest}
-        names = running or {*(account.current.services if account.current else ())}
+        names = running or {*(ledger.current.services if ledger.current else ())}
         names.update(name for owner in owners for name in owner.services)
-        _require_same_source(context, command, owners, names - {STORE})
+        _require_same_source(context, command, owners, without_system(names))
 
 
-def _owners(context: Context, account: Account, replicas: Sequence[Replica]) -> list[Owner]:
-    """Labels cannot be changed, so they count only where the ledger has nothing newer to say."""
-    state = account.state
-    if labelled := _labelled(
-        [it.labels.get(OWNER_LABEL, "") for it in account.conflicts(replicas)]
+def _find_owners(
+    backend: Backend, context: Context, ledger: LedgerView, replicas: Sequence[Replica]
+) -> list[Owner]:
+    """Return the deployment's owners, from the ledger or else from labels.
+
+    A label cannot be updated, so it is used only where the ledger has no newer information.
+    """
+    state = ledger.state
+    if labelled := _owners_from_labels(
+        [it.labels.get(OWNER_LABEL, "") for it in ledger.conflicts(replicas)]
     ):
         return labelled
     if state.owner and (state.current or replicas):
         return [state.owner]
     if replicas:
-        return _labelled([replica.labels.get(OWNER_LABEL, "") for replica in replicas])
-    volumes = [it for it in context.provider.resources(context.project) if it.kind == "volume"]
+        return _owners_from_labels([replica.labels.get(OWNER_LABEL, "") for replica in replicas])
+    volumes = [it for it in backend.resources.resources(context.project) if it.kind == "volume"]
     if volumes and state.owner:
         return [state.owner]
-    return _labelled([volume.owner for volume in volumes])
+    return _owners_from_labels([volume.owner for volume in volumes])
 
 
-def _labelled(labels: list[str]) -> list[Owner]:
+def _owners_from_labels(labels: list[str]) -> list[Owner]:
     return list(filter(None, map(Owner.from_label, sorted(set(labels)))))
 
 
 def _shares_target(owner: Owner, caller: Caller, command: str) -> bool:
-    # --host names the machine itself, so only a deploy, which brings settings, could be mistaken.
+    # --host identifies the machine directly, so it is accepted for any owner. The exception is a
+    # deploy, which would also apply its own target settings.
     by_address = not caller.target and command != "deploy"
     return not owner.has_named_target or owner.target == caller.target or by_address
 
@@ -74,16 +85,17 @@ def _shares_target(owner: Owner, caller: Caller, command: str) -> bool:
 def _require_same_source(
     context: Context, command: str, owners: list[Owner], services: Collection[str]
 ) -> None:
+    """Raise if the caller's file seems to be a different project with the same name."""
     folder, files = context.caller.source()
     same = any((owner.folder, owner.files) == (folder, files) for owner in owners)
     if not folder or same or not services:
         return
     named = set(context.caller.services())
-    # With no folder on record, a file that is too broken to name a service may be the right one.
+    # If no folder is on record, a file that is too broken to name any service may be the right one.
     if not named.isdisjoint(services) or not (named or any(it.folder for it in owners)):
         return
     source = next((listed(it.files) or it.folder for it in owners if it.folder), "another file")
-    otherwise = (
+    alternative = (
         "To replace it, pass --replace."
         if command == "deploy"
         else f"If you mean that one, pass -p {context.project} and no -f."
@@ -92,5 +104,5 @@ def _require_same_source(
         f"{context.project} here was deployed from {one_line(source)}, and has "
         f"{one_line(listed(sorted(services)))}. This file has none of those services, so it seems "
         "to be another project of the same name. Nothing was touched. Give it a name of its own "
-        f"with -p or `name:`. {otherwise}"
+        f"with -p or `name:`. {alternative}"
     )

@@ -1,52 +1,88 @@
-"""What is checked of a resolved request before anything is touched."""
+"""Checks that are made before a command changes anything."""
 
 from __future__ import annotations
 
-from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
-from readyup.supervisor.model.replica import Resource
-from readyup.supervisor.operations.requests import Aim
-from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.data_warnings import handed_over
-from readyup.supervisor.reconcile.session import Session
-from readyup.supervisor.store import config as store
-from readyup.supervisor.util.text import one_line
+from collections.abc import Sequence
+from contextlib import closing
+
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.rollout import Rollout
+from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.operations.ownership import require_owner
+from readyup.supervisor.planner.baseline import Baseline, baseline_of
+from readyup.supervisor.planner.ledger_view import LedgerView
+from readyup.supervisor.store.client import StoreClient
+from readyup.supervisor.util.text import listed, one_line
 
 
-def require_every_host(session: Session) -> None:
-    """What runs on a silent host is unknown, so a deploy could neither replace it nor undo that.
+def load_baseline(
+    backend: Backend,
+    context: Context,
+    rollout: Rollout,
+    inventory: Sequence[Replica],
+    command: str,
+    *,
+    take_over: bool,
+) -> Baseline:
+    """Read the ledger. Unless `take_over`, raise if another target or folder owns the project."""
+    state = context.ledger.load()
+    if previous := context.ledger.current(state):
+        rollout.add_revision(previous)
+    ledger = LedgerView(state, previous, context.ledger.digests)
+    if not take_over:
+        require_owner(backend, context, command, ledger, inventory)
+    complete = not context.containers.unreachable_hosts()
+    return baseline_of(context.project, ledger, inventory, complete=complete)
 
-    Call it right after a look. A host counts as silent until the next look has reached it.
+
+def require_every_host(context: Context) -> None:
+    """Raise if a host is unreachable. A deploy could neither replace its replicas nor undo that.
+
+    Call this right after an observation: a host counts as unreachable until an observation has
+    reached it.
     """
-    if silent := session.context.provider.silent():
+    if unreachable := context.containers.unreachable_hosts():
         remedy = "Nothing was touched. If a host is gone for good, run `readyup forget HOST`."
-        raise UnavailableError("\n".join([*(f"{why}." for why in silent.values()), remedy]))
+        raise UnavailableError("\n".join([*(f"{why}." for why in unreachable.values()), remedy]))
 
 
-def preflight(session: Session, aim: Aim, *, quietly: bool = False) -> list[Resource]:
-    """Check what the deploy relies on and cannot make. Return what it must make."""
-    context = session.context
-    url = store.outside_url(aim.spec)
-    if url and any(service.uses_store for service in aim.services):
+def require_outside_store(context: Context, request: ResolvedRequest) -> None:
+    """Raise if the services need the Redis at `store.url`, and it is unreachable."""
+    url = request.spec.settings.store.url
+    if url and any(service.uses_store for service in request.services):
         try:
-            session.observer.store.ping(url=url)
+            with closing(StoreClient(context.containers)) as store:
+                store.ping(url=url)
         except ReadyupError as error:
             raise UnavailableError(
                 context.masker.mask(f"{url}: {error} Nothing was launched; check store.url.")
             ) from error
-    warn = (lambda text: None) if quietly else context.warn
-    return context.provider.missing(aim.spec, aim.services, warn)
 
 
-def refuse_shared_data(aim: Aim, base: Baseline) -> None:
-    """A service that takes over another's data must not start while that one is left running."""
-    if aim.owner:
-        holders = [replica for replica in base.replicas if aim.is_orphan(replica.service)]
-    else:
-        holders = [replica for replica in base.unknown if aim.leaves_alone(replica.service)]
-    for replica, use in handed_over(aim.spec, aim.services, holders, base.replicas):
-        flag = " --replace" if replica in base.unknown else ""
-        raise ConfigError(
-            f"{use.slot.service} would write to {use.source} beside {one_line(replica.name)}, "
-            "which would be left running. Nothing was touched. If its service has left the file, "
-            f"`readyup deploy{flag}` removes it."
+def refuse_compose_project(context: Context) -> None:
+    """Raise if Compose is running the project. Two databases on one volume corrupt it."""
+    containers, project = context.containers, context.project
+    ids = containers.find({"com.docker.compose.project": project}, running=True)
+    found = filter(None, map(containers.inspect, ids))
+    # A container inherits the project label from an image that Compose built, but not the `oneoff`
+    # label.
+    running = [r for r in found if "com.docker.compose.oneoff" in r.labels and not r.digest]
+    if not running:
+        return
+    text = (
+        f"Compose is running this project: {listed(sorted(r.name for r in running))}. Nothing was "
+        f"touched. Run `docker compose -p {project} down`, which keeps the volumes, and deploy "
+        "again."
+    )
+    anonymous = [
+        f"{it.target} of {r.name}" for r in running for it in r.writable if it.is_anonymous
+    ]
+    if anonymous:
+        text += (
+            f" Anonymous volumes do not carry over, so first copy what you need from "
+            f"{one_line(listed(sorted(anonymous)))} to a named volume."
         )
+    raise UnavailableError(text)

@@ -1,42 +1,40 @@
-"""One look at a project, with each probe tried once. It takes no lock and changes nothing."""
+"""Builds a project's status, running each probe once. It takes no lock and changes nothing."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 
-from readyup.supervisor.errors import ConfigError, LedgerError
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import SCHEMA, State
 from readyup.supervisor.model.intent import DownIntent, KeptIntent
 from readyup.supervisor.model.labels import spec_from_labels
-from readyup.supervisor.model.records import State as LedgerState
-from readyup.supervisor.model.replica import Replica, Resource
-from readyup.supervisor.model.spec import Json, Service, Slot, Spec
-from readyup.supervisor.operations.preflight import refuse_shared_data
-from readyup.supervisor.operations.requests import Aim, Request, goal_for, remembered
-from readyup.supervisor.planner.baseline import baseline
-from readyup.supervisor.planner.changes import Change, changes
-from readyup.supervisor.planner.condition import Position
-from readyup.supervisor.planner.heal import fill
-from readyup.supervisor.planner.ledger_view import Account, outdated
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.spec import Json, Service, Slot
+from readyup.supervisor.planner.backoff import RestartState
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.ledger_view import LedgerView, outdated_message
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.probes import describe, probes_of
-from readyup.supervisor.reconcile.observer import Judge
-from readyup.supervisor.reconcile.session import TICK, Context, Session
+from readyup.supervisor.reconcile.saved_restarts import decode_restarts
+from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.state import lock
 from readyup.supervisor.state.ledger import NewerLedgerError
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.text import one_line
 
-# A probe that takes longer than this leaves its replica unknown.
-_LONGEST_LOOK = 12.0
-
 
 @dataclass(frozen=True)
 class ReplicaStatus:
+    """The status of one replica, or of a slot that is missing its replica."""
+
     name: str
     slot: int
     state: State
@@ -47,7 +45,7 @@ class ReplicaStatus:
     detail: str = ""
     # Seconds since its run began.
     age: float | None = None
-    # False for a container that is not of the revision, and so counts for nothing.
+    # False for a container of another revision, which does not count towards readiness.
     current: bool = True
     # In a back-off: the failures in a row, the last one's cause, and seconds until the next try.
     failures: int = 0
@@ -57,16 +55,22 @@ class ReplicaStatus:
 
 @dataclass(frozen=True)
 class ServiceStatus:
+    """The status of one service and its replicas."""
+
     name: str
     desired: int
     # Replicas that are ready or have completed.
     ready: int
     replicas: list[ReplicaStatus]
     probe: str = ""
+    # Whether it has no probe but `running`.
+    unverified: bool = False
 
 
 @dataclass(frozen=True)
 class Status:
+    """The status of a project, as `readyup status` shows it."""
+
     project: str
     revision: int | None
     ready: bool
@@ -85,8 +89,11 @@ class Status:
         return {"schema": SCHEMA, **asdict(self)}
 
 
-def on_record(context: Context) -> tuple[LedgerState, Spec | None]:
-    """Return the ledger's state and revision; if it is damaged, say so and return none."""
+def read_ledger(context: Context) -> tuple[LedgerState, Revision | None]:
+    """Return the ledger's state and current revision.
+
+    If the ledger is damaged, warn, and return an empty state and no revision.
+    """
     try:
         state = context.ledger.load()
         spec = context.ledger.current(state)
@@ -96,108 +103,56 @@ def on_record(context: Context) -> tuple[LedgerState, Spec | None]:
         context.warn(str(error))
         return LedgerState(), None
     if spec:
-        context.masker.learn_spec(spec)
+        context.masker.learn(secrets_of(spec))
     return state, spec
 
 
-def status(context: Context) -> Status:
-    state, recorded = on_record(context)
+def status(backend: Backend, context: Context) -> Status:
+    state, recorded = read_ledger(context)
     with Session(context, watch=False) as session:
         seen = session.observe()
         spec = recorded or spec_from_labels(context.project, seen.replicas)
-        session.observer.proven, completed = remembered(context.ledger, state, recorded, spec, seen)
-        seen = probed_once(session, wanted_by(spec))
-    positions = fill(spec, completed, seen, clock.monotonic())
-    notes = context.ledger.daemon_notes()
-    streaks = notes.get("streaks", {}) if notes.get("revision") == state.current else {}
-    found = described(context, state, spec, positions, seen, streaks)
-    account = Account(state, recorded, context.ledger.digests)
-    conflicts = account.conflicts(seen.replicas) if recorded else []
-    # A deploy that has begun since the ledger was read makes such containers too.
-    if conflicts and context.ledger.load() == state:
-        found.notes.append(outdated(context.project, conflicts))
-    return found
-
-
-def described(
-    context: Context,
-    state: LedgerState,
-    spec: Spec,
-    positions: list[Position],
-    seen: Observation,
-    streaks: Json,
-) -> Status:
-    watching = context.ledger.shelf.latch(lock.DAEMON).holder() is not None
-    view = _View(context, spec, seen.silent, streaks, watching and state.intent is None)
+        readiness = backend.readiness(spec, session.load_known_ready(state, recorded, spec, seen))
+        seen = session.probe_once(readiness.probed_as)
+    slots = readiness.slots(seen, clock.monotonic())
+    has_daemon = context.ledger.storage.lock(lock.DAEMON).holder() is not None
+    notes = [
+        *(f"{one_line(it)}." for it in seen.unreachable_hosts.values()),
+        *_intent_notes(context, state),
+    ]
+    restarts: dict[Slot, RestartState] = {}
+    # A self-healing platform has its own back-off, and its pods have no label with a deploy id.
+    if not backend.is_self_healing:
+        saved = context.ledger.daemon_notes()
+        restarts = decode_restarts(saved) if saved.get("revision") == state.current else {}
+        notes += _outdated_ledger_notes(context, state, recorded, seen)
+    builder = _StatusBuilder(
+        context, spec, seen.unreachable_hosts, restarts, has_daemon and not state.intent
+    )
     names = dict.fromkeys([*(s.name for s in spec.ordered), *(r.service for r in seen.replicas)])
-    services = [view.service(name, spec.services.get(name), positions, seen) for name in names]
-    ready = bool(spec.services) and all(position.condition.good for position in positions)
-    ready &= not state.is_suspended
-    remarks = [*(f"{one_line(why)}." for why in seen.silent.values()), *_notes(context, state)]
-    return Status(context.project, state.current, ready, services, watching, remarks)
+    services = [builder.service(name, spec.services.get(name), slots, seen) for name in names]
+    ready = (
+        bool(spec.services) and not state.is_suspended and all(it.condition.good for it in slots)
+    )
+    return Status(context.project, state.current, ready, services, has_daemon, notes)
 
 
-def preview(context: Context, request: Request) -> list[Change]:
-    """Return what the request would change, from the goal that a deploy would work towards."""
-    with Session(context, watch=False) as session:
-        seen = session.observe()
-        base = baseline(session, seen.replicas, request.command, take_over=request.take_over)
-        state, previous, aim = base.state, base.previous, request.aim(session, base)
-        refuse_shared_data(aim, base)
-        session.observer.proven, completed = remembered(
-            context.ledger, state, previous, aim.spec, seen
-        )
-        seen = probed_once(session, wanted_by(aim.spec))
-    goal = goal_for(aim, previous, seen, completed, state.unfinished, outdated=bool(base.outdated))
-    found = changes(goal, previous, seen, clock.monotonic(), context.masker)
-    storage = base.storage(aim.spec, *volumes_for(context, aim))
-    return with_warnings(context, found, storage.warnings(aim.scope))
+def _outdated_ledger_notes(
+    context: Context, state: LedgerState, spec: Revision | None, seen: Observation
+) -> list[str]:
+    ledger = LedgerView(state, spec, context.ledger.digests)
+    conflicts = ledger.conflicts(seen.replicas) if spec else []
+    # A deploy that has begun since the ledger was read creates such containers too.
+    if conflicts and context.ledger.load() == state:
+        return [outdated_message(context.project, conflicts)]
+    return []
 
 
-def volumes_for(context: Context, aim: Aim) -> tuple[list[Resource], list[Resource]]:
-    """Return what a deploy would make, and what exists."""
-    missing: list[Resource] = []
-    # A plan is also shown where an external volume is yet to be made.
-    with suppress(ConfigError):
-        missing = context.provider.missing(aim.spec, aim.services, lambda text: None)
-    return missing, context.provider.resources(context.project)
-
-
-def with_warnings(
-    context: Context, found: list[Change], warnings: Mapping[str, list[str]]
-) -> list[Change]:
-    warned = {
-        name: [f"warning: {context.masker.mask(text)}" for text in texts]
-        for name, texts in warnings.items()
-    }
-    return [replace(it, reasons=it.reasons + warned.get(it.service, [])) for it in found]
-
-
-def wanted_by(spec: Spec) -> Judge:
-    def judge(replica: Replica) -> Service | None:
-        service = spec.services[replica.service] if spec.wants(replica) else None
-        return service if service and replica.slot <= service.replicas else None
-
-    return judge
-
-
-def probed_once(session: Session, judge: Judge) -> Observation:
-    deadline = clock.monotonic() + _LONGEST_LOOK
-    while True:
-        seen = session.observe(judge)
-        reached = (r for r in seen.replicas if r.running and r.host not in seen.silent)
-        probed = (r for r in reached if (service := judge(r)) and service.probes)
-        answered = all(it and not it.pending for it in map(seen.evidence_for, probed))
-        if answered or clock.monotonic() > deadline:
-            return seen
-        session.observer.wait(TICK)
-
-
-def _notes(context: Context, state: LedgerState) -> list[str]:
-    intent, holder = state.intent, context.ledger.shelf.latch(lock.LOCK).holder()
+def _intent_notes(context: Context, state: LedgerState) -> list[str]:
+    intent, holder = state.intent, context.ledger.storage.lock(lock.LOCK).holder()
     if intent is None:
         return []
-    if holder and not holder.startswith("readyup daemon "):
+    if holder and not lock.is_daemon(holder):
         return [f"Under way: {one_line(holder)}."]
     if isinstance(intent, KeptIntent):
         return [f"The failed revision {intent.rollout.revision} is kept, and healing is paused."]
@@ -210,50 +165,69 @@ def _notes(context: Context, state: LedgerState) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _View:
+class _StatusBuilder:
+    """Builds the status of services from the states of their slots."""
+
     context: Context
-    spec: Spec
-    silent: Mapping[str, str]
-    streaks: Json
-    healing: bool
+    spec: Revision
+    unreachable_hosts: Mapping[str, str]
+    restarts: Mapping[Slot, RestartState]
+    is_healing: bool
 
     def service(
-        self, name: str, service: Service | None, positions: list[Position], seen: Observation
+        self, name: str, service: Service | None, slots: list[SlotState], seen: Observation
     ) -> ServiceStatus:
-        own = [p for p in positions if p.slot.service == name]
-        filling = {p.replica.id for p in own if p.replica}
-        rows = [row for row in map(self._filled, own) if row]
-        rows += [self._other(r) for r in seen.replicas if r.service == name and r.id not in filling]
-        probe = self._shown(describe(probes_of(service))) if service else ""
-        return ServiceStatus(name, len(own), sum(p.condition.good for p in own), rows, probe)
+        own = [it for it in slots if it.slot.service == name]
+        in_slots = {it.replica.id for it in own if it.replica}
+        rows = [row for row in map(self._slot_row, own) if row]
+        rows += [
+            self._extra_row(r) for r in seen.replicas if r.service == name and r.id not in in_slots
+        ]
+        probe = self._mask(describe(probes_of(service))) if service else ""
+        return ServiceStatus(
+            name,
+            len(own),
+            sum(it.condition.good for it in own),
+            rows,
+            probe,
+            bool(service and service.unverified),
+        )
 
-    def _filled(self, position: Position) -> ReplicaStatus | None:
-        condition, replica, slot = position.condition, position.replica, position.slot
-        streak = self.streaks.get(slot.key, {})
-        failures = streak.get("failures", 0)
-        resting = self.healing and failures > 1 and (replica is None or condition.reason)
-        if replica is None and self.spec.host_of(slot) in self.silent:
-            return self._row(self._absent(slot), "unknown", "its host does not answer")
-        if replica is None and not resting:
+    def _slot_row(self, slot_state: SlotState) -> ReplicaStatus | None:
+        condition, replica, slot = slot_state.condition, slot_state.replica, slot_state.slot
+        restart_state = self.restarts.get(slot, RestartState())
+        failures = restart_state.failures
+        is_backing_off = self.is_healing and failures > 1 and (replica is None or condition.reason)
+        if replica is None and self.spec.host_of(slot) in self.unreachable_hosts:
+            return self._row(self._placeholder(slot), "unknown", "its host does not answer")
+        if replica is None and not is_backing_off:
             return None
-        state = "backoff" if resting else condition.state
+        state = "backoff" if is_backing_off else condition.state
         if state == "starting" and replica and replica.running and not condition.detail:
             state = "unknown"
-        retry_in = max(round(streak["retry_at"] - clock.now(), 1), 0.0) if resting else None
-        row = self._row(replica or self._absent(slot), state, condition.detail if replica else "")
+        retry_in = (
+            max(round(restart_state.retry_at - clock.monotonic(), 1), 0.0)
+            if is_backing_off
+            else None
+        )
+        row = self._row(
+            replica or self._placeholder(slot), state, condition.detail if replica else ""
+        )
         return replace(
             row,
-            restarts=max(row.restarts, streak.get("total", 0)),
+            restarts=max(row.restarts, restart_state.total),
             failures=failures,
-            cause=streak.get("cause", "") if failures else "",
+            cause=restart_state.cause if failures else "",
             retry_in=retry_in,
         )
 
-    def _absent(self, slot: Slot) -> Replica:
+    def _placeholder(self, slot: Slot) -> Replica:
+        """Return a placeholder for the replica of an empty slot."""
         name = f"{self.context.project}-{slot.service}-{slot.number}"
         return Replica("", name, slot.service, slot.number, host=self.spec.host_of(slot))
 
-    def _other(self, replica: Replica) -> ReplicaStatus:
+    def _extra_row(self, replica: Replica) -> ReplicaStatus:
+        """Return the row of a container that fills no slot of the revision."""
         state: State = "unknown" if replica.alive else "failed" if replica.exit_code else "stopped"
         detail = "it has drained" if replica.draining else "not of this revision"
         if replica.drains_until and replica.running:
@@ -265,7 +239,7 @@ class _View:
         age = round(clock.monotonic() - replica.started, 1) if replica.running else None
         ports = dict(replica.ports)
         identity = replica.name, replica.slot, state, replica.host, replica.id
-        return ReplicaStatus(*identity, replica.restarts, ports, self._shown(detail), age)
+        return ReplicaStatus(*identity, replica.restarts, ports, self._mask(detail), age)
 
-    def _shown(self, text: str) -> str:
+    def _mask(self, text: str) -> str:
         return one_line(self.context.masker.mask(text))

@@ -1,4 +1,4 @@
-"""The operator's side of a project's tasks: submit, look, wait and cancel."""
+"""The client side of a project's tasks: submit, show, list, wait and cancel."""
 
 from __future__ import annotations
 
@@ -8,24 +8,24 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import ConfigError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, Replica
-from readyup.supervisor.model.spec import STORE, Spec
-from readyup.supervisor.operations.requests import require_services
-from readyup.supervisor.operations.status import on_record
-from readyup.supervisor.reconcile.dispatcher import PATIENCE
-from readyup.supervisor.reconcile.session import Context
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.system import STORE
+from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.state import lock
-from readyup.supervisor.store import config as store
-from readyup.supervisor.store.client import StoreClient, outside_url_of
+from readyup.supervisor.store.client import StoreClient, external_store_url
 from readyup.supervisor.tasks.dead_workers import release_dead
 from readyup.supervisor.tasks.queue import Queue
 from readyup.supervisor.tasks.record import TaskInfo, info_of
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.retry import UNAVAILABLE_TIMEOUT, retry
 from readyup.supervisor.util.text import listed, one_line
 from readyup_agent import protocol
 
@@ -33,17 +33,21 @@ T = TypeVar("T")
 
 # A colon marks the ids of tasks that one service gives to another.
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-# How long what was learnt from the ledger and the engine is relied on.
-_FRESH = 2.0
-_BLOCK = 0.5
-_BATCH = 50
+# How long the result of checking a service for workers is cached.
+_CHECK_CACHE_SECONDS = 2.0
+_LAYOUT_CACHE_SECONDS = 30.0
+# The longest time for which one request to the store waits for a task to end.
+_BLOCK_TIMEOUT = 0.5
+_BATCH_SIZE = 50
 
 
 @dataclass(frozen=True)
 class _Layout:
-    spec: Spec
+    """A project's revision, its task queues, and the store that holds them."""
+
+    spec: Revision
     queues: dict[str, Queue]
-    # That of an outside store.
+    # The URL of an external store, if the project uses one.
     url: str | None
 
     @property
@@ -51,23 +55,29 @@ class _Layout:
         return bool(self.url or self.queues) or STORE in self.spec.services
 
 
-class Desk:
-    """Takes no lock. Any thread may use it, and it bears with a store that is restarting."""
+class TaskClient:
+    """Submits and manages a project's tasks.
+
+    It takes no lock, any thread may use it, and it retries while the store is restarting.
+    """
 
     def __init__(self, context: Context) -> None:
-        self._context, self._client = context, StoreClient(context.provider)
-        self._known: _Layout | None = None
-        self._known_at = 0.0
-        # For each service: when it was last looked at, and what was found wanting.
-        self._looks: dict[str, tuple[float, str | None]] = {}
-        # Those who wait beyond these poll, so that the pool always has a connection left.
+        self._context, self._client = context, StoreClient(context.containers)
+        self._cached_layout: _Layout | None = None
+        self._cached_at = 0.0
+        # By service: when it was last checked for workers, and the warning if there was one.
+        self._worker_checks: dict[str, tuple[float, str | None]] = {}
+        # By service: when it was last checked for dead workers.
+        self._dead_worker_checks: dict[str, float] = {}
+        # Only this many waiters block on a connection. The rest poll, so that the pool always has a
+        # connection left.
         self._blocking = threading.Semaphore(8)
 
     def close(self) -> None:
         self._client.close()
 
     def submit(self, service: str, payload: object, id_: str | None = None) -> str:
-        """Return the task's id, once the store has it."""
+        """Submit a task, and return its id once the store has accepted it."""
         if id_ is not None and not (isinstance(id_, str) and _ID.fullmatch(id_)):
             raise ConfigError(
                 f"{id_!r} is not a task id; use up to 128 letters, digits, '.', '_' and '-'."
@@ -81,12 +91,12 @@ class Desk:
 
         def submit(layout: _Layout) -> list[str]:
             nonlocal sent
-            queue, sent = self._queue(layout, service), True
+            queue, sent = self._require_queue(layout, service), True
             others = [q.name for name, q in layout.queues.items() if id_ and name != service]
             return list(queue.run("submit", chosen, text, *others))
 
         try:
-            word, *_ = reply = self._patiently(submit)
+            outcome, *_ = reply = self._with_retry(submit)
         except UnavailableError as error:
             if not sent:
                 raise
@@ -94,101 +104,110 @@ class Desk:
                 f"{str(error).rstrip('.')}. The task may have been accepted all the same; "
                 f"submit it again under the id {chosen}."
             ) from error
-        if word == "full":
+        if outcome == "full":
             raise RefusedError(f"Not submitted: {protocol.backlog_full(service, reply)}.")
-        if word not in ("accepted", "exists"):
-            other = reply[1].rpartition(":")[2] if word == "elsewhere" else ""
+        if outcome not in ("accepted", "exists"):
+            other = reply[1].rpartition(":")[2] if outcome == "elsewhere" else ""
             how = f"for {other}" if other else "with another payload"
             raise ConfigError(f"The task {chosen} exists already, {how}. It was left as it is.")
         return chosen
 
-    def unattended(self, service: str) -> str | None:
-        """Say why nothing would run the service's tasks, if that is so."""
-        looked, found = self._looks.get(service, (-_FRESH, None))
-        if time.monotonic() - looked > _FRESH:
-            with suppress(ReadyupError):
-                found = self._wanting(self._layout(within=_FRESH), service)
-            self._looks[service] = time.monotonic(), found
+    def no_worker_warning(self, service: str) -> str | None:
+        """Return a warning if nothing would run the service's tasks, or else None."""
+        checked_at, found = self._worker_checks.get(service, (-_CHECK_CACHE_SECONDS, None))
+        if time.monotonic() - checked_at > _CHECK_CACHE_SECONDS:
+            with ignoring(ReadyupError):
+                found = self._check_for_workers(self._layout(max_age=_CHECK_CACHE_SECONDS), service)
+            self._worker_checks[service] = time.monotonic(), found
         return found
 
     def show(self, id_: str, service: str | None = None) -> TaskInfo:
-        return self._patiently(lambda layout: self._find(layout, id_, service, "show"))
+        return self._with_retry(lambda layout: self._find(layout, id_, service, "show"))
 
     def cancel(self, id_: str, reason: str, service: str | None = None) -> TaskInfo:
         text = reason.encode(errors="replace").decode()
-        return self._patiently(lambda layout: self._find(layout, id_, service, "cancel", text))
+        return self._with_retry(lambda layout: self._find(layout, id_, service, "cancel", text))
 
     def wait(self, id_: str, service: str, timeout: float, cancel: threading.Event) -> TaskInfo:
-        """Return the task once it has ended, or as it is when the time is up."""
+        """Return the task once it has ended, or in its current state after `timeout`."""
         deadline = time.monotonic() + timeout
 
-        def look(layout: _Layout) -> TaskInfo:
-            if (left := min(deadline - time.monotonic(), _BLOCK)) > 0.01:
-                self._pause(self._named(layout, service), id_, left)
+        def poll(layout: _Layout) -> TaskInfo:
+            if (left := min(deadline - time.monotonic(), _BLOCK_TIMEOUT)) > 0.01:
+                self._wait_for_end(self._queue_by_name(layout, service), id_, left)
             return self._find(layout, id_, service, "show")
 
         task = self.show(id_, service)
         while not task.done and not cancel.is_set() and time.monotonic() < deadline:
             try:
-                with suppress(UnavailableError):
-                    task = self._patiently(look, patience=_BLOCK)
+                with ignoring(UnavailableError):
+                    task = self._with_retry(poll, timeout=_BLOCK_TIMEOUT)
             except ConfigError as error:
                 raise RefusedError(
                     f"The task {id_} was {task.state} when last seen. Now {error}"
                 ) from error
         return task
 
-    def tasks(self, service: str | None, most: int) -> Iterator[TaskInfo]:
-        """Yield what is held, and of each caller the `most` next to run and last to end."""
+    def tasks(self, service: str | None, limit: int) -> Iterator[TaskInfo]:
+        """Yield the running tasks, and for each caller some queued and some ended ones.
+
+        `limit` applies both to the tasks that run next and to those that ended last.
+        """
 
         def chosen(layout: _Layout) -> list[Queue]:
             if not service:
-                return list(self._every(layout))
-            named = (queue for queue in self._every(layout) if queue.service == service)
-            return [next(named, None) or self._queue(layout, service)]
+                return list(self._all_queues(layout))
+            named = (queue for queue in self._all_queues(layout) if queue.service == service)
+            return [next(named, None) or self._require_queue(layout, service)]
 
-        for queue in self._patiently(chosen):
+        for queue in self._with_retry(chosen):
 
             def ids(_: _Layout, queue: Queue = queue) -> list[str]:
-                self._tidy(queue)
-                return list(dict.fromkeys(queue.run("list", most)))
+                self._release_dead_workers(queue)
+                return list(dict.fromkeys(queue.run("list", limit)))
 
-            found, name, masker = self._patiently(ids), queue.service, self._context.masker
-            for batch in (found[at : at + _BATCH] for at in range(0, len(found), _BATCH)):
+            found, name, masker = self._with_retry(ids), queue.service, self._context.masker
+            for batch in (found[at : at + _BATCH_SIZE] for at in range(0, len(found), _BATCH_SIZE)):
                 records = zip(batch, queue.read(batch), strict=True)
                 yield from (info_of(id_, name, it, masker) for id_, it in records if "state" in it)
 
-    def _every(self, layout: _Layout) -> Iterator[Queue]:
-        """The services' queues first. Tasks outlive their service, so the store is asked too."""
-        layout = layout if layout.has_store else self._layout(within=0)
+    def _all_queues(self, layout: _Layout) -> Iterator[Queue]:
+        """Yield the services' queues, and then the other queues in the store.
+
+        Tasks stay in the store after their service is removed.
+        """
+        layout = layout if layout.has_store else self._layout(max_age=0)
         yield from layout.queues.values()
         if layout.has_store:
-            kept = Queue.kept(self._client, self._context.project, layout.url)
+            kept = Queue.find_all(self._client, self._context.project, layout.url)
             yield from (queue for queue in kept if queue.service not in layout.queues)
 
-    def _named(self, layout: _Layout, service: str) -> Queue:
+    def _queue_by_name(self, layout: _Layout, service: str) -> Queue:
         project = self._context.project
-        layout = layout if layout.has_store else self._layout(within=0)
+        layout = layout if layout.has_store else self._layout(max_age=0)
         if not layout.has_store:
             raise ConfigError(f"{project} has no store, since no service takes tasks.")
         return Queue(self._client, project, service, layout.url)
 
-    def _pause(self, queue: Queue, id_: str, seconds: float) -> None:
+    def _wait_for_end(self, queue: Queue, id_: str, seconds: float) -> None:
+        """Wait up to `seconds` for the task to end."""
         if not self._blocking.acquire(blocking=False):
             time.sleep(min(seconds, 0.05))
             return
         try:
-            self._client.await_list(queue.url, protocol.done_key(queue.name, id_), seconds)
+            self._client.wait_for_list(queue.url, protocol.done_key(queue.name, id_), seconds)
         finally:
             self._blocking.release()
 
     def _find(
         self, layout: _Layout, id_: str, service: str | None, operation: str, *more: str
     ) -> TaskInfo:
-        queues = [self._named(layout, service)] if service else self._every(layout)
+        queues = [self._queue_by_name(layout, service)] if service else self._all_queues(layout)
         for queue in queues if id_.isascii() else ():
             fields = protocol.record(queue.run(operation, id_, *more))
-            if fields.get("state") in ("running", "cancelling") and self._tidy(queue):
+            if fields.get("state") in ("running", "cancelling") and self._release_dead_workers(
+                queue
+            ):
                 [fields] = map(dict, queue.read([id_]))
             if "state" in fields:
                 return info_of(id_, queue.service, fields, self._context.masker)
@@ -197,42 +216,43 @@ class Desk:
             "`readyup task list` shows those that are kept."
         )
 
-    def _tidy(self, queue: Queue) -> bool:
-        """Do what a daemon would, and say whether any task was taken from a dead owner."""
-        holders, provider = queue.load().holders, self._context.provider
-        # Waiters come by often, and leases cover what is missed in between.
-        looked, _ = self._looks.get(f"{queue.service}:owners", (-_FRESH, None))
-        if not holders or (time.monotonic() - looked < _BLOCK and all(h.leased for h in holders)):
+    def _release_dead_workers(self, queue: Queue) -> bool:
+        """Release the tasks of dead workers, as a daemon would. Return whether there were any."""
+        holders, containers = queue.load().owners, self._context.containers
+        # Waiters call this often. If a dead worker is missed between two checks, its lease expires.
+        checked_at = self._dead_worker_checks.get(queue.service, -math.inf)
+        is_recent = time.monotonic() - checked_at < _BLOCK_TIMEOUT
+        if not holders or (is_recent and all(h.has_live_lease for h in holders)):
             return False
-        self._looks[f"{queue.service}:owners"] = time.monotonic(), None
+        self._dead_worker_checks[queue.service] = time.monotonic()
         known = {replica.name: replica for replica in self._replicas(queue.service)}
-        return bool(list(release_dead(queue, holders, known, provider)))
+        return bool(list(release_dead(queue, holders, known, containers)))
 
-    def _wanting(self, layout: _Layout, name: str) -> str | None:
+    def _check_for_workers(self, layout: _Layout, name: str) -> str | None:
         if name not in layout.queues:
             return f"Nothing would run the task: {name} takes no more tasks."
         service = layout.spec.services[name]
-        takers = [r for r in self._replicas(name) if r.state == "running" and not r.draining]
-        watched = self._context.ledger.shelf.latch(lock.DAEMON).holder() is not None
-        if watched and service.replicas and service.restart != "no":
+        workers = [r for r in self._replicas(name) if r.state == "running" and not r.draining]
+        has_daemon = self._context.ledger.storage.lock(lock.DAEMON).holder() is not None
+        if has_daemon and service.replicas and service.restart != "no":
             return None
-        if service.tasks.ephemeral and takers:
+        if service.tasks.ephemeral and workers:
             load = layout.queues[name].load()
-            if load.queued + load.running <= len(takers):
+            if load.queued + load.running <= len(workers):
                 return None
             return (
                 f"{name} is ephemeral, and has more tasks than fresh replicas. The rest wait "
                 "until `readyup daemon` runs."
             )
-        if takers:
+        if workers:
             return None
         remedy = "`readyup daemon`" if service.replicas else f"`readyup scale {name}=1`"
         remedy = "`readyup deploy`" if service.replicas and service.restart == "no" else remedy
         return f"Nothing would run the task: {name} has no running replica. It waits for {remedy}."
 
-    def _queue(self, layout: _Layout, service: str) -> Queue:
+    def _require_queue(self, layout: _Layout, service: str) -> Queue:
         if service not in layout.queues:
-            layout = self._layout(within=0)
+            layout = self._layout(max_age=0)
         require_services(self._context.project, [service], layout.spec.services)
         if service not in layout.queues:
             raise ConfigError(
@@ -241,40 +261,56 @@ class Desk:
             )
         return layout.queues[service]
 
-    def _patiently(self, work: Callable[[_Layout], T], patience: float = PATIENCE) -> T:
-        deadline = time.monotonic() + patience
-        while True:
-            layout = self._layout()
+    def _with_retry(self, work: Callable[[_Layout], T], timeout: float = UNAVAILABLE_TIMEOUT) -> T:
+        """Call `work`, and retry for up to `timeout` while the store is unreachable.
+
+        An unreachable engine or ledger is not retried.
+        """
+        has_layout = False
+
+        def attempt() -> T:
+            nonlocal has_layout
+            has_layout = False
+            layout, has_layout = self._layout(), True
             try:
                 return work(layout)
             except UnavailableError:
-                # For the next caller too: one try at a dead address can outlast all patience.
-                self._known_at = -math.inf
-                if self._context.cancel.wait(0.2) or time.monotonic() > deadline:
-                    raise
+                # The store may have moved, so the next attempt or caller looks it up again.
+                self._cached_at = -math.inf
+                raise
 
-    def _layout(self, *, within: float = 15 * _FRESH) -> _Layout:
-        if self._known and time.monotonic() - self._known_at < within:
-            return self._known
+        return retry(
+            attempt,
+            on=UnavailableError,
+            when=lambda error: has_layout,
+            timeout=timeout,
+            pause=0.2,
+            cancel=self._context.cancel,
+        )
+
+    def _layout(self, *, max_age: float = _LAYOUT_CACHE_SECONDS) -> _Layout:
+        """Return the layout, from the cache if that is younger than `max_age` seconds."""
+        if self._cached_layout and time.monotonic() - self._cached_at < max_age:
+            return self._cached_layout
         context = self._context
-        spec = on_record(context)[1]
+        spec = read_ledger(context)[1]
         replicas = self._replicas(STORE if spec else None)
-        urls = (outside_url_of(r) for r in replicas if r.running and r.service != STORE)
-        url = store.outside_url(spec) if spec else next(filter(None, urls), None)
+        urls = (external_store_url(r) for r in replicas if r.running and r.service != STORE)
+        url = spec.settings.store.url if spec else next(filter(None, urls), None)
         spec = spec or spec_from_labels(context.project, replicas)
         if not spec.services:
             raise ConfigError(f"{context.project} is not deployed; run `readyup deploy` first.")
         self._client.locate(replicas)
         names = [service.name for service in spec.ordered if service.takes_tasks]
         queues = {name: Queue(self._client, context.project, name, url) for name in names}
-        self._known, self._known_at = _Layout(spec, queues, url), time.monotonic()
-        return self._known
+        self._cached_layout, self._cached_at = _Layout(spec, queues, url), time.monotonic()
+        return self._cached_layout
 
     def _replicas(self, service: str | None) -> list[Replica]:
-        provider = self._context.provider
+        containers = self._context.containers
         labels = {PROJECT_LABEL: self._context.project}
-        ids = provider.find(labels | ({SERVICE_LABEL: service} if service else {}))
-        found = list(filter(None, map(provider.inspect, ids)))
+        ids = containers.find(labels | ({SERVICE_LABEL: service} if service else {}))
+        found = list(filter(None, map(containers.inspect, ids)))
         for replica in found:
             self._context.masker.learn_variables(replica.environment)
         return found

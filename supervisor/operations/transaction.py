@@ -1,378 +1,413 @@
-"""A deploy from its first look to its verdict: all of it holds, or none of it."""
+"""The one sequence of steps by which every command changes a project, on every backend.
+
+    lock -> validate -> recover -> write the intent -> apply -> commit or undo -> finish
+
+The backend's `Rollout` does the work of each step. This module sets their order, and makes every
+write to the ledger's state. An intent stays in the ledger until its work is complete, so that the
+next command or the daemon can continue after a SIGKILL.
+"""
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
-from readyup.supervisor import teardown
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.rollout import NotReady, PreparedRollout, Rollout
 from readyup.supervisor.errors import (
+    CommitUnknownError,
     ConfigError,
     ImageError,
+    IncompleteError,
     Interrupted,
+    LedgerError,
+    NotWrittenError,
     ReadyupError,
-    RefusedError,
     UnavailableError,
-    UncommittedError,
 )
-from readyup.supervisor.events import Failure, Note, Teardown, Verdict, timestamp
-from readyup.supervisor.failures.collect import summarize
-from readyup.supervisor.failures.excerpt import quote
-from readyup.supervisor.model.intent import FinishIntent, KeptIntent, RolloutIntent
+from readyup.supervisor.events import Note, Teardown, Verdict, timestamp
+from readyup.supervisor.model.intent import DownIntent, FinishIntent, KeptIntent, RolloutIntent
 from readyup.supervisor.model.owner import origin_labels
-from readyup.supervisor.model.records import Entry, State
-from readyup.supervisor.model.replica import NO_RESTART, Replica, Resource
-from readyup.supervisor.model.spec import STORE, Service
+from readyup.supervisor.model.records import HistoryEntry, LedgerState
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.operations import verdicts
+from readyup.supervisor.operations.ownership import require_owner
 from readyup.supervisor.operations.preflight import (
-    preflight,
-    refuse_shared_data,
+    load_baseline,
     require_every_host,
+    require_outside_store,
 )
-from readyup.supervisor.operations.requests import Aim, Request, goal_for, remembered
-from readyup.supervisor.planner.baseline import baseline
-from readyup.supervisor.planner.condition import Position, job_mark
-from readyup.supervisor.planner.goal import Goal
-from readyup.supervisor.planner.ledger_view import with_adopted, with_deploy
-from readyup.supervisor.planner.resource_cleanup import unused_volumes
-from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.planner.undo_containers import intent_before
-from readyup.supervisor.reconcile.cleanup_result import NEW_VOLUME
-from readyup.supervisor.reconcile.session import Context, Session
-from readyup.supervisor.recovery import needs_recovery, recover, roll_back
+from readyup.supervisor.operations.requests import Request
+from readyup.supervisor.planner import resource_cleanup
+from readyup.supervisor.planner.commit import (
+    Commit,
+    changed_services,
+    committed_state,
+    state_with_intent,
+)
+from readyup.supervisor.planner.ledger_view import LedgerView
+from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.state.commit import commit
-from readyup.supervisor.state.lock import DAEMON, locked, operator
-from readyup.supervisor.tasks.queue import stranded
+from readyup.supervisor.state.ledger import DamagedLedgerError, NewerLedgerError
+from readyup.supervisor.state.lock import locked, user_at_host
 from readyup.supervisor.util import clock
-from readyup.supervisor.util.durations import format_duration
-from readyup.supervisor.util.text import listed, one_line
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
+
+_NOTHING_TOUCHED = "nothing was touched"
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options that all deploying commands share."""
+
     keep_failed: bool = False
     lock_wait: float = 0.0
-    # Go ahead although the project belongs to another target or folder.
+    # Proceed even if the project belongs to another target or folder.
     replace: bool = False
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """What a deploy that has got ready is to commit and to say."""
+def deploy(backend: Backend, context: Context, request: Request, options: Options) -> Verdict:
+    """Deploy the request, and return the verdict.
 
-    state: State
-    changed: bool
-    warnings: Sequence[str] = ()
-
-
-def deploy(context: Context, request: Request, options: Options) -> Verdict:
-    """Raise a `ReadyupError` only while nothing has been touched; after that, give a verdict."""
+    Once the intent is written, a failure is part of the verdict, except for `CommitUnknownError`.
+    An error that is raised earlier has changed nothing, unless it says that a recovery came first.
+    """
     began = clock.monotonic()
-    shelf, wait = context.ledger.shelf, options.lock_wait
+    with _begin(backend, context, request.command, options.lock_wait) as transaction:
+        return _Deploy(transaction, request, options, began).run()
+
+
+def down(backend: Backend, context: Context, *, volumes: bool, lock_wait: float) -> Teardown:
+    """Remove everything that has the project's label, even if the ledger does not know it."""
+    with _begin(backend, context, "down", lock_wait) as transaction:
+        return transaction.take_down(volumes=volumes)
+
+
+@contextmanager
+def _begin(backend: Backend, context: Context, command: str, wait: float) -> Iterator[Transaction]:
+    storage = context.ledger.storage
     with (
-        locked(
-            shelf, context.project, request.command, wait, context.emit, context.cancel
-        ) as latch,
-        Session(context, latch) as session,
+        locked(storage, context.project, command, wait, context.emit, context.cancel) as lock,
+        closing(backend.rollout(context, lock)) as rollout,
     ):
-        return Deploy(session, request, options, began).run()
+        log.debug("%s holds the lock of %s", command, context.project)
+        yield Transaction(backend, context, rollout)
 
 
-class Deploy:
-    """A site that reconciles for itself has its own `ways` and `_pursue`."""
+@dataclass(frozen=True)
+class Transaction:
+    """The steps that complete an intent. The caller holds the project's lock."""
 
-    ways = teardown.ON_ENGINES
+    backend: Backend
+    context: Context
+    rollout: Rollout
 
-    def __init__(self, session: Session, request: Request, options: Options, began: float) -> None:
-        self.session, self.context = session, session.context
-        self.request, self.options, self.began = request, options, began
-        self.ledger, self.provider = self.context.ledger, self.context.provider
-        self.id = secrets.token_hex(8)
-        replicas = self.ways.inventory(session)
-        require_every_host(session)
-        self.base = baseline(session, replicas, request.command, take_over=request.take_over)
-        self.state, self.previous = self.base.state, self.base.previous
-        self.unfinished = self.state.unfinished
-        # Whether the project has no revision and no container, so that nothing is to be kept.
-        self.first = not (self.previous or self.state.intent or replicas)
-        # Set once the intent is in the ledger.
-        self.entry: Entry | None = None
+    def recover(self, state: LedgerState, current: Revision | None) -> Teardown | None:
+        """Complete an earlier command's intent, which must not be stale. No volume is deleted."""
+        context, intent = self.context, state.intent
+        if isinstance(intent, DownIntent):
+            context.emit(Note("Finishing an interrupted teardown."))
+            ledger = LedgerView(state, None, context.ledger.digests)
+            result = self._remove(state, None, resource_cleanup.scope_of_recovered_down(ledger))
+        elif isinstance(intent, FinishIntent) and current:
+            context.emit(Note(f"Finishing the interrupted deploy of revision {intent.revision}."))
+            result = self.finish(state, intent, current)
+        elif isinstance(intent, RolloutIntent):
+            context.emit(Note(f"Undoing the interrupted deploy of revision {intent.revision}."))
+            result = self.undo(state, intent, current, first=False)
+        else:
+            return None
+        context.emit(Note(result.summary, "info" if result.complete else "warning"))
+        return result
+
+    def finish(self, state: LedgerState, intent: FinishIntent, spec: Revision) -> Teardown:
+        log.debug("finishing revision %d", intent.revision)
+        result = self.rollout.finish(state, intent, spec)
+        if result.complete:
+            self._save(replace(state, intent=None))
+        return replace(result, restored=f"revision {state.current} is running")
+
+    def undo(
+        self, state: LedgerState, intent: RolloutIntent, previous: Revision | None, *, first: bool
+    ) -> Teardown:
+        log.debug("undoing revision %d; its volumes may be deleted: %s", intent.revision, first)
+        result = self.rollout.undo(state, intent, previous, first=first)
+        if result.is_finished:
+            self._save(replace(state, intent=None, proven={**state.proven, **result.proven}))
+        elif not result.is_aborted:
+            self._save(state)
+        return replace(
+            result.teardown, restored=verdicts.describe_restored(state, intent, previous)
+        )
+
+    def take_down(self, *, volumes: bool) -> Teardown:
+        backend, context = self.backend, self.context
+        # This comes first, so that the ledger stays unchanged if no engine is reachable.
+        replicas = self.rollout.inventory()
+        unchecked = dict(context.containers.unreachable_hosts())
+        ledger = self._load_ledger_or_empty()
+        require_owner(backend, context, "down", ledger, replicas)
+        unchecked |= context.containers.unreachable_hosts()
+        spec = ledger.current
+        mounts = backend.resources.data_mounts(spec) if spec else []
+        state = resource_cleanup.state_for_down(
+            ledger, replicas, mounts, context.caller.external_volumes()
+        )
+        # Without the intent, a daemon would bring the project back.
+        state = self._write_down_intent(state)
+        scope = resource_cleanup.scope_of_down(state.external, unchecked, volumes=volumes)
+        result = self._remove(state, spec, scope)
+        abandoned = backend.hosts.abandoned() if backend.hosts else []
+        kept = [f"whatever is on {it}, which is forgotten and does not answer" for it in abandoned]
+        return replace(result, kept=[*result.kept, *kept])
+
+    def _load_ledger_or_empty(self) -> LedgerView:
+        context, state, spec = self.context, LedgerState(), None
+        try:
+            state = context.ledger.load()
+            if spec := context.ledger.current(state):
+                self.rollout.add_revision(spec)
+        except NewerLedgerError:
+            raise
+        except LedgerError as error:
+            problem = error.problem if isinstance(error, DamagedLedgerError) else error
+            context.warn(f"{problem} Going by the containers' labels.")
+        return LedgerView(state, spec, context.ledger.digests)
+
+    def _write_down_intent(self, state: LedgerState) -> LedgerState:
+        context = self.context
+        try:
+            try:
+                return context.ledger.save(state)
+            except LedgerError as error:
+                # A user may take a project down to free a full disk, so that must work without a
+                # write.
+                context.warn(f"{error} Going on without a record.")
+                context.ledger.clear()
+                return state
+        except UnavailableError as error:
+            raise IncompleteError(
+                f"{str(error).rstrip('.')}. Nothing was removed yet, but the ledger may have "
+                "recorded the teardown, and then the daemon or the next command carries it out. "
+                "Run `readyup down` again."
+            ) from error
+
+    def _remove(self, state: LedgerState, spec: Revision | None, scope: TeardownScope) -> Teardown:
+        log.debug("taking the project down; its volumes are deleted: %s", scope.volumes)
+        result = self.rollout.down(spec, scope)
+        if not result.teardown.complete:
+            return result.teardown
+        ledger = self.context.ledger
+        try:
+            try:
+                ledger.clear(
+                    remaining=resource_cleanup.state_after_down(
+                        state, scope, has_volumes=result.has_volumes
+                    )
+                )
+            except NotWrittenError as error:
+                log.debug("clearing the whole ledger: %s", error)
+                ledger.clear()
+        except ReadyupError as error:
+            why = verdicts.masked_message(self.context, error)
+            left = f"the state of the project is unknown ({why})"
+            return replace(result.teardown, complete=False, left=[left])
+        return result.teardown
+
+    def _save(self, state: LedgerState) -> None:
+        try:
+            self.context.ledger.prune(self.context.ledger.save(state))
+        except ReadyupError as error:
+            # The containers are as they should be, and repeating the intent changes nothing.
+            self.context.warn(str(error))
+
+
+class _Deploy:
+    """One deploy, rollback, scale, restart or move, from its validation to its verdict."""
+
+    def __init__(
+        self, transaction: Transaction, request: Request, options: Options, began: float
+    ) -> None:
+        self.transaction, self.request, self.options = transaction, request, options
+        self.backend, self.context = transaction.backend, transaction.context
+        self.rollout, self.ledger = transaction.rollout, transaction.context.ledger
+        self.began = began
+        inventory = self.rollout.inventory()
+        require_every_host(self.context)
+        self.base = load_baseline(
+            self.backend,
+            self.context,
+            self.rollout,
+            inventory,
+            request.command,
+            take_over=request.take_over,
+        )
+        # Decided before any recovery, since the volumes of an earlier attempt may hold data.
+        self.is_first = self.base.is_first_deploy
+        # The state as it was last read or written.
+        self.state = self.base.state
+        # The deploy's line in the history. None until its intent is written.
+        self.entry: HistoryEntry | None = None
 
     def run(self) -> Verdict:
+        backend, context = self.backend, self.context
         try:
-            aim = self.request.aim(self.session, self.base)
-            self.provider.deliver(aim.spec, aim.services, self.context.masked, self.context.cancel)
+            resolved = self.request.resolve(backend, context, self.base)
+            backend.images.distribute_images(
+                resolved.spec, resolved.services, context.emit_masked, context.cancel
+            )
         except ImageError as error:
-            return self._image_failed(error)
-        self.session.learn(aim.spec)
-        if not needs_recovery(self.state, undoing=not self.request.supersedes):
-            return self._pursue(aim)
-        self._validate(aim)
+            return self._fail_without_image(error)
+        self.rollout.add_revision(resolved.spec)
+        require_outside_store(context, resolved)
+        if not self.state.needs_recovery(undoing=not self.request.absorbs_unfinished_deploy):
+            return self._roll_out(resolved)
+        self.rollout.validate(resolved, self.base)
         try:
-            recover(self.session, self.state, self.previous, self.ways)
+            self.transaction.recover(self.state, self.base.previous)
             self.state = self.ledger.load()
-            self.unfinished = self.state.unfinished
-            return self._pursue(aim)
+            self.base = replace(self.base, state=self.state)
+            return self._roll_out(resolved)
         except (ConfigError, UnavailableError, Interrupted) as error:
-            # Their exit codes would say that nothing was touched.
-            text = str(error).replace("Nothing was touched", "Nothing else was touched")
-            kind = Interrupted if isinstance(error, Interrupted) else ReadyupError
-            raise kind(f"After the recovery of an interrupted command: {text}") from error
+            raise verdicts.after_recovery(error) from error
 
-    def _validate(self, aim: Aim) -> None:
-        """Raise whatever `_pursue` would refuse the request with, and change nothing."""
-        preflight(self.session, aim, quietly=True)
-        refuse_shared_data(aim, self.base)
-
-    def _pursue(self, aim: Aim) -> Verdict:
-        missing = preflight(self.session, aim)
-        refuse_shared_data(aim, self.base)
-        seen = self.session.observe(fresh=True)
-        proven, completed = remembered(self.ledger, self.state, self.previous, aim.spec, seen)
-        self.session.observer.proven = proven
-        outdated = bool(self.base.outdated)
-        goal = goal_for(aim, self.previous, seen, completed, self.unfinished, outdated=outdated)
-        same = aim.spec == self.previous and self.state.current
-        revision = self.state.current if same and self.state.current else self.state.next_revision
-        resources = self.provider.resources(self.context.project)
-        # A host that fell silent meanwhile is missing from that list, and from the way back.
-        require_every_host(self.session)
-        intent = intent_before(goal, revision, self.id, seen, resources, missing, self.unfinished)
-        storage = self.base.storage(aim.spec, missing, resources)
-        self._begin(aim, revision, storage.warnings(aim.scope))
-        if not same or missing:
-            self._declare(aim, intent)
-
-        def converge() -> Plan:
-            if missing:
-                self.provider.provide(aim.spec, aim.services, self.session.executor.origin)
-            return self.session.converge(goal, lambda: self._declare(aim, intent))
-
-        verdict = self._attempt(aim, revision, converge, partial(self._outcome, aim, goal, intent))
-        if verdict.ok:
-            self._name_unused_volumes(aim, resources)
-        if verdict.ok and verdict.teardown.complete:
-            try:
-                self.provider.release_hosts(self.context.masked)
-            except ReadyupError as error:
-                self.context.warn(f"A host that is no longer listed was not released: {error}")
-        return verdict
-
-    def _name_unused_volumes(self, aim: Aim, resources: Sequence[Resource]) -> None:
-        if self.unfinished:
-            unused = unused_volumes(self.unfinished, resources, self.ways.mounts(aim.spec))
-            for title in sorted(one_line(it.title) for it in unused):
-                text = f"Kept the volume {title} of the unfinished deploy, {NEW_VOLUME}."
-                self.context.emit(Note(text))
-
-    def _begin(self, aim: Aim, revision: int, warnings: Mapping[str, list[str]]) -> None:
-        """The request is valid, and the work is about to begin."""
-        if self.context.cancel.is_set():
+    def _roll_out(self, resolved: ResolvedRequest) -> Verdict:
+        context = self.context
+        unused = verdicts.unused_volume_notes(self.backend, context, self.state, resolved.spec)
+        prepared = self.rollout.prepare(resolved, self.base, secrets.token_hex(8))
+        # If a host has become unreachable meanwhile, the intent lacks its containers, and an undo
+        # would not restore them.
+        require_every_host(context)
+        if context.cancel.is_set():
             raise Interrupted()
-        for texts in warnings.values():
+        for texts in prepared.warnings.values():
             for text in texts:
-                self.context.warn(text)
-        self.provider.record_hosts()
-        owner = aim.owner or self.state.owner
-        self.session.executor.origin = origin_labels(self.id, revision, owner)
+                context.warn(text)
+        if self.backend.hosts:
+            self.backend.hosts.save()
+        result = self._apply_and_commit(prepared)
+        if isinstance(result, NotReady):
+            return self._undo(prepared.intent.revision, result)
+        teardown = self._finish(prepared.request.spec, result)
+        seconds = clock.monotonic() - self.began
+        summary = verdicts.describe_success(
+            context, prepared.request, prepared.intent.revision, result, seconds
+        )
+        for note in unused:
+            context.emit(note)
+        if teardown.complete:
+            self._release_hosts()
+        return Verdict(True, prepared.intent.revision, [], teardown, summary)
 
-    def _declare(self, aim: Aim, intent: RolloutIntent) -> None:
-        """Write down what is about to be done. A deploy that does nothing never gets here."""
+    def _apply_and_commit(self, prepared: PreparedRollout) -> Commit | NotReady:
+        request, intent = prepared.request, prepared.intent
+        owner = request.owner or self.state.owner
+        labels = origin_labels(intent.deploys[-1], intent.revision, owner)
+        try:
+            result = prepared.apply(labels, lambda: self._write_intent(request, intent))
+            if isinstance(result, Commit):
+                self._commit(request, intent, result)
+        except Exception as error:
+            if self.entry is None or isinstance(error, CommitUnknownError):
+                raise
+            log.debug("the rollout raised", exc_info=True)
+            return verdicts.not_ready_after(self.context, request, error)
+        return result
+
+    def _write_intent(self, request: ResolvedRequest, intent: RolloutIntent) -> None:
+        """Record what is about to be done. A deploy that changes nothing never calls this."""
         if self.entry:
             return
-        old = self.previous.services if self.previous else {}
-        new = aim.spec.services
-        changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+        log.debug("writing the intent for revision %d", intent.revision)
+        changed = changed_services(self.base.previous, request.spec)
         command = self.request.description
-        entry = Entry(intent.revision, timestamp(), command, "interrupted", operator(), changed)
-        state = with_deploy(self.state, self.id, self.base.replicas)
-        state = replace(state, intent=intent, password=aim.password)
-        if state.current is None:
-            state = _owned(state, aim)
-        if intent.revision != state.current:
-            state = state.with_entry(entry)
-            self.ledger.save_revision(intent.revision, aim.spec)
-        self.state, self.entry = self.ledger.save(state), entry
-
-    def _attempt(
-        self, aim: Aim, revision: int, work: Callable[[], Plan], outcome: Callable[[Plan], Outcome]
-    ) -> Verdict:
-        """Do the work, and then commit it or undo it."""
-        try:
-            if (plan := work()).done:
-                result = outcome(plan)
-                if result.state != self.state or self.ledger.shelf.is_lagging():
-                    self.state = commit(self.ledger, result.state)
-            else:
-                result, failures = None, self.session.inquest.all(aim.spec, plan.failures)
-                summary = summarize(failures, plan.positions)
-        except Exception as error:
-            if self.entry is None or isinstance(error, UncommittedError):
-                raise
-            result, failures, summary = None, [], self._described(error)
-            if isinstance(error, RefusedError):
-                failures = [self.session.inquest.refused(aim.spec, aim.services[0], summary)]
-        if result is None:
-            return self._fail(revision, failures, summary)
-        return self._finish(aim, revision, plan, result)
-
-    def _described(self, error: Exception) -> str:
-        ours = isinstance(error, ReadyupError)
-        text = str(error) if ours else f"internal error: {type(error).__name__}: {error}"
-        return one_line(self.context.masker.mask(text), 1000)
-
-    def _committed(self, aim: Aim, revision: int, replicas: Sequence[Replica]) -> State:
-        """Return the state with the revision as the current one."""
-        spared = {it.service for it in replicas if aim.leaves_alone(it.service)}
-        state = with_adopted(_owned(self.state, aim), replicas, spared)
-        defined = {it["name"] for it in aim.spec.model.get("volumes", {}).values()}
-        state = replace(
-            state,
-            current=revision,
-            password=aim.password,
-            mounts=[it for it in state.mounts if it.slot.service in aim.spec.spared],
-            external=sorted(aim.spec.external_volumes | ({*state.external} - defined)),
+        entry = HistoryEntry(
+            intent.revision, timestamp(), command, "interrupted", user_at_host(), changed
         )
-        if self.entry and revision != self.state.current:
-            state = state.with_entry(replace(self.entry, outcome="deployed"))
-        for warning in stranded(self.session.observer.store, self.previous or aim.spec, aim.spec):
-            self.context.warn(warning)
-        return replace(state, deploy=self.id) if self.entry else state
+        if intent.revision != self.state.current:
+            self.ledger.save_revision(intent.revision, request.spec)
+        self.state = self.ledger.save(state_with_intent(self.base, request, intent, entry))
+        self.entry = entry
 
-    def _outcome(self, aim: Aim, goal: Goal, intent: RolloutIntent, plan: Plan) -> Outcome:
-        filled = [(p, p.replica) for p in plan.positions if p.replica]
-        policies = {
-            replica.id: self.provider.policy_of(p.service)
-            if p.condition.state == "ready"
-            else NO_RESTART
-            for p, replica in filled
-        }
-        keep = sorted({*policies, *goal.protected})
-        done = {
-            job_mark(p.service, p.slot) for p in plan.positions if p.condition.state == "completed"
-        }
-        untouched = {m for m in goal.completed if m.partition(":")[0] in aim.untouched}
-        proven = {id_: run for id_, run in self.state.proven.items() if id_ in goal.protected}
-        same = intent.revision == self.state.current
-        if same and self.previous and aim.spec.timeout != self.previous.timeout:
-            self.ledger.amend_revision(intent.revision, aim.spec)
-        replicas = self.session.look().replicas
-        tidy = all(r.id in keep and policies.get(r.id, r.policy) == r.policy for r in replicas)
-        # Nothing is left to finish after a deploy that did nothing, or the first that did anything.
-        first = self.entry and not (self.previous or self.unfinished or intent.resources)
-        finished = tidy and (first or self.state.intent is None)
-        # One that another operator has made since this deploy began is not taken over.
-        inherited = [replica for replica in replicas if replica.id in goal.inherited]
-        state = replace(
-            self._committed(aim, intent.revision, inherited),
-            intent=None if finished else FinishIntent(intent.revision, keep, policies),
-            proven=proven | {replica.id: replica.run for _, replica in filled},
-            completed=sorted(done | untouched),
-        )
-        changed = self.entry is not None or not (tidy or any(r.draining for r in replicas))
-        return Outcome(state, changed, self._cached_addresses(goal, plan.positions, intent))
+    def _commit(self, request: ResolvedRequest, intent: RolloutIntent, result: Commit) -> None:
+        if result.amends_revision:
+            self.ledger.amend_revision(intent.revision, request.spec)
+        state = committed_state(self.state, request, intent, self.entry, result)
+        if state != self.state or self.ledger.storage.has_stale_copy():
+            log.debug("committing revision %d", intent.revision)
+            self.state = commit(self.ledger, state)
 
-    def _finish(self, aim: Aim, revision: int, plan: Plan, outcome: Outcome) -> Verdict:
-        """Past the commit point. An error leaves the rest to the next command."""
-        result, intent = Teardown(), self.state.intent
+    def _finish(self, spec: Revision, result: Commit) -> Teardown:
+        """Clean up after the commit, which is final.
+
+        After an error, the next command does the rest of the cleanup.
+        """
+        teardown, intent = Teardown(), self.state.intent
         try:
             if isinstance(intent, FinishIntent):
-                result = self.ways.finish(self.session, self.state, intent, aim.spec)
+                teardown = self.transaction.finish(self.state, intent, spec)
         except Exception as error:
-            result = Teardown(False, [f"the cleanup has stopped ({self._described(error)})"])
-        for warning in outcome.warnings:
+            log.debug("the cleanup raised", exc_info=True)
+            why = verdicts.masked_message(self.context, error)
+            teardown = Teardown(False, [f"the cleanup has stopped ({why})"])
+        for warning in result.warnings:
             self.context.warn(warning)
-        if any(result.removed.values()) or result.left:
-            self.context.emit(result)
-        summary = self._success(aim, plan.positions, revision, outcome.changed)
-        return Verdict(True, revision, [], result, summary)
+        if any(teardown.removed.values()) or teardown.left:
+            self.context.emit(teardown)
+        return teardown
 
-    def _success(self, aim: Aim, positions: list[Position], revision: int, changed: bool) -> str:
-        positions = [p for p in positions if p.slot.service != STORE] or positions
-        good = sum(position.condition.good for position in positions)
-        took = format_duration(clock.monotonic() - self.began)
-        part = f" ({', '.join(sorted(aim.scope - {STORE} or aim.scope))})" * aim.partial
-        text = f"{self.context.project}{part} is {good}/{len(positions)} ready: revision {revision}"
-        text += f", in {took}." if changed else ", with nothing to change."
-        ready = [p.service for p in positions if p.condition.state == "ready"]
-        if unverified := sorted({service.name for service in ready if service.unverified}):
-            text += f" Unverified, with no probe but `running`: {listed(unverified)}."
-        alone = [s.name for s in aim.services if s.scaling or s.tasks.ephemeral]
-        with suppress(ReadyupError):
-            if alone and self.ledger.shelf.latch(DAEMON).holder() is None:
-                text += f" No daemon is watching, so {listed(alone)} will get no further replicas."
-        return text
+    def _release_hosts(self) -> None:
+        try:
+            if self.backend.hosts:
+                self.backend.hosts.release_unused(self.context.emit_masked)
+        except ReadyupError as error:
+            self.context.warn(f"A host that is no longer listed was not released: {error}")
 
-    def _cached_addresses(
-        self, goal: Goal, positions: list[Position], intent: RolloutIntent
-    ) -> list[str]:
-        warnings, started = [], self.session.dispatcher.starts
-        served = {it.service for it in intent.serving}
-        fresh = {p.slot.service for p in positions if p.replica and started[p.replica.id]}
-        for service in goal.spec.ordered:
-            # Tasks travel through the store, not to an address.
-            called = (d.service for d in service.dependencies if d.service in fresh & served)
-            moved = [name for name in called if not only_takes_tasks(goal.spec.services[name])]
-            if moved and service.name in served - fresh:
-                warnings.append(
-                    f"{service.name} kept running and may have cached the old address of "
-                    f"{listed(moved)}. `restart: true` under its depends_on restarts it too."
-                )
-        return warnings
-
-    def _image_failed(self, error: ImageError) -> Verdict:
-        if self.context.cancel.is_set():
-            raise Interrupted()
-        mask = self.context.masker.mask
-        cause, log = one_line(mask(str(error)), 600), quote(map(mask, error.log))
-        name = f"{self.context.project}-{error.service}"
-        failure = Failure(error.service, name, "launch", None, cause, error.hint, log)
-        summary = f"{error.service} has no image: {cause}"
-        self.context.emit(failure)
-        self.context.save_report("deploy", None, summary, [failure])
-        result = recover(self.session, self.state, self.previous, self.ways)
-        result = result or Teardown(restored="nothing was touched")
-        return Verdict(False, None, [failure], result, f"{self.request.command} failed: {summary}")
-
-    def _fail(self, revision: int, failures: list[Failure], summary: str) -> Verdict:
-        interrupted = not summary
+    def _undo(self, revision: int, result: NotReady) -> Verdict:
+        context, failures, summary = self.context, result.failures, result.summary
         for failure in failures:
-            self.context.emit(failure)
+            context.emit(failure)
         if failures:
-            self.context.save_report("deploy", revision, summary, failures)
-        if interrupted:
-            self.context.emit(Note("Interrupted; putting everything back.", "warning"))
-        result = self._put_back(summary)
-        self.context.emit(result)
-        how = "was interrupted" if interrupted else f"failed: {summary}"
-        return Verdict(
-            False, revision, failures, result, f"{self.request.command} {how}", interrupted
-        )
+            context.save_report("deploy", revision, summary, failures)
+        if not summary:
+            context.emit(Note("Interrupted; putting everything back.", "warning"))
+        teardown = self._undo_or_keep(summary)
+        context.emit(teardown)
+        how = f"failed: {summary}" if summary else "was interrupted"
+        text = f"{self.request.command} {how}"
+        return Verdict(False, revision, failures, teardown, text, interrupted=not summary)
 
-    def _put_back(self, summary: str) -> Teardown:
+    def _undo_or_keep(self, cause: str) -> Teardown:
+        """Undo the deploy, or keep it with --keep-failed. An empty `cause` means an interrupt."""
         state, intent = self.state, self.state.intent
         if self.entry is None or not isinstance(intent, RolloutIntent):
-            return Teardown(restored="nothing was touched")
-        if intent.revision != state.current and summary:
-            state = state.with_entry(replace(self.entry, outcome="failed", cause=summary))
-        if not (self.options.keep_failed and summary):
-            session, previous = self.session, self.previous
-            return roll_back(session, state, intent, previous, self.ways, first=self.first)
-        self.session.dispatcher.settle()
+            return Teardown(restored=_NOTHING_TOUCHED)
+        if intent.revision != state.current and cause:
+            state = state.with_entry(replace(self.entry, outcome="failed", cause=cause))
+        if not (self.options.keep_failed and cause):
+            return self.transaction.undo(state, intent, self.base.previous, first=self.is_first)
         try:
             self.ledger.save(replace(state, intent=KeptIntent(intent)))
         except ReadyupError as error:
             self.context.warn(str(error))
         return Teardown(kept=["the failed deploy for inspection, until `readyup deploy` or `down`"])
 
-
-def _owned(state: State, aim: Aim) -> State:
-    if aim.owner is None:
-        return state
-    return replace(state, owner=aim.owner)
-
-
-def only_takes_tasks(service: Service) -> bool:
-    return service.takes_tasks and not service.tcp_ports
+    def _fail_without_image(self, error: ImageError) -> Verdict:
+        if self.context.cancel.is_set():
+            raise Interrupted()
+        failure = verdicts.image_failure(self.context, error)
+        summary = f"{error.service} has no image: {failure.cause}"
+        self.context.emit(failure)
+        self.context.save_report("deploy", None, summary, [failure])
+        teardown = self.transaction.recover(self.state, self.base.previous) or Teardown(
+            restored=_NOTHING_TOUCHED
+        )
+        return Verdict(
+            False, None, [failure], teardown, f"{self.request.command} failed: {summary}"
+        )

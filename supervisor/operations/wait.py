@@ -1,4 +1,4 @@
-"""Waits for containers that are there already. It starts, stops and removes nothing."""
+"""Waits for existing containers to become ready. It starts, stops and removes nothing."""
 
 from __future__ import annotations
 
@@ -9,194 +9,227 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from readyup.supervisor.backend.containers import Containers
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import ConfigError, DeployError, Interrupted, UnavailableError
 from readyup.supervisor.events import Verdict
-from readyup.supervisor.failures.collect import Inquest, summarize
+from readyup.supervisor.failures.collect import FailureCollector, summarize
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.replica import NO_RESTART, Replica
-from readyup.supervisor.model.spec import Service, Spec
-from readyup.supervisor.operations.requests import remembered, require_services
-from readyup.supervisor.operations.status import on_record, wanted_by
-from readyup.supervisor.planner.condition import Condition, Position, assess
-from readyup.supervisor.planner.heal import fill, left_alone
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.spec import Service
+from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.status import read_ledger
+from readyup.supervisor.planner.condition import Condition, SlotState, assess
+from readyup.supervisor.planner.heal import stays_failed
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.reconcile.dispatcher import PATIENCE
-from readyup.supervisor.reconcile.observer import Judge, Observer
-from readyup.supervisor.reconcile.session import TICK, Context, Session
+from readyup.supervisor.reconcile.observer import Observer, ProbedAs
+from readyup.supervisor.reconcile.session import TICK, Session
 from readyup.supervisor.state import lock
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.retry import UNAVAILABLE_TIMEOUT, retry
 
-# However short the timeout, a probe gets this long for its first answer.
-_FIRST_ANSWER = 5.0
-_GONE = Condition("failed", "launch", detail="its container was removed, and its log with it")
+# However short the timeout is, a probe gets this long for its first result.
+_FIRST_PROBE_TIMEOUT = 5.0
+_REMOVED = Condition("failed", "launch", detail="its container was removed, and its log with it")
 
 
 def wait_for_containers(
     containers: Containers,
-    spec: Spec,
+    spec: Revision,
     replicas: Sequence[Replica],
     labels: Mapping[str, str],
     cancel: threading.Event,
-) -> list[Position]:
-    """Wait for containers that others started. Each names its service in `spec`, and its slot."""
-    places = {replica.id: replica for replica in replicas}
+) -> list[SlotState]:
+    """Wait for containers that readyup did not start.
+
+    Each of `replicas` gives its container's slot, and the name of its service in `spec`.
+    """
+    by_id = {replica.id: replica for replica in replicas}
 
     def adapt(replica: Replica) -> Replica:
-        known = places[replica.id]
+        known = by_id[replica.id]
         return replace(replica, service=known.service, slot=known.slot)
 
-    with closing(Observer(containers, labels, only=places, adapt=adapt)) as observer:
+    with closing(Observer(containers, labels, only=by_id, adapt=adapt)) as observer:
         observer.subscribe()
-        inquest = Inquest(containers, observer.store, Masker())
-        inquest.masker.learn_spec(spec)
+        collector = FailureCollector(containers, observer.store, Masker())
+        collector.masker.learn(secrets_of(spec))
         for replica in replicas:
-            inquest.masker.learn_variables(replica.environment)
-        runs = _Runs(_untimed(spec), replicas, observer.exits)
-        wait = Wait(observer, inquest, spec, cancel, runs.ended_at)
-        return wait.run(runs.survey, lambda replica: spec.services[replica.service])
+            collector.masker.learn_variables(replica.environment)
+        runs = _RunTracker(_without_timeouts(spec), replicas, observer.exits)
+        waiter = _Waiter(observer, collector, spec, cancel, runs.ended_at)
+        return waiter.run(runs.assess_slots, lambda replica: spec.services[replica.service])
 
 
-def wait_for_project(context: Context, services: Collection[str], timeout: float | None) -> None:
-    """Wait for a project's replicas. A terminal one ends the wait, unless a daemon will heal it."""
-    state, recorded = on_record(context)
-    daemon = context.ledger.shelf.latch(lock.DAEMON)
+def wait_for_project(
+    backend: Backend, context: Context, services: Collection[str], timeout: float | None
+) -> None:
+    """Wait for a project's replicas. A failed one ends the wait, unless something will heal it."""
+    state, recorded = read_ledger(context)
+    daemon, self_healing = context.ledger.storage.lock(lock.DAEMON), backend.is_self_healing
     with Session(replace(context, tail=False)) as session:
         seen = session.observe()
         spec = recorded or spec_from_labels(context.project, seen.replicas)
         if not spec.services:
             raise ConfigError(f"{context.project} has no containers to wait for; deploy it first.")
         require_services(context.project, services, spec.services)
-        session.observer.proven, completed = remembered(context.ledger, state, recorded, spec, seen)
-        untimed = _untimed(spec)
+        completed = session.load_known_ready(state, recorded, spec, seen)
+        readiness = backend.readiness(_without_timeouts(spec), completed)
 
-        def survey(seen: Observation, now: float) -> list[Position]:
-            positions = fill(untimed, completed, seen, now)
-            chosen = [p for p in positions if not services or p.slot.service in services]
-            return [_filled_or_gone(p, spec, seen) for p in chosen]
+        def assess_slots(seen: Observation, now: float) -> list[SlotState]:
+            slots = readiness.slots(seen, now)
+            chosen = [it for it in slots if not services or it.slot.service in services]
+            return chosen if self_healing else [_mark_if_missing(it, spec, seen) for it in chosen]
 
-        def final(position: Position) -> bool:
-            return left_alone(position) or daemon.holder() is None
+        def is_final(slot: SlotState) -> bool:
+            return stays_failed(
+                slot, lambda: daemon.holder() is not None, self_healing=self_healing
+            )
 
         timed = replace(spec, timeout=timeout)
-        wait = Wait(session.observer, session.inquest, timed, context.cancel, final=final)
-        wait.run(survey, wanted_by(spec))
+        waiter = _Waiter(
+            session.observer, session.collector, timed, context.cancel, is_final=is_final
+        )
+        waiter.run(assess_slots, readiness.probed_as)
 
 
-def _filled_or_gone(position: Position, spec: Spec, seen: Observation) -> Position:
-    if position.replica or position.condition.good:
-        return position
-    silence = seen.silent.get(spec.host_of(position.slot) or "")
-    return replace(position, condition=Condition("unknown", detail=silence) if silence else _GONE)
+def _mark_if_missing(slot_state: SlotState, spec: Revision, seen: Observation) -> SlotState:
+    """Mark an empty slot as failed, or as unknown if its host is unreachable."""
+    if slot_state.replica or slot_state.condition.good:
+        return slot_state
+    unreachable = seen.unreachable_hosts.get(spec.host_of(slot_state.slot) or "")
+    return replace(
+        slot_state, condition=Condition("unknown", detail=unreachable) if unreachable else _REMOVED
+    )
 
 
-def _untimed(spec: Spec) -> Spec:
-    """A deploy counts from a replica's start. These waits count from their own."""
+def _without_timeouts(spec: Revision) -> Revision:
+    """Remove the readiness timeouts, which count from a replica's start.
+
+    `_Waiter` applies them itself, counting from the start of the wait.
+    """
     return replace(spec, timeout=math.inf)
 
 
 @dataclass
-class Wait:
+class _Waiter:
+    """Observes slots until all are ready, or one has failed or timed out."""
+
     observer: Observer
-    inquest: Inquest
-    spec: Spec
+    collector: FailureCollector
+    spec: Revision
     cancel: threading.Event
     # By container: the engine's time at which the failed run ended, if another has begun since.
     ended_at: Mapping[str, float] = field(default_factory=dict)
-    # Whether a terminal replica stays so.
-    final: Callable[[Position], bool] = lambda position: True
+    # Returns whether a failed replica will stay failed.
+    is_final: Callable[[SlotState], bool] = lambda slot_state: True
 
     def run(
-        self, survey: Callable[[Observation, float], list[Position]], judge: Judge
-    ) -> list[Position]:
+        self, assess_slots: Callable[[Observation, float], list[SlotState]], probed_as: ProbedAs
+    ) -> list[SlotState]:
         began, fresh = clock.monotonic(), False
         while not self.cancel.is_set():
-            seen, now = self._look(judge, fresh), clock.monotonic()
-            positions = survey(seen, now)
-            waiting = [p for p in positions if not p.condition.good]
+            seen, now = self._observe(probed_as, fresh), clock.monotonic()
+            slots = assess_slots(seen, now)
+            waiting = [it for it in slots if not it.condition.good]
             if not waiting and fresh:
-                return positions
-            if terminal := [p for p in waiting if p.condition.reason and self.final(p)]:
-                raise self._failed(terminal, positions)
-            if any(self._overdue(position, now - began) for position in waiting):
-                raise self._failed([_timed_out(position) for position in waiting], positions)
-            # Ready is said only after a look at everything, since an event may have been lost.
+                return slots
+            if terminal := [it for it in waiting if it.condition.reason and self.is_final(it)]:
+                raise self._build_error(terminal, slots)
+            if any(self._is_overdue(slot_state, now - began) for slot_state in waiting):
+                raise self._build_error(
+                    [_mark_timed_out(slot_state) for slot_state in waiting], slots
+                )
+            # An event may have been lost, so every container is inspected again before the wait
+            # succeeds.
             fresh = not waiting
             if waiting:
                 self.observer.wait(TICK)
         raise Interrupted("Interrupted while waiting. Nothing was touched.")
 
-    def _look(self, judge: Judge, fresh: bool) -> Observation:
-        deadline = clock.monotonic() + PATIENCE
-        while True:
-            try:
-                seen = self.observer.observe(judge, fresh=fresh)
-                return replace(seen, silent=self.inquest.containers.silent())
-            except UnavailableError:
-                if clock.monotonic() > deadline or self.cancel.wait(5 * TICK):
-                    raise
+    def _observe(self, probed_as: ProbedAs, fresh: bool) -> Observation:
+        def observe() -> Observation:
+            seen = self.observer.observe(probed_as, fresh=fresh)
+            return replace(seen, unreachable_hosts=self.collector.containers.unreachable_hosts())
 
-    def _overdue(self, position: Position, waited: float) -> bool:
-        running = position.replica and position.replica.running
-        untried = running and position.service.probes and not position.condition.evidence
-        return waited > max(self.spec.timeout_for(position.service), _FIRST_ANSWER * bool(untried))
+        timeout, cancel = UNAVAILABLE_TIMEOUT, self.cancel
+        return retry(observe, on=UnavailableError, timeout=timeout, pause=5 * TICK, cancel=cancel)
 
-    def _failed(self, failed: list[Position], positions: list[Position]) -> DeployError:
+    def _is_overdue(self, slot_state: SlotState, waited: float) -> bool:
+        running = slot_state.replica and slot_state.replica.running
+        awaits_first_result = (
+            running and slot_state.service.probes and not slot_state.condition.evidence
+        )
+        return waited > max(
+            self.spec.timeout_for(slot_state.service),
+            _FIRST_PROBE_TIMEOUT if awaits_first_result else 0,
+        )
+
+    def _build_error(self, failed: list[SlotState], slots: list[SlotState]) -> DeployError:
         failures = [
-            self.inquest.one(
-                self.spec, p, until=self.ended_at.get(p.replica.id, 0) if p.replica else 0
+            self.collector.one(
+                self.spec, it, until=self.ended_at.get(it.replica.id, 0) if it.replica else 0
             )
-            for p in failed
+            for it in failed
         ]
-        return DeployError(Verdict(False, None, failures, summary=summarize(failures, positions)))
+        return DeployError(Verdict(False, None, failures, summary=summarize(failures, slots)))
 
 
-def _timed_out(position: Position) -> Position:
-    condition = replace(position.condition, state="failed")
-    return replace(position, condition=replace(condition, reason=condition.reason or "timeout"))
+def _mark_timed_out(slot_state: SlotState) -> SlotState:
+    condition = replace(slot_state.condition, state="failed")
+    return replace(slot_state, condition=replace(condition, reason=condition.reason or "timeout"))
 
 
-class _Runs:
-    """Holds each container to the run that the wait met, since the engine may restart it."""
+class _RunTracker:
+    """Tracks the run that each container had when the wait began.
 
-    def __init__(self, spec: Spec, replicas: Sequence[Replica], exits: Mapping[str, int]) -> None:
+    If the engine restarts a container, that run counts as failed, even if its exit was not seen.
+    """
+
+    def __init__(
+        self, spec: Revision, replicas: Sequence[Replica], exits: Mapping[str, int]
+    ) -> None:
         self._spec, self._exits = spec, exits
         rank = {service.name: index for index, service in enumerate(spec.ordered)}
         ordered = sorted(replicas, key=lambda replica: (rank[replica.service], replica.slot))
         self._known = {replica.id: replica for replica in ordered}
-        # Runs that began before a dependency was ready. Their restart policy may get them through.
-        self._excused: set[tuple[str, str]] = set()
+        # Runs that began before a dependency was ready. Their exit is not a failure, because the
+        # restart policy may still get the container ready.
+        self._may_restart: set[tuple[str, str]] = set()
         self.ended_at: dict[str, float] = {}
 
-    def survey(self, seen: Observation, now: float) -> list[Position]:
+    def assess_slots(self, seen: Observation, now: float) -> list[SlotState]:
         present = {replica.id: replica for replica in seen.replicas}
-        positions: list[Position] = []
+        slots: list[SlotState] = []
         for known in list(self._known.values()):
             service, replica = self._spec.services[known.service], present.get(known.id)
             if replica is None:
                 gone = replace(known, state="removed")
-                positions.append(Position(service, known.place, gone, _GONE))
+                slots.append(SlotState(service, known.place, gone, _REMOVED))
                 continue
             needs = {dependency.service for dependency in service.dependencies}
-            early = any(p.slot.service in needs and not p.condition.good for p in positions)
-            if early and replica.policy != NO_RESTART:
-                self._excused |= {(replica.id, replica.run), (known.id, known.run)}
-            positions.append(self._position(service, known, replica, seen, now))
-        return positions
+            is_early = any(it.slot.service in needs and not it.condition.good for it in slots)
+            if is_early and replica.policy != NO_RESTART:
+                self._may_restart |= {(replica.id, replica.run), (known.id, known.run)}
+            slots.append(self._assess_replica(service, known, replica, seen, now))
+        return slots
 
-    def _position(
+    def _assess_replica(
         self, service: Service, known: Replica, replica: Replica, seen: Observation, now: float
-    ) -> Position:
-        overtaken = replica.running and known.run not in ("", replica.run)
-        if overtaken and (known.id, known.run) not in self._excused:
+    ) -> SlotState:
+        was_restarted = replica.running and known.run not in ("", replica.run)
+        if was_restarted and (known.id, known.run) not in self._may_restart:
             self.ended_at[replica.id] = replica.since
             ended = replace(replica, state="exited", exit_code=self._exits.get(replica.id))
-            return Position(service, replica.place, ended, Condition("failed", "exited"))
+            return SlotState(service, replica.place, ended, Condition("failed", "exited"))
         self._known[replica.id] = replica
-        if replica.state == "restarting" and (replica.id, replica.run) in self._excused:
+        if replica.state == "restarting" and (replica.id, replica.run) in self._may_restart:
             condition = Condition("starting", detail=f"it exited with code {replica.exit_code}")
         elif replica.state == "created" and replica.error:
             condition = Condition("failed", "launch", detail=replica.error)
         else:
             condition = assess(self._spec, replica, seen, now)
-        return Position(service, replica.place, replica, condition)
+        return SlotState(service, replica.place, replica, condition)

@@ -1,4 +1,4 @@
-"""Pure decisions: from what is wanted and what exists now to the next actions.
+"""Pure functions that compute the next actions from the desired and the observed state.
 
-Nothing here does I/O. Time and randomness come in as arguments.
+Nothing here does I/O or logs. Time and randomness are passed in as arguments.
 """

@@ -1,22 +1,25 @@
-"""A slot's failures in a row, and the pause that they earn it."""
+"""The back-off between restarts of a failing slot, and the state that it is computed from."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-# From this many failures in a row it is a crash loop, and the engine's restarts are taken over.
-LOOP = 3
+# This many consecutive failures are a crash loop. The daemon then turns off the engine's restart
+# policy and replaces the replica itself.
+CRASH_LOOP_THRESHOLD = 3
 
 
 @dataclass(frozen=True)
 class Backoff:
+    """The settings of the exponential back-off between restarts, in seconds."""
+
     first: float = 1.0
     cap: float = 60.0
-    # A run that stays ready this long forgets the failures before it.
+    # A run that stays ready this long resets the failure count.
     stable: float = 30.0
 
     def delay(self, failures: int, jitter: float) -> float:
-        """Return the pause after that many failures in a row; `jitter` is between 0 and 1."""
+        """Return the delay after that many consecutive failures. `jitter` is between 0 and 1."""
         if failures <= 1:
             return 0.0
         # The exponent is capped too, or a long loop would overflow the float.
@@ -26,32 +29,40 @@ class Backoff:
 
 
 @dataclass(frozen=True)
-class Streak:
+class RestartState:
     """A slot's failures since its last stable run."""
 
     failures: int = 0
     retry_at: float = 0.0
-    # Names the run that failed last, so that seeing it again does not count it again.
-    token: str = ""
+    # Identifies the last failure, so that it is not counted again when it is seen again.
+    failure_id: str = ""
     cause: str = ""
-    # All the slot's failures, which a stable run does not reset.
+    # The number of all the slot's failures. A stable run does not reset it.
     total: int = 0
-    # The configuration that failed.
+    # The digest of the configuration that failed.
     digest: str = ""
-    # A container that is to go, whatever it does next. Its end is our doing, not a failure.
-    condemned: str = ""
-    # The length of a crash loop whose recovery has yet to be told.
-    alarm: int = 0
+    # The id of a container that will be removed even if it recovers. The daemon stops it, so its
+    # exit is not counted as another failure.
+    to_remove: str = ""
+    # The number of failures in a crash loop whose recovery has not been reported yet, or 0.
+    crash_loop_length: int = 0
 
     @property
     def looping(self) -> bool:
-        return self.failures >= LOOP
+        return self.failures >= CRASH_LOOP_THRESHOLD
 
-    def ended(self) -> Streak:
-        return replace(self, failures=0, retry_at=0.0, alarm=0)
+    def reset(self) -> RestartState:
+        """Return the state after a stable run."""
+        return replace(self, failures=0, retry_at=0.0, crash_loop_length=0)
 
-    def under(self, digest: str) -> Streak:
-        """A new configuration does not pay for the old one's failures, but must end its alarm."""
+    def for_digest(self, digest: str) -> RestartState:
+        """Return the state for the configuration with this digest.
+
+        A new configuration starts with no failures. It keeps `crash_loop_length`, so that the
+        recovery is still reported.
+        """
         if digest == self.digest:
             return self
-        return Streak(total=self.total, digest=digest, alarm=self.alarm)
+        return RestartState(
+            total=self.total, digest=digest, crash_loop_length=self.crash_loop_length
+        )

@@ -1,33 +1,36 @@
-"""Says what a deploy would change, and why, in words."""
+"""Describes what a deploy would change, and why."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from readyup.supervisor.model.digest import digest_inputs
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.revision import essence
-from readyup.supervisor.model.spec import Json, Service, Spec
-from readyup.supervisor.planner.condition import Position, assess
-from readyup.supervisor.planner.goal import Goal, survey
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.planner.condition import SlotState, assess
+from readyup.supervisor.planner.goal import Goal, slot_states
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import stop_first
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import count, one_line
 
-# A site that has hosts to make adds `launch` and `terminate`, which are about those.
-Kind = Literal[
+# `launch` and `terminate` are about hosts. Only a backend that creates hosts uses them.
+ChangeKind = Literal[
     "create", "replace", "restart", "update", "scale", "remove", "keep", "launch", "terminate"
 ]
 
 
 @dataclass(frozen=True)
 class Change:
+    """What a deploy would do to one service, with the reasons."""
+
     service: str
-    action: Kind
-    # Replicas now, and wanted.
+    action: ChangeKind
+    # The current and the desired number of replicas.
     current: int
     desired: int
     reasons: list[str] = field(default_factory=list)
@@ -36,70 +39,72 @@ class Change:
 
 
 def changes(
-    goal: Goal, previous: Spec | None, seen: Observation, now: float, masker: Masker
+    goal: Goal, previous: Revision | None, seen: Observation, now: float, masker: Masker
 ) -> list[Change]:
+    """Return one `Change` for each service that is in the goal or has containers to remove."""
     seen = replace(seen, replicas=tuple(r for r in seen.replicas if not r.draining))
-    positions = survey(goal, seen, now)
+    slots = slot_states(goal, seen, now)
     replicas = [r for r in seen.replicas if r.id not in goal.protected]
-    names = dict.fromkeys([*(p.slot.service for p in positions), *(r.service for r in replicas)])
+    names = dict.fromkeys([*(it.slot.service for it in slots), *(r.service for r in replicas)])
     found = []
     for name in names:
-        own = [p for p in positions if p.slot.service == name]
+        service_slots = [it for it in slots if it.slot.service == name]
         current = len({r.slot for r in replicas if r.service == name})
-        if not own:
+        if not service_slots:
             why = "it is scaled to 0" if name in goal.spec.services else "it is not in the file"
             found.append(Change(name, "remove", current, 0, [why]))
             continue
-        action, reasons = _decide(goal, own, current, previous, seen, now, masker)
-        order = _order(goal.spec, own[0].service) if action == "replace" else ""
-        found.append(Change(name, action, current, len(own), reasons, order))
+        action, reasons = _classify(goal, service_slots, current, previous, seen, now, masker)
+        order = _describe_order(goal.spec, service_slots[0].service) if action == "replace" else ""
+        found.append(Change(name, action, current, len(service_slots), reasons, order))
     return found
 
 
-def _decide(
+def _classify(
     goal: Goal,
-    own: list[Position],
+    slots: list[SlotState],
     current: int,
-    previous: Spec | None,
+    previous: Revision | None,
     seen: Observation,
     now: float,
     masker: Masker,
-) -> tuple[Kind, list[str]]:
-    service = own[0].service
-    empty = [p for p in own if p.replica is None and not p.condition.good]
-    displaced = [replica for p in empty for replica in seen.at(p.slot)]
-    sizes = [f"replicas: {current} -> {len(own)}"] if current not in (0, len(own)) else []
+) -> tuple[ChangeKind, list[str]]:
+    """Return the kind of change for one service, and the reasons. `current` counts replicas."""
+    service = slots[0].service
+    empty = [it for it in slots if it.replica is None and not it.condition.good]
+    to_replace = [replica for it in empty for replica in seen.at(it.slot)]
+    sizes = [f"replicas: {current} -> {len(slots)}"] if current not in (0, len(slots)) else []
     reasons = []
-    if any(replica.digest != service.digest for replica in displaced):
+    if any(replica.digest != service.digest for replica in to_replace):
         reasons += differences(previous, goal.spec, service, masker)
     reasons += [
-        f"{replica.name}: {one_line(masker.mask(_why_unfit(goal.spec, replica, seen, now)))}"
-        for replica in displaced
+        f"{replica.name}: {one_line(masker.mask(_why_replaced(goal.spec, replica, seen, now)))}"
+        for replica in to_replace
         if replica.digest == service.digest
     ]
-    if displaced:
+    if to_replace:
         return "replace", reasons + sizes
-    placed = [f"slot {p.slot.number} goes to {goal.spec.host_of(p.slot)}" for p in empty]
+    placed = [f"slot {it.slot.number} goes to {goal.spec.host_of(it.slot)}" for it in empty]
     placed = placed if goal.spec.placement else []
     if empty and not current:
-        return "create", [f"{count(len(own), 'replica')} wanted, and none exists", *placed]
-    if any(p.replica and goal.owes_start(p.replica, seen) for p in own):
-        tied = service.name in goal.restart
-        why = "a dependency with `restart: true` changes" if tied else "it is stopped"
+        return "create", [f"{count(len(slots), 'replica')} wanted, and none exists", *placed]
+    if any(it.replica and goal.needs_start(it.replica, seen) for it in slots):
+        is_dependent = service.name in goal.restart
+        why = "a dependency with `restart: true` changes" if is_dependent else "it is stopped"
         return "restart", [why, *sizes]
     in_place = changed_in_place(previous, service, masker) + [
         f"{replica.name} is left over, and is removed"
-        for p in own
-        for replica in seen.at(p.slot)
-        if replica != p.replica
+        for it in slots
+        for replica in seen.at(it.slot)
+        if replica != it.replica
     ]
     if sizes or empty:
         return "scale", (sizes or ["a slot is empty"]) + placed + in_place
     return "update" if in_place else "keep", in_place
 
 
-def _why_unfit(spec: Spec, replica: Replica, seen: Observation, now: float) -> str:
-    """Why a replica is replaced though it has the wanted configuration."""
+def _why_replaced(spec: Revision, replica: Replica, seen: Observation, now: float) -> str:
+    """Say why a replica is replaced although it has the desired configuration."""
     if not spec.wants(replica):
         host = spec.host_of(replica.place)
         return (
@@ -113,48 +118,72 @@ def _why_unfit(spec: Spec, replica: Replica, seen: Observation, now: float) -> s
     return "the container whose namespace it shares is replaced"
 
 
-def changed_in_place(previous: Spec | None, service: Service, masker: Masker) -> list[str]:
-    """Describe the changes that take effect with no new container."""
+def changed_in_place(previous: Revision | None, service: Service, masker: Masker) -> list[str]:
+    """Describe the changes that take effect without a new container."""
     old = previous.services.get(service.name) if previous else None
-    return _compared(_steering(old), _steering(service), masker) if old else []
+    return (
+        _describe_differences(_in_place_settings(old), _in_place_settings(service), masker)
+        if old
+        else []
+    )
 
 
-def _steering(service: Service) -> Json:
+def _in_place_settings(service: Service) -> Json:
+    """Return the settings that can change without a new container."""
     policy = (service.config.get("deploy") or {}).get("restart_policy")
     restart = service.config.get("restart")
-    return {"restart": restart, "deploy": {"restart_policy": policy}, "x-readyup": service.settings}
+    return {
+        "restart": restart,
+        "deploy": {"restart_policy": policy},
+        "x-readyup": service.settings.to_json(),
+    }
 
 
-def _order(spec: Spec, service: Service) -> str:
+def _describe_order(spec: Revision, service: Service) -> str:
     why = stop_first(spec, service)
     return f"stop-first ({why})" if why else "start-first"
 
 
-def differences(previous: Spec | None, spec: Spec, service: Service, masker: Masker) -> list[str]:
+def differences(
+    previous: Revision | None,
+    spec: Revision,
+    service: Service,
+    masker: Masker,
+    wording: Mapping[str, str] = {},
+) -> list[str]:
+    """Describe why a service's digest has changed. `wording` replaces the text for some keys."""
     old = previous.services.get(service.name) if previous else None
     if previous is None or old is None or old.digest == service.digest:
         return ["its containers have another configuration"]
-    found = _compared(essence(previous, old), essence(spec, service), masker)
+    found = _describe_differences(
+        digest_inputs(previous, old), digest_inputs(spec, service), masker, wording
+    )
     return found or ["a secret's or a config's content changed"]
 
 
-def _compared(before: Json, after: Json, masker: Masker) -> list[str]:
-    shown = masker.mask_tree(before), masker.mask_tree(after)
-    return [_describe(path, *shown) for path in _changed(before, after, ())]
+def _describe_differences(
+    before: Json, after: Json, masker: Masker, wording: Mapping[str, str] = {}
+) -> list[str]:
+    """Describe each difference between two trees, with secrets masked."""
+    masked = masker.mask_tree(before), masker.mask_tree(after)
+    return [
+        wording.get(path[0]) or _describe_path(path, *masked)
+        for path in _changed_paths(before, after, ())
+    ]
 
 
-def _changed(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+def _changed_paths(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     if isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
         for key in sorted({*(old or {}), *(new or {})}):
-            yield from _changed((old or {}).get(key), (new or {}).get(key), (*path, key))
+            yield from _changed_paths((old or {}).get(key), (new or {}).get(key), (*path, key))
     elif old != new:
         yield path
 
 
-def _describe(path: tuple[str, ...], old: Any, new: Any) -> str:
+def _describe_path(path: tuple[str, ...], old: Any, new: Any) -> str:
     for key in path:
         old, new = (old or {}).get(key), (new or {}).get(key)
-    # On a cluster, an image that readyup does not build is known by its name alone.
+    # On a cluster, an image that readyup does not build has only a name, and no id.
     if path == ("image",) and old.startswith("sha256:") and new[:7] in ("", "sha256:"):
         return f"image: {old[7:19]} -> {new[7:19] or 'one that is not here yet'}"
     before, after = (
@@ -162,3 +191,13 @@ def _describe(path: tuple[str, ...], old: Any, new: Any) -> str:
         for value in (old, new)
     )
     return f"{one_line('.'.join(path))}: " + ("changed" if old == new else f"{before} -> {after}")
+
+
+def with_warnings(
+    found: list[Change], warnings: Mapping[str, list[str]], masker: Masker
+) -> list[Change]:
+    """Add each service's warnings to its reasons."""
+    texts = {
+        name: [f"warning: {masker.mask(text)}" for text in it] for name, it in warnings.items()
+    }
+    return [replace(it, reasons=it.reasons + texts.get(it.service, [])) for it in found]

@@ -1,38 +1,45 @@
-"""Judges one replica from its container's state and its run's evidence."""
+"""Computes a replica's condition from its container's state and its probes' evidence."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from readyup.supervisor.events import Reason, State
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Service, Slot, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.model.states import Reason, State
 from readyup.supervisor.planner.observation import Evidence, Observation
 
-# How an ephemeral replica exits. Any program may exit with 0, so only our worker's 0 means done.
+# The exit codes of an ephemeral replica. Any program may exit with 0, so 0 means that a task is
+# done only if it comes from readyup's own worker.
 TASK_FAILED, TASK_DONE = 70, 71
-HOST_GONE = "the container whose namespace it shared is gone"
+NAMESPACE_OWNER_GONE = "the container whose namespace it shared is gone"
 
 
 @dataclass(frozen=True)
 class Condition:
+    """The state of a replica, such as starting, ready or failed, with the reason."""
+
     state: State
-    # Set exactly when the replica is terminal.
+    # Set if and only if the replica is terminal: it has failed or stopped unexpectedly.
     reason: Reason | None = None
     evidence: Evidence | None = None
     detail: str = ""
     # Its state has been unknown for longer than a command waits.
     overdue: bool = False
+    # It is about to get a new run, so its last one no longer counts.
+    awaits_start: bool = False
 
     @property
     def good(self) -> bool:
+        """Whether the replica is ready or has completed."""
         return self.state in ("ready", "completed")
 
 
 @dataclass(frozen=True)
-class Position:
-    """A wanted slot, with the replica that fills it."""
+class SlotState:
+    """A desired slot, the replica that fills it (if any), and its condition."""
 
     service: Service
     slot: Slot
@@ -40,42 +47,45 @@ class Position:
     condition: Condition
 
 
-def assess(spec: Spec, replica: Replica, seen: Observation, now: float) -> Condition:
+def assess(spec: Revision, replica: Replica, seen: Observation, now: float) -> Condition:
+    """Return the condition of a replica of one of the revision's services."""
     service, evidence = spec.services[replica.service], seen.evidence_for(replica)
     if refusal := seen.refusals.get(replica.id):
         return Condition("failed", "launch", detail=refusal.message)
-    if replica.host in seen.silent:
-        return Condition("unknown", detail=seen.silent[replica.host])
+    if replica.host in seen.unreachable_hosts:
+        return Condition("unknown", detail=seen.unreachable_hosts[replica.host])
     if replica.state == "created":
         return Condition("starting", detail="not started yet")
     if not replica.running:
-        return _ended(service, replica, evidence)
+        return _assess_exited(service, replica, evidence)
     timeout = spec.timeout_for(service)
     if service.is_job:
         overdue = now - replica.started > timeout
         return Condition(*_TIMED_OUT if overdue else _STARTING, detail="the job is still running")
     if evidence is None:
         return Condition("starting")
-    return Condition(*_probed(service, replica, evidence, timeout, now), evidence, evidence.detail)
+    return Condition(
+        *_assess_evidence(service, replica, evidence, timeout, now), evidence, evidence.detail
+    )
 
 
 _STARTING: tuple[State, Reason | None] = ("starting", None)
 _TIMED_OUT: tuple[State, Reason | None] = ("failed", "timeout")
 
 
-def _ended(service: Service, replica: Replica, evidence: Evidence | None) -> Condition:
+def _assess_exited(service: Service, replica: Replica, evidence: Evidence | None) -> Condition:
     code = replica.exit_code
     if code == 0 and service.may_complete:
         return Condition("completed")
-    if code != TASK_FAILED and spent(service, replica):
+    if code != TASK_FAILED and has_run_its_task(service, replica):
         return Condition("stopped", detail="it has run its one task")
-    # A child can be killed for memory while its parent goes on, or exits 0.
+    # The OOM killer can kill a child process while its parent keeps running or exits with 0.
     reason: Reason = "oom" if replica.oom else "exited"
     detail = "out of memory" if replica.oom else f"exited with code {code}"
     return Condition("stopped" if code == 0 else "failed", reason, evidence, detail)
 
 
-def _probed(
+def _assess_evidence(
     service: Service, replica: Replica, evidence: Evidence, timeout: float, now: float
 ) -> tuple[State, Reason | None]:
     if evidence.terminal:
@@ -84,52 +94,59 @@ def _probed(
         return "unknown", None
     if evidence.passing and replica.state != "paused":
         return "ready", None
-    failing = 0 if evidence.passing else now - evidence.failing_since
+    failing_for = 0 if evidence.passing else now - evidence.failing_since
     if evidence.ready_at is not None:
-        return ("failed", "unhealthy") if failing > service.heartbeat_timeout else ("unready", None)
-    # An old run that we have only begun to watch is not judged on its first missed probe.
-    watched = failing > min(service.heartbeat_timeout, timeout / 2)
-    return _TIMED_OUT if watched and now - replica.started > timeout else _STARTING
+        return (
+            ("failed", "unhealthy")
+            if failing_for > service.heartbeat_timeout
+            else ("unready", None)
+        )
+    # A run that began long before we first probed it must not time out on one failed probe.
+    has_failed_long_enough = failing_for > min(service.heartbeat_timeout, timeout / 2)
+    return _TIMED_OUT if has_failed_long_enough and now - replica.started > timeout else _STARTING
 
 
-def spent(service: Service, replica: Replica | None) -> bool:
-    """Whether it is an ephemeral replica that has ended as such a one should."""
+def has_run_its_task(service: Service, replica: Replica | None) -> bool:
+    """Whether it is an ephemeral replica that exited after running its one task."""
     if replica is None or replica.state != "exited":
         return False
     done = 0 if service.handler else TASK_DONE
     return service.tasks.ephemeral and replica.exit_code in (done, TASK_FAILED)
 
 
-def vacant(slot: Slot, seen: Observation) -> Condition:
-    """The condition of a slot with no replica."""
+def empty_slot_condition(slot: Slot, seen: Observation) -> Condition:
+    """Return the condition of a slot that has no replica."""
     if refusal := seen.refusals.get(slot):
         return Condition("failed", "launch", detail=refusal.message)
     return Condition("starting", detail="not created yet")
 
 
-def adrift(service: Service, replica: Replica, filled: dict[Slot, Replica]) -> bool:
-    """Whether the container whose namespace it joined was replaced, or has started again."""
-    hosts = [filled.get(Slot(name, 1)) for name in service.hosts]
+def lost_namespace(service: Service, replica: Replica, filled: dict[Slot, Replica]) -> bool:
+    """Whether a container whose namespace the replica joined was replaced or restarted."""
+    owners = [filled.get(Slot(name, 1)) for name in service.namespace_owners]
     return any(
-        host is None
-        or host.id not in replica.joined
-        or (replica.running and host.started > replica.started)
-        for host in hosts
+        owner is None
+        or owner.id not in replica.joined
+        or (replica.running and owner.started > replica.started)
+        for owner in owners
     )
 
 
-def anchors_of(service: Service, filled: dict[Slot, Replica]) -> dict[str, str] | None:
-    """Return the ids of the containers that a new replica is tied to, once they all exist."""
-    found = {name: filled.get(Slot(name, 1)) for name in service.anchors}
+def anchor_ids(service: Service, filled: dict[Slot, Replica]) -> dict[str, str] | None:
+    """Return the ids of the containers whose namespaces or volumes a new replica uses.
+
+    The ids are by service. Return None if one of the containers does not exist yet.
+    """
+    found = {name: filled.get(Slot(name, 1)) for name in service.namespace_and_volume_owners}
     ids = {name: replica.id for name, replica in found.items() if replica}
     return ids if len(ids) == len(found) else None
 
 
 def has_completed(service: Service, slot: Slot, completed: Collection[str]) -> bool:
-    """An ephemeral replica completes its task, never its slot."""
-    return job_mark(service, slot) in completed and not service.tasks.ephemeral
+    """Whether the slot is recorded as completed. An ephemeral service's slots never are."""
+    return job_key(service, slot) in completed and not service.tasks.ephemeral
 
 
-def job_mark(service: Service, slot: Slot) -> str:
-    """Names one completed piece of work, so that it is not run again once its container is gone."""
+def job_key(service: Service, slot: Slot) -> str:
+    """Return the key that records a completed job, so that it is not run again after removal."""
     return f"{slot.service}:{slot.number}:{service.digest}"

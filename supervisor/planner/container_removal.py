@@ -1,54 +1,63 @@
-"""Plans the removal of containers: dependents first, the store last."""
+"""Plans the removal of containers: dependents first, system services last."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
+from readyup.supervisor.model.intent import FinishIntent
 from readyup.supervisor.model.labels import spec_from_labels
-from readyup.supervisor.model.replica import Policy, Replica
-from readyup.supervisor.model.spec import STORE
-from readyup.supervisor.planner.actions import Action, SetPolicy, runnable
-from readyup.supervisor.planner.drain import may_drain, removal, unasked
-from readyup.supervisor.planner.goal import HURRIED_GRACE
+from readyup.supervisor.model.replica import Replica, RestartPolicy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.system import SYSTEM_SERVICES, Role
+from readyup.supervisor.planner.actions import SetPolicy, SlotAction, runnable
+from readyup.supervisor.planner.drain import drain_once, may_drain, remove_action
+from readyup.supervisor.planner.goal import SHORT_GRACE
+from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.observation import Observation
 
 
-def sweep(
+def plan_removals(
     seen: Observation,
     *,
     keep: Collection[str],
-    policies: Mapping[str, Policy],
-    hurried: Collection[str] = (),
+    policies: Mapping[str, RestartPolicy],
+    short_grace: Collection[str] = (),
     now: float | None = None,
-) -> list[Action]:
+) -> list[SlotAction]:
     """Give the containers in `policies` those restart policies, and remove all but `keep`.
 
-    Given the time, it leaves those that are at work to drain.
+    If `now` is given, containers that still have work are drained instead of removed. Those in
+    `short_grace` are stopped with `SHORT_GRACE`.
     """
-    possible = [r for r in seen.replicas if r.id not in seen.refusals]
-    actions: list[Action] = [
-        SetPolicy(r, policies[r.id]) for r in possible if policies.get(r.id, r.policy) != r.policy
+    actionable = [r for r in seen.replicas if r.id not in seen.refusals]
+    actions: list[SlotAction] = [
+        SetPolicy(r, policies[r.id]) for r in actionable if policies.get(r.id, r.policy) != r.policy
     ]
-    doomed = [r for r in possible if r.id not in keep]
-    stores = {r.id in keep for r in seen.replicas if r.service == STORE}
-    if now is not None and stores != {False}:
-        draining = {r.id: r for r in doomed if may_drain(r, seen, now)}
-        # These go first: an address that a removal frees could keep one from leaving its name.
-        if asking := [action for r in draining.values() for action in unasked(r, seen)]:
-            return runnable([*actions, *asking], seen.busy)
-        doomed = [r for r in doomed if r.id not in draining]
-    needed = _needed([r for r in doomed if r.alive and r.id not in hurried])
-    if any("READYUP_STATUS_KEY" in r.environment for r in doomed):
-        needed.add(STORE)
-    for replica in doomed:
+    to_remove = [r for r in actionable if r.id not in keep]
+    system = [r for r in seen.replicas if r.role is Role.SYSTEM]
+    # A replica cannot finish its tasks once the store is gone.
+    loses_system = {r.service for r in system} != {r.service for r in system if r.id in keep}
+    if now is not None and not loses_system:
+        draining = {r.id: r for r in to_remove if may_drain(r, seen, now)}
+        # Drain before removing anything. An IP address that a removal frees could keep a draining
+        # replica from dropping its service alias.
+        if drains := [action for r in draining.values() for action in drain_once(r, seen)]:
+            return runnable([*actions, *drains], seen.busy)
+        to_remove = [r for r in to_remove if r.id not in draining]
+    needed = _services_in_use([r for r in to_remove if r.alive and r.id not in short_grace])
+    for it in SYSTEM_SERVICES.values():
+        if any(it.client_variable in r.environment for r in to_remove):
+            needed.add(it.name)
+    for replica in to_remove:
         if replica.service not in needed or not replica.alive:
-            grace = min(replica.grace, HURRIED_GRACE) if replica.id in hurried else replica.grace
-            actions.append(removal(replica, grace))
+            grace = min(replica.grace, SHORT_GRACE) if replica.id in short_grace else replica.grace
+            actions.append(remove_action(replica, grace))
     return runnable(actions, seen.busy)
 
 
-def _needed(stopping: list[Replica]) -> set[str]:
-    """The services that these replicas may still call while they shut down."""
+def _services_in_use(stopping: list[Replica]) -> set[str]:
+    """Return the services that these replicas may still call while they shut down."""
     order = spec_from_labels("", stopping).ordered
     rank = {service.name: index for index, service in enumerate(order)}
     return {
@@ -57,3 +66,23 @@ def _needed(stopping: list[Replica]) -> set[str]:
         for dependency in service.dependencies
         if rank.get(dependency.service, -1) < index
     }
+
+
+def superseded_by(intent: FinishIntent, ledger: LedgerView) -> Callable[[Replica], bool]:
+    """Return a predicate for the containers that a committed deploy removes."""
+    keep = set(intent.keep)
+
+    def is_superseded(replica: Replica) -> bool:
+        # A one-off container may have started since the deploy listed what stays.
+        return replica.id not in keep and replica.role is not Role.ONE_OFF and ledger.knows(replica)
+
+    return is_superseded
+
+
+def keeping_replacements(
+    intent: FinishIntent, spec: Revision, replicas: Sequence[Replica]
+) -> FinishIntent:
+    """Return the intent, also keeping the replicas that the daemon has created since then."""
+    taken = {replica.place for replica in replicas if replica.id in intent.keep}
+    new = [r.id for r in replicas if r.running and spec.wanted_as(r) and r.place not in taken]
+    return replace(intent, keep=intent.keep + new)

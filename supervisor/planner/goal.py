@@ -1,4 +1,4 @@
-"""What a rollout aims at, and which replica fills each of its slots."""
+"""The goal of a rollout, and the choice of the replica that fills each of its slots."""
 
 from __future__ import annotations
 
@@ -6,79 +6,95 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Service, Slot, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.condition import (
-    HOST_GONE,
+    NAMESPACE_OWNER_GONE,
     Condition,
-    Position,
-    adrift,
+    SlotState,
     assess,
+    empty_slot_condition,
     has_completed,
-    spent,
-    vacant,
+    has_run_its_task,
+    lost_namespace,
 )
 from readyup.supervisor.planner.observation import Observation
 
-HURRIED_GRACE = 1.0
+# The stop grace period, in seconds, of a container that has no data to save.
+SHORT_GRACE = 1.0
 
 
 @dataclass(frozen=True)
 class Goal:
-    spec: Spec
+    """The desired state of a deploy or an undo, and how to treat the existing containers.
+
+    The sets hold container ids unless their comments say otherwise.
+    """
+
+    spec: Revision
     # In dependency order.
     slots: tuple[Slot, ...]
-    # Containers that were there before. If one of them is terminal it is replaced.
-    inherited: frozenset[str] = frozenset()
-    # Containers that readyup stopped, or may have, and that are wanted running.
-    revive: frozenset[str] = frozenset()
-    # Containers that a killed deploy may have told to stop. They run, but perhaps not for long.
-    halted: frozenset[str] = frozenset()
-    # Services whose inherited replicas must begin a new run.
+    # Containers that existed before the rollout. If one of them is terminal, it is replaced.
+    preexisting: frozenset[str] = frozenset()
+    # Containers that readyup stopped, or may have stopped, and that should be running.
+    to_restore: frozenset[str] = frozenset()
+    # Running containers that a killed deploy may have told to stop, so they may exit soon.
+    maybe_stopping: frozenset[str] = frozenset()
+    # The names of the services whose inherited replicas must be restarted.
     restart: frozenset[str] = frozenset()
-    # Marks of the jobs that have completed.
+    # The `job_key` of each completed job.
     completed: frozenset[str] = frozenset()
-    # Containers that are neither used nor touched.
+    # Containers that the rollout must neither use nor change.
     protected: frozenset[str] = frozenset()
     # Stopped containers that must not be started, since an undo would not stop them again.
     unusable: frozenset[str] = frozenset()
-    # Containers that hold no data worth a graceful stop.
-    hurried: frozenset[str] = frozenset()
-    # An undo uses only the containers to revive, and goes on past failures.
+    # Containers that have no data to save, and so are stopped with `SHORT_GRACE`.
+    short_grace: frozenset[str] = frozenset()
+    # Whether this is an undo. Of the inherited containers, an undo uses only those in `to_restore`.
+    # It also continues after a failure.
     undoing: bool = False
     # Containers that an undo starts but does not wait for.
-    unawaited: frozenset[str] = frozenset()
+    skip_wait: frozenset[str] = frozenset()
 
     def grace(self, replica: Replica) -> float:
-        return min(replica.grace, HURRIED_GRACE) if replica.id in self.hurried else replica.grace
+        return min(replica.grace, SHORT_GRACE) if replica.id in self.short_grace else replica.grace
 
     def eligible(self, replica: Replica) -> bool:
-        """Whether it has the wanted configuration. No other fills a slot or fails a deploy."""
+        """Whether the replica may fill a slot. Only such a replica can fail a deploy."""
         if replica.service not in self.spec.services or replica.id in self.protected:
             return False
-        if self.undoing and replica.id in self.inherited:
-            return replica.id in self.revive
-        used = replica.id in self.inherited and replica.service in self.restart
-        # A new run in an ephemeral replica's container would not be a fresh start.
-        fresh_only = self.spec.services[replica.service].tasks.ephemeral
-        return self.spec.wants(replica) and not (used and fresh_only)
+        if self.undoing and replica.id in self.preexisting:
+            return replica.id in self.to_restore
+        must_restart = replica.id in self.preexisting and replica.service in self.restart
+        # An ephemeral replica needs a new container, so it is replaced and not restarted.
+        is_ephemeral = self.spec.services[replica.service].tasks.ephemeral
+        return self.spec.wants(replica) and not (must_restart and is_ephemeral)
 
-    def owes_start(self, replica: Replica, seen: Observation) -> bool:
+    def needs_start(self, replica: Replica, seen: Observation) -> bool:
+        """Whether this rollout still has to start or restart the replica."""
         if seen.starts.get(replica.id) or replica.id in seen.refusals:
             return False
-        stale = replica.id in self.inherited and replica.service in self.restart
-        stopped = replica.id in self.halted or (replica.id in self.revive and not replica.alive)
-        return replica.state == "created" or stale or stopped
+        must_restart = replica.id in self.preexisting and replica.service in self.restart
+        stopped = replica.id in self.maybe_stopping or (
+            replica.id in self.to_restore and not replica.alive
+        )
+        return replica.state == "created" or must_restart or stopped
 
 
-def slots_of(spec: Spec, names: Iterable[str], sizes: Mapping[str, int] = {}) -> tuple[Slot, ...]:
-    """`sizes` says how many of their slots the services that scale are to fill."""
+def slots_of(
+    spec: Revision, names: Iterable[str], sizes: Mapping[str, int] = {}
+) -> tuple[Slot, ...]:
+    """Return the slots of the named services, in dependency order.
+
+    `sizes` gives the number of replicas for each autoscaled service.
+    """
     wanted = set(names)
     services = (service for service in spec.ordered if service.name in wanted)
     return tuple(slot for s in services for slot in s.slots[: sizes.get(s.name)])
 
 
-def present_sizes(spec: Spec, replicas: Iterable[Replica]) -> dict[str, int]:
-    """The size of each service that scales, which is on record nowhere but in its containers."""
+def present_sizes(spec: Revision, replicas: Iterable[Replica]) -> dict[str, int]:
+    """Return each autoscaled service's size. It is not stored, so it is read from containers."""
     scaling = {name: s.scaling for name, s in spec.services.items() if s.scaling}
     sizes = {name: bounds.min for name, bounds in scaling.items()}
     for replica in replicas:
@@ -88,93 +104,115 @@ def present_sizes(spec: Spec, replicas: Iterable[Replica]) -> dict[str, int]:
     return sizes
 
 
-def with_restarts(spec: Spec, changing: Iterable[str]) -> frozenset[str]:
-    """Return the services that `depends_on.restart` or a namespace ties to those that change."""
-    disturbed, tied = set(changing), set[str]()
+def dependents_to_restart(spec: Revision, changing: Iterable[str]) -> frozenset[str]:
+    """Return the services that must restart because the `changing` ones do.
+
+    These are the direct and indirect dependents that have `depends_on.restart` or join a namespace.
+    """
+    affected, dependents = set(changing), set[str]()
     for service in spec.ordered:
-        asks = any(d.restart and d.service in disturbed for d in service.dependencies)
-        # A namespace ends with the run that made it, so its guests have no choice.
-        asks = asks or not disturbed.isdisjoint(service.hosts)
-        # A job runs once for each revision that changes it, whatever happens around it.
-        if asks and not service.is_job:
-            tied.add(service.name)
-            disturbed.add(service.name)
-    return frozenset(tied)
+        must_restart = any(d.restart and d.service in affected for d in service.dependencies)
+        # A namespace ends when its owner stops, so the services that joined it must restart.
+        must_restart = must_restart or not affected.isdisjoint(service.namespace_owners)
+        # A job runs once for each revision that changes it, even if its dependencies restart.
+        if must_restart and not service.is_job:
+            dependents.add(service.name)
+            affected.add(service.name)
+    return frozenset(dependents)
 
 
-def survey(goal: Goal, seen: Observation, now: float) -> list[Position]:
+def slot_states(goal: Goal, seen: Observation, now: float) -> list[SlotState]:
+    """Return the state of each of the goal's slots, in dependency order."""
     filled: dict[Slot, Replica] = {}
-    positions = []
+    slots = []
     for slot in goal.slots:
-        position = _position(goal, goal.spec.services[slot.service], slot, seen, filled, now)
-        if position.replica:
-            filled[slot] = position.replica
-        positions.append(position)
-    return positions
+        slot_state = _fill_slot(goal, goal.spec.services[slot.service], slot, seen, filled, now)
+        if slot_state.replica:
+            filled[slot] = slot_state.replica
+        slots.append(slot_state)
+    return slots
 
 
-def _position(
+def _fill_slot(
     goal: Goal,
     service: Service,
     slot: Slot,
     seen: Observation,
     filled: dict[Slot, Replica],
     now: float,
-) -> Position:
+) -> SlotState:
+    """Choose the replica that fills a slot. `filled` has the replicas of the earlier slots."""
     candidates = []
     for replica in (r for r in seen.at(slot) if goal.eligible(r) and r.id not in goal.unusable):
-        condition = _condition(goal, replica, seen, now)
-        ours = replica.id not in goal.inherited or bool(seen.starts.get(replica.id))
-        bound = ours or goal.undoing or replica.id in seen.refusals
-        if bound and spent(service, replica) and not goal.owes_start(replica, seen):
-            # It got far enough to take a task, and what came of that is the task's affair.
+        condition = _assess_for_goal(goal, replica, seen, now)
+        is_from_this_rollout = replica.id not in goal.preexisting or bool(
+            seen.starts.get(replica.id)
+        )
+        # Such a replica fills the slot even if it has failed. Any other is replaced if it has.
+        is_irreplaceable = is_from_this_rollout or goal.undoing or replica.id in seen.refusals
+        if (
+            is_irreplaceable
+            and has_run_its_task(service, replica)
+            and not goal.needs_start(replica, seen)
+        ):
+            # It started well enough to take a task. The task's result does not affect the deploy.
             condition = Condition("completed", detail="it has run its one task")
-        if bound and condition.state == "ready" and _stranded(goal, service, replica, filled):
-            condition = Condition("failed", "unhealthy", detail=HOST_GONE)
-        over = condition.reason or spent(service, replica)
-        if bound or not (over or _loose(goal, service, replica, filled)):
-            rank = ours, replica.running, condition.good, replica.started
-            candidates.append((rank, Position(service, slot, replica, condition)))
+        if (
+            is_irreplaceable
+            and condition.state == "ready"
+            and _joined_dead_owner(goal, service, replica, filled)
+        ):
+            condition = Condition("failed", "unhealthy", detail=NAMESPACE_OWNER_GONE)
+        has_ended = condition.reason or has_run_its_task(service, replica)
+        if is_irreplaceable or not (has_ended or _is_disconnected(goal, service, replica, filled)):
+            rank = is_from_this_rollout, replica.running, condition.good, replica.started
+            candidates.append((rank, SlotState(service, slot, replica, condition)))
     if candidates:
         return max(candidates, key=lambda candidate: candidate[0])[1]
     if has_completed(service, slot, goal.completed) and service.name not in goal.restart:
-        return Position(service, slot, None, Condition("completed"))
+        return SlotState(service, slot, None, Condition("completed"))
     if not service.image.id:
         gone = "its container is gone, and no revision says how to make another"
-        return Position(service, slot, None, Condition("failed", "launch", detail=gone))
-    return Position(service, slot, None, vacant(slot, seen))
+        return SlotState(service, slot, None, Condition("failed", "launch", detail=gone))
+    return SlotState(service, slot, None, empty_slot_condition(slot, seen))
 
 
-def _loose(goal: Goal, service: Service, replica: Replica, filled: dict[Slot, Replica]) -> bool:
-    """Whether it has lost its place on the network, or in another container's namespace."""
+def _is_disconnected(
+    goal: Goal, service: Service, replica: Replica, filled: dict[Slot, Replica]
+) -> bool:
+    """Whether the replica has lost its network alias, or a namespace that it joined."""
     if replica.running and not replica.announced:
-        # A deploy that was killed while it announced the replica may have left it on no network.
+        # A deploy that was killed while adding the alias may have left it on no network.
         return True
-    if not service.hosts or not all(Slot(name, 1) in goal.slots for name in service.hosts):
+    if not service.namespace_owners or not all(
+        Slot(name, 1) in goal.slots for name in service.namespace_owners
+    ):
         return False
     if service.name in goal.restart:
-        # It is about to start again, so only a replaced host matters.
+        # It is about to restart, so it matters only whether a namespace owner was replaced.
         return not {r.id for r in filled.values()} >= replica.joined
-    return adrift(service, replica, filled)
+    return lost_namespace(service, replica, filled)
 
 
-def _stranded(goal: Goal, service: Service, replica: Replica, filled: dict[Slot, Replica]) -> bool:
-    """Whether it joined the namespace of an inherited container that has died since."""
-    if goal.undoing or not all(Slot(name, 1) in goal.slots for name in service.hosts):
+def _joined_dead_owner(
+    goal: Goal, service: Service, replica: Replica, filled: dict[Slot, Replica]
+) -> bool:
+    """Whether the replica joined the namespace of an inherited container that has since died."""
+    if goal.undoing or not all(Slot(name, 1) in goal.slots for name in service.namespace_owners):
         return False
-    hosts = (filled.get(Slot(name, 1)) for name in service.hosts)
-    return any(host is None or host.id not in replica.joined for host in hosts)
+    owners = (filled.get(Slot(name, 1)) for name in service.namespace_owners)
+    return any(owner is None or owner.id not in replica.joined for owner in owners)
 
 
-def _condition(goal: Goal, replica: Replica, seen: Observation, now: float) -> Condition:
-    if goal.owes_start(replica, seen):
-        return Condition("starting", detail="not started yet")
-    if replica.id in goal.unawaited and replica.id not in seen.refusals:
+def _assess_for_goal(goal: Goal, replica: Replica, seen: Observation, now: float) -> Condition:
+    if goal.needs_start(replica, seen):
+        return Condition("starting", detail="not started yet", awaits_start=True)
+    if replica.id in goal.skip_wait and replica.id not in seen.refusals:
         return Condition("ready", detail="not waited for")
     condition = assess(goal.spec, replica, seen, now)
     timeout = goal.spec.timeout_for(goal.spec.services[replica.service])
     evidence = condition.evidence
     if condition.state == "unknown" and evidence and now - evidence.failing_since > timeout:
-        # Not knowing replaces nothing, but a wait must end.
+        # An unknown state is no reason to replace a replica, but the wait must time out.
         return Condition("unknown", None, evidence, condition.detail, overdue=True)
     return condition

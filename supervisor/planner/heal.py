@@ -2,290 +2,376 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from readyup.supervisor.model.replica import NO_RESTART, Policy, Replica
-from readyup.supervisor.model.spec import STORE, Service, Slot, Spec
+from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.model.system import STORE, Role, system_dependencies
 from readyup.supervisor.planner.actions import (
-    Action,
     Create,
     Remove,
     SetPolicy,
+    SlotAction,
     Start,
     Stop,
     runnable,
 )
-from readyup.supervisor.planner.backoff import LOOP, Backoff, Streak
+from readyup.supervisor.planner.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
 from readyup.supervisor.planner.condition import (
-    HOST_GONE,
+    NAMESPACE_OWNER_GONE,
     Condition,
-    Position,
-    adrift,
-    anchors_of,
+    SlotState,
+    anchor_ids,
     assess,
+    empty_slot_condition,
     has_completed,
-    spent,
-    vacant,
+    has_run_its_task,
+    lost_namespace,
 )
-from readyup.supervisor.planner.drain import may_drain, removal, unasked
+from readyup.supervisor.planner.drain import drain_once, may_drain, remove_action
 from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import stop_first
 
-__all__ = ["Backoff", "Casualty", "Duty", "Remedy", "counted", "fill", "heal", "left_alone"]
-
-# The engine's own pauses grow to a minute. It gets this long, and then the replica is replaced.
-_ENGINE_PATIENCE = 2.0
+# The engine's own restart delay grows to a minute. If the engine has not restarted a replica this
+# many seconds after our back-off ends, the replica is replaced.
+_ENGINE_RESTART_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True)
-class Duty:
-    """What the daemon is to keep running, and what it remembers."""
+class HealInput:
+    """The revision that the daemon keeps running, and what it remembers from earlier plans."""
 
-    spec: Spec
-    policies: Mapping[str, Policy] = field(default_factory=dict)
+    spec: Revision
+    # By service, the restart policy that its ready replicas should have.
+    policies: Mapping[str, RestartPolicy] = field(default_factory=dict)
     completed: Collection[str] = frozenset()
-    streaks: Mapping[Slot, Streak] = field(default_factory=dict)
+    restarts: Mapping[Slot, RestartState] = field(default_factory=dict)
     backoff: Backoff = field(default_factory=Backoff)
-    # The run that each container was last seen in.
+    # By container id, the run in which it was last seen.
     runs: Mapping[str, str] = field(default_factory=dict)
-    # How many replicas each service that scales is to have.
+    # The desired number of replicas of each autoscaled service.
     sizes: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Casualty:
-    """A failure that is not on record yet. Nothing is done to its slot until it is."""
+class UnreportedFailure:
+    """A failure that has not been reported yet. No action is planned for its slot until it is."""
 
-    position: Position
-    token: str
-    # The engine has already begun another run.
-    overtaken: bool = False
+    slot_state: SlotState
+    # Identifies the failure, so that it is counted only once.
+    failure_id: str
+    # The engine has already restarted the container.
+    already_restarted: bool = False
 
 
 @dataclass(frozen=True)
-class Remedy:
-    positions: list[Position]
-    actions: list[Action]
-    casualties: list[Casualty]
-    # Slots whose streak a stable run has ended.
+class HealPlan:
+    """The result of one round of healing: the slots' states, and what to do next."""
+
+    slots: list[SlotState]
+    actions: list[SlotAction]
+    unreported_failures: list[UnreportedFailure]
+    # Slots that are stable again, and whose failure count should be reset.
     recovered: list[Slot]
-    # The next duty's `runs`.
+    # The value of `HealInput.runs` for the next round.
     runs: dict[str, str]
 
 
-def heal(duty: Duty, seen: Observation, now: float) -> Remedy:
-    positions = fill(duty.spec, duty.completed, seen, now, duty.sizes)
-    store = next((p.condition for p in positions if p.slot.service == STORE), None)
-    positions = [_connected(_graced(position, store, now)) for position in positions]
-    filled = {p.slot: p.replica for p in positions if p.replica}
+def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
+    """Plan one round of healing."""
+    slots = current_slots(heal_input.spec, heal_input.completed, seen, now, heal_input.sizes)
+    store = next((it.condition for it in slots if it.slot.service == STORE), None)
+    slots = [_fail_if_disconnected(_allow_for_store_outage(it, store, now)) for it in slots]
+    filled = {it.slot: it.replica for it in slots if it.replica}
     kept = {replica.id for replica in filled.values()}
-    strays = [r for r in seen.replicas if r.id not in kept and r.service not in duty.spec.spared]
-    # A stray goes before its slot is refilled, so a slot never runs twice, except to drain.
-    exclusive = {p.slot for p in positions if p.service.drains and stop_first(duty.spec, p.service)}
-    actions: list[Action] = []
-    for stray in strays:
-        patient = stray.place not in exclusive and may_drain(stray, seen, now)
-        actions += unasked(stray, seen) if patient else [removal(stray, stray.grace)]
-    casualties, recovered = [], []
-    for position in positions:
-        streak = duty.streaks.get(position.slot, Streak())
-        if position.slot in seen.busy:
-            continue
-        if casualty := _casualty(position, streak, seen, duty.runs):
-            casualties.append(casualty)
-            continue
-        if not left_alone(position):
-            actions += _mend(duty, position, streak, positions, filled, now)
-        if (streak.failures or streak.alarm) and _stable(position, streak, duty.backoff, now):
-            recovered.append(position.slot)
-    unknown = {position.slot for position in positions if _unknown(position)}
-    actions = [a for a in actions if isinstance(a, Create) or a.replica.host not in seen.silent]
-    # A run that the engine overtook is remembered until its end is on record.
-    open_ = seen.busy | {c.position.slot for c in casualties if c.overtaken}
-    runs = {
-        r.id: duty.runs.get(r.id, r.run) if slot in open_ else r.run for slot, r in filled.items()
+    others = (r for r in seen.replicas if r.id not in kept and r.role is not Role.ONE_OFF)
+    extras = [r for r in others if r.service not in heal_input.spec.spared]
+    # A container that fills no slot is removed before its slot is refilled. A slot therefore has
+    # two running containers only while one drains, and never if the service is stop-first.
+    stop_first_slots = {
+        it.slot for it in slots if it.service.drains and stop_first(heal_input.spec, it.service)
     }
-    return Remedy(positions, runnable(actions, seen.busy | unknown), casualties, recovered, runs)
-
-
-def counted(
-    streak: Streak, casualty: Casualty, cause: str, now: float, backoff: Backoff, jitter: float
-) -> Streak:
-    """Return the slot's streak with this failure on record."""
-    position, replica = casualty.position, casualty.position.replica
-    streak = replace(streak, token=casualty.token, cause=cause, total=streak.total + 1)
-    if left_alone(position) or spent(position.service, replica):
-        return streak
-    failures = streak.failures + 1
-    looping = failures >= LOOP
-    ours = replica and not casualty.overtaken and (replica.running or (replica.alive and looping))
-    return replace(
-        streak,
-        failures=failures,
-        retry_at=now + backoff.delay(failures, jitter),
-        condemned=replica.id if replica and ours else "",
-        alarm=failures if looping else streak.alarm,
+    actions: list[SlotAction] = []
+    for extra in extras:
+        can_drain = extra.place not in stop_first_slots and may_drain(extra, seen, now)
+        actions += drain_once(extra, seen) if can_drain else [remove_action(extra, extra.grace)]
+    unreported_failures, recovered = [], []
+    for slot_state in slots:
+        restart_state = heal_input.restarts.get(slot_state.slot, RestartState())
+        if slot_state.slot in seen.busy:
+            continue
+        if unreported := _find_unreported_failure(slot_state, restart_state, seen, heal_input.runs):
+            unreported_failures.append(unreported)
+            continue
+        if not is_never_replaced(slot_state):
+            actions += _heal_slot(heal_input, slot_state, restart_state, slots, filled, now)
+        has_failed = restart_state.failures or restart_state.crash_loop_length
+        if has_failed and _is_stable(slot_state, restart_state, heal_input.backoff, now):
+            recovered.append(slot_state.slot)
+    unknown = {slot_state.slot for slot_state in slots if _is_unknown(slot_state)}
+    actions = [
+        action
+        for action in actions
+        if isinstance(action, Create) or action.replica.host not in seen.unreachable_hosts
+    ]
+    # If the engine restarted a container, remember the failed run until it has been reported.
+    pending = seen.busy | {it.slot_state.slot for it in unreported_failures if it.already_restarted}
+    runs = {
+        r.id: heal_input.runs.get(r.id, r.run) if slot in pending else r.run
+        for slot, r in filled.items()
+    }
+    return HealPlan(
+        slots, runnable(actions, seen.busy | unknown), unreported_failures, recovered, runs
     )
 
 
-def fill(
-    spec: Spec,
+def with_failure(
+    restart_state: RestartState,
+    unreported: UnreportedFailure,
+    cause: str,
+    now: float,
+    backoff: Backoff,
+    jitter: float,
+) -> RestartState:
+    """Return the slot's restart state with this failure added."""
+    slot_state, replica = unreported.slot_state, unreported.slot_state.replica
+    restart_state = replace(
+        restart_state, failure_id=unreported.failure_id, cause=cause, total=restart_state.total + 1
+    )
+    if is_never_replaced(slot_state) or has_run_its_task(slot_state.service, replica):
+        return restart_state
+    failures = restart_state.failures + 1
+    looping = failures >= CRASH_LOOP_THRESHOLD
+    # The engine will not restart a running replica, and must not restart one in a crash loop.
+    must_remove = (
+        replica
+        and not unreported.already_restarted
+        and (replica.running or (replica.alive and looping))
+    )
+    return replace(
+        restart_state,
+        failures=failures,
+        retry_at=now + backoff.delay(failures, jitter),
+        to_remove=replica.id if replica and must_remove else "",
+        crash_loop_length=failures if looping else restart_state.crash_loop_length,
+    )
+
+
+def current_slots(
+    spec: Revision,
     completed: Collection[str],
     seen: Observation,
     now: float,
     sizes: Mapping[str, int] = {},
-) -> list[Position]:
+) -> list[SlotState]:
     """Return each slot of the revision with its best replica."""
     sizes = {**present_sizes(spec, seen.replicas), **sizes}
     filled: dict[Slot, Replica] = {}
-    positions: list[Position] = []
+    slots: list[SlotState] = []
     for service in spec.ordered:
         for slot in service.slots[: sizes.get(service.name)]:
             candidates = [
-                Position(service, slot, replica, assess(spec, replica, seen, now))
+                SlotState(service, slot, replica, assess(spec, replica, seen, now))
                 for replica in seen.at(slot)
                 if spec.wants(replica)
             ]
             done = has_completed(service, slot, completed)
-            vacancy = Condition("completed") if done else _vacancy(spec, slot, seen)
-            empty = Position(service, slot, None, vacancy)
-            position = max(candidates, key=_merit, default=empty)
-            if replica := position.replica:
-                if replica.running and _lost_its_host(position, positions, filled):
-                    position = _failed(position, HOST_GONE)
+            empty_condition = (
+                Condition("completed") if done else _assess_empty_slot(spec, slot, seen)
+            )
+            empty = SlotState(service, slot, None, empty_condition)
+            slot_state = max(candidates, key=_preference, default=empty)
+            if replica := slot_state.replica:
+                if replica.running and _lost_namespace_owner(slot_state, slots, filled):
+                    slot_state = _as_failed(slot_state, NAMESPACE_OWNER_GONE)
                 filled[slot] = replica
-            positions.append(position)
-    return positions
+            slots.append(slot_state)
+    return slots
 
 
-def _vacancy(spec: Spec, slot: Slot, seen: Observation) -> Condition:
-    silence = seen.silent.get(spec.host_of(slot))
-    return vacant(slot, seen) if silence is None else Condition("unknown", detail=silence)
+def _assess_empty_slot(spec: Revision, slot: Slot, seen: Observation) -> Condition:
+    error = seen.unreachable_hosts.get(spec.host_of(slot))
+    return empty_slot_condition(slot, seen) if error is None else Condition("unknown", detail=error)
 
 
-def left_alone(position: Position) -> bool:
-    service = position.service
-    return position.condition.state == "completed" or service.is_job or service.restart == "no"
+def is_never_replaced(slot_state: SlotState) -> bool:
+    """Whether the daemon never replaces the replica: completed, a job, or `restart: no`."""
+    service = slot_state.service
+    return slot_state.condition.state == "completed" or service.is_job or service.restart == "no"
 
 
-def _merit(position: Position) -> tuple[bool, bool, float]:
-    replica = position.replica
+def _preference(slot_state: SlotState) -> tuple[bool, bool, float]:
+    """Rank a slot's replicas: prefer one that is not terminal, then running, then the oldest."""
+    replica = slot_state.replica
     assert replica is not None
-    return not position.condition.reason, replica.running, -replica.started
+    return not slot_state.condition.reason, replica.running, -replica.started
 
 
-def _lost_its_host(position: Position, others: list[Position], filled: dict[Slot, Replica]) -> bool:
-    service, replica = position.service, position.replica
-    if replica is None or not adrift(service, replica, filled):
+def _lost_namespace_owner(
+    slot_state: SlotState, others: list[SlotState], filled: dict[Slot, Replica]
+) -> bool:
+    """Whether the replica has certainly lost a namespace that it joined."""
+    service, replica = slot_state.service, slot_state.replica
+    if replica is None or not lost_namespace(service, replica, filled):
         return False
-    hosts = [p for p in others if p.slot.service in service.hosts]
-    return not any(map(_unknown, [position, *hosts]))
+    owners = [it for it in others if it.slot.service in service.namespace_owners]
+    return not any(map(_is_unknown, [slot_state, *owners]))
 
 
-def _unknown(position: Position) -> bool:
-    return position.condition.state == "unknown"
+def _is_unknown(slot_state: SlotState) -> bool:
+    return slot_state.condition.state == "unknown"
 
 
-def _failed(position: Position, detail: str) -> Position:
-    return replace(position, condition=Condition("failed", "unhealthy", detail=detail))
+def _as_failed(slot_state: SlotState, detail: str) -> SlotState:
+    return replace(slot_state, condition=Condition("failed", "unhealthy", detail=detail))
 
 
-def _graced(position: Position, store: Condition | None, now: float) -> Position:
-    """Heartbeats get one timeout once the store is back, even if no probe saw it go."""
-    service, condition = position.service, position.condition
-    lapsed = condition.reason == "unhealthy" and condition.evidence
-    if not (store and service.uses_store and lapsed and not lapsed.terminal):
-        return position
-    back = store.evidence.ready_at if store.good and store.evidence else None
-    if back is not None and now - back > service.heartbeat_timeout:
-        return position
-    return replace(position, condition=replace(condition, state="unready", reason=None))
+def _allow_for_store_outage(
+    slot_state: SlotState, store: Condition | None, now: float
+) -> SlotState:
+    """Treat missed heartbeats as unready, not failed, during and just after a store outage.
+
+    Replicas get one heartbeat timeout from when the store became ready, even if no probe saw the
+    outage.
+    """
+    service, condition = slot_state.service, slot_state.condition
+    evidence = condition.reason == "unhealthy" and condition.evidence
+    if not (store and service.uses_store and evidence and not evidence.terminal):
+        return slot_state
+    store_ready_at = store.evidence.ready_at if store.good and store.evidence else None
+    if store_ready_at is not None and now - store_ready_at > service.heartbeat_timeout:
+        return slot_state
+    return replace(slot_state, condition=replace(condition, state="unready", reason=None))
 
 
-def _connected(position: Position) -> Position:
-    """A probe from inside can pass while no other service reaches the replica."""
-    replica = position.replica
-    judged = position.condition.reason or _unknown(position)
-    if replica and replica.running and not replica.announced and not judged:
-        return _failed(position, "it was disconnected from its network")
-    return position
+def _fail_if_disconnected(slot_state: SlotState) -> SlotState:
+    """Mark a running replica as failed if it has been disconnected from its network.
+
+    A probe inside the container can pass although no other service can reach it.
+    """
+    replica = slot_state.replica
+    is_terminal_or_unknown = slot_state.condition.reason or _is_unknown(slot_state)
+    if replica and replica.running and not replica.announced and not is_terminal_or_unknown:
+        return _as_failed(slot_state, "it was disconnected from its network")
+    return slot_state
 
 
-def _casualty(
-    position: Position, streak: Streak, seen: Observation, runs: Mapping[str, str]
-) -> Casualty | None:
-    replica = position.replica
+def _find_unreported_failure(
+    slot_state: SlotState, restart_state: RestartState, seen: Observation, runs: Mapping[str, str]
+) -> UnreportedFailure | None:
+    """Return the slot's failure, if it has one that has not been counted yet."""
+    replica = slot_state.replica
     if replica is None:
-        refusal = None if _unknown(position) else seen.refusals.get(position.slot)
-        casualty = Casualty(position, f"refused:{refusal.at}") if refusal else None
-    elif replica.id == streak.condemned:
+        refusal = None if _is_unknown(slot_state) else seen.refusals.get(slot_state.slot)
+        unreported = UnreportedFailure(slot_state, f"refused:{refusal.at}") if refusal else None
+    elif replica.id == restart_state.to_remove:
         return None
-    elif position.condition.reason:
-        casualty = Casualty(position, f"{replica.id}:{replica.run}")
+    elif slot_state.condition.reason:
+        unreported = UnreportedFailure(slot_state, f"{replica.id}:{replica.run}")
     elif replica.running and replica.restarts and runs.get(replica.id) not in (None, replica.run):
-        # A restart by hand sets the engine's count to 0, and is no failure.
-        casualty = Casualty(position, f"{replica.id}:{runs[replica.id]}", overtaken=True)
+        # A manual restart resets the engine's restart count to 0, and is not a failure.
+        unreported = UnreportedFailure(
+            slot_state, f"{replica.id}:{runs[replica.id]}", already_restarted=True
+        )
     else:
         return None
-    return casualty if casualty and casualty.token != streak.token else None
+    return unreported if unreported and unreported.failure_id != restart_state.failure_id else None
 
 
-def _mend(
-    duty: Duty,
-    position: Position,
-    streak: Streak,
-    positions: list[Position],
+def _heal_slot(
+    heal_input: HealInput,
+    slot_state: SlotState,
+    restart_state: RestartState,
+    slots: list[SlotState],
     filled: dict[Slot, Replica],
     now: float,
-) -> Iterator[Action]:
-    service, replica = position.service, position.replica
+) -> Iterator[SlotAction]:
+    """Yield the next action for a slot that has no unreported failure."""
+    service, replica = slot_state.service, slot_state.replica
     if replica is None:
-        anchors = anchors_of(service, filled)
-        if now >= streak.retry_at and anchors is not None:
-            yield Create(position.slot, anchors)
-    elif spent(service, replica):
+        anchors = anchor_ids(service, filled)
+        if now >= restart_state.retry_at and anchors is not None:
+            yield Create(slot_state.slot, anchors)
+    elif has_run_its_task(service, replica):
         yield Remove(replica, replica.grace)
-    elif position.condition.reason or replica.id == streak.condemned:
-        yield from _retire(replica, streak, now)
+    elif slot_state.condition.reason or replica.id == restart_state.to_remove:
+        yield from _stop_or_remove(replica, restart_state, now)
     elif replica.state == "created":
-        if _lost_its_host(position, positions, filled):
+        if _lost_namespace_owner(slot_state, slots, filled):
             yield Remove(replica, replica.grace)
-        elif _may_start(service, positions):
+        elif _may_start(heal_input.spec, service, slots):
             yield Start(replica)
-    elif streak.looping:
-        # The engine's own restarts would go round the back-off.
+    elif restart_state.looping:
+        # The engine's own restarts would bypass the back-off.
         if replica.policy != NO_RESTART:
             yield SetPolicy(replica, NO_RESTART)
-    elif position.condition.good and replica.policy != duty.policies.get(service.name, NO_RESTART):
-        yield SetPolicy(replica, duty.policies.get(service.name, NO_RESTART))
+    elif slot_state.condition.good:
+        policy = heal_input.policies.get(service.name, NO_RESTART)
+        if replica.policy != policy:
+            yield SetPolicy(replica, policy)
 
 
-def _retire(replica: Replica, streak: Streak, now: float) -> Iterator[Action]:
-    """A failed replica stays, stopped, until its slot's pause is over."""
-    if replica.state == "restarting" and replica.id != streak.condemned:
-        if now >= streak.retry_at + _ENGINE_PATIENCE:
+def _stop_or_remove(
+    replica: Replica, restart_state: RestartState, now: float
+) -> Iterator[SlotAction]:
+    """Stop a failed replica, and remove it once its slot's back-off has ended."""
+    if replica.state == "restarting" and replica.id != restart_state.to_remove:
+        if now >= restart_state.retry_at + _ENGINE_RESTART_TIMEOUT:
             yield Remove(replica, replica.grace, blamed=True)
-    elif now >= streak.retry_at:
+    elif now >= restart_state.retry_at:
         yield Remove(replica, replica.grace, blamed=True)
     elif replica.alive:
         yield Stop(replica, replica.grace, blamed=True)
 
 
-def _may_start(service: Service, positions: list[Position]) -> bool:
-    """It waits only for what it cannot start without, so a looping service delays no other."""
+def _may_start(spec: Revision, service: Service, slots: list[SlotState]) -> bool:
+    """Whether the service's namespace owners are running and its system services are ready.
+
+    Other dependencies are not waited for, so a service in a crash loop does not delay the others.
+    """
+    system = system_dependencies(spec, service)
     return all(
-        p.condition.good if p.slot.service == STORE else bool(p.replica and p.replica.running)
-        for p in positions
-        if p.slot.service in service.hosts or (p.slot.service == STORE and service.uses_store)
+        it.condition.good if it.slot.service in system else bool(it.replica and it.replica.running)
+        for it in slots
+        if it.slot.service in service.namespace_owners or it.slot.service in system
     )
 
 
-def _stable(position: Position, streak: Streak, backoff: Backoff, now: float) -> bool:
-    if position.replica and position.replica.id == streak.condemned:
+def _is_stable(
+    slot_state: SlotState, restart_state: RestartState, backoff: Backoff, now: float
+) -> bool:
+    """Whether the slot has been ready long enough, or has completed, to reset its failure count."""
+    if slot_state.replica and slot_state.replica.id == restart_state.to_remove:
         return False
-    evidence = position.condition.evidence
-    if position.condition.state != "ready" or evidence is None or evidence.ready_at is None:
-        return position.condition.state == "completed" or spent(position.service, position.replica)
+    state, evidence = slot_state.condition.state, slot_state.condition.evidence
+    if state != "ready" or evidence is None or evidence.ready_at is None:
+        return state == "completed" or has_run_its_task(slot_state.service, slot_state.replica)
     return now - evidence.ready_at >= backoff.stable
+
+
+def ready_runs(slots: Iterable[SlotState], earlier: Mapping[str, str]) -> dict[str, str]:
+    """Return, by container id, the current runs that have been ready at some time."""
+    runs = {}
+    for it in slots:
+        replica, evidence = it.replica, it.condition.evidence
+        if replica and it.condition.state != "completed":
+            has_passed = evidence is not None and evidence.ready_at is not None
+            if has_passed or earlier.get(replica.id) == replica.run:
+                runs[replica.id] = replica.run
+    return runs
+
+
+def stays_failed(
+    slot_state: SlotState, has_daemon: Callable[[], bool], *, self_healing: bool
+) -> bool:
+    """Whether nothing will replace a failed replica, so that waiting for it is pointless."""
+    if not self_healing:
+        return is_never_replaced(slot_state) or not has_daemon()
+    replica = slot_state.replica
+    if replica is None or slot_state.service.is_job or slot_state.condition.reason == "launch":
+        return True
+    # The platform restarts a replica that exits. Only the daemon replaces one that fails a probe.
+    return not has_daemon() if replica.running else replica.restarts + 1 >= CRASH_LOOP_THRESHOLD

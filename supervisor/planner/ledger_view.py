@@ -1,4 +1,4 @@
-"""Compares a ledger with what runs. A ledger that is older than the engine gives way to it."""
+"""Compares a ledger with the containers that exist. If they disagree, the containers are right."""
 
 from __future__ import annotations
 
@@ -7,48 +7,53 @@ from dataclasses import replace
 from functools import cache
 
 from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
-from readyup.supervisor.model.records import State
+from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import NO_RESTART, REVISION_LABEL, Replica
-from readyup.supervisor.model.spec import Slot, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.model.system import Role
 from readyup.supervisor.util.text import count, listed, one_line
 
-# Besides those that have containers. A forgotten host can return with containers of any of them.
-_MOST_DEPLOYS = 100
-_MOST_NAMED = 5
+# How many recent deploy ids the ledger keeps, besides those that still have containers. A forgotten
+# host can come back with containers from any of these deploys.
+_MAX_DEPLOY_IDS = 100
+_MAX_LISTED_NAMES = 5
 
 
-class Account:
-    """Says which containers a ledger knows. `digests` reads those of its stored revisions."""
+class LedgerView:
+    """A ledger's state and current revision, with checks of which containers it knows.
+
+    `digests` returns the service digests of its stored revisions, and is called only if needed.
+    """
 
     def __init__(
-        self, state: State, current: Spec | None, digests: Callable[[], Collection[str]]
+        self, state: LedgerState, current: Revision | None, digests: Callable[[], Collection[str]]
     ) -> None:
-        self.state, self.current, self._digests = state, current, cache(digests)
+        self.state, self.current, self.digests = state, current, cache(digests)
         self._deploys, self._adopted = set(state.deploys), set(state.adopted)
 
     def knows(self, replica: Replica) -> bool:
-        # One with no digest was labelled by hand, so it is no sign of another ledger.
+        # A container without a digest was labelled by hand, so no other ledger created it.
         if not replica.digest or replica.deploy in self._deploys or replica.id in self._adopted:
             return True
-        spec = self.current
-        described = spec is not None and spec.describes(replica)
-        if spec and described and replica.slot <= spec.services[replica.service].replicas:
+        if self.current and self.current.has_slot_for(replica):
             return True
-        # Format 1 has no ids of deploys.
-        return not replica.deploy and replica.digest in self._digests()
+        # Ledger format 1 has no deploy ids.
+        return not replica.deploy and replica.digest in self.digests()
 
     def unknown(self, replicas: Iterable[Replica]) -> list[Replica]:
         return [replica for replica in replicas if not self.knows(replica)]
 
     def conflicts(self, replicas: Iterable[Replica]) -> list[Replica]:
-        """The unknown containers, but for those of services that the revision leaves alone."""
+        """Return the unknown containers, except one-off ones and those of spared services."""
         spared = self.current.spared if self.current else ()
-        return self.unknown(replica for replica in replicas if replica.service not in spared)
+        managed = (replica for replica in replicas if replica.role is not Role.ONE_OFF)
+        return self.unknown(replica for replica in managed if replica.service not in spared)
 
     def is_intent_stale(self, replicas: Sequence[Replica], *, complete: bool) -> bool:
-        """Whether the engine has moved on since the work under way was written down.
+        """Whether the containers show that the ledger's intent is out of date.
 
-        `complete` says that every host has listed its containers.
+        `complete` means that every host has listed its containers.
         """
         intent, rollout = self.state.intent, self.state.unfinished
         if intent is None:
@@ -59,8 +64,8 @@ class Account:
             return True
         return rollout is not None and complete and _was_committed(rollout, replicas)
 
-    def trusted_revision(self, replicas: Sequence[Replica]) -> Spec | None:
-        """The current revision, less the services that another ledger has changed or removed."""
+    def trusted_revision(self, replicas: Sequence[Replica]) -> Revision | None:
+        """Return the current revision, minus services that another ledger changed or removed."""
         spec = self.current
         changed = {replica.service for replica in self.conflicts(replicas)}
         if spec is None or not changed:
@@ -78,59 +83,65 @@ class Account:
 
 
 def _was_committed(intent: RolloutIntent, replicas: Sequence[Replica]) -> bool:
-    """Only after its commit does a deploy set restart policies, or remove an old container."""
-    made = [
+    """Whether the containers show that the deploy reached its commit point.
+
+    A deploy sets restart policies and removes old containers only after that point.
+    """
+    created = [
         replica
         for replica in replicas
         if replica.deploy and replica.deploy in intent.deploys
         if replica.labels.get(REVISION_LABEL) == str(intent.revision)
     ]
-    if any(replica.policy != NO_RESTART for replica in made):
+    if any(replica.policy != NO_RESTART for replica in created):
         return True
     present = {replica.id for replica in replicas}
-    serving = {replica.place for replica in made if replica.running}
-    leaving = [it for it in intent.serving if it.leaving]
+    serving = {replica.place for replica in created if replica.running}
+    leaving = [it for it in intent.serving if it.to_be_stopped]
     replaced = any((it.service, it.slot) in serving for it in leaving)
     return replaced and not any(it.id in present for it in leaving)
 
 
-def without_intent(state: State) -> State:
-    """Drop a stale intent. What its deploy made then counts as another ledger's work."""
+def without_intent(state: LedgerState) -> LedgerState:
+    """Drop a stale intent. Its deploy's containers then count as another ledger's."""
     dropped = state.unfinished.deploys if state.unfinished else []
     return replace(state, intent=None, deploys=[it for it in state.deploys if it not in dropped])
 
 
-def with_deploy(state: State, deploy: str, replicas: Iterable[Replica]) -> State:
-    """Note a deploy's id, before anything is labelled with it."""
+def with_deploy(state: LedgerState, deploy: str, replicas: Iterable[Replica]) -> LedgerState:
+    """Record a deploy's id. This must be saved before anything is labelled with the id."""
     needed = {state.deploy, *(replica.deploy for replica in replicas)}
     needed.update(state.unfinished.deploys if state.unfinished else ())
     ids = [*(it for it in state.deploys if it != deploy), deploy]
-    recent = set(ids[-_MOST_DEPLOYS:])
+    recent = set(ids[-_MAX_DEPLOY_IDS:])
     return replace(state, deploys=[it for it in ids if it in recent or it in needed])
 
 
-def with_adopted(state: State, replicas: Iterable[Replica], spared: Collection[str]) -> State:
-    """Take over the containers that others made, but for those of the services `spared`."""
+def with_adopted(
+    state: LedgerState, replicas: Iterable[Replica], spared: Collection[str]
+) -> LedgerState:
+    """Adopt the containers that other ledgers created, except those of `spared` services."""
     foreign = (it for it in replicas if it.digest and it.deploy not in state.deploys)
     ids = {it.id for it in foreign if it.service not in spared or it.id in state.adopted}
     return replace(state, adopted=sorted(ids))
 
 
-def outdated(project: str, conflicts: Sequence[Replica]) -> str:
-    """Say why a ledger cannot be acted on, and what puts that right."""
-    sign = (
-        f"it does not know {names_of(conflicts)}"
+def outdated_message(project: str, conflicts: Sequence[Replica]) -> str:
+    """Return the message that says why a ledger cannot be used, and how to fix that."""
+    reason = (
+        f"it does not know {list_names(conflicts)}"
         if conflicts
         else "a deploy that it has as unfinished has finished"
     )
     return (
-        f"The ledger of {project} is older than what runs, or is another operator's: {sign}. "
+        f"The ledger of {project} is older than what runs, or is another operator's: {reason}. "
         "`readyup deploy` brings it up to date."
     )
 
 
-def names_of(replicas: Sequence[Replica]) -> str:
+def list_names(replicas: Sequence[Replica]) -> str:
+    """List the containers' names for a message, shortening a long list."""
     names = sorted(one_line(replica.name) for replica in replicas)
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED:] = [count(len(names) - _MOST_NAMED, "other container")]
+    if len(names) > _MAX_LISTED_NAMES:
+        names[_MAX_LISTED_NAMES:] = [count(len(names) - _MAX_LISTED_NAMES, "other container")]
     return listed(names)

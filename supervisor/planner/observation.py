@@ -1,4 +1,4 @@
-"""Everything that a plan is made from."""
+"""The observed state that plans are computed from: containers, probe results and errors."""
 
 from __future__ import annotations
 
@@ -6,34 +6,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from readyup.supervisor.events import Reason
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.model.states import Reason
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the probes have shown of one run."""
+    """The results of the probes for one run of a container."""
 
     run: str
-    # None when they could not look.
+    # None if the probes could not be run.
     passing: bool | None = False
     # When the run first passed, if it ever did.
     ready_at: float | None = None
-    # Since when it has been seen to fail without a break.
+    # When the current series of consecutive failures began.
     failing_since: float = 0.0
     terminal: Reason | None = None
     stopped: bool = False
     detail: str = ""
     hint: str = ""
     output: str = ""
-    # The first try is still under way.
+    # The first probe has not returned yet.
     pending: bool = False
+    # Only the platform has reported the failure, and it gives no reason.
+    is_unexplained: bool = False
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """An action that the provider would not carry out."""
+    """The error of an action that the provider rejected, and when it happened."""
 
     message: str
     at: float
@@ -41,17 +43,19 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Observation:
+    """A snapshot of a project's containers, their probe results and this command's actions."""
+
     replicas: tuple[Replica, ...] = ()
     # By container id.
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
-    # How often this command has started each container.
+    # By container id, how many times this command has started the container.
     starts: Mapping[str, int] = field(default_factory=dict)
-    # By container id, or by slot where no container could be made.
+    # By container id, or by slot if the container could not be created.
     refusals: Mapping[str | Slot, Refusal] = field(default_factory=dict)
-    # Slots with an action under way. What is known of them may be out of date.
+    # Slots with an action in progress. Their observed state may be out of date.
     busy: frozenset[Slot] = frozenset()
-    # Hosts that do not answer, with the reason. Their replicas are as they were last seen.
-    silent: Mapping[str, str] = field(default_factory=dict)
+    # Unreachable hosts, each with the error. Their replicas are listed as they were last seen.
+    unreachable_hosts: Mapping[str, str] = field(default_factory=dict)
     # By container id: whether a replica that was told to drain had work.
     working: Mapping[str, bool] = field(default_factory=dict)
 

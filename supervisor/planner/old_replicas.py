@@ -1,36 +1,44 @@
-"""The replicas that a rollout replaces or drops, and which of them stand in a successor's way."""
+"""Tracks the replicas that a rollout replaces or removes, and which must stop first."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
 from readyup.supervisor.model.replica import Mount, Replica
-from readyup.supervisor.model.spec import Service, Slot, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.actions import Drain, Stop
-from readyup.supervisor.planner.condition import Position
-from readyup.supervisor.planner.drain import may_drain, unasked
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.drain import drain_once, may_drain
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation, Refusal
 
 
-def stop_first(spec: Spec, service: Service) -> str | None:
-    """Why a replica must stop before its successor starts, if it must."""
-    lends = any(service.name in other.anchors for other in spec.services.values())
-    return service.stop_first or ("another service is tied to its container" if lends else None)
+def stop_first(spec: Revision, service: Service) -> str | None:
+    """Return why an old replica must stop before its replacement starts, or None."""
+    is_anchor = any(
+        service.name in other.namespace_and_volume_owners for other in spec.services.values()
+    )
+    return service.stop_first or ("another service is tied to its container" if is_anchor else None)
 
 
-class Outgoing:
+class OldReplicas:
+    """The containers that fill no slot of a goal and are not protected.
+
+    In an undo, these are the containers that the failed deploy created.
+    """
+
     def __init__(
-        self, goal: Goal, seen: Observation, positions: Iterable[Position], now: float
+        self, goal: Goal, seen: Observation, slots: Iterable[SlotState], now: float
     ) -> None:
         self._seen, self._now = seen, now
         self._goal, self._refusals, self._wanted = goal, seen.refusals, set(goal.slots)
-        kept = {p.replica.id for p in positions if p.replica} | goal.protected
-        # One that has ended matters only while it holds a container_name.
+        kept = {it.replica.id for it in slots if it.replica} | goal.protected
+        # A stopped container matters only while it holds a container_name.
         self._all = [r for r in seen.replicas if r.id not in kept and (r.alive or r.holds_name)]
 
     def of(self, service: str) -> list[Replica]:
-        """Those that are alive and can be stopped, but for those that finish their work."""
+        """Return the service's live old replicas, except those that drain or failed to stop."""
         alive = (r for r in self._all if r.alive and r.service == service)
         alive = (r for r in alive if not (r.draining and may_drain(r, self._seen, self._now)))
         return [replica for replica in alive if replica.id not in self._refusals]
@@ -41,54 +49,60 @@ class Outgoing:
     def stops(self, replicas: Iterable[Replica]) -> list[Stop]:
         return [Stop(r, self._goal.grace(r)) for r in replicas if r.id not in self._refusals]
 
-    def retirements(self, replicas: Iterable[Replica]) -> Iterator[Stop | Drain]:
-        """For those that are in nobody's way, and so may finish their work."""
+    def drain_or_stop(self, replicas: Iterable[Replica]) -> Iterator[Stop | Drain]:
+        """Drain the replicas that can drain, and stop the rest. None may block a new replica."""
         for replica in replicas:
-            patient = not self._goal.undoing and may_drain(replica, self._seen, self._now)
-            yield from unasked(replica, self._seen) if patient else self.stops([replica])
+            can_drain = not self._goal.undoing and may_drain(replica, self._seen, self._now)
+            yield from drain_once(replica, self._seen) if can_drain else self.stops([replica])
 
-    def rivals(self, position: Position) -> list[Replica]:
-        """Those that must stop before the position's replica starts."""
-        return [it for it in self._all if self._precedes(position, it) or self._holds(position, it)]
+    def blockers(self, slot_state: SlotState) -> list[Replica]:
+        """Return the old replicas that must stop before the slot's replica starts."""
+        return [
+            it
+            for it in self._all
+            if self._is_blocking_predecessor(slot_state, it)
+            or self._holds_needed_resource(slot_state, it)
+        ]
 
-    def refusal(self, position: Position) -> Refusal | None:
-        """Why a predecessor or a rival of the position would not stop."""
+    def stop_error(self, slot_state: SlotState) -> Refusal | None:
+        """Return the error of a failed stop, of a blocker or of an old replica of the service."""
         if not self._refusals:
             return None
-        # An undo leaves to its sweep those that are not in the way.
-        own = [r for r in self._all if r.service == position.slot.service]
-        blocking = self.rivals(position) + ([] if self._goal.undoing else own)
+        # In an undo only blockers count. The others are removed in the cleanup afterwards.
+        own = [r for r in self._all if r.service == slot_state.slot.service]
+        blocking = self.blockers(slot_state) + ([] if self._goal.undoing else own)
         found = (self._refusals.get(replica.id) for replica in blocking)
         return next(filter(None, found), None)
 
-    def _precedes(self, position: Position, other: Replica) -> bool:
-        """Whether it is a predecessor that must not run beside it, on whichever host."""
-        service = position.service
+    def _is_blocking_predecessor(self, slot_state: SlotState, other: Replica) -> bool:
+        """Whether `other` is a predecessor, on any host, that must not run beside the new one."""
+        service = slot_state.service
         if not other.alive or other.service != service.name:
             return False
         # A surplus replica of the old version would otherwise run beside the new one.
         surplus = other.place not in self._wanted and other.digest != service.digest
-        if other.place != position.slot and not surplus:
+        if other.place != slot_state.slot and not surplus:
             return False
-        # An undo with no revision on record knows only what the containers themselves say.
-        shared = _shared(position.replica, other) and not service.shares_mounts
+        # An undo with no stored revision has only the containers' own mounts to go by.
+        shared = _shared_mounts(slot_state.replica, other) and not service.shares_mounts
         return bool(shared or stop_first(self._goal.spec, service))
 
-    def _holds(self, position: Position, other: Replica) -> bool:
-        """Whether it has a name, a port or a volume that passes to the position's replica."""
-        service, replica = position.service, position.replica
-        if other.host != (replica.host if replica else self._goal.spec.host_of(position.slot)):
+    def _holds_needed_resource(self, slot_state: SlotState, other: Replica) -> bool:
+        """Whether `other` holds a container name, port or volume that the new replica needs."""
+        service, replica = slot_state.service, slot_state.replica
+        if other.host != (replica.host if replica else self._goal.spec.host_of(slot_state.slot)):
             return False
         if other.holds_name and other.container_name == service.config.get("container_name"):
             return True
         ports = service.host_ports | (replica.host_ports if replica else frozenset())
-        # Services may share a volume. One that passes it on must let go of it first.
-        mounts = _shared(replica, other) if other.service != service.name else []
-        passed_on = any(not self._keeps(other, mount) for mount in mounts)
-        return other.alive and bool(other.host_ports & ports or passed_on)
+        # Services may share a volume. But if the volume moves from one service to another, the old
+        # service must stop first.
+        mounts = _shared_mounts(replica, other) if other.service != service.name else []
+        volume_moves = any(not self._keeps_mount(other, mount) for mount in mounts)
+        return other.alive and bool(other.host_ports & ports or volume_moves)
 
-    def _keeps(self, replica: Replica, mount: Mount) -> bool:
-        """Whether its service is still to write to that mount."""
+    def _keeps_mount(self, replica: Replica, mount: Mount) -> bool:
+        """Whether the replica's service still writes to the mount in the goal's revision."""
         spec = self._goal.spec
         service, volumes = spec.services.get(replica.service), spec.model.get("volumes", {})
         if service is None or not service.replicas:
@@ -101,7 +115,7 @@ class Outgoing:
         )
 
 
-def _shared(replica: Replica | None, other: Replica) -> list[Mount]:
-    """The other's writable mounts that the replica has too."""
+def _shared_mounts(replica: Replica | None, other: Replica) -> list[Mount]:
+    """Return the writable mounts of `other` that `replica` also has."""
     own = replica.writable if replica and replica.host == other.host else ()
     return [mount for mount in other.writable if any(it.source == mount.source for it in own)]

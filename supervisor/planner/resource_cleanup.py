@@ -1,80 +1,92 @@
-"""Plans the deletion of networks, volumes and the like. No other code decides on a volume's end.
+"""Plans the deletion of networks, volumes and other resources.
 
-A volume is deleted by `down --volumes`, and by the teardown of a failed first deploy in the process
-that made the volume.
+No other code decides to delete a volume. A volume is deleted in only two cases: by `down
+--volumes`, and when a failed first deploy is undone by the process that created the volume.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from readyup.supervisor.model.intent import RolloutIntent
-from readyup.supervisor.model.replica import Resource
-from readyup.supervisor.model.spec import Spec
-from readyup.supervisor.planner.data_warnings import Use
+from readyup.supervisor.model.intent import DownIntent, RolloutIntent
+from readyup.supervisor.model.mounts import DataMount
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica, Resource
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.actions import Delete, ReleaseHost
+from readyup.supervisor.planner.ledger_view import LedgerView, with_adopted
 
 # Returns the digests of the services that may still need their image. It may read the ledger.
 Digests = Callable[[], Collection[str]]
 
 
 @dataclass(frozen=True)
-class Delete:
-    resource: Resource
-
-
-@dataclass(frozen=True)
 class Cleanup:
+    """The resources to delete, and the volumes to keep."""
+
     actions: list[Delete]
-    # The volumes that stay, and that the user is told of.
+    # The volumes that are kept. They are listed for the user.
     kept: list[Resource]
 
 
 def is_made_by(intent: RolloutIntent, resource: Resource) -> bool:
-    """Whether the deploy recorded it by host and name, and it bears that deploy's id."""
-    # A read-only copy is named by its content, and so has no other identity.
-    marked = resource.deploy in intent.deploys or resource.kind == "copy"
-    return marked and intent.plans(resource.host, resource.name)
+    """Whether the intent lists the resource by host and name, and it has the deploy's label."""
+    # A read-only copy is named after its content, and has no deploy label.
+    is_labelled = resource.deploy in intent.deploys or resource.kind == "copy"
+    return is_labelled and intent.will_create(resource.host, resource.name)
 
 
 def after_undo(
-    intent: RolloutIntent, resources: Sequence[Resource], digests: Digests, *, first: bool
+    intent: RolloutIntent, resources: Sequence[Resource], digests: Digests, *, delete_volumes: bool
 ) -> Cleanup:
-    """`first` says that this very process runs a first deploy, whose volumes hold nothing older."""
-    made = [it for it in resources if is_made_by(intent, it)]
-    doomed = [it for it in made if it.kind != "volume" or first]
-    own = (it for it in resources if it in made or (it.deploy and it.deploy in intent.deploys))
+    """Plan the deletion of the resources that a failed deploy created.
+
+    `delete_volumes` comes from `undo_may_delete_volumes`.
+    """
+    created = [it for it in resources if is_made_by(intent, it)]
+    to_delete = [it for it in created if it.kind != "volume" or delete_volumes]
+    own = (it for it in resources if it in created or (it.deploy and it.deploy in intent.deploys))
     volumes = (it for it in own if it.kind == "volume")
     new = (it for it in resources if it.name not in intent.resources)
-    return _cleanup([*doomed, *_unused(new, digests)], [it for it in volumes if it not in doomed])
+    return _cleanup(
+        [*to_delete, *_unused_kits_and_pins(new, digests)],
+        [it for it in volumes if it not in to_delete],
+    )
 
 
 def unused_volumes(
-    intent: RolloutIntent, resources: Sequence[Resource], uses: Sequence[Use]
+    intent: RolloutIntent, resources: Sequence[Resource], uses: Sequence[DataMount]
 ) -> list[Resource]:
-    """The volumes of an unfinished deploy that the one which took over from it does not use."""
+    """Return the volumes that an unfinished deploy created and the next deploy does not use."""
     used = {(use.host, use.resource) for use in uses}
-    made = (it for it in resources if it.kind == "volume" and is_made_by(intent, it))
-    return [it for it in made if (it.host, it.name) not in used]
+    created = (it for it in resources if it.kind == "volume" and is_made_by(intent, it))
+    return [it for it in created if (it.host, it.name) not in used]
 
 
-def after_commit(spec: Spec, resources: Sequence[Resource], digests: Digests) -> Cleanup:
+def after_commit(spec: Revision, resources: Sequence[Resource], digests: Digests) -> Cleanup:
+    """Plan the deletion of the networks, agent kits and image pins that are no longer used."""
     # A network that a spared service still uses cannot be removed, and should not be.
     used = {network.get("name") for network in spec.model.get("networks", {}).values()}
     networks = [it for it in resources if it.kind == "network" and it.name not in used]
-    return _cleanup([*networks, *_unused(resources, digests)], [])
+    return _cleanup([*networks, *_unused_kits_and_pins(resources, digests)], [])
 
 
 def after_down(
     resources: Sequence[Resource], *, volumes: bool, external: Collection[str] = ()
 ) -> Cleanup:
-    """A volume that readyup made may have been declared `external` since, in order to keep it."""
+    """Plan the deletion of a project's resources, including volumes only if `volumes` is set.
+
+    `external` volumes are always kept. The user may have declared a volume that readyup created as
+    external in order to keep it.
+    """
     found = [it for it in resources if it.kind == "volume"]
     kept = [it for it in found if not volumes or it.name in external]
     return _cleanup([it for it in resources if it not in kept], kept)
 
 
-def _unused(resources: Iterable[Resource], digests: Digests) -> list[Resource]:
+def _unused_kits_and_pins(resources: Iterable[Resource], digests: Digests) -> list[Resource]:
+    """Return the leftover agent kits, and the image pins that no service needs."""
     return [
         it
         for it in resources
@@ -82,5 +94,76 @@ def _unused(resources: Iterable[Resource], digests: Digests) -> list[Resource]:
     ]
 
 
-def _cleanup(doomed: list[Resource], kept: list[Resource]) -> Cleanup:
-    return Cleanup([Delete(resource) for resource in doomed], kept)
+def _cleanup(to_delete: list[Resource], kept: list[Resource]) -> Cleanup:
+    return Cleanup([Delete(resource) for resource in to_delete], kept)
+
+
+@dataclass(frozen=True)
+class TeardownScope:
+    """What a teardown removes."""
+
+    includes: Callable[[Replica], bool]
+    # Whether volumes are deleted.
+    volumes: bool = False
+    # The names of the volumes that are kept even if `volumes` is set.
+    external: Collection[str] = ()
+    # The hosts that were unreachable when the project's owner was checked, each with the error.
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+
+
+def scope_of_down(
+    external: Collection[str], unchecked: Mapping[str, str], *, volumes: bool
+) -> TeardownScope:
+    """Return the scope of `down`: all with the project's label, known to the ledger or not."""
+    return TeardownScope(lambda it: it.host not in unchecked, volumes, external, unchecked)
+
+
+def scope_of_recovered_down(ledger: LedgerView) -> TeardownScope:
+    """Return the scope for finishing an interrupted `down`: known containers, and no volumes."""
+    return TeardownScope(ledger.knows, external=ledger.state.external)
+
+
+def state_for_down(
+    ledger: LedgerView,
+    replicas: Sequence[Replica],
+    mounts: Sequence[DataMount],
+    external: Collection[str],
+) -> LedgerState:
+    """Return the state to write before a teardown. It keeps the data's owner and location."""
+    state, spec = ledger.state, ledger.current
+    earlier = (it for it in state.mounts if not (spec and it.slot.service in spec.services))
+    state = LedgerState(
+        state.counter,
+        intent=DownIntent(),
+        owner=state.owner,
+        mounts=[*mounts, *earlier],
+        external=sorted({*state.external, *external, *(spec.external_volumes if spec else ())}),
+        deploys=state.deploys,
+        stored=state.stored,
+    )
+    return with_adopted(state, replicas, ())
+
+
+def state_after_down(
+    state: LedgerState, scope: TeardownScope, *, has_volumes: bool
+) -> LedgerState | None:
+    """Return what the ledger keeps of a project that is down, or None if it has no data left."""
+    mounts = [] if scope.volumes else state.mounts
+    return replace(state, intent=None, mounts=mounts) if has_volumes or mounts else None
+
+
+def release_of_host(host: str, resources: Sequence[Resource]) -> ReleaseHost | None:
+    """Plan the release of a host that is no longer listed and runs nothing.
+
+    Return None if the host has a volume, because it must then be kept.
+    """
+    plan = after_down(resources, volumes=False)
+    return None if plan.kept else ReleaseHost(host, plan.actions)
+
+
+def undo_may_delete_volumes(*, is_first_deploy: bool, may_hold_older_data: bool) -> bool:
+    """Whether an undo deletes the volumes that its deploy created.
+
+    `is_first_deploy` means that this very process is running the project's first deploy.
+    """
+    return is_first_deploy and not may_hold_older_data

@@ -1,7 +1,7 @@
-"""How far each slot of a rollout has come, and what it waits for.
+"""Computes how far each slot of a rollout has come, and what it is waiting for.
 
-A slot is `unstarted` until its replica's run begins, `settled` once that run is ready, and
-`serving` once the service's name leads to it.
+A slot goes through three stages. It is unstarted until its replica's run begins, settled once that
+run is ready, and serving once the service's name resolves to the replica.
 """
 
 from __future__ import annotations
@@ -9,120 +9,146 @@ from __future__ import annotations
 from dataclasses import replace
 
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import STORE, Dependency, Service, Slot
-from readyup.supervisor.planner.condition import Condition, Position
-from readyup.supervisor.planner.goal import Goal, survey
+from readyup.supervisor.model.spec import Dependency, Service, Slot
+from readyup.supervisor.model.system import SYSTEM_SERVICES, is_system
+from readyup.supervisor.planner.condition import Condition, SlotState
+from readyup.supervisor.planner.goal import Goal, slot_states
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.old_replicas import Outgoing
+from readyup.supervisor.planner.old_replicas import OldReplicas
 
 
-class Standing:
+class RolloutProgress:
+    """The stage and the condition of every slot of a rollout, at one moment."""
+
     def __init__(self, goal: Goal, seen: Observation, now: float) -> None:
         self._goal, self._seen = goal, seen
-        surveyed = survey(goal, seen, now)
-        self.outgoing = Outgoing(goal, seen, surveyed, now)
+        assessed = slot_states(goal, seen, now)
+        self.old_replicas = OldReplicas(goal, seen, assessed, now)
         self._rank = {slot.service: index for index, slot in enumerate(goal.slots)}
-        # Slots whose replica has failed and gets another run.
+        # Slots whose replica has failed and will be started again.
         self._retrying: set[Slot] = set()
-        # Filled in dependency order, since a slot is judged by those that it depends on.
-        self.services: dict[str, list[Position]] = {}
-        for position in surveyed:
-            self.services.setdefault(position.slot.service, []).append(self._revised(position))
-        self.positions = [p for positions in self.services.values() for p in positions]
-        self.all_ready = all(map(self.settled, self.positions))
+        # Filled in dependency order, because a slot's condition depends on its dependencies'.
+        self.services: dict[str, list[SlotState]] = {}
+        for slot_state in assessed:
+            self.services.setdefault(slot_state.slot.service, []).append(
+                self._adjust_condition(slot_state)
+            )
+        self.slots = [it for slots in self.services.values() for it in slots]
+        self.all_ready = all(map(self.is_settled, self.slots))
 
-    def unstarted(self, position: Position) -> bool:
-        if position.replica is None:
-            return not self.settled(position)
-        owed = self._goal.owes_start(position.replica, self._seen)
-        return (owed or position.slot in self._retrying) and not self.settled(position)
+    def is_unstarted(self, slot_state: SlotState) -> bool:
+        if slot_state.replica is None:
+            return not self.is_settled(slot_state)
+        needs_start = self._goal.needs_start(slot_state.replica, self._seen)
+        return (needs_start or slot_state.slot in self._retrying) and not self.is_settled(
+            slot_state
+        )
 
-    def settled(self, position: Position) -> bool:
-        """An undo goes on past a failure, so there a failed slot holds nothing up."""
-        return position.condition.good or (self._goal.undoing and bool(position.condition.reason))
+    def is_settled(self, slot_state: SlotState) -> bool:
+        """Whether the slot is ready or completed. In an undo, a failed slot also counts."""
+        return slot_state.condition.good or (
+            self._goal.undoing and bool(slot_state.condition.reason)
+        )
 
-    def serving(self, position: Position) -> bool:
-        replica = position.replica
-        # With no revision on record, nothing says which names it should have.
-        hidden = replica and replica.running and not replica.announced and position.service.image.id
-        return self.settled(position) and not (hidden and position.condition.good)
+    def is_serving(self, slot_state: SlotState) -> bool:
+        """Whether the slot is settled, and its replica does not still need its alias."""
+        replica = slot_state.replica
+        # Without a stored revision there is no image id, and its aliases are not known.
+        needs_alias = (
+            replica and replica.running and not replica.announced and slot_state.service.image.id
+        )
+        return self.is_settled(slot_state) and not (needs_alias and slot_state.condition.good)
 
-    def store_allows(self, service: Service) -> bool:
-        """No replica is launched until the store can confirm that its old keys are gone."""
-        return service.name == STORE or all(map(self.settled, self.services.get(STORE, [])))
+    def system_is_ready(self, service: Service) -> bool:
+        """Whether the service is a system service, or all system services are ready.
 
-    def waits_for(self, position: Position) -> list[str]:
-        """The dependencies that keep its replica from starting."""
-        # What exited for want of a dependency would only exit again before that is ready.
-        patient = position.slot in self._retrying and _restarts(position.service)
-        return [d.service for d in self._needs(position.service) if not self._met(d, patient)]
+        They start first, because the store must confirm that old status keys are gone.
+        """
+        system = (it for name in SYSTEM_SERVICES for it in self.services.get(name, []))
+        return is_system(service.name) or all(map(self.is_settled, system))
 
-    def waiting_on(self, service: Service) -> list[Dependency]:
-        """How the dependents that have yet to start depend on it."""
+    def waits_for(self, slot_state: SlotState) -> list[str]:
+        """Return the dependencies that keep the slot's replica from starting."""
+        # A replica that exited because a dependency was not ready would only exit again.
+        require_ready = slot_state.slot in self._retrying and _has_restart_policy(
+            slot_state.service
+        )
         return [
-            dependency
-            for positions in self.services.values()
-            for dependency in positions[0].service.dependencies
-            if dependency.service == service.name and any(map(self.unstarted, positions))
+            d.service
+            for d in self._dependencies_of(slot_state.service)
+            if not self._is_met(d, require_ready)
         ]
 
-    def _needs(self, service: Service) -> list[Dependency]:
-        # Only those that come earlier in the order, so that even a cycle cannot stall a rollout.
+    def pending_dependencies_on(self, service: Service) -> list[Dependency]:
+        """Return the dependencies on this service of the services that have not started yet."""
+        return [
+            dependency
+            for slots in self.services.values()
+            for dependency in slots[0].service.dependencies
+            if dependency.service == service.name and any(map(self.is_unstarted, slots))
+        ]
+
+    def _dependencies_of(self, service: Service) -> list[Dependency]:
+        # Only dependencies that come earlier in the order, so that a cycle cannot stall a rollout.
         own = self._rank[service.name]
         return [d for d in service.dependencies if self._rank.get(d.service, own) < own]
 
-    def _met(self, dependency: Dependency, patient: bool) -> bool:
-        # A dependent that remembers addresses must not learn one that is about to go.
-        if dependency.restart and self.outgoing.of(dependency.service):
+    def _is_met(self, dependency: Dependency, require_ready: bool) -> bool:
+        # A dependent that caches addresses must not resolve one that is about to disappear.
+        if dependency.restart and self.old_replicas.of(dependency.service):
             return False
-        lenient = dependency.condition == "service_started" and not patient
-        positions = self.services[dependency.service]
-        return all(self.serving(p) or (lenient and self._reachable(p)) for p in positions)
+        running_is_enough = dependency.condition == "service_started" and not require_ready
+        slots = self.services[dependency.service]
+        return all(
+            self.is_serving(it) or (running_is_enough and self._is_reachable(it)) for it in slots
+        )
 
-    def _reachable(self, position: Position) -> bool:
-        replica = position.replica
+    def _is_reachable(self, slot_state: SlotState) -> bool:
+        replica = slot_state.replica
         running = replica is not None and replica.running and replica.announced
-        return running and not self.unstarted(position)
+        return running and not self.is_unstarted(slot_state)
 
-    def _revised(self, position: Position) -> Position:
-        """Apply what a rollout adds to a replica's own condition."""
-        condition = position.condition
-        if not condition.reason and (refusal := self.outgoing.refusal(position)):
+    def _adjust_condition(self, slot_state: SlotState) -> SlotState:
+        """Adjust a slot's condition for failed stops, retries, timeouts and dependencies."""
+        condition = slot_state.condition
+        if not condition.reason and (refusal := self.old_replicas.stop_error(slot_state)):
             detail = f"its predecessor could not be stopped: {refusal.message}"
             condition = Condition("failed", "launch", detail=detail)
-        elif position.replica and self._may_retry(position, position.replica):
-            self._retrying.add(position.slot)
+        elif slot_state.replica and self._may_retry(slot_state, slot_state.replica):
+            self._retrying.add(slot_state.slot)
             condition = Condition("starting", detail=f"{condition.detail}; it gets another try")
         elif condition.overdue:
             condition = replace(condition, state="failed", reason="timeout")
-        elif not condition.reason and self.unstarted(position):
-            awaited = ", ".join(self.waits_for(position))
+        elif not condition.reason and self.is_unstarted(slot_state):
+            awaited = ", ".join(self.waits_for(slot_state))
             detail = f"waiting for {awaited}" if awaited else condition.detail
             condition = replace(condition, detail=detail)
-        return replace(position, condition=condition)
+        return replace(slot_state, condition=condition)
 
-    def _may_retry(self, position: Position, replica: Replica) -> bool:
-        service, condition = position.service, position.condition
+    def _may_retry(self, slot_state: SlotState, replica: Replica) -> bool:
+        """Whether a failed replica has `start_retries` left, or started before a dependency."""
+        service, condition = slot_state.service, slot_state.condition
         starts = self._seen.starts.get(replica.id, 0)
         if condition.reason in (None, "launch", "timeout"):
             return False
         if max(starts, 1) <= service.start_retries:
             return True
         was_ready = condition.evidence is not None and condition.evidence.ready_at is not None
-        if not starts or replica.running or was_ready or not _restarts(service):
+        if not starts or replica.running or was_ready or not _has_restart_policy(service):
             return False
-        needed = (p for d in self._needs(service) for p in self.services[d.service])
-        return any(self._came_later(dependency, replica) for dependency in needed)
+        needed = (it for d in self._dependencies_of(service) for it in self.services[d.service])
+        return any(self._became_ready_later(dependency, replica) for dependency in needed)
 
-    def _came_later(self, dependency: Position, replica: Replica) -> bool:
+    def _became_ready_later(self, dependency: SlotState, replica: Replica) -> bool:
         """Whether the dependency was not ready yet when the replica's run began."""
-        if not self.settled(dependency):
+        if not self.is_settled(dependency):
             return True
-        # One that served before this command was ready all along, whenever we first probed it.
+        # A dependency that this command did not start was ready all along, regardless of when we
+        # first probed it.
         new = dependency.replica and self._seen.starts.get(dependency.replica.id)
         evidence = dependency.condition.evidence
         return bool(new and evidence and (evidence.ready_at or 0) > replica.started)
 
 
-def _restarts(service: Service) -> bool:
+def _has_restart_policy(service: Service) -> bool:
     return service.restart not in (None, "no")

@@ -1,4 +1,4 @@
-"""How many replicas a backlog is worth. Pure, like the planner."""
+"""Computes how many replicas an autoscaled service needs for its task backlog."""
 
 from __future__ import annotations
 
@@ -9,37 +9,47 @@ from readyup.supervisor.model.spec import Service
 
 
 @dataclass(frozen=True)
-class Level:
-    """A service's size, and what it has needed since it last needed all of that."""
+class ScaleState:
+    """The size of an autoscaled service, and what is needed to decide when to scale it in."""
 
     size: int
-    slack_since: float | None = None
-    most_needed: int = 0
+    # Since when it has needed fewer than `size` replicas.
+    oversized_since: float | None = None
+    # The most replicas that it has needed since then.
+    peak_need: int = 0
 
 
 def starting_size(service: Service, previous: Service | None, present: int) -> int:
-    """The size that a deploy brings it to. A changed service proves one replica."""
+    """Return the number of replicas that a deploy starts.
+
+    A changed service gets at least one, so that the deploy checks that it becomes ready.
+    """
     if service.scaling is None:
         return service.replicas
     changed = previous is None or previous.digest != service.digest
     return service.scaling.bounded(max(present, int(changed)))
 
 
-def needed(service: Service, queued: int, running: int) -> int:
+def replicas_needed(service: Service, queued: int, running: int) -> int:
+    """Return the number of replicas that these tasks need, within the service's limits."""
     assert service.scaling is not None
     for_backlog = math.ceil((queued + running) / service.scaling.backlog_per_replica)
     return service.scaling.bounded(max(for_backlog, math.ceil(running / service.tasks.concurrency)))
 
 
-def adjusted(service: Service, level: Level, need: int | None, now: float) -> Level:
-    """Grow at once. Shrink after `idle`, to the most that was needed meanwhile.
+def next_scale_state(
+    service: Service, state: ScaleState, need: int | None, now: float
+) -> ScaleState:
+    """Scale out at once. Scale in after `idle` seconds, to the peak need during that time.
 
-    `need` is None while the store does not answer, which is no sign of idleness.
+    `need` is None while the store is unreachable, which does not count as idle time.
     """
     assert service.scaling is not None
-    size = service.scaling.bounded(level.size)
+    size = service.scaling.bounded(state.size)
     if need is None or need >= size:
-        return Level(max(size, need or 0))
-    since = now if level.slack_since is None else level.slack_since
-    most = max(level.most_needed, need)
-    return Level(most) if now - since >= service.scaling.idle else Level(size, since, most)
+        return ScaleState(max(size, need or 0))
+    since = now if state.oversized_since is None else state.oversized_since
+    peak = max(state.peak_need, need)
+    return (
+        ScaleState(peak) if now - since >= service.scaling.idle else ScaleState(size, since, peak)
+    )

@@ -1,17 +1,22 @@
-"""What is written down before a deploy, and how that becomes the goal of its undo."""
+"""Decides which containers an undo restores and removes, and records what it needs for that.
+
+Which volumes and networks it deletes is decided in `resource_cleanup.py`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from readyup.supervisor.model.intent import Planned, RolloutIntent, Serving
-from readyup.supervisor.model.labels import outlined
-from readyup.supervisor.model.mount_paths import copy_in
-from readyup.supervisor.model.replica import Replica, Resource
-from readyup.supervisor.model.spec import Service, Slot, Spec
-from readyup.supervisor.planner.goal import Goal, survey, with_restarts
+from readyup.supervisor.model.intent import PlannedResource, RolloutIntent, ServingReplica
+from readyup.supervisor.model.labels import service_from_label
+from readyup.supervisor.model.mount_paths import copy_name_on_host
+from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.goal import Goal, dependents_to_restart, slot_states
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.util.text import listed
 
@@ -25,9 +30,15 @@ def intent_before(
     missing: list[Resource],
     unfinished: RolloutIntent | None,
 ) -> RolloutIntent:
-    """Record what exists. After an unfinished deploy, the way back leads to what preceded that."""
-    outside = _backed_from_outside(goal.spec)
-    makes = sorted({Planned(it.host, it.name) for it in missing if it.name not in outside})
+    """Return the intent for a deploy, which records what exists before it.
+
+    After an unfinished deploy, that deploy's intent is extended, so that an undo restores the state
+    before both.
+    """
+    may_have_data = _externally_backed_volumes(goal.spec)
+    makes = sorted(
+        {PlannedResource(it.host, it.name) for it in missing if it.name not in may_have_data}
+    )
     staying = _staying(goal, seen)
     if unfinished:
         leaving = {r.id for r in seen.replicas if r.alive} - staying
@@ -35,18 +46,21 @@ def intent_before(
             unfinished,
             revision=revision,
             deploys=[*unfinished.deploys, deploy],
-            serving=[replace(s, leaving=s.leaving or s.id in leaving) for s in unfinished.serving],
-            makes=sorted({*unfinished.makes, *makes}),
+            serving=[
+                replace(s, to_be_stopped=s.to_be_stopped or s.id in leaving)
+                for s in unfinished.serving
+            ],
+            planned_resources=sorted({*unfinished.planned_resources, *makes}),
         )
     serving = [
-        Serving(
+        ServingReplica(
             r.id,
             r.service,
             r.slot,
             r.container_name if r.holds_name else "",
             r.policy,
-            awaited=r.state == "running" and r.health != "unhealthy",
-            leaving=r.id not in staying,
+            was_healthy=r.state == "running" and r.health != "unhealthy",
+            to_be_stopped=r.id not in staying,
         )
         for r in seen.replicas
         if r.alive and r.id not in goal.protected and not r.draining
@@ -55,8 +69,8 @@ def intent_before(
     return RolloutIntent(revision, [deploy], serving, containers, names, makes)
 
 
-def _backed_from_outside(spec: Spec) -> set[str]:
-    """Name the volumes that may hold data when they are made, as a folder or an NFS share does."""
+def _externally_backed_volumes(spec: Revision) -> set[str]:
+    """Return the volumes that may already hold data when created, such as NFS or bind volumes."""
     return {
         it["name"]
         for it in spec.model.get("volumes", {}).values()
@@ -66,21 +80,27 @@ def _backed_from_outside(spec: Spec) -> set[str]:
 
 
 def made_by(intent: RolloutIntent, replica: Replica) -> bool:
-    """Whether the deploy made the container. One that was merely not seen before is not its."""
-    marked = bool(replica.digest) and replica.deploy in intent.deploys
-    return marked and replica.id not in intent.containers
+    """Whether the deploy created the container.
+
+    It must have the deploy's label. It is not enough that it was not seen before the deploy.
+    """
+    is_labelled = bool(replica.digest) and replica.deploy in intent.deploys
+    return is_labelled and replica.id not in intent.containers
 
 
 def _staying(goal: Goal, seen: Observation) -> set[str]:
-    """The containers that the deploy does not mean to stop."""
-    # No time has passed, so none is overdue.
-    filling = (p.replica for p in survey(goal, seen, now=-math.inf) if p.replica)
+    """Return the ids of the containers that the deploy does not plan to stop."""
+    # With this value of `now`, no replica has timed out.
+    filling = (it.replica for it in slot_states(goal, seen, now=-math.inf) if it.replica)
     return {r.id for r in filling if r.service not in goal.restart} | goal.protected
 
 
-def halted_by(intent: RolloutIntent | None, seen: Observation) -> frozenset[str]:
-    """The running containers that drain, or have lost their restart policy, as before a stop."""
-    policies = {it.id: it.policy for it in intent.serving if it.leaving} if intent else {}
+def maybe_stopped_by(intent: RolloutIntent | None, seen: Observation) -> frozenset[str]:
+    """Return the ids of the live containers that the deploy may have told to stop.
+
+    They are draining or have lost their restart policy, which happens just before a stop.
+    """
+    policies = {it.id: it.policy for it in intent.serving if it.to_be_stopped} if intent else {}
     leaving = (r for r in seen.replicas if r.alive and r.id in policies)
     return frozenset(r.id for r in leaving if r.draining or policies[r.id] != r.policy)
 
@@ -88,79 +108,86 @@ def halted_by(intent: RolloutIntent | None, seen: Observation) -> frozenset[str]
 def undo_goal(
     project: str,
     intent: RolloutIntent,
-    previous: Spec | None,
+    previous: Revision | None,
     seen: Observation,
     restarted: Collection[str],
     *,
     deleting: bool = False,
 ) -> Goal:
-    """`restarted` are the containers that the failed deploy started, as far as that is known.
+    """Return the goal that restores the containers which were serving before a failed deploy.
 
-    With `deleting`, the volumes that it made are to go too.
+    `restarted` has the containers that the failed deploy started, as far as that is known.
+    `deleting` means that the volumes which it created will be deleted too.
     """
     present = {replica.id: replica for replica in seen.replicas}
     services: dict[str, Service] = {}
-    serving: dict[Slot, Serving] = {}
+    serving: dict[Slot, ServingReplica] = {}
     for it in intent.serving:
         replica = present.get(it.id)
-        service = _service(it, present, previous)
+        service = _previous_service(it, present, previous)
         done = replica and not replica.alive and replica.exit_code == 0 and service.may_complete
-        if not (done and not it.leaving) and Slot(it.service, it.slot) not in serving:
+        if not (done and not it.to_be_stopped) and Slot(it.service, it.slot) not in serving:
             serving[Slot(it.service, it.slot)] = it
-            services[it.service] = max(service, services.get(it.service, service), key=_complete)
-    spec = replace(previous or Spec(project), services=services)
-    halted = halted_by(intent, seen)
-    undisturbed = {replica.id for replica in seen.replicas if replica.alive} - halted
-    stopped = {it.service for it in serving.values() if it.id not in undisturbed}
-    again = {it.service for it in serving.values() if it.id in restarted}
-    # Those that were restarted against the new version hold an address that is about to go.
+            services[it.service] = max(service, services.get(it.service, service), key=_has_image)
+    spec = replace(previous or Revision(project), services=services)
+    maybe_stopping = maybe_stopped_by(intent, seen)
+    still_running = {replica.id for replica in seen.replicas if replica.alive} - maybe_stopping
+    stopped = {it.service for it in serving.values() if it.id not in still_running}
+    restarted_services = {it.service for it in serving.values() if it.id in restarted}
+    # Dependents that were restarted against the new version may have cached its address, which is
+    # about to disappear.
     replaced = {r.service for r in seen.replicas if made_by(intent, r)}
-    restart = with_restarts(spec, stopped) | (with_restarts(spec, replaced) & again)
-    disturbed = bool(stopped or again)
+    restart = dependents_to_restart(spec, stopped) | (
+        dependents_to_restart(spec, replaced) & restarted_services
+    )
+    was_disrupted = bool(stopped or restarted_services)
     order = {service.name: index for index, service in enumerate(spec.ordered)}
-    revive = frozenset(it.id for it in serving.values())
+    to_restore = frozenset(it.id for it in serving.values())
     return Goal(
         spec,
         tuple(sorted(serving, key=lambda slot: (order[slot.service], slot.number))),
-        inherited=frozenset(present),
-        revive=revive,
-        halted=halted,
+        preexisting=frozenset(present),
+        to_restore=to_restore,
+        maybe_stopping=maybe_stopping,
         restart=restart,
-        protected=frozenset(r.id for r in seen.replicas if not made_by(intent, r)) - revive,
-        hurried=_disposable(intent, seen, deleting),
+        protected=frozenset(r.id for r in seen.replicas if not made_by(intent, r)) - to_restore,
+        short_grace=_disposable(intent, seen, deleting),
         undoing=True,
-        unawaited=frozenset(
+        skip_wait=frozenset(
             it.id
             for it in serving.values()
-            if not (disturbed and it.awaited) or _unjudgeable(services[it.service])
+            if not (was_disrupted and it.was_healthy)
+            or _cannot_check_readiness(services[it.service])
         ),
     )
 
 
-def _service(it: Serving, present: Mapping[str, Replica], previous: Spec | None) -> Service:
-    """The service as it was, from the revision on record or else from the container."""
+def _previous_service(
+    it: ServingReplica, present: Mapping[str, Replica], previous: Revision | None
+) -> Service:
+    """Return the service as it was, from the stored revision or else from the container."""
     replica = present.get(it.id)
     service = previous.services.get(it.service) if previous else None
     if service and (replica is None or replica.digest == service.digest):
         return service
-    service = outlined(replica) if replica else Service(it.service)
+    service = service_from_label(replica) if replica else Service(it.service)
     joined = sorted(replica.joined & present.keys()) if replica else []
-    # Only which services it joins counts here, not which namespace of each.
-    hosts = (f"service:{present[id_].service}" for id_ in joined)
-    modes = dict(zip(("network_mode", "ipc", "pid"), hosts, strict=False))
+    # Only the namespace owners matter here, not which namespace it joins of each.
+    owners = (f"service:{present[id_].service}" for id_ in joined)
+    modes = dict(zip(("network_mode", "ipc", "pid"), owners, strict=False))
     return replace(service, config=service.config | modes | {"container_name": it.container_name})
 
 
-def _complete(service: Service) -> bool:
+def _has_image(service: Service) -> bool:
     return bool(service.image.id)
 
 
-def _unjudgeable(service: Service) -> bool:
+def _cannot_check_readiness(service: Service) -> bool:
     return service.is_job or service.has_probe("unknown")
 
 
 def _disposable(intent: RolloutIntent, seen: Observation, deleting: bool) -> frozenset[str]:
-    """The new containers that write to nothing which stays."""
+    """Return the ids of the new containers that write to no storage which will be kept."""
     return frozenset(
         replica.id
         for replica in seen.replicas
@@ -170,10 +197,10 @@ def _disposable(intent: RolloutIntent, seen: Observation, deleting: bool) -> fro
 
 
 def _older_storage(intent: RolloutIntent, replica: Replica) -> list[str]:
-    """The volumes and folders that it writes to, but for those that the deploy made."""
-    made = [it.name for it in intent.makes if it.host in ("", replica.host)]
+    """Return the volumes and folders that the replica writes to and the deploy did not create."""
+    created = [it.name for it in intent.planned_resources if it.host in ("", replica.host)]
     sources = (mount.source for mount in replica.writable)
-    return [source for source in sources if (copy_in(source) or source) not in made]
+    return [source for source in sources if (copy_name_on_host(source) or source) not in created]
 
 
 def _started(intent: RolloutIntent, seen: Observation) -> list[Replica]:
@@ -181,27 +208,41 @@ def _started(intent: RolloutIntent, seen: Observation) -> list[Replica]:
 
 
 def _is_job(replica: Replica) -> bool:
-    service = outlined(replica)
+    service = service_from_label(replica)
     return service.is_job or (replica.exit_code == 0 and service.may_complete)
 
 
-def could_move_older_data(intent: RolloutIntent, seen: Observation) -> bool:
-    """Whether a new volume may hold the only copy of data that was there before the deploy.
+def new_volumes_may_hold_older_data(intent: RolloutIntent, seen: Observation) -> bool:
+    """Whether a new volume may hold the only copy of data that existed before the deploy.
 
-    That takes a container with an older volume, or a job with a folder. The folder of any other
-    service is usually its source code.
+    That is possible if a new container ran with an older volume, or a job ran with a folder. A
+    folder that any other service mounts is usually its source code.
     """
     return any(
-        not source.startswith("/") or copy_in(source) or _is_job(replica)
+        not source.startswith("/") or copy_name_on_host(source) or _is_job(replica)
         for replica in _started(intent, seen)
         for source in _older_storage(intent, replica)
     )
 
 
-def lasting_effects(intent: RolloutIntent, seen: Observation) -> Iterator[str]:
-    """Say what an undo cannot take back."""
+def irreversible_effects(intent: RolloutIntent, seen: Observation) -> Iterator[str]:
+    """Yield a message for each effect of the deploy that an undo cannot revert."""
     ran = _started(intent, seen)
     if intent.containers and (jobs := sorted({r.service for r in ran if _is_job(r)})):
         yield f"These jobs ran, and their work is not undone: {listed(jobs)}."
     if mounts := sorted({source for replica in ran for source in _older_storage(intent, replica)}):
         yield f"New replicas could write to {listed(mounts)}; that data is not put back."
+
+
+def restored_policies(
+    intent: RolloutIntent, slots: Iterable[SlotState]
+) -> dict[str, RestartPolicy]:
+    """Return, by id, the containers that stay after an undo, with their old restart policies."""
+    by_slot = {Slot(it.service, it.slot): it.policy for it in intent.serving}
+    restored = {it.replica.id: by_slot[it.slot] for it in slots if it.replica}
+    return {it.id: it.policy for it in intent.serving} | restored
+
+
+def removed_by_undo(intent: RolloutIntent, kept: Collection[str]) -> Callable[[Replica], bool]:
+    """Return a predicate for the containers that an undo removes."""
+    return lambda replica: made_by(intent, replica) and replica.id not in kept

@@ -1,4 +1,4 @@
-"""Probes: the ways to tell that a replica is ready."""
+"""Readiness probes: checks that decide whether a replica is ready."""
 
 from readyup.supervisor.probes.base import Probe, Result, Running, Target
 from readyup.supervisor.probes.command import Exec, Healthcheck
@@ -6,7 +6,7 @@ from readyup.supervisor.probes.log import Log
 from readyup.supervisor.probes.network import Http, Tcp
 from readyup.supervisor.probes.registry import describe, probes_of
 from readyup.supervisor.probes.runtimes import A2a, AgentCore, LangGraph, Mcp
-from readyup.supervisor.probes.status import Status
+from readyup.supervisor.probes.status import StatusProbe
 
 __all__ = [
     "A2a",
@@ -20,7 +20,7 @@ __all__ = [
     "Probe",
     "Result",
     "Running",
-    "Status",
+    "StatusProbe",
     "Target",
     "Tcp",
     "describe",

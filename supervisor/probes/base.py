@@ -1,4 +1,4 @@
-"""What every probe is given, and what it answers."""
+"""The probe interface (`Probe`, `Target` and `Result`), and the probes that do no I/O."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 from readyup.supervisor.backend.containers import Completed, Containers
 from readyup.supervisor.events import Reason
-from readyup.supervisor.model.replica import Address, Replica
+from readyup.supervisor.model.replica import PortAddress, Replica
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 
@@ -19,23 +19,23 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result:
-    """One try. `ok` is None when the probe could not look, which proves nothing."""
+    """The outcome of one probe attempt. `ok` is None if the probe could not check the replica."""
 
     ok: bool | None
-    # What was tried and what came of it.
+    # What was checked, and what happened.
     detail: str = ""
-    # Set when no later try can pass; it ends the wait.
+    # Set if no later attempt can pass. The replica then fails without waiting for the timeout.
     terminal: Reason | None = None
     hint: str = ""
     output: str = ""
-    # When the trouble began, on the monotonic clock, if that was before this try.
+    # When the failure began, on the monotonic clock, if that was before this attempt.
     since: float | None = None
-    # The agent said `stopped`.
+    # Whether the agent reported `stopped`.
     stopped: bool = False
 
 
 class Target:
-    """One run of one container, as a probe sees it."""
+    """What a probe checks: one run of one container."""
 
     def __init__(
         self, replica: Replica, containers: Containers, store: StoreClient, *, proven: bool = False
@@ -53,15 +53,18 @@ class Target:
         """Seconds since the run began."""
         return clock.monotonic() - self.replica.started
 
-    def address(self, port: int) -> Address | None:
-        """Return where this machine reaches a TCP port of the container, if it does."""
+    def address(self, port: int) -> PortAddress | None:
+        """Return the address at which this machine reaches a container's TCP port, or None."""
         return self.containers.address(self.replica, port)
 
     def exec(self, command: Sequence[str], timeout: float = 10) -> Completed:
         return self.containers.exec(self.replica, command, timeout=timeout)
 
     def memory(self, probe: Probe, make: Callable[[], T]) -> T:
-        """Return what the probe keeps about this run. One probe object serves many runs."""
+        """Return the probe's state for this run, calling `make` to create it the first time.
+
+        A probe cannot keep such state itself, because one probe object serves many runs.
+        """
         if id(probe) not in self._memory:
             self._memory[id(probe)] = make()
         kept: T = self._memory[id(probe)]
@@ -69,14 +72,14 @@ class Target:
 
 
 class Probe(ABC):
-    """Subclass this for a probe of your own. An exception counts as a try that failed."""
+    """Base class of the probes, including custom ones. An exception counts as a failed attempt."""
 
-    # The longest pause between tries while a replica starts.
+    # The longest pause between attempts while a replica starts.
     slowest: ClassVar[float] = 0.25
 
     @abstractmethod
     def check(self, target: Target) -> Result | bool:
-        """Try once, and return within a few seconds."""
+        """Check the target once. This must return within a few seconds."""
 
     def __str__(self) -> str:
         return type(self).__name__.lower()
@@ -84,7 +87,7 @@ class Probe(ABC):
 
 @dataclass(frozen=True)
 class Running(Probe):
-    """The container still runs after `settle` seconds."""
+    """Passes if the container is still running after `settle` seconds."""
 
     settle: float = 3.0
     slowest = 0.05
@@ -99,7 +102,7 @@ class Running(Probe):
 
 @dataclass(frozen=True)
 class Unknown(Probe):
-    """Stands for a probe that only the lost ledger knew."""
+    """A placeholder for a probe whose definition is not available, as after losing the ledger."""
 
     def check(self, target: Target) -> Result:
         return Result(None, "its probe is not on record; `readyup deploy` adopts it")

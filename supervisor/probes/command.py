@@ -11,11 +11,14 @@ from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import Tcp
 from readyup.supervisor.util import clock
 
-# While no port listens a pass cannot count, so the check runs only to learn how it fails.
+# Seconds between checks while no port listens. A pass does not count then, so the check runs only
+# to collect its error.
 _IDLE_PAUSE = 1.5
-_MOST_PORTS = 32
-# How long the engine's own pass waits for a port, in a run that is young enough to be initialising.
-_DOUBT, _INITIALISING = 5.0, 60.0
+_MAX_PORTS = 32
+# How long to wait for a port to listen after the engine reports the container as healthy.
+_PORT_WAIT_TIMEOUT = 5.0
+# A run older than this has finished initialising, so the engine's `healthy` is accepted at once.
+_MAX_INITIALISING_AGE = 60.0
 _NO_PORT = "its health check passes, but no port listens yet"
 _NOT_FOUND = re.compile(
     r'exec: "([^"]+)": (?:executable file not found|stat .*no such file)'
@@ -25,7 +28,9 @@ _NOT_FOUND = re.compile(
 
 
 @dataclass
-class _Tries:
+class _CheckState:
+    """A command probe's state for one run: its last result, and when to run the command again."""
+
     last: Result
     due: float = 0.0
     listened: bool = False
@@ -34,22 +39,22 @@ class _Tries:
 
 @dataclass(frozen=True)
 class Exec(Probe):
-    """The command exits 0 within `timeout` seconds."""
+    """Passes if the command exits 0 within `timeout` seconds."""
 
     command: Sequence[str] | str
     timeout: float = 10.0
 
     def check(self, target: Target) -> Result:
         command = ["/bin/sh", "-c", self.command] if isinstance(self.command, str) else self.command
-        tries = target.memory(self, lambda: _Tries(Result(False)))
-        if clock.monotonic() >= tries.due:
-            _run(target, tries, "the exec probe", command, self.timeout)
-        return tries.last
+        state = target.memory(self, lambda: _CheckState(Result(False)))
+        if clock.monotonic() >= state.due:
+            _run_command(target, state, "the exec probe", command, self.timeout)
+        return state.last
 
 
 @dataclass(frozen=True)
 class Healthcheck(Probe):
-    """The container's health check passes. It is run early, so its interval costs no waiting."""
+    """Passes if the container's health check does. readyup runs it without awaiting `interval`."""
 
     def check(self, target: Target) -> Result:
         replica = target.replica
@@ -60,57 +65,64 @@ class Healthcheck(Probe):
             return Result(
                 False, "its health check fails", "unhealthy", output=replica.health_output
             )
-        if target.proven or (replica.health == "healthy" and target.age > _INITIALISING):
+        if target.proven or (replica.health == "healthy" and target.age > _MAX_INITIALISING_AGE):
             return Result(True)
-        tries = target.memory(self, lambda: self._first(target))
-        if replica.exposed and not tries.listened:
-            # Databases pass their check on a temporary server, with no TCP, while they initialise.
-            port, *others = replica.exposed[:_MOST_PORTS]
-            tries.listened = bool(Tcp(port, others).check(target).ok)
-            tries.due *= not tries.listened
-        counts = tries.listened or not replica.exposed
+        state = target.memory(self, lambda: self._initial_state(target))
+        if replica.exposed and not state.listened:
+            # An initialising database passes its check on a temporary server with no TCP port.
+            port, *others = replica.exposed[:_MAX_PORTS]
+            state.listened = bool(Tcp(port, others).check(target).ok)
+            if state.listened:
+                state.due = 0.0
+        port_ready = state.listened or not replica.exposed
         if replica.health == "healthy":
-            # The engine is fooled by that server too, but a declared port need not ever be used.
-            tries.healthy_at = tries.healthy_at or clock.monotonic()
-            believed = counts or clock.monotonic() - tries.healthy_at > _DOUBT
-            return Result(believed, "" if believed else _NO_PORT)
-        if clock.monotonic() >= tries.due:
-            _run(target, tries, "its health check", replica.healthcheck, replica.health_timeout)
-            if not counts:
-                tries.due = clock.monotonic() + _IDLE_PAUSE
-                if tries.last.ok:
-                    tries.last = Result(False, _NO_PORT)
-        return tries.last
+            # The engine's check passes on that temporary server too. The wait for a port is
+            # limited, because a program may never listen on a port that its image exposes.
+            state.healthy_at = state.healthy_at or clock.monotonic()
+            ready = port_ready or clock.monotonic() - state.healthy_at > _PORT_WAIT_TIMEOUT
+            return Result(ready, "" if ready else _NO_PORT)
+        if clock.monotonic() >= state.due:
+            _run_command(
+                target, state, "its health check", replica.healthcheck, replica.health_timeout
+            )
+            if not port_ready:
+                state.due = clock.monotonic() + _IDLE_PAUSE
+                if state.last.ok:
+                    state.last = Result(False, _NO_PORT)
+        return state.last
 
     @staticmethod
-    def _first(target: Target) -> _Tries:
+    def _initial_state(target: Target) -> _CheckState:
         replica = target.replica
         due = replica.started + _IDLE_PAUSE if replica.exposed else 0
-        return _Tries(Result(False, "none of its ports listens yet"), due)
+        return _CheckState(Result(False, "none of its ports listens yet"), due)
 
 
-def _run(target: Target, tries: _Tries, what: str, command: Sequence[str], timeout: float) -> None:
+def _run_command(
+    target: Target, state: _CheckState, what: str, command: Sequence[str], timeout: float
+) -> None:
     began = clock.monotonic()
     done = target.exec(command, timeout)
-    # An exec is dear. Resting as long as it took leaves the starting program half the machine.
-    tries.due = clock.monotonic() + min(max(clock.monotonic() - began, target.age / 20), 1.0)
+    # An exec is expensive. Pausing for as long as it took leaves at least half of the time to the
+    # starting program.
+    state.due = clock.monotonic() + min(max(clock.monotonic() - began, target.age / 20), 1.0)
     if done.exit_code == 0:
-        tries.last = Result(True)
+        state.last = Result(True)
     elif done.exit_code is None:
-        tries.last = Result(False, f"{what} did not end within {timeout:g}s", output=done.output)
+        state.last = Result(False, f"{what} did not end within {timeout:g}s", output=done.output)
     elif missing := missing_program(command, done, target.replica.command):
         hint = (
             f"Install {missing} in the image, or let readyup probe from outside it, "
             "as with `x-readyup: {ready: {http: {port: 8000, path: /}}}`."
         )
         detail = f"{what} calls {missing}, which is not in the image"
-        tries.last = Result(False, detail, "unhealthy", hint, done.output)
+        state.last = Result(False, detail, "unhealthy", hint, done.output)
     else:
-        tries.last = Result(False, f"{what} exited with code {done.exit_code}", output=done.output)
+        state.last = Result(False, f"{what} exited with code {done.exit_code}", output=done.output)
 
 
 def missing_program(command: Sequence[str], done: Completed, main: Sequence[str]) -> str | None:
-    """Return the program for want of which the command can never pass, if there is one."""
+    """Return the missing program that keeps the command from ever passing, if there is one."""
     script = " ".join(command)
     named = [direct or shell for direct, shell in _NOT_FOUND.findall(done.output.replace("\r", ""))]
     words = set(re.split(r"[\s;&|()`'\"]+", script)) | {command[0]}
@@ -121,6 +133,8 @@ def missing_program(command: Sequence[str], done: Completed, main: Sequence[str]
     if done.exit_code not in (126, 127) and "||" not in script:
         return None
     # The container's own command may be about to install or write it.
-    own = " ".join(main)
-    installs = re.search(r"\b(install|apk add)\b", own) or any(name in own for name in missing)
+    main_script = " ".join(main)
+    installs = re.search(r"\b(install|apk add)\b", main_script) or any(
+        name in main_script for name in missing
+    )
     return None if installs else missing[0]

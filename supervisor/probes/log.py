@@ -3,41 +3,46 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 from readyup.supervisor.backend.containers import Stream
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.probes.base import Probe, Result, Target
+from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.text import Lines
+from readyup.supervisor.util.workers import Worker, Workers
 
-# How long the first try reads what is there already, so that one look is enough for `status`.
-_FIRST_READ = 3.0
+log = get_logger(__name__)
+
+# How long the first attempt may spend reading the existing log. `readyup status` probes only once,
+# so that attempt has to find the line.
+_FIRST_READ_TIMEOUT = 3.0
+_JOIN_TIMEOUT = 0.1
 
 
 @dataclass(frozen=True)
 class Log(Probe):
-    """A line of this run matches the regular expression."""
+    """Passes once a line of this run's output matches the regular expression."""
 
     pattern: str | re.Pattern[str]
     slowest = 0.05
 
     def check(self, target: Target) -> Result:
-        # The line may have been rotated away since.
+        # A run that was ready stays ready, since log rotation may have deleted the line.
         if target.proven:
-            _stop_listening(target)
+            _stop_reading_partial_lines(target)
             return Result(True)
         search = target.memory(self, lambda: _Search(re.compile(self.pattern), target))
         try:
             search.resume()
-        except GoneError:
-            pass
+        except GoneError as error:
+            log.debug("the container of %s is gone: %s", target.replica.name, error)
         except RefusedError as error:
             hint = "A log probe needs a logging driver that can be read back."
             return Result(False, f"its log cannot be read: {error}", "launch", hint)
-        if any(map(search.pattern.search, target.containers.unfinished(target.replica))):
+        if any(map(search.pattern.search, target.containers.partial_output(target.replica))):
             search.found = True
         if search.found:
             return Result(True)
@@ -45,34 +50,36 @@ class Log(Probe):
 
 
 class _Search:
+    """Searches one run's log for the pattern, in a background thread."""
+
     def __init__(self, pattern: re.Pattern[str], target: Target) -> None:
         self.pattern = pattern
         self.found = False
         self._target = target
-        self._reader: threading.Thread | None = None
+        self._workers = Workers("log probe")
+        self._reader: Worker | None = None
         self._stream: Stream | None = None
         target.cleanup.callback(self._close)
 
     def resume(self) -> None:
         if self._reader is None:
-            self._open(follow=False).join(_FIRST_READ)
+            self._open(follow=False).join(_FIRST_READ_TIMEOUT)
         elif not self.found and not self._reader.is_alive():
             self._open(follow=True)
 
-    def _open(self, *, follow: bool) -> threading.Thread:
+    def _open(self, *, follow: bool) -> Worker:
         replica = self._target.replica
         self._stream = self._target.containers.logs(replica, since=replica.since, follow=follow)
-        self._reader = threading.Thread(target=self._read, args=[self._stream], daemon=True)
-        self._reader.start()
+        self._reader = self._workers.spawn(replica.name, self._read, self._stream)
         return self._reader
 
     def _read(self, stream: Stream) -> None:
         streams: dict[int, Lines] = defaultdict(Lines)
-        with suppress(ReadyupError), closing(stream):
+        with ignoring(ReadyupError), closing(stream):
             for number, data in stream:
                 lines = streams[number].feed(data)
-                # The engine hands a long line over in pieces, and its end may never come.
-                lines += filter(None, [streams[number].unfinished])
+                # The engine sends a long line in pieces, and the line may never end.
+                lines += filter(None, [streams[number].partial_output])
                 if any(map(self.pattern.search, lines)):
                     self.found = True
                     return
@@ -81,11 +88,12 @@ class _Search:
         if self._stream:
             self._stream.close()
         if self._target.proven:
-            _stop_listening(self._target)
+            _stop_reading_partial_lines(self._target)
+        self._workers.join(_JOIN_TIMEOUT)
 
 
-def _stop_listening(target: Target) -> None:
-    # A replica that is yet to be announced is probed afresh after that.
+def _stop_reading_partial_lines(target: Target) -> None:
+    # A replica is probed again after it gets its network alias, so keep reading until then.
     if target.replica.announced:
-        with suppress(ReadyupError):
-            target.containers.unfinished(target.replica, last_time=True)
+        with ignoring(ReadyupError):
+            target.containers.partial_output(target.replica, last_time=True)

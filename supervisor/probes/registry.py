@@ -1,4 +1,4 @@
-"""Makes probe objects from their description in a spec."""
+"""Creates probe objects from their definitions in a service's spec."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from readyup.supervisor.probes.command import Exec, Healthcheck
 from readyup.supervisor.probes.log import Log
 from readyup.supervisor.probes.network import Http, Tcp
 from readyup.supervisor.probes.runtimes import A2a, AgentCore, LangGraph, Mcp
-from readyup.supervisor.probes.status import Status, Store
+from readyup.supervisor.probes.status import StatusProbe, Store
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 KINDS: dict[str, Callable[..., Probe]] = {
     "a2a": A2a,
@@ -22,26 +25,27 @@ KINDS: dict[str, Callable[..., Probe]] = {
     "log": Log,
     "mcp": Mcp,
     "running": Running,
-    "status": Status,
+    "status": StatusProbe,
     "store": Store,
     "tcp": Tcp,
 }
 
 
 def probes_of(service: Service) -> list[Probe]:
-    return [_probe(entry) for entry in service.probes]
+    return [_create_probe(entry) for entry in service.probes]
 
 
 def describe(probes: Iterable[Probe]) -> str:
     return ", ".join(map(str, probes)) or "exit 0"
 
 
-def _probe(entry: Json) -> Probe:
-    # A caller of the library may hand over a probe object, which no file can describe.
+def _create_probe(entry: Json) -> Probe:
+    # A library user may pass a probe object, which has no JSON definition.
     if isinstance(entry.get("object"), Probe):
         probe: Probe = entry["object"]
         return probe
     try:
         return KINDS[entry["kind"]](**{key: entry[key] for key in entry.keys() - {"kind"}})
-    except (KeyError, TypeError):
+    except (KeyError, TypeError) as error:
+        log.debug("cannot create a probe of kind %r: %s", entry.get("kind"), error)
         return Unknown()

@@ -1,4 +1,4 @@
-"""Probes running replicas, each from a thread of its own so that a slow one delays no other."""
+"""Probes running replicas, each in its own thread so that a slow probe delays no other."""
 
 from __future__ import annotations
 
@@ -14,36 +14,49 @@ from readyup.supervisor.planner.observation import Evidence
 from readyup.supervisor.probes import Probe, Result, Target, describe, probes_of
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.workers import Workers
 
-_QUICKEST = 0.02
-# With many replicas starting, each is tried less often, so that probing stays cheap.
+log = get_logger(__name__)
+
+_MIN_PAUSE = 0.02
+# With many replicas starting, each is probed less often, so that probing stays cheap.
 _PAUSE_PER_STARTING = 0.02
-_KEPT_OUTPUT = 8192
-_HANGING = 1.0
+_MAX_OUTPUT_LENGTH = 8192
+_FIRST_ATTEMPT_TIMEOUT = 1.0
+# How long `close` waits for a probe that is in the middle of a request.
+_STOP_TIMEOUT = 0.02
 
 # Called with a container's id when its evidence changes, and whether it has just begun to pass.
-Changed = Callable[[str, bool], None]
+EvidenceCallback = Callable[[str, bool], None]
 
 
-class Probers:
-    def __init__(self, containers: Containers, store: StoreClient, changed: Changed) -> None:
-        self._containers, self._store, self._changed = containers, store, changed
+class ProbeRunner:
+    """Runs one prober for each replica, and provides their latest evidence."""
+
+    def __init__(
+        self, containers: Containers, store: StoreClient, on_change: EvidenceCallback
+    ) -> None:
+        self._containers, self._store, self._on_change = containers, store, on_change
         self._probers: dict[str, _Prober] = {}
-        # The longest pause between tries of a replica that is ready.
-        self.steady = 1.0
+        self._workers = Workers("probe")
+        # The maximum pause between probe attempts for a replica that has been ready.
+        self.ready_interval = 1.0
 
     def evidence(self) -> dict[str, Evidence]:
         found = (
-            (id_, prober.evidence or prober.unanswered()) for id_, prober in self._probers.items()
+            (id_, prober.evidence or prober.evidence_if_hanging())
+            for id_, prober in self._probers.items()
         )
         return {id_: evidence for id_, evidence in found if evidence}
 
     def sync(self, wanted: Iterable[tuple[Replica, Service]], proven: Mapping[str, str]) -> None:
         """Probe these replicas and no others. A run that has ended keeps its evidence."""
-        retired, self._probers = self._probers, {}
+        self._workers.check()
+        previous, self._probers = self._probers, {}
         for replica, service in wanted:
-            prober = retired.pop(replica.id, None)
-            if prober and not prober.suits(replica, service):
+            prober = previous.pop(replica.id, None)
+            if prober and not prober.matches(replica, service):
                 prober.stop()
                 prober = None
             if prober:
@@ -51,76 +64,100 @@ class Probers:
             elif replica.running and service.probes:
                 was_ready = proven.get(replica.id) == replica.run
                 target = Target(replica, self._containers, self._store, proven=was_ready)
-                prober = _Prober(target, service, self._changed, self._pause)
+                prober = _Prober(target, service, self._on_change, self._pause)
+                self._workers.spawn(replica.name, prober.run)
             if prober:
                 self._probers[replica.id] = prober
-        for prober in retired.values():
+        for prober in previous.values():
+            prober.stop()
+
+    def stop_all(self) -> None:
+        stopped, self._probers = self._probers, {}
+        for prober in stopped.values():
             prober.stop()
 
     def close(self) -> None:
-        self.sync([], {})
+        self.stop_all()
+        self._workers.join(_STOP_TIMEOUT)
 
     def _pause(self, prober: _Prober) -> float:
         if prober.target.proven:
-            return min(self.steady, prober.service.heartbeat_timeout / 5)
+            return min(self.ready_interval, prober.service.heartbeat_timeout / 5)
         starting = sum(not other.target.proven for other in list(self._probers.values()))
         slowest = min(probe.slowest for probe in prober.probes)
-        patient = min(prober.target.age / 50, slowest)
-        return max(_QUICKEST, patient, min(starting * _PAUSE_PER_STARTING, 2 * slowest))
+        by_age = min(prober.target.age / 50, slowest)
+        return max(_MIN_PAUSE, by_age, min(starting * _PAUSE_PER_STARTING, 2 * slowest))
 
 
 class _Prober:
+    """Repeatedly runs a service's probes on one run of a replica, and records the evidence."""
+
     def __init__(
-        self, target: Target, service: Service, changed: Changed, pause: Callable[[_Prober], float]
+        self,
+        target: Target,
+        service: Service,
+        on_change: EvidenceCallback,
+        pause: Callable[[_Prober], float],
     ) -> None:
         self.target, self.service = target, service
         self.probes = probes_of(service)
         self.evidence: Evidence | None = None
-        self._changed, self._pause = changed, pause
-        self._poke = clock.event()
+        self._on_change, self._pause = on_change, pause
+        self._wake = clock.event()
         self._stopped = False
-        # Failing counts from here at the earliest: the probes could not see what went before.
-        self._sighted = clock.monotonic()
-        clock.spawn(f"probe {target.replica.name}", self._run)
+        # When the probes could first observe the replica. Failing time never starts before this.
+        self._observable_since = clock.monotonic()
 
-    def unanswered(self) -> Evidence | None:
-        """A first try that hangs counts as failing, or it would hold off the timeout."""
-        if self._stopped or self.target.proven or clock.monotonic() - self._sighted < _HANGING:
+    def evidence_if_hanging(self) -> Evidence | None:
+        """Return failing evidence if the first attempt hangs, so that the timeout still applies."""
+        if (
+            self._stopped
+            or self.target.proven
+            or clock.monotonic() - self._observable_since < _FIRST_ATTEMPT_TIMEOUT
+        ):
             return None
         detail = f"its probe ({describe(self.probes)}) has not answered"
         return Evidence(
-            self.target.replica.run, False, None, self._sighted, detail=detail, pending=True
+            self.target.replica.run,
+            False,
+            None,
+            self._observable_since,
+            detail=detail,
+            pending=True,
         )
 
-    def suits(self, replica: Replica, service: Service) -> bool:
+    def matches(self, replica: Replica, service: Service) -> bool:
+        """Whether this prober can continue for the replica, or a new one must start."""
         known = self.target.replica
-        # Announcing reconnects a container, so it proves itself again.
-        moved = replica.running and replica.announced != known.announced
-        return known.run == replica.run and not moved and service.probes == self.service.probes
+        # Adding the service's alias reconnects a container, so it must pass its probes again.
+        reconnected = replica.running and replica.announced != known.announced
+        return (
+            known.run == replica.run and not reconnected and service.probes == self.service.probes
+        )
 
     def update(self, replica: Replica) -> None:
         known, self.target.replica = self.target.replica, replica
         if not replica.running:
             self.stop()
         elif (known.state, known.health) != (replica.state, replica.health):
-            self._poke.set()
+            self._wake.set()
 
     def stop(self) -> None:
         self._stopped = True
-        self._poke.set()
+        self._wake.set()
 
-    def _run(self) -> None:
+    def run(self) -> None:
         with self.target.cleanup:
             while not self._stopped:
-                result = self._try()
+                result = self._run_probes()
                 if not self._stopped:
                     self._record(result)
                 if result.terminal:
                     return
-                self._poke.wait(self._pause(self))
-                self._poke.clear()
+                self._wake.wait(self._pause(self))
+                self._wake.clear()
 
-    def _try(self) -> Result:
+    def _run_probes(self) -> Result:
         if self.target.replica.state == "paused":
             return Result(False, "it is paused", hint="`docker unpause` lets it go on.")
         results = [self._check(probe) for probe in self.probes]
@@ -141,13 +178,17 @@ class _Prober:
 
     def _record(self, result: Result) -> None:
         now, last = clock.monotonic(), self.evidence
-        blind, was_blind = result.ok is None, last is not None and last.passing is None
-        if was_blind and not blind:
-            self._sighted = now
-        unbroken = last is not None and not last.passing and blind == was_blind
-        since = last.failing_since if last and unbroken else max(result.since or now, self._sighted)
-        if last is None and not blind and not self.target.proven:
-            since = self._sighted
+        is_unknown, was_unknown = result.ok is None, last is not None and last.passing is None
+        if was_unknown and not is_unknown:
+            self._observable_since = now
+        continues = last is not None and not last.passing and is_unknown == was_unknown
+        since = (
+            last.failing_since
+            if last and continues
+            else max(result.since or now, self._observable_since)
+        )
+        if last is None and not is_unknown and not self.target.proven:
+            since = self._observable_since
         ready_at = last.ready_at if last else None
         if ready_at is None and (result.ok or self.target.proven):
             ready_at = now
@@ -160,20 +201,23 @@ class _Prober:
             result.stopped,
             result.detail,
             result.hint,
-            _end_of(result.output),
+            _tail_of(result.output),
         )
         self.target.proven = ready_at is not None
-        news = last is None or replace(evidence, output="") != replace(last, output="")
-        if news and result.ok:
-            # The container is looked at again before the pass counts: its address may be another's.
-            self._changed(self.target.replica.id, True)
+        has_changed = last is None or replace(evidence, output="") != replace(last, output="")
+        if has_changed:
+            log.debug("%s: passing=%s %s", self.target.replica.name, result.ok, result.detail)
+        if has_changed and result.ok:
+            # Have the container inspected again before the pass counts, because its address may now
+            # belong to another container.
+            self._on_change(self.target.replica.id, True)
         self.evidence = evidence
-        if news:
-            self._changed(self.target.replica.id, False)
+        if has_changed:
+            self._on_change(self.target.replica.id, False)
 
 
-def _end_of(output: str) -> str:
-    """Keep the end, from a word's start: a secret that is cut in two would not be masked."""
-    if len(output) <= _KEPT_OUTPUT:
+def _tail_of(output: str) -> str:
+    """Return the end of the output, from a word boundary. Half a secret would not be masked."""
+    if len(output) <= _MAX_OUTPUT_LENGTH:
         return output
-    return re.sub(r"^\S*", "", output[-_KEPT_OUTPUT:])
+    return re.sub(r"^\S*", "", output[-_MAX_OUTPUT_LENGTH:])

@@ -1,14 +1,20 @@
-"""The health contracts of agent runtimes."""
+"""Probes for the health endpoints of agent runtimes: AgentCore, LangGraph, A2A and MCP."""
 
 from __future__ import annotations
 
 import http.client
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.probes.network import LARGEST_BODY, NoAnswer, fetch, parsed, request
+from readyup.supervisor.probes.network import (
+    MAX_BODY_BYTES,
+    NoResponseError,
+    fetch,
+    parse_json,
+    request,
+)
+from readyup.supervisor.util.log import ignoring
 
 _MCP_CURRENT = "2026-07-28"
 _MCP_WITH_SESSIONS = "2025-11-25"
@@ -17,8 +23,8 @@ _MCP_CLIENT = {"name": "readyup", "version": "1"}
 
 
 @dataclass(frozen=True)
-class _Document(Probe):
-    """A runtime that answers a GET with a JSON object."""
+class _JsonProbe(Probe):
+    """Base class of the probes that send a GET and check the JSON object in the response."""
 
     port: int
     path: str
@@ -29,16 +35,16 @@ class _Document(Probe):
     def _get(self, target: Target, path: str) -> Result:
         try:
             status, body = fetch(target, self.port, path, {"accept": "application/json"})
-        except NoAnswer as failure:
+        except NoResponseError as failure:
             return failure.result
-        document = parsed(body)
-        if status == 200 and isinstance(document, dict) and self._accepts(document):
+        document = parse_json(body)
+        if status == 200 and isinstance(document, dict) and self.accepts(document):
             return Result(True)
         how = f"answered {status}" if status != 200 else "gave another answer than its contract's"
         detail = f"{self}: GET {path} {how}"
         return Result(False, detail, output=body.decode(errors="replace"))
 
-    def _accepts(self, document: dict[str, Any]) -> bool:
+    def accepts(self, document: dict[str, Any]) -> bool:
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -46,30 +52,30 @@ class _Document(Probe):
 
 
 @dataclass(frozen=True)
-class AgentCore(_Document):
-    """A Bedrock AgentCore app says that it is healthy, busy or not."""
+class AgentCore(_JsonProbe):
+    """Passes if a Bedrock AgentCore app reports `Healthy` or `HealthyBusy`."""
 
     port: int = 8080
     path: str = "/ping"
 
-    def _accepts(self, document: dict[str, Any]) -> bool:
+    def accepts(self, document: dict[str, Any]) -> bool:
         return document.get("status") in ("Healthy", "HealthyBusy")
 
 
 @dataclass(frozen=True)
-class LangGraph(_Document):
-    """A LangGraph server says ok."""
+class LangGraph(_JsonProbe):
+    """Passes if a LangGraph server reports `ok`."""
 
     port: int = 8000
     path: str = "/ok"
 
-    def _accepts(self, document: dict[str, Any]) -> bool:
+    def accepts(self, document: dict[str, Any]) -> bool:
         return document.get("ok") is True
 
 
 @dataclass(frozen=True)
-class A2a(_Document):
-    """An A2A agent serves its card."""
+class A2a(_JsonProbe):
+    """Passes if an A2A agent serves its agent card."""
 
     port: int = 8000
     path: str = "/.well-known/agent-card.json"
@@ -78,18 +84,18 @@ class A2a(_Document):
         result = self._get(target, self.path)
         if result.ok or self.path != A2a.path:
             return result
-        # Where the card lay before version 0.3 of the protocol.
+        # The card's path before version 0.3 of the protocol.
         older = self._get(target, "/.well-known/agent.json")
         return older if older.ok else result
 
-    def _accepts(self, document: dict[str, Any]) -> bool:
+    def accepts(self, document: dict[str, Any]) -> bool:
         described = {"capabilities", "skills", "url", "supportedInterfaces"} & document.keys()
         return isinstance(document.get("name"), str) and bool(described)
 
 
 @dataclass(frozen=True)
 class Mcp(Probe):
-    """An MCP server answers `server/discover` or, if it is older, `initialize`."""
+    """Passes if an MCP server answers `server/discover` or, if it is older, `initialize`."""
 
     port: int = 8000
     path: str = "/mcp"
@@ -100,8 +106,8 @@ class Mcp(Probe):
             "io.modelcontextprotocol/clientCapabilities": {},
             "io.modelcontextprotocol/clientInfo": _MCP_CLIENT,
         }
-        modern = {"mcp-protocol-version": _MCP_CURRENT, "mcp-method": "server/discover"}
-        hello = {
+        discover_headers = {"mcp-protocol-version": _MCP_CURRENT, "mcp-method": "server/discover"}
+        initialize_params = {
             "protocolVersion": _MCP_WITH_SESSIONS,
             "capabilities": {},
             "clientInfo": _MCP_CLIENT,
@@ -109,11 +115,11 @@ class Mcp(Probe):
         known = target.memory(self, set[str])
         try:
             if "initialize" not in known:
-                _, answer = self._call(target, "server/discover", {"_meta": meta}, modern)
+                _, answer = self._call(target, "server/discover", {"_meta": meta}, discover_headers)
                 if _result_has(answer, "supportedVersions"):
                     return Result(True)
-            status, answer = self._call(target, "initialize", hello, {})
-        except NoAnswer as failure:
+            status, answer = self._call(target, "initialize", initialize_params, {})
+        except NoResponseError as failure:
             return failure.result
         if _result_has(answer, "protocolVersion"):
             known.add("initialize")
@@ -128,13 +134,13 @@ class Mcp(Probe):
         with request(
             target, self.port, self.path, method="POST", headers=_MCP_HEADERS | headers, body=body
         ) as response:
-            answer = _message(response)
+            answer = _read_rpc_response(response)
         if session := response.getheader("mcp-session-id"):
-            # Each try would otherwise leave a session in the server's memory.
-            ending = {"mcp-session-id": session}
+            # Delete the session, or each attempt would leave one in the server's memory.
+            session_header = {"mcp-session-id": session}
             with (
-                suppress(NoAnswer, ValueError),
-                request(target, self.port, self.path, method="DELETE", headers=ending),
+                ignoring(NoResponseError, ValueError),
+                request(target, self.port, self.path, method="DELETE", headers=session_header),
             ):
                 pass
         return response.status, answer
@@ -143,23 +149,23 @@ class Mcp(Probe):
         return f"mcp {self.port}"
 
 
-def _message(response: http.client.HTTPResponse) -> bytes:
+def _read_rpc_response(response: http.client.HTTPResponse) -> bytes:
     """Return the JSON-RPC answer, from a plain body or from an event stream that may stay open."""
     if "text/event-stream" not in response.getheader("content-type", ""):
-        return response.read(LARGEST_BODY)
-    data, budget = b"", LARGEST_BODY
+        return response.read(MAX_BODY_BYTES)
+    data, budget = b"", MAX_BODY_BYTES
     while budget > 0 and (line := response.readline(budget)):
         budget -= len(line)
         if line.startswith(b"data:"):
             data += line[5:]
         elif not line.strip():
-            if isinstance(message := parsed(data), dict) and message.get("id") == 1:
+            if isinstance(message := parse_json(data), dict) and message.get("id") == 1:
                 break
             data = b""
     return data
 
 
 def _result_has(answer: bytes, key: str) -> bool:
-    message = parsed(answer)
+    message = parse_json(answer)
     result = message.get("result") if isinstance(message, dict) else None
     return isinstance(result, dict) and key in result

@@ -1,4 +1,4 @@
-"""Probes that ask the store."""
+"""Probes that use the store: one reads an agent's status, and one checks the store itself."""
 
 from __future__ import annotations
 
@@ -7,84 +7,92 @@ from dataclasses import dataclass
 
 from readyup.supervisor.errors import ReadyupError, RefusedError
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.store.client import Report
+from readyup.supervisor.store.client import StatusReport
 from readyup.supervisor.util import clock
 
 TERMINAL = ("failed", "stopped")
-_KNOWN = ("starting", "healthy", *TERMINAL)
-_MOST_BATCHES = 20
-_SLOW = 1.0
-_SILENT_HINT = (
+_KNOWN_STATUSES = ("starting", "healthy", *TERMINAL)
+_MAX_BATCHES = 20
+_SLOW_READ_SECONDS = 1.0
+_NO_STATUS_HINT = (
     "It must report `healthy` to $READYUP_STATUS_KEY, as `status.ready()` of "
     "`readyup_agent.reporting()` does."
 )
 
 
 @dataclass
-class _Feed:
-    cursor: str = ""
-    latest: Report | None = None
-    # When the latest report was written, on our monotonic clock.
-    heard: float = 0.0
+class _StreamState:
+    """The read position in a replica's status stream, and the latest report."""
 
-    def take(self, reports: Iterable[Report]) -> None:
+    cursor: str = ""
+    latest: StatusReport | None = None
+    # When the latest report was written, on our monotonic clock.
+    reported_at: float = 0.0
+
+    def add(self, reports: Iterable[StatusReport]) -> None:
         for report in reports:
             self.cursor = report.id
             if report.status and not (self.latest and self.latest.status in TERMINAL):
-                self.latest, self.heard = report, clock.monotonic() - report.age
+                self.latest, self.reported_at = report, clock.monotonic() - report.age
 
 
 @dataclass(frozen=True)
-class Status(Probe):
-    """The agent reported `healthy` within the last `timeout` seconds, and nothing terminal."""
+class StatusProbe(Probe):
+    """Passes if the agent reported `healthy` in the last `timeout` seconds and has not ended."""
 
     timeout: float = 15.0
     slowest = 0.04
 
     def check(self, target: Target) -> Result:
-        feed, began = target.memory(self, _Feed), clock.monotonic()
+        stream, began = target.memory(self, _StreamState), clock.monotonic()
         try:
-            for _ in range(_MOST_BATCHES):
-                reports = target.store.reports(target.replica, feed.cursor)
-                feed.take(reports)
+            for _ in range(_MAX_BATCHES):
+                reports = target.store.reports(target.replica, stream.cursor)
+                stream.add(reports)
                 if len(reports) < 2:
                     break
         except RefusedError as error:
             return Result(None, str(error))
-        result = self._judge(feed)
-        if result.since and clock.monotonic() - began > _SLOW:
-            # The store was away for a while, and the agent could not reach it either.
+        result = self._evaluate(stream)
+        if result.since and clock.monotonic() - began > _SLOW_READ_SECONDS:
+            # The store was probably unreachable, so the agent could not send heartbeats either.
             return Result(None, "the store was slow to answer")
         return result
 
-    def _judge(self, feed: _Feed) -> Result:
-        report = feed.latest
+    def _evaluate(self, stream: _StreamState) -> Result:
+        report = stream.latest
         if report is None:
-            return Result(False, "it has reported no status", hint=_SILENT_HINT)
+            return Result(False, "it has reported no status", hint=_NO_STATUS_HINT)
         if report.status in TERMINAL:
-            return reported(report)
-        if report.status not in _KNOWN:
-            hint = f"A status is one of {', '.join(_KNOWN)}."
+            return terminal_result(report)
+        if report.status not in _KNOWN_STATUSES:
+            hint = f"A status is one of {', '.join(_KNOWN_STATUSES)}."
             return Result(False, f"it reported the unknown status {report.status!r}", hint=hint)
-        if clock.monotonic() - feed.heard > self.timeout:
+        if clock.monotonic() - stream.reported_at > self.timeout:
             detail = f"no heartbeat for over {self.timeout:g}s; its last status was {report.status}"
-            return Result(False, detail, since=feed.heard)
+            return Result(False, detail, since=stream.reported_at)
         if report.status == "healthy":
             return Result(True)
         reason = f": {report.reason}" if report.reason else ""
         return Result(False, f"its status is still starting{reason}")
 
+    def __str__(self) -> str:
+        return "status"
 
-def reported(report: Report) -> Result:
+
+def terminal_result(report: StatusReport) -> Result:
+    """Return the failed result for a `failed` or `stopped` report."""
     stopped = report.status == "stopped"
-    said = "it reported stopped" + f": {report.reason}" * bool(report.reason)
-    detail = said if stopped else report.reason or "it reported failed, with no reason"
+    if stopped:
+        detail = f"it reported stopped: {report.reason}" if report.reason else "it reported stopped"
+    else:
+        detail = report.reason or "it reported failed, with no reason"
     return Result(False, detail, "reported", stopped=stopped)
 
 
 @dataclass(frozen=True)
 class Store(Probe):
-    """The store has loaded its data and takes the supervisor's password."""
+    """Passes if the store has loaded its data and accepts the supervisor's password."""
 
     slowest = 0.05
 

@@ -1,153 +1,193 @@
-"""Runs actions side by side, and remembers what came of them."""
+"""Runs actions in parallel, and keeps track of their results."""
 
 from __future__ import annotations
 
 import queue
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.errors import UnavailableError, describe_error
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Slot, Spec
-from readyup.supervisor.planner.actions import Action, Announce, Create, Remove, Start
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.planner.actions import (
+    ActionKey,
+    AddAlias,
+    Create,
+    Delete,
+    EngineAction,
+    Remove,
+    Start,
+    describe_action,
+)
 from readyup.supervisor.planner.observation import Observation, Refusal
 from readyup.supervisor.reconcile.executor import Executor
-from readyup.supervisor.reconcile.observer import Judge, Observer
+from readyup.supervisor.reconcile.observer import Observer, ProbedAs
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.retry import UNAVAILABLE_TIMEOUT
+from readyup.supervisor.util.workers import Workers
 
-# How long silence from an engine or a store is borne before a command gives up.
-PATIENCE = 10.0
-_TRIES = 3
-# More launches at once only queue inside the engine. Stops mostly wait, so many can share it.
-_MOST_LAUNCHES = 12
-_MOST_ACTIONS = 128
-_LAUNCHES = (Create, Start, Announce)
+A = TypeVar("A", bound=EngineAction)
+
+log = get_logger(__name__)
+
+_MAX_ATTEMPTS = 3
+_MAX_ACTIONS = 128
+_LAUNCH_ACTIONS = (Create, Start, AddAlias)
+# More of these actions at once would only queue inside the engine. A stop mostly waits for its
+# container to exit, so many stops can overlap.
+_HEAVY_ACTIONS, _MAX_HEAVY_ACTIONS = (*_LAUNCH_ACTIONS, Delete), 12
 
 
 @dataclass(frozen=True)
-class _Setback:
-    tries: int
-    first: float
-    retry_at: float
+class _Retry:
+    """The failed attempts of one slot's actions."""
+
+    attempts: int
+    first_at: float
+    next_at: float
 
 
 class Dispatcher:
-    """Only its own threads touch the provider's containers; all else happens on the caller's."""
+    """Runs each action in a thread, and hands its result to the thread that owns this object."""
 
     def __init__(
         self,
         observer: Observer,
         executor: Executor,
-        report: Callable[[Action, Exception | None], None],
+        on_result: Callable[[EngineAction, Exception | None], None],
     ) -> None:
-        self._observer, self._executor, self._report = observer, executor, report
-        # The daemon never gives up on an engine that is silent, or on a removal.
-        self.persistent = False
+        self._observer, self._executor, self._on_result = observer, executor, on_result
+        # The daemon sets this. Removals, and actions that find the engine unreachable, are then
+        # retried without limit.
+        self.retry_forever = False
         self.removed: list[Replica] = []
         self.starts: Counter[str] = Counter()
         self.refusals: dict[str | Slot, Refusal] = {}
-        self._running: dict[Slot, Action] = {}
-        self._setbacks: dict[Slot, _Setback] = {}
-        self._finished: queue.SimpleQueue[tuple[Action, str | Exception]] = clock.queue()
+        self._workers = Workers("action")
+        self._running: dict[ActionKey, EngineAction] = {}
+        self._retries: dict[ActionKey, _Retry] = {}
+        self._results: queue.SimpleQueue[tuple[EngineAction, str | Exception]] = clock.queue()
 
     @property
     def idle(self) -> bool:
         return not self._running
 
-    def observe(self, judge: Judge = lambda _: None, *, fresh: bool = False) -> Observation:
-        """Observe, with the effect of every action that has ended, event or no event."""
+    def observe(self, probed_as: ProbedAs = lambda _: None, *, fresh: bool = False) -> Observation:
+        """Observe the containers, including the effect of every action that has ended.
+
+        That effect is seen even if the engine's event for it was lost.
+        """
         self.collect()
-        seen = self._observer.observe(judge, busy=self._running.keys(), fresh=fresh)
+        busy = {key for key in self._running if isinstance(key, Slot)}
+        seen = self._observer.observe(probed_as, busy=busy, fresh=fresh)
         present = {replica.id for replica in seen.replicas}
-        if self.persistent:
+        if self.retry_forever:
             self.starts.clear()
             self.removed.clear()
             kept = self.refusals.items()
             self.refusals = {k: r for k, r in kept if isinstance(k, Slot) or k in present}
         return replace(seen, starts=dict(self.starts), refusals=dict(self.refusals))
 
-    def dispatch(self, actions: Iterable[Action], spec: Spec, seen: Observation) -> None:
-        """Begin as many as there is room for. The next plan asks for the rest again."""
-        launches = sum(isinstance(action, _LAUNCHES) for action in self._running.values())
+    def dispatch(self, actions: Iterable[A], spec: Revision, seen: Observation) -> list[A]:
+        """Start as many actions as the limits allow, and return those that were held back."""
+        heavy = sum(isinstance(action, _HEAVY_ACTIONS) for action in self._running.values())
+        waiting = []
         for action in self.due(actions):
-            launching = isinstance(action, _LAUNCHES)
-            if len(self._running) >= _MOST_ACTIONS or (launching and launches >= _MOST_LAUNCHES):
+            is_heavy = isinstance(action, _HEAVY_ACTIONS)
+            if len(self._running) >= _MAX_ACTIONS or (is_heavy and heavy >= _MAX_HEAVY_ACTIONS):
+                waiting.append(action)
                 continue
-            launches += launching
-            self.refusals.pop(action.slot, None)
-            self._running[action.slot] = action
-            arguments = action, spec, seen.at(action.slot)
-            clock.spawn("action", self._run, *arguments)
+            if is_heavy:
+                heavy += 1
+            key, same_slot_replicas = action.key, []
+            if isinstance(key, Slot):
+                self.refusals.pop(key, None)
+                same_slot_replicas = seen.at(key)
+            self._running[key] = action
+            name = describe_action(action)
+            log.debug("%s", name)
+            self._workers.spawn(name, self._run, action, spec, same_slot_replicas)
+        return waiting
 
-    def due(self, actions: Iterable[Action]) -> list[Action]:
-        """Leave out the actions of slots that rest after a setback."""
+    def due(self, actions: Iterable[A]) -> list[A]:
+        """Return the actions that may start now, without those waiting for a retry."""
         now = clock.monotonic()
-        resting = {slot for slot, setback in self._setbacks.items() if now < setback.retry_at}
-        return [action for action in actions if action.slot not in resting]
+        waiting = {key for key, retry in self._retries.items() if now < retry.next_at}
+        return [action for action in actions if action.key not in waiting]
 
-    def settle(self) -> None:
-        """Wait for the actions under way. Each of their calls has a deadline of its own."""
+    def wait_until_idle(self) -> None:
+        """Wait for the running actions. Each of their requests has its own timeout."""
         while self._running:
-            self._note(*self._finished.get())
+            self._record(*self._results.get())
 
-    def abandon(self, patience: float) -> None:
-        """Wait a little for the actions under way. Whoever comes next sees what came of them."""
-        deadline = clock.monotonic() + patience
-        with suppress(queue.Empty):
+    def abandon(self, timeout: float) -> None:
+        """Wait up to `timeout` for the running actions, and then stop tracking them.
+
+        The next command observes whatever effect they have.
+        """
+        deadline = clock.monotonic() + timeout
+        with ignoring(queue.Empty):
             while self._running:
-                self._note(*self._finished.get(timeout=max(deadline - clock.monotonic(), 0)))
+                self._record(*self._results.get(timeout=max(deadline - clock.monotonic(), 0)))
         self._running.clear()
 
     def collect(self) -> None:
-        while not self._finished.empty():
-            self._note(*self._finished.get())
+        """Record the results of the actions that have ended."""
+        self._workers.check()
+        while not self._results.empty():
+            self._record(*self._results.get())
 
-    def forgive(self) -> None:
-        """Begin a new phase, in which what failed before is tried afresh."""
+    def clear_failures(self) -> None:
+        """Begin a new phase, in which actions that have failed are tried again."""
         self.refusals.clear()
-        self._setbacks.clear()
+        self._retries.clear()
 
-    def _run(self, action: Action, spec: Spec, neighbours: list[Replica]) -> None:
-        outcome: str | Exception
+    def _run(self, action: EngineAction, spec: Revision, same_slot_replicas: list[Replica]) -> None:
+        result: str | Exception
         try:
-            outcome = self._executor.execute(action, spec, neighbours)
+            result = self._executor.execute(action, spec, same_slot_replicas)
         except Exception as error:
-            outcome = error
-        self._finished.put((action, outcome))
+            log.debug("%s failed", describe_action(action), exc_info=True)
+            result = error
+        self._results.put((action, result))
         self._observer.wake.set()
 
-    def _note(self, action: Action, outcome: str | Exception) -> None:
-        del self._running[action.slot]
-        if isinstance(outcome, Exception):
-            # A call that failed, or whose answer was lost, may have had its effect all the same.
-            self._observer.hint(None if isinstance(action, Create) else action.replica.id)
-            self._set_back(action, outcome)
-            self._report(action, outcome)
+    def _record(self, action: EngineAction, result: str | Exception) -> None:
+        del self._running[action.key]
+        if isinstance(action, Delete):
+            # The caller lists the resources again, and does not retry.
+            self._on_result(action, result if isinstance(result, Exception) else None)
             return
-        self._observer.hint(outcome)
-        self._setbacks.pop(action.slot, None)
+        if isinstance(result, Exception):
+            # A request that failed, or whose answer was lost, may still have had its effect.
+            self._observer.mark_stale(None if isinstance(action, Create) else action.replica.id)
+            subject = action.slot if isinstance(action, Create) else action.replica.id
+            if self._is_last_attempt(action, result):
+                self.refusals[subject] = Refusal(describe_error(result), clock.monotonic())
+            self._on_result(action, result)
+            return
+        self._observer.mark_stale(result)
+        self._retries.pop(action.key, None)
         if isinstance(action, Start):
-            self.starts[outcome] += 1
+            self.starts[result] += 1
         elif isinstance(action, Remove):
             self.removed.append(action.replica)
-        self._report(action, None)
+        self._on_result(action, None)
 
-    def _set_back(self, action: Action, error: Exception) -> None:
+    def _is_last_attempt(self, action: EngineAction, error: Exception) -> bool:
+        """Count a failed attempt. If there is to be another, set its time."""
         now = clock.monotonic()
-        last = self._setbacks.get(action.slot, _Setback(0, now, now))
-        setback = _Setback(last.tries + 1, last.first, now + min(0.1 * 2 ** min(last.tries, 6), 5))
+        last = self._retries.pop(action.key, _Retry(0, now, now))
         if isinstance(error, UnavailableError):
-            final = not self.persistent and now - setback.first > PATIENCE
+            is_last = not self.retry_forever and now - last.first_at > UNAVAILABLE_TIMEOUT
         else:
-            final = isinstance(action, _LAUNCHES) or (
-                not self.persistent and setback.tries >= _TRIES
-            )
-        self._setbacks[action.slot] = setback
-        if final:
-            del self._setbacks[action.slot]
-            ours = isinstance(error, ReadyupError)
-            message = str(error) if ours else f"internal error: {type(error).__name__}: {error}"
-            key = action.slot if isinstance(action, Create) else action.replica.id
-            self.refusals[key] = Refusal(message, now)
+            is_out_of_attempts = not self.retry_forever and last.attempts + 1 >= _MAX_ATTEMPTS
+            is_last = isinstance(action, _LAUNCH_ACTIONS) or is_out_of_attempts
+        if not is_last:
+            pause = min(0.1 * 2 ** min(last.attempts, 6), 5)
+            self._retries[action.key] = _Retry(last.attempts + 1, last.first_at, now + pause)
+        return is_last

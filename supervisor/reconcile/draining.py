@@ -1,96 +1,109 @@
-"""What is done for a replica's work when readyup drains, stops or removes it."""
+"""Lets a replica finish its work before it is stopped, and releases its tasks afterwards."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from readyup.supervisor.backend.containers import Provider
+from readyup.supervisor.backend.runtime import Runtime
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.model.replica import NO_RESTART, Replica
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.probes import Target
-from readyup.supervisor.probes.network import NoAnswer, fetch, parsed
+from readyup.supervisor.probes.network import NoResponseError, fetch, parse_json
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.tasks.queue import Queue
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
 
-# The daemon asks this often whether a replica that drains is still at work.
-_ASK_AGAIN = 3.0
+log = get_logger(__name__)
+
+# How often the daemon checks whether a draining replica is still busy.
+_BUSY_CHECK_INTERVAL = 3.0
 
 
-class Parting:
-    def __init__(self, provider: Provider, store: StoreClient) -> None:
-        self._provider, self._store = provider, store
-        # By container id: whether it had work, and when it was asked.
-        self._answers: dict[str, tuple[bool, float]] = {}
+class Drainer:
+    """Stops new work from reaching replicas, and tracks which of them are still busy."""
 
-    def working(self, present: set[str], *, recent: bool) -> dict[str, bool]:
-        """Return the answers so far. With `recent`, an old yes no longer counts."""
-        for id_ in list(self._answers):
+    def __init__(self, runtime: Runtime, store: StoreClient) -> None:
+        self._runtime, self._store = runtime, store
+        # By container id: whether the replica was busy, and when that was checked.
+        self._busy_checks: dict[str, tuple[bool, float]] = {}
+
+    def busy_replicas(self, present: set[str], *, recent: bool) -> dict[str, bool]:
+        """Return, by container id, whether each drained replica was busy when last checked.
+
+        With `recent`, an old result of "busy" is left out, so that the replica is checked again.
+        """
+        for id_ in list(self._busy_checks):
             if id_ not in present:
-                del self._answers[id_]
-        oldest = clock.monotonic() - _ASK_AGAIN if recent else -math.inf
-        answers = self._answers.copy().items()
-        return {id_: busy for id_, (busy, at) in answers if not busy or at > oldest}
+                del self._busy_checks[id_]
+        oldest = clock.monotonic() - _BUSY_CHECK_INTERVAL if recent else -math.inf
+        checks = self._busy_checks.copy().items()
+        return {id_: busy for id_, (busy, at) in checks if not busy or at > oldest}
 
     def drain(self, service: Service, replica: Replica) -> None:
-        """Have it take no new work, and note whether it has any."""
+        """Stop new work from reaching the replica, and record whether it is busy."""
         seconds = service.tasks.drain
         if queue := Queue.served_by(self._store, replica):
-            # Marked first, so that a worker which leaves is never taken for one that failed.
-            self._mark(replica, seconds)
+            # The mark comes first, so that a worker which then exits does not count as failed.
+            self._mark_draining(replica, seconds)
             try:
                 busy = queue.run("drain", replica.name, math.ceil(seconds * 1000)) > 0
-            except ReadyupError:
-                # One that was never told would go on taking tasks.
+            except ReadyupError as error:
+                log.debug("could not ask %s to drain: %s", replica.name, error)
+                # A worker that never got the drain request would keep taking tasks, so it only
+                # counts as busy if it was draining already.
                 busy = replica.draining
-        elif busy := self._says_busy(service, replica):
-            self._mark(replica, seconds)
-            self._provider.withdraw(replica)
-        self._answers[replica.id] = busy and seconds > 0, clock.monotonic()
+        elif busy := self._reports_busy(service, replica):
+            self._mark_draining(replica, seconds)
+            self._runtime.remove_alias(replica)
+        self._busy_checks[replica.id] = busy and seconds > 0, clock.monotonic()
 
     def resume(self, replica: Replica) -> None:
-        """A stopped replica is about to get a new run, which drains nothing."""
-        self._answers.pop(replica.id, None)
+        """Clear the draining mark of a stopped replica that is about to be started again."""
+        self._busy_checks.pop(replica.id, None)
         if replica.draining:
-            self._provider.rename(replica, replica.name)
+            self._runtime.rename(replica, replica.name)
 
     @contextmanager
     def stopping(self, replica: Replica, grace: float, *, blamed: bool) -> Iterator[None]:
-        """Go round a stop. Leases cover for a store that does not answer."""
+        """Wrap a container's stop: tell its task queue before, and release its tasks after.
+
+        `blamed` says that it is stopped because it failed. If the store is unreachable, the tasks
+        are released when their leases expire.
+        """
         queue = Queue.served_by(self._store, replica)
-        with suppress(ReadyupError):
+        with ignoring(ReadyupError):
             if queue and not blamed:
                 queue.run("excuse", replica.name, math.ceil(grace * 1000))
         yield
-        with suppress(ReadyupError):
+        with ignoring(ReadyupError):
             if queue:
-                queue.run("vacate", replica.name, "it was stopped" + " after failing" * blamed)
+                reason = "it was stopped after failing" if blamed else "it was stopped"
+                queue.run("vacate", replica.name, reason)
 
-    def forget(self, replica: Replica) -> None:
-        how = "it was removed" if replica.alive else f"it exited with code {replica.exit_code}"
-        with suppress(ReadyupError):
-            if queue := Queue.served_by(self._store, replica):
-                queue.run("forget", replica.name, how)
-
-    def _mark(self, replica: Replica, seconds: float) -> None:
+    def _mark_draining(self, replica: Replica, seconds: float) -> None:
+        """Turn off the restart policy, and record the drain deadline in the container's name."""
         if replica.policy != NO_RESTART:
-            self._provider.set_policy(replica, NO_RESTART)
+            self._runtime.set_policy(replica, NO_RESTART)
         if not replica.draining:
-            self._provider.rename(replica, replica.name_to_drain_until(clock.monotonic() + seconds))
+            self._runtime.rename(replica, replica.name_to_drain_until(clock.monotonic() + seconds))
 
-    def _says_busy(self, service: Service, replica: Replica) -> bool:
+    def _reports_busy(self, service: Service, replica: Replica) -> bool:
+        """Return whether the replica's AgentCore ping reports work in progress."""
         probe = next((it for it in service.probes if it["kind"] == "agentcore"), None)
         if probe is None:
             return False
-        target = Target(replica, self._provider, self._store, proven=True)
+        target = Target(replica, self._runtime, self._store, proven=True)
         try:
             with target.cleanup:
                 _, body = fetch(target, probe["port"], probe.get("path", "/ping"), {})
-        except NoAnswer:
-            # One missed answer must not cost an hour's work; the deadline ends a real silence.
+        except NoResponseError as error:
+            log.debug("could not ask %s whether it is busy: %s", replica.name, error)
+            # One missed response must not abort a long job. If the replica never responds again,
+            # the drain deadline stops it.
             return replica.draining
-        answer = parsed(body)
+        answer = parse_json(body)
         return isinstance(answer, dict) and answer.get("status") == "HealthyBusy"

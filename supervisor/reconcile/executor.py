@@ -1,117 +1,111 @@
-"""Carries out one action. It decides nothing."""
+"""Carries out one action of the planner on a runtime. It makes no decisions."""
 
 from __future__ import annotations
 
 import secrets
-from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from readyup.supervisor.backend.containers import Launch, Provider
+from readyup.supervisor.backend.runtime import Launch, Runtime
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
-from readyup.supervisor.model.labels import outline, outlined
+from readyup.supervisor.model.labels import service_from_label, service_label
+from readyup.supervisor.model.mounts import mounts_of
 from readyup.supervisor.model.replica import (
-    BERTH_LABEL,
     DIGEST_LABEL,
     NAME_LABEL,
     NO_RESTART,
-    OUTLINE_LABEL,
+    PLACEMENT_LABEL,
     PROJECT_LABEL,
     SERVICE_LABEL,
+    SERVICE_SUMMARY_LABEL,
     SLOT_LABEL,
     Replica,
 )
-from readyup.supervisor.model.spec import Json, Service, Slot, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Service, Slot
+from readyup.supervisor.model.system import STATUS_KEY_VARIABLE
 from readyup.supervisor.planner.actions import (
-    Action,
-    Announce,
+    AddAlias,
     Create,
+    Delete,
     Drain,
+    EngineAction,
     Remove,
     SetPolicy,
     Start,
     Stop,
 )
-from readyup.supervisor.planner.condition import Position
-from readyup.supervisor.planner.data_warnings import uses_of
-from readyup.supervisor.reconcile.draining import Parting
-from readyup.supervisor.store import config as store
-from readyup.supervisor.store.client import KEY_VARIABLE, StoreClient, outside_url_of
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.reconcile.draining import Drainer
+from readyup.supervisor.reconcile.revisions import KnownRevisions
+from readyup.supervisor.store.client import StoreClient, external_store_url
+from readyup.supervisor.store.config import slot_prefix, status_key
+from readyup.supervisor.tasks.dead_workers import forget_worker
+from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.masking import Masker
 
 
 @dataclass
 class Executor:
-    provider: Provider
+    """Turns an action into calls to the runtime and the store."""
+
+    runtime: Runtime
     store: StoreClient
     masker: Masker
     # Saves the report of a replica that was found dead.
-    bury: Callable[[Spec, Position], None]
+    save_report: Callable[[Revision, SlotState], None]
     # Called between a container's stop and its removal.
     flush: Callable[[Replica], None]
     warn: Callable[[str], None] = lambda text: None
-    # The labels that say which deploy makes a container, a network or a volume.
+    revisions: KnownRevisions = field(default_factory=KnownRevisions)
+    # The labels that record which deploy created a container, a network or a volume.
     origin: Mapping[str, str] = field(default_factory=dict)
-    # The services of every revision in play, by name and digest, for their hooks.
-    known: dict[tuple[str, str], Service] = field(default_factory=dict)
-    # Whether each create first remakes networks and volumes that have gone missing.
-    providing: bool = False
-    # What each service may do with tasks, in any revision in play.
-    rights: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    # Whether each `Create` first recreates networks and volumes that are missing.
+    recreates_resources: bool = False
 
     def __post_init__(self) -> None:
-        self.parting = Parting(self.provider, self.store)
+        self.drainer = Drainer(self.runtime, self.store)
 
-    def learn(self, spec: Spec) -> None:
-        self.known |= {(s.name, s.digest): s for s in spec.services.values()}
-        for service in spec.services.values():
-            self.rights[service.name] |= store.task_rights(spec, service)
+    def execute(
+        self, action: EngineAction, spec: Revision, same_slot_replicas: list[Replica]
+    ) -> str:
+        """Carry out the action, and return the id of the container that it changed, or "".
 
-    def forget(self) -> None:
-        self.known.clear()
-        self.rights.clear()
-
-    def restrict(self, spec: Spec) -> None:
-        """Take back the rights that only the other revision of a deploy had."""
-        for service in () if store.outside_url(spec) else spec.services.values():
-            rights = store.task_rights(spec, service)
-            if service.uses_store and rights != self.rights[service.name]:
-                with suppress(ReadyupError):
-                    self.store.admit(spec.name, service.name, rights)
-
-    def execute(self, action: Action, spec: Spec, neighbours: list[Replica]) -> str:
-        """Return the id of the container that the action touched. `neighbours` share its slot."""
+        `neighbours` are the containers in the action's slot.
+        """
         match action:
             case Create():
                 return self._create(action, spec)
+            case Delete(resource=resource):
+                self.runtime.remove_resource(resource)
+                return ""
             case Start(replica=replica, announced=announced):
-                self._start(spec, replica, neighbours, announced=announced)
-            case Announce(replica=replica):
-                self._announce(spec, replica, neighbours)
+                self._start(spec, replica, same_slot_replicas, announced=announced)
+            case AddAlias(replica=replica):
+                self._add_alias(spec, replica, same_slot_replicas)
             case Stop(replica=replica, grace=grace, blamed=blamed):
-                self._retire(replica, grace, blamed)
+                self._stop_and_keep(replica, grace, blamed)
             case Drain(replica=replica):
-                service = self.known.get((replica.service, replica.digest)) or outlined(replica)
-                # A store that was replaced knows only the users of the newest revision.
-                self._readmit(replica)
-                with suppress(GoneError):
-                    self.parting.drain(service, replica)
+                service = self.revisions.service_of(replica) or service_from_label(replica)
+                # A store that was replaced has only the users of the newest revision.
+                self._update_store_user(replica)
+                with ignoring(GoneError):
+                    self.drainer.drain(service, replica)
             case Remove(replica=replica, grace=grace, blamed=blamed, report=report):
                 if report:
-                    self.bury(spec, report)
+                    self.save_report(spec, report)
                 self._remove(replica, grace, blamed)
             case SetPolicy(replica=replica, policy=policy):
-                with suppress(GoneError):
-                    self.provider.set_policy(replica, policy)
+                with ignoring(GoneError):
+                    self.runtime.set_policy(replica, policy)
             case _:
                 assert_never(action)
         return action.replica.id
 
-    def _create(self, action: Create, spec: Spec) -> str:
+    def _create(self, action: Create, spec: Revision) -> str:
         if action.replaces:
-            self.bury(spec, action.replaces)
+            self.save_report(spec, action.replaces)
         service, slot = spec.services[action.slot.service], action.slot
         name = f"{spec.name}-{service.name}-{slot.number}-{secrets.token_hex(2)}"
         labels = {
@@ -120,104 +114,123 @@ class Executor:
             SLOT_LABEL: str(slot.number),
             NAME_LABEL: name,
             DIGEST_LABEL: service.digest,
-            OUTLINE_LABEL: outline(service, self.masker),
+            SERVICE_SUMMARY_LABEL: service_label(service, self.masker),
             **self.origin,
         }
-        if berth := spec.berth(slot):
-            labels[BERTH_LABEL] = berth
-        identity = {KEY_VARIABLE: store.status_key(spec.name, slot, name), "READYUP_REPLICA": name}
+        if node := spec.placement_digest(slot):
+            labels[PLACEMENT_LABEL] = node
+        identity = {STATUS_KEY_VARIABLE: status_key(spec.name, slot, name), "READYUP_REPLICA": name}
         environment = identity if service.uses_store else {}
-        if self.providing:
+        if self.recreates_resources:
             self._warn_of_lost_volumes(spec, service, slot)
-            self.provider.provide(spec, [service], self.origin)
-        launch = Launch(spec, service, slot.number, name, labels, environment, action.anchors)
-        return self.provider.create(launch)
+            self.runtime.ensure_resources(spec, [service], self.origin)
+        launch = Launch(
+            spec, service, slot.number, name, labels, environment, action.owner_containers
+        )
+        return self.runtime.create(launch)
 
-    def _warn_of_lost_volumes(self, spec: Spec, service: Service, slot: Slot) -> None:
+    def _warn_of_lost_volumes(self, spec: Revision, service: Service, slot: Slot) -> None:
         if not service.writable_mounts or service.scaling:
             return
-        own = {it.resource for it in uses_of(spec, service) if it.slot == slot}
-        for it in self.provider.missing(spec, [service], lambda text: None):
+        own = {it.resource for it in mounts_of(spec, service) if it.slot == slot}
+        for it in self.runtime.missing(spec, [service], lambda text: None):
             if it.name in own and it.host == spec.host_of(slot):
                 self.warn(f"The volume {it.title} is gone, so {service.name} gets a new one.")
 
     def _start(
-        self, spec: Spec, replica: Replica, neighbours: list[Replica], *, announced: bool
+        self,
+        spec: Revision,
+        replica: Replica,
+        same_slot_replicas: list[Replica],
+        *,
+        announced: bool,
     ) -> None:
         service = spec.services[replica.service]
-        self._halt(replica, replica.grace)
-        self.parting.resume(replica)
-        if KEY_VARIABLE in replica.environment:
-            self._clear_status(spec, replica, neighbours)
+        self._stop_without_restart(replica, replica.grace)
+        self.drainer.resume(replica)
+        if STATUS_KEY_VARIABLE in replica.environment:
+            self._clear_status(spec, replica, same_slot_replicas)
         name = service.config.get("container_name")
         if name and replica.container_name != name:
-            self.provider.rename(replica, name)
-        self.provider.start(spec, service, replica, announced=announced)
+            self.runtime.rename(replica, name)
+        self.runtime.start(spec, service, replica, announced=announced)
         for hook in service.config.get("post_start", []):
-            self._hook(replica, "post_start", hook, spec.timeout_for(service))
+            self._run_hook(replica, "post_start", hook, spec.timeout_for(service))
 
-    def _clear_status(self, spec: Spec, replica: Replica, neighbours: list[Replica]) -> None:
-        """Delete its key and its dead predecessors'. Raises unless the store confirms it."""
-        if not store.outside_url(spec):
-            self.store.admit(spec.name, replica.service, self.rights[replica.service])
-        living = [r for r in neighbours if r.running and r.id != replica.id]
-        keep = [r.environment.get(KEY_VARIABLE, "") for r in living]
-        self.store.purge(store.slot_prefix(spec.name, replica.place), outside_url_of(replica), keep)
+    def _clear_status(
+        self, spec: Revision, replica: Replica, same_slot_replicas: list[Replica]
+    ) -> None:
+        """Delete the status keys of the replica and of the stopped containers in its slot.
 
-    def _announce(self, spec: Spec, replica: Replica, neighbours: list[Replica]) -> None:
-        sockets = self.provider.sockets(replica)
-        if not self.provider.announce(spec, spec.services[replica.service], replica):
+        Raises unless the store confirms the deletion.
+        """
+        if not spec.settings.store.url:
+            self.store.update_user(
+                spec.name, replica.service, self.revisions.rights[replica.service]
+            )
+        running = [r for r in same_slot_replicas if r.running and r.id != replica.id]
+        keep = [r.environment.get(STATUS_KEY_VARIABLE, "") for r in running]
+        self.store.purge(slot_prefix(spec.name, replica.place), external_store_url(replica), keep)
+
+    def _add_alias(
+        self, spec: Revision, replica: Replica, same_slot_replicas: list[Replica]
+    ) -> None:
+        sockets = self.runtime.sockets(replica)
+        if not self.runtime.add_alias(spec, spec.services[replica.service], replica):
             return
         served = {s.port for s in sockets or () if s.listening}
         own = [s for s in sockets or () if not s.loopback and not s.wildcard]
         if sockets is None or any(s.listening or s.port not in served for s in own):
-            # Its address changed, so its open connections would hang. A new run makes new ones.
-            self._start(spec, replica, neighbours, announced=True)
+            # Its IP address changed, so its open connections would hang. A restart makes it open
+            # new ones.
+            self._start(spec, replica, same_slot_replicas, announced=True)
 
-    def _retire(self, replica: Replica, grace: float, blamed: bool) -> None:
-        with suppress(GoneError):
-            self._halt(replica, grace, blamed)
+    def _stop_and_keep(self, replica: Replica, grace: float, blamed: bool) -> None:
+        """Stop a container without removing it, and free its `container_name`."""
+        with ignoring(GoneError):
+            self._stop_without_restart(replica, grace, blamed)
             if replica.holds_name:
-                self.provider.rename(replica, replica.name)
+                self.runtime.rename(replica, replica.name)
 
     def _remove(self, replica: Replica, grace: float, blamed: bool) -> None:
-        with suppress(GoneError):
+        with ignoring(GoneError):
             if replica.alive:
                 self._stop(replica, grace, blamed)
             self.flush(replica)
-        self.parting.forget(replica)
-        if KEY_VARIABLE in replica.environment:
-            with suppress(ReadyupError):
+        forget_worker(self.store, replica)
+        if STATUS_KEY_VARIABLE in replica.environment:
+            with ignoring(ReadyupError):
                 self.store.forget(replica)
                 if replica.draining:
-                    # Takes back what only its revision allowed.
-                    self._readmit(replica)
-        self.provider.remove(replica)
+                    # Revokes the permissions that only this replica's revision had.
+                    self._update_store_user(replica)
+        self.runtime.remove(replica)
 
-    def _readmit(self, replica: Replica) -> None:
-        if KEY_VARIABLE in replica.environment and not outside_url_of(replica):
+    def _update_store_user(self, replica: Replica) -> None:
+        """Give the service's store user the permissions of all known revisions."""
+        if STATUS_KEY_VARIABLE in replica.environment and not external_store_url(replica):
             project, service = replica.labels[PROJECT_LABEL], replica.service
-            with suppress(ReadyupError):
-                self.store.admit(project, service, self.rights[service])
+            with ignoring(ReadyupError):
+                self.store.update_user(project, service, self.revisions.rights[service])
 
-    def _halt(self, replica: Replica, grace: float, blamed: bool = False) -> None:
-        """End its run, so that neither the engine nor a reboot begins another."""
+    def _stop_without_restart(self, replica: Replica, grace: float, blamed: bool = False) -> None:
+        """Stop a container, so that neither its restart policy nor a reboot starts it again."""
         if replica.policy != NO_RESTART:
-            self.provider.set_policy(replica, NO_RESTART)
+            self.runtime.set_policy(replica, NO_RESTART)
         if replica.alive:
             self._stop(replica, grace, blamed)
 
     def _stop(self, replica: Replica, grace: float, blamed: bool) -> None:
-        service = self.known.get((replica.service, replica.digest))
+        service = self.revisions.service_of(replica)
         if service and replica.state == "running":
             for hook in service.config.get("pre_stop", []):
-                with suppress(RefusedError):
-                    self._hook(replica, "pre_stop", hook, max(grace, 1))
-        with self.parting.stopping(replica, grace, blamed=blamed):
-            self.provider.stop(replica, grace)
+                with ignoring(RefusedError):
+                    self._run_hook(replica, "pre_stop", hook, max(grace, 1))
+        with self.drainer.stopping(replica, grace, blamed=blamed):
+            self.runtime.stop(replica, grace)
 
-    def _hook(self, replica: Replica, kind: str, hook: Json, timeout: float) -> None:
-        done = self.provider.exec(
+    def _run_hook(self, replica: Replica, kind: str, hook: Json, timeout: float) -> None:
+        result = self.runtime.exec(
             replica,
             hook["command"],
             timeout=timeout,
@@ -226,6 +239,10 @@ class Executor:
             environment={k: v for k, v in (hook.get("environment") or {}).items() if v is not None},
             privileged=bool(hook.get("privileged")),
         )
-        if done.exit_code != 0:
-            how = "did not end" if done.exit_code is None else f"exited with code {done.exit_code}"
-            raise RefusedError(f"its {kind} hook {how}: {done.output.strip()}".removesuffix(": "))
+        if result.exit_code != 0:
+            how = (
+                "did not end"
+                if result.exit_code is None
+                else f"exited with code {result.exit_code}"
+            )
+            raise RefusedError(f"its {kind} hook {how}: {result.output.strip()}".removesuffix(": "))

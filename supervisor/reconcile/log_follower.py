@@ -1,129 +1,153 @@
-"""Follows containers' output and hands it on as events."""
+"""Follows containers' logs, and emits their lines as events."""
 
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial
 
 from readyup.supervisor.backend.containers import Containers, Stream
 from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.events import Emit, Event, Note, Output
 from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import one_line, read_lines
+from readyup.supervisor.util.workers import Workers
 
-# How long the rest of a stopped container's output may hold up its removal.
-_DRAIN = 5.0
+log = get_logger(__name__)
+
+# How long the rest of a stopped container's output may delay its removal.
+_FLUSH_TIMEOUT = 5.0
 # The engine writes a log faster than it reads one back, so the follower of a run that has printed
-# this many characters may be far behind. It gets only a moment, and then skips to the last lines.
-_FLOOD, _MOMENT, _LAST_LINES = 16_000_000, 0.05, 40
+# this many characters may be far behind. It gets one poll interval to finish, and then only the
+# log's last lines are shown.
+_LARGE_OUTPUT = 16_000_000
+_POLL_INTERVAL = 0.05
+_LAST_LINES = 40
+# How long `close` waits for the threads, after it has closed their streams.
+_CLOSE_TIMEOUT = 0.1
 
 
-def relay(stream: Stream, replica: Replica, masker: Masker, emit: Emit) -> None:
-    """Emit a stream's lines. A slow reader slows the stream, so nothing piles up."""
+def emit_lines(stream: Stream, replica: Replica, masker: Masker, emit: Emit) -> None:
+    """Emit a stream's lines. A slow consumer slows the reading down, so nothing is buffered."""
     with closing(stream):
         for lines in read_lines(stream):
             emit(Output(replica.service, replica.name, masker.mask("\n".join(lines)).split("\n")))
 
 
-class Tails:
-    """One follower for each run. Of runs that are there at first, `backlog` old lines are shown."""
+class LogFollower:
+    """Follows the logs of a changing set of containers, with one thread for each run.
+
+    For the runs that exist at the first `sync`, it shows `backlog` old lines, or all if that is
+    None. Later runs are shown from their start.
+    """
 
     def __init__(
         self, containers: Containers, masker: Masker, emit: Emit, backlog: int | None = 0
     ) -> None:
         self._containers, self._masker, self._emit = containers, masker, emit
         self._backlog = backlog
-        self._first = True
-        self._tails: dict[str, _Tail] = {}
+        self._is_first_sync = True
+        # By container id.
+        self._readers: dict[str, _RunReader] = {}
         self._lock = threading.Lock()
+        # The group logs a thread's error. It is never raised, because it must not fail a deploy.
+        self._workers = Workers("log", on_error=lambda error: None)
 
     def sync(self, replicas: Iterable[Replica]) -> None:
+        """Start following each run that is new."""
         present = {replica.id: replica for replica in replicas}
         for replica in present.values():
-            self._follow(replica, old=self._first)
-        self._first = False
+            self._follow(replica, existed_before=self._is_first_sync)
+        self._is_first_sync = False
         with self._lock:
-            self._tails = {k: t for k, t in self._tails.items() if k in present or t.is_alive()}
+            readers = self._readers.items()
+            self._readers = {id_: it for id_, it in readers if id_ in present or it.is_alive()}
 
-    def drain(self, replica: Replica) -> None:
+    def flush(self, replica: Replica) -> None:
         """Wait for the last lines of a container that has stopped."""
-        tail = self._follow(replica, old=False)
-        if tail is None or tail.finish(_DRAIN):
+        reader = self._follow(replica, existed_before=False)
+        if reader is None or reader.finish(_FLUSH_TIMEOUT):
             return
         warning = f"{replica.name} printed more than could be shown in time."
-        self._emit(Note(warning + " Its last lines follow." * tail.flooded, "warning"))
-        if tail.flooded:
-            with suppress(ReadyupError):
-                end = self._containers.logs(replica, since=replica.since, tail=_LAST_LINES)
-                relay(end, replica, self._masker, self._emit)
+        if not reader.has_large_output:
+            self._emit(Note(warning, "warning"))
+            return
+        self._emit(Note(f"{warning} Its last lines follow.", "warning"))
+        with ignoring(ReadyupError):
+            end = self._containers.logs(replica, since=replica.since, tail=_LAST_LINES)
+            emit_lines(end, replica, self._masker, self._emit)
 
     def close(self) -> None:
-        for tail in list(self._tails.values()):
-            tail.finish(0)
+        for reader in list(self._readers.values()):
+            reader.finish(0)
+        self._workers.join(_CLOSE_TIMEOUT)
 
-    def _follow(self, replica: Replica, *, old: bool) -> _Tail | None:
+    def _follow(self, replica: Replica, *, existed_before: bool) -> _RunReader | None:
         with self._lock:
-            tail = self._tails.get(replica.id)
-            if replica.state != "created" and (tail is None or tail.replica.run != replica.run):
-                since, backlog = (0, self._backlog) if old else (replica.since, None)
-                tail = _Tail(self._containers, replica, since, backlog, self._masker, self._emit)
-                self._tails[replica.id] = tail
-                tail.start()
-            return tail
+            reader = self._readers.get(replica.id)
+            if replica.state != "created" and (reader is None or reader.replica.run != replica.run):
+                since, tail = (0, self._backlog) if existed_before else (replica.since, None)
+                logs = partial(self._containers.logs, replica, since=since, tail=tail, follow=True)
+                reader = _RunReader(replica, logs, self._masker, self._emit, self._workers)
+                self._readers[replica.id] = reader
+            return reader
 
 
-class _Tail(threading.Thread):
+class _RunReader:
+    """Reads the log of one run in a background thread, which starts at once."""
+
     def __init__(
         self,
-        containers: Containers,
         replica: Replica,
-        since: float,
-        backlog: int | None,
+        open_stream: Callable[[], Stream],
         masker: Masker,
         emit: Emit,
+        workers: Workers,
     ) -> None:
-        super().__init__(name=f"tail {replica.name}", daemon=True)
         self.replica = replica
-        self._open = partial(containers.logs, replica, since=since, tail=backlog, follow=True)
-        self._masker, self._emit = masker, emit
+        self._open_stream, self._masker, self._emit = open_stream, masker, emit
         self._stream: Stream | None = None
-        self._cut = False
-        self._shown = 0
+        self._is_cancelled = False
+        self._characters_shown = 0
+        self._worker = workers.spawn(replica.name, self._run)
 
     @property
-    def flooded(self) -> bool:
-        return self._shown > _FLOOD
+    def has_large_output(self) -> bool:
+        return self._characters_shown > _LARGE_OUTPUT
 
-    def run(self) -> None:
+    def is_alive(self) -> bool:
+        return self._worker.is_alive()
+
+    def finish(self, timeout: float) -> bool:
+        """Wait up to `timeout` for the log to end. If it does not, cancel and return False."""
+        deadline = clock.monotonic() + timeout
+        while self.is_alive() and clock.monotonic() < deadline:
+            self._worker.join(_POLL_INTERVAL)
+            if self.has_large_output:
+                break
+        self._is_cancelled = self.is_alive()
+        if self._is_cancelled and self._stream:
+            self._stream.close()
+        return not self._is_cancelled
+
+    def _run(self) -> None:
         try:
-            self._stream = self._open()
-            if self._cut:
+            self._stream = self._open_stream()
+            if self._is_cancelled:
                 self._stream.close()
-            relay(self._stream, self.replica, self._masker, self._pass_on)
-        except GoneError:
-            pass
+            emit_lines(self._stream, self.replica, self._masker, self._forward)
+        except GoneError as error:
+            log.debug("the log of %s is gone: %s", self.replica.name, error)
         except ReadyupError as error:
             why = one_line(self._masker.mask(str(error)))
-            self._pass_on(Note(f"The log of {self.replica.name} cannot be read: {why}", "warning"))
+            self._forward(Note(f"The log of {self.replica.name} cannot be read: {why}", "warning"))
 
-    def finish(self, patience: float) -> bool:
-        """End it, at once or after `patience`; say whether it came to its end by itself."""
-        deadline = time.monotonic() + patience
-        while self.is_alive() and time.monotonic() < deadline:
-            self.join(_MOMENT)
-            if self.flooded:
-                break
-        self._cut = self.is_alive()
-        if self._cut and self._stream:
-            self._stream.close()
-        return not self._cut
-
-    def _pass_on(self, event: Event) -> None:
-        if not self._cut:
+    def _forward(self, event: Event) -> None:
+        if not self._is_cancelled:
             self._emit(event)
             if isinstance(event, Output):
-                self._shown += sum(map(len, event.lines)) + len(event.lines)
+                self._characters_shown += sum(map(len, event.lines)) + len(event.lines)

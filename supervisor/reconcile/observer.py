@@ -1,4 +1,4 @@
-"""Keeps a current picture of a set of containers and of what their probes say."""
+"""Tracks the current state of a set of containers, and the results of their probes."""
 
 from __future__ import annotations
 
@@ -10,18 +10,22 @@ from readyup.supervisor.backend.containers import Closeable, Containers
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.probes.runner import Probers
+from readyup.supervisor.probes.runner import ProbeRunner
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 
-_AT_ONCE = 6
+_MAX_PARALLEL_INSPECTIONS = 6
 
-# Gives the service to probe a replica as, or None if it is not to be probed.
-Judge = Callable[[Replica], Service | None]
+# Returns the service whose probes apply to a replica, or None if it is not to be probed.
+ProbedAs = Callable[[Replica], Service | None]
 
 
 class Observer:
-    """Events only say where to look. Everything is looked at again every `resync` seconds."""
+    """A cache of inspected containers, which also keeps their probes running.
+
+    An engine event only marks a container to be inspected again. Events can be lost, so all
+    containers are inspected every `resync` seconds.
+    """
 
     def __init__(
         self,
@@ -34,33 +38,35 @@ class Observer:
         self._containers, self._labels, self._adapt = containers, labels, adapt
         self._only = only
         self.store = StoreClient(containers)
-        self.probers = Probers(containers, self.store, self._evidence_changed)
+        self.probes = ProbeRunner(containers, self.store, self._evidence_changed)
         self.wake = clock.event()
         self.resync = 2.0
-        self.proven: Mapping[str, str] = {}
+        # By container id: the run that is known to have been ready.
+        self.known_ready_runs: Mapping[str, str] = {}
         # The code of each container's last exit, which a restart erases from the engine.
         self.exits: dict[str, int] = {}
         self._replicas: dict[str, Replica] = {}
         self._lock = threading.Lock()
-        self._dirty: set[str] = set()
-        self._synced = -float("inf")
+        self._stale: set[str] = set()
+        self._last_resync = -float("inf")
         self._watch: Closeable | None = None
 
     def subscribe(self) -> None:
-        self._watch = self._containers.watch(self._labels, self.hint)
+        self._watch = self._containers.watch(self._labels, self.mark_stale)
 
     def close(self) -> None:
         if self._watch:
             self._watch.close()
-        self.probers.close()
+        self.probes.close()
         self.store.close()
 
-    def hint(self, container: str | None, exit_code: int | None = None) -> None:
+    def mark_stale(self, container: str | None, exit_code: int | None = None) -> None:
+        """Have the next observation inspect a container again, or all of them if it is None."""
         with self._lock:
             if container is None:
-                self._synced = -float("inf")
+                self._last_resync = -float("inf")
             else:
-                self._dirty.add(container)
+                self._stale.add(container)
                 if exit_code is not None:
                     self.exits[container] = exit_code
         self.wake.set()
@@ -70,54 +76,61 @@ class Observer:
         self.wake.clear()
 
     def observe(
-        self, judge: Judge = lambda _: None, *, busy: Collection[Slot] = (), fresh: bool = False
+        self,
+        probed_as: ProbedAs = lambda _: None,
+        *,
+        busy: Collection[Slot] = (),
+        fresh: bool = False,
     ) -> Observation:
-        """Look at what may have changed, or with `fresh` at everything."""
+        """Inspect the containers that may have changed, or with `fresh` all of them."""
         # Evidence is taken first, so that every container is inspected after it was probed.
-        evidence = self.probers.evidence()
+        evidence = self.probes.evidence()
         self._refresh(busy, fresh)
         replicas = tuple(self._replicas.values())
         self.store.locate(replicas)
-        judged = ((replica, judge(replica)) for replica in replicas)
-        self.probers.sync([(r, service) for r, service in judged if service], self.proven)
-        valid = self.probers.evidence().keys() & evidence.keys()
+        services = ((replica, probed_as(replica)) for replica in replicas)
+        self.probes.sync(
+            [(r, service) for r, service in services if service], self.known_ready_runs
+        )
+        valid = self.probes.evidence().keys() & evidence.keys()
         return Observation(replicas, {id_: evidence[id_] for id_ in valid}, busy=frozenset(busy))
 
     def _refresh(self, busy: Collection[Slot], fresh: bool) -> None:
         now = clock.monotonic()
         with self._lock:
-            full = fresh or now - self._synced > self.resync
-            pending, self._dirty = self._dirty, set()
+            full = fresh or now - self._last_resync > self.resync
+            pending, self._stale = self._stale, set()
             if full:
-                self._synced = now
+                self._last_resync = now
         try:
             if full:
                 pending |= {*(self._only or self._containers.find(self._labels)), *self._replicas}
             # The engine holds a container's lock while it starts or stops it.
-            held = {id_ for id_, replica in self._replicas.items() if replica.place in busy}
-            due = sorted(pending - held)
+            locked = {id_ for id_, replica in self._replicas.items() if replica.place in busy}
+            due = sorted(pending - locked)
             for container, replica in zip(due, self._inspect(due), strict=True):
-                self._note(container, replica)
+                self._update_replica(container, replica)
                 pending.remove(container)
         except BaseException:
-            self.hint(None)
+            self.mark_stale(None)
             self.wake.clear()
             raise
         finally:
             with self._lock:
-                self._dirty |= pending
+                self._stale |= pending
 
     def _inspect(self, containers: list[str]) -> list[Replica | None]:
-        def one(container: str) -> Replica | None:
-            ours = self._only is None or container in self._only
-            return self._containers.inspect(container) if ours else None
+        def inspect(container: str) -> Replica | None:
+            is_tracked = self._only is None or container in self._only
+            return self._containers.inspect(container) if is_tracked else None
 
         if len(containers) <= 2:
-            return [*map(one, containers)]
-        # Each answer mostly waits: for a round trip, or for a health check to let go of the lock.
-        return clock.parallel("inspect", one, containers, _AT_ONCE)
+            return [*map(inspect, containers)]
+        # An inspection mostly waits, for the network or for a health check to release the
+        # container's lock, so several run at once.
+        return clock.parallel("inspect", inspect, containers, _MAX_PARALLEL_INSPECTIONS)
 
-    def _note(self, container: str, replica: Replica | None) -> None:
+    def _update_replica(self, container: str, replica: Replica | None) -> None:
         known = self._replicas.get(container)
         if replica is None:
             self._replicas.pop(container, None)
@@ -125,16 +138,18 @@ class Observer:
             return
         replica = self._adapt(replica)
         if known and known.run == replica.run:
-            # Converted once, so that a step of the wall clock moves no deadline.
+            # The times are converted once for each run, so that a change of the wall clock moves no
+            # deadline.
             replica = replace(replica, started=known.started, since=known.since)
         elif known and known.run and not replica.since:
-            # It began a new run and ended it unseen, which erased the end of the last one.
+            # A new run started and ended between two inspections, so the engine no longer has the
+            # end time of the run before it.
             replica = replace(replica, since=replica.just_before)
         self._replicas[container] = replica
 
     def _evidence_changed(self, container: str, verify: bool) -> None:
         if verify:
             with self._lock:
-                self._dirty.add(container)
+                self._stale.add(container)
         else:
             self.wake.set()

@@ -6,55 +6,64 @@ from collections.abc import Collection, Iterable
 
 from readyup.supervisor.events import Emit, ReplicaChanged, State
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.planner.condition import Position
+from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import one_line
 
 
-class Narrator:
+class ProgressReporter:
+    """Emits a `ReplicaChanged` event whenever a replica's state or its detail changes."""
+
     def __init__(self, emit: Emit, masker: Masker) -> None:
         self._emit, self._masker = emit, masker
-        self._began = clock.monotonic()
-        self._told: dict[str, tuple[State, str, str]] = {}
+        self._created_at = clock.monotonic()
+        # By container id: the state, detail and run that were last reported.
+        self._reported: dict[str, tuple[State, str, str]] = {}
 
-    def positions(self, positions: Iterable[Position], inherited: Collection[str] = ()) -> None:
-        for position in positions:
-            replica, condition = position.replica, position.condition
+    def report_slots(self, slots: Iterable[SlotState], inherited: Collection[str] = ()) -> None:
+        """Report each slot's replica. `inherited` are the containers that had run before."""
+        for slot_state in slots:
+            replica, condition = slot_state.replica, slot_state.condition
             if replica is None:
                 continue
-            told = self._told.get(replica.id)
-            same_run = told is not None and told[2] == replica.run
-            # A run that was there before, or was ready, has no news until its probe has answered.
-            known = (same_run and told and told[0] == "ready") or (
-                not told and replica.id in inherited
+            last = self._reported.get(replica.id)
+            same_run = last is not None and last[2] == replica.run
+            # A run that existed before, or was ready, is not reported as starting until its probe
+            # has a result.
+            known = (same_run and last and last[0] == "ready") or (
+                not last and replica.id in inherited
             )
             if not (known and condition.state == "starting" and not condition.detail):
-                self._tell(replica, condition.state, condition.detail, position)
+                self._report(replica, condition.state, condition.detail, slot_state)
 
-    def leaving(self, replicas: Iterable[Replica]) -> None:
+    def report_stopping(self, replicas: Iterable[Replica]) -> None:
         for replica in replicas:
             if replica.alive:
-                self._tell(replica, "draining", "stopping")
+                self._report(replica, "draining", "stopping")
 
-    def left(self, replica: Replica, *, removed: bool) -> None:
-        self._tell(replica, "stopped", "removed" if removed else "stopped, and kept")
+    def report_stopped(self, replica: Replica, *, removed: bool) -> None:
+        self._report(replica, "stopped", "removed" if removed else "stopped, and kept")
         if removed:
-            del self._told[replica.id]
+            del self._reported[replica.id]
 
     def forget_all_but(self, containers: Collection[str]) -> None:
-        self._told = {id_: told for id_, told in self._told.items() if id_ in containers}
+        self._reported = {id_: last for id_, last in self._reported.items() if id_ in containers}
 
-    def _tell(
-        self, replica: Replica, state: State, detail: str, position: Position | None = None
+    def _report(
+        self, replica: Replica, state: State, detail: str, slot_state: SlotState | None = None
     ) -> None:
-        if self._told.get(replica.id) == (state, detail, replica.run):
+        if self._reported.get(replica.id) == (state, detail, replica.run):
             return
-        self._told[replica.id] = state, detail, replica.run
-        probe = describe(probes_of(position.service)) if position else ""
-        age = round(clock.monotonic() - replica.started, 3) if replica.run else None
+        self._reported[replica.id] = state, detail, replica.run
+        probe = describe(probes_of(slot_state.service)) if slot_state else ""
+        awaits_start = replica.state == "created" or (
+            slot_state and slot_state.condition.awaits_start
+        )
+        has_run = replica.run and not awaits_start
+        age = round(clock.monotonic() - replica.started, 3) if has_run else None
         probe, detail = (one_line(self._masker.mask(text)) for text in (probe, detail))
         identity = replica.service, replica.name, replica.slot
-        adopted = bool(replica.run) and replica.started < self._began
+        adopted = bool(replica.run) and replica.started < self._created_at
         self._emit(ReplicaChanged(*identity, state, probe, detail, age, adopted))

@@ -1,8 +1,8 @@
-"""The stored form of the ledger's records.
+"""Converts the ledger's records to and from JSON.
 
 Every key is written out here, so a name in the code can change while the stored one does not.
-Reading takes every released format, and ignores fields that it does not know. Writing gives the
-newest format, and keeps those fields.
+Decoding accepts every released format and ignores unknown fields. Encoding writes the newest format
+and preserves those fields.
 """
 
 from __future__ import annotations
@@ -18,21 +18,29 @@ from readyup.supervisor.model.intent import (
     FinishIntent,
     Intent,
     KeptIntent,
-    Planned,
+    PlannedResource,
     RolloutIntent,
-    Serving,
+    ServingReplica,
+    Workload,
+    WorkloadSnapshot,
 )
+from readyup.supervisor.model.mounts import DataMount
 from readyup.supervisor.model.owner import Owner
-from readyup.supervisor.model.records import Entry, Report, State
-from readyup.supervisor.model.replica import Policy
-from readyup.supervisor.model.spec import Image, Json, Service, Slot, Spec
-from readyup.supervisor.planner.data_warnings import Use
+from readyup.supervisor.model.records import HistoryEntry, LedgerState
+from readyup.supervisor.model.replica import RestartPolicy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ProjectSettings, ServiceSettings
+from readyup.supervisor.model.spec import Image, Json, Service, Slot
+from readyup.supervisor.state.reports import FailureReport
 
 FORMAT = 2
+# The prefix of the phase of an intent that describes workloads. A release that would misread such
+# an intent does not know its phase, and so refuses the ledger.
+WORKLOAD_PHASE = "workload-"
 
 
 class NewerFormatError(Exception):
-    """A later release wrote the file, in a way that this one cannot follow. The text says how."""
+    """The file is from a later release and cannot be read. The message names what is new."""
 
 
 def pack(data: Json) -> bytes:
@@ -40,7 +48,7 @@ def pack(data: Json) -> bytes:
 
 
 def unpack(raw: bytes) -> Json:
-    """Return a file's data. Damage is a `ValueError`, `LookupError` or `TypeError`."""
+    """Return a file's data. A damaged file raises `ValueError`, `LookupError` or `TypeError`."""
     document = json.loads(raw)
     if document["format"] > FORMAT:
         raise NewerFormatError(
@@ -56,8 +64,8 @@ def checksum(data: Json) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def decode_state(data: Json) -> State:
-    return State(
+def decode_state(data: Json) -> LedgerState:
+    return LedgerState(
         counter=data["counter"],
         current=data["current"],
         history=[_decode_entry(entry) for entry in data["history"]],
@@ -67,7 +75,7 @@ def decode_state(data: Json) -> State:
         completed=data["completed"],
         # Format 1 has none of these.
         owner=_decode_owner(data["owner"]) if data.get("owner") else None,
-        mounts=[_decode_use(it) for it in data.get("mounts", [])],
+        mounts=[_decode_mount(it) for it in data.get("mounts", [])],
         external=data.get("external", []),
         deploy=data.get("deploy", ""),
         deploys=data.get("deploys", []),
@@ -76,9 +84,11 @@ def decode_state(data: Json) -> State:
     )
 
 
-def encode_state(state: State) -> Json:
+def encode_state(state: LedgerState) -> Json:
     stored = state.stored
-    history = _merged(stored.get("history", ()), map(_encode_entry, state.history), "revision")
+    history = _with_unknown_fields(
+        stored.get("history", ()), map(_encode_entry, state.history), "revision"
+    )
     owner = state.owner and {**(stored.get("owner") or {}), **_encode_owner(state.owner)}
     return {
         **stored,
@@ -90,7 +100,7 @@ def encode_state(state: State) -> Json:
         "proven": state.proven,
         "completed": state.completed,
         "owner": owner,
-        "mounts": [_encode_use(it) for it in state.mounts],
+        "mounts": [_encode_mount(it) for it in state.mounts],
         "external": state.external,
         "deploy": state.deploy,
         "deploys": state.deploys,
@@ -98,14 +108,14 @@ def encode_state(state: State) -> Json:
     }
 
 
-def _merged(stored: Iterable[Json], items: Iterable[Json], key: str) -> list[Json]:
-    """Give each item the other fields of the stored one that has the same `key`."""
+def _with_unknown_fields(stored: Iterable[Json], items: Iterable[Json], key: str) -> list[Json]:
+    """Return the items, each with the unknown fields of the stored item that has the same `key`."""
     before = {item[key]: item for item in stored}
     return [{**before.get(item[key], {}), **item} for item in items]
 
 
-def _decode_entry(data: Json) -> Entry:
-    return Entry(
+def _decode_entry(data: Json) -> HistoryEntry:
+    return HistoryEntry(
         revision=data["revision"],
         time=data["time"],
         command=data["command"],
@@ -116,7 +126,7 @@ def _decode_entry(data: Json) -> Entry:
     )
 
 
-def _encode_entry(entry: Entry) -> Json:
+def _encode_entry(entry: HistoryEntry) -> Json:
     return {
         "revision": entry.revision,
         "time": entry.time,
@@ -146,8 +156,8 @@ def _encode_owner(owner: Owner) -> Json:
     }
 
 
-def _decode_use(data: Json) -> Use:
-    return Use(
+def _decode_mount(data: Json) -> DataMount:
+    return DataMount(
         slot=Slot(data["service"], data["slot"]),
         host=data["host"],
         target=data["target"],
@@ -156,26 +166,26 @@ def _decode_use(data: Json) -> Use:
     )
 
 
-def _encode_use(use: Use) -> Json:
+def _encode_mount(mount: DataMount) -> Json:
     return {
-        "service": use.slot.service,
-        "slot": use.slot.number,
-        "host": use.host,
-        "target": use.target,
-        "source": use.source,
-        "subpath": use.subpath,
+        "service": mount.slot.service,
+        "slot": mount.slot.number,
+        "host": mount.host,
+        "target": mount.target,
+        "source": mount.source,
+        "subpath": mount.subpath,
     }
 
 
 def _decode_intent(data: Json) -> Intent:
-    match data["phase"]:
+    match data["phase"].removeprefix(WORKLOAD_PHASE):
         case "rollout":
             return _decode_rollout(data)
         case "kept":
             return KeptIntent(_decode_rollout(data))
         case "finish":
-            policies = {id_: Policy(*policy) for id_, policy in data["policies"].items()}
-            return FinishIntent(revision=data["revision"], keep=data["keep"], policies=policies)
+            policies = {id_: RestartPolicy(*policy) for id_, policy in data["policies"].items()}
+            return FinishIntent(data["revision"], data["keep"], policies, data.get("untouched", []))
         case "down":
             return DownIntent()
     raise NewerFormatError(f"work under way of the unknown kind {data['phase']!r}")
@@ -190,72 +200,107 @@ def _encode_intent(intent: Intent, stored: Json) -> Json:
         case FinishIntent():
             policies = {id_: list(policy) for id_, policy in intent.policies.items()}
             fields = {"revision": intent.revision, "keep": intent.keep, "policies": policies}
+            if intent.untouched:
+                fields["untouched"] = intent.untouched
         case DownIntent():
             fields = {}
         case _:
             assert_never(intent)
-    same = stored.get("phase") == intent.phase and stored.get("revision") == fields.get("revision")
-    return {**(stored if same else {}), "phase": intent.phase, **fields}
+    has_workloads = "workloads" in fields or "untouched" in fields
+    phase = WORKLOAD_PHASE + intent.phase if has_workloads else intent.phase
+    same = stored.get("phase") == phase and stored.get("revision") == fields.get("revision")
+    return {**(stored if same else {}), "phase": phase, **fields}
 
 
 def _decode_rollout(data: Json) -> RolloutIntent:
-    # Format 1 has no ids of deploys, and names what is to be made without its host.
+    # Format 1 has no deploy ids, and lists planned resources without their host.
     return RolloutIntent(
         revision=data["revision"],
         deploys=data.get("deploys", [""]),
         serving=[_decode_serving(it) for it in data["serving"]],
         containers=data["containers"],
         resources=data["resources"],
-        makes=[
-            Planned("", it) if isinstance(it, str) else Planned(it["host"], it["name"])
+        planned_resources=[
+            PlannedResource("", it)
+            if isinstance(it, str)
+            else PlannedResource(it["host"], it["name"])
             for it in data["makes"]
         ],
-        keep=data["keep"],
+        untouched=data["keep"],
+        snapshot=_decode_snapshot(data) if "workloads" in data else None,
     )
+
+
+def _decode_snapshot(data: Json) -> WorkloadSnapshot:
+    workloads = [
+        Workload(it["key"], it["service"], it["replicas"], it["was_ready"], it["is_changed"])
+        for it in data["workloads"]
+    ]
+    return WorkloadSnapshot(workloads, data["templates"])
+
+
+def _encode_snapshot(snapshot: WorkloadSnapshot, stored: Json) -> Json:
+    workloads = (
+        {
+            "key": it.key,
+            "service": it.service,
+            "replicas": it.replicas,
+            "was_ready": it.was_ready,
+            "is_changed": it.is_changed,
+        }
+        for it in snapshot.workloads
+    )
+    return {
+        "workloads": _with_unknown_fields(stored.get("workloads", ()), workloads, "key"),
+        "templates": snapshot.templates,
+    }
 
 
 def _encode_rollout(intent: RolloutIntent, stored: Json) -> Json:
     return {
         "revision": intent.revision,
         "deploys": intent.deploys,
-        "serving": _merged(stored.get("serving", ()), map(_encode_serving, intent.serving), "id"),
+        "serving": _with_unknown_fields(
+            stored.get("serving", ()), map(_encode_serving, intent.serving), "id"
+        ),
         "containers": intent.containers,
         "resources": intent.resources,
-        "makes": [{"host": it.host, "name": it.name} for it in intent.makes],
-        "keep": intent.keep,
+        "makes": [{"host": it.host, "name": it.name} for it in intent.planned_resources],
+        "keep": intent.untouched,
+        **(_encode_snapshot(intent.snapshot, stored) if intent.snapshot else {}),
     }
 
 
-def _decode_serving(data: Json) -> Serving:
-    return Serving(
+def _decode_serving(data: Json) -> ServingReplica:
+    return ServingReplica(
         id=data["id"],
         service=data["service"],
         slot=data["slot"],
         container_name=data["container_name"],
-        policy=Policy(*data["policy"]),
-        awaited=data["awaited"],
-        leaving=data["leaving"],
+        policy=RestartPolicy(*data["policy"]),
+        was_healthy=data["awaited"],
+        to_be_stopped=data["leaving"],
     )
 
 
-def _encode_serving(serving: Serving) -> Json:
+def _encode_serving(serving: ServingReplica) -> Json:
     return {
         "id": serving.id,
         "service": serving.service,
         "slot": serving.slot,
         "container_name": serving.container_name,
         "policy": list(serving.policy),
-        "awaited": serving.awaited,
-        "leaving": serving.leaving,
+        "awaited": serving.was_healthy,
+        "leaving": serving.to_be_stopped,
     }
 
 
-def decode_revision(data: Json) -> Spec:
-    return Spec(
+def decode_revision(data: Json) -> Revision:
+    return Revision(
         name=data["name"],
         services={name: _decode_service(it) for name, it in data["services"].items()},
         model=data["model"],
-        settings=data["settings"],
+        settings=ProjectSettings(data["settings"]),
         contents=data["contents"],
         spared=data["spared"],
         timeout=data["timeout"],
@@ -265,8 +310,8 @@ def decode_revision(data: Json) -> Spec:
     )
 
 
-def encode_revision(spec: Spec, stored: Json | None = None) -> Json:
-    """`stored` is the data of the file that it replaces."""
+def encode_revision(spec: Revision, stored: Json | None = None) -> Json:
+    """Encode a revision, preserving the unknown fields of `stored`, the data that it replaces."""
     before = stored["services"] if stored else {}
     return {
         **(stored or {}),
@@ -275,7 +320,7 @@ def encode_revision(spec: Spec, stored: Json | None = None) -> Json:
             name: _encode_service(it, before.get(name, {})) for name, it in spec.services.items()
         },
         "model": spec.model,
-        "settings": spec.settings,
+        "settings": spec.settings.to_json(),
         "contents": spec.contents,
         "spared": spec.spared,
         "timeout": spec.timeout,
@@ -290,7 +335,7 @@ def _decode_service(data: Json) -> Service:
     return Service(
         name=data["name"],
         config=data["config"],
-        settings=data["settings"],
+        settings=ServiceSettings(data["settings"]),
         image=Image(
             id=image["id"],
             platform=image["platform"],
@@ -309,7 +354,7 @@ def _encode_service(service: Service, stored: Json) -> Json:
         **stored,
         "name": service.name,
         "config": service.config,
-        "settings": service.settings,
+        "settings": service.settings.to_json(),
         "image": {
             **stored.get("image", {}),
             "id": image.id,
@@ -323,8 +368,8 @@ def _encode_service(service: Service, stored: Json) -> Json:
     }
 
 
-def decode_report(data: Json) -> Report:
-    return Report(
+def decode_report(data: Json) -> FailureReport:
+    return FailureReport(
         time=data["time"],
         source=data["source"],
         revision=data["revision"],
@@ -333,7 +378,7 @@ def decode_report(data: Json) -> Report:
     )
 
 
-def encode_report(report: Report) -> Json:
+def encode_report(report: FailureReport) -> Json:
     return {
         "time": report.time,
         "source": report.source,

@@ -1,34 +1,38 @@
-"""The ledger: a project's revisions, the work under way, and its failure reports."""
+"""The ledger: a project's revisions, its work in progress and its failure reports."""
 
 from __future__ import annotations
 
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import Failure, timestamp
-from readyup.supervisor.model.records import Report, Source, State
-from readyup.supervisor.model.spec import Json, Spec
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json
 from readyup.supervisor.state import codec
-from readyup.supervisor.state.storage import PARTIAL, Shelf
+from readyup.supervisor.state.reports import FailureReport, Source
+from readyup.supervisor.state.storage import PARTIAL, StateStorage
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
 
 T = TypeVar("T")
 
-MOST_REPORTS = 20
-# Of one report. Each log is at most 64 KiB.
-MOST_FAILURES = 20
+log = get_logger(__name__)
+
+_MAX_REPORTS = 20
+# Per report. Each failure's log is at most 64 KiB.
+_MAX_FAILURES = 20
 
 STATE_FILE = "ledger.json"
-_DAEMON = "daemon.json"
+_DAEMON_FILE = "daemon.json"
 
 
 class DamagedLedgerError(LedgerError):
-    """A file of the ledger is missing or cannot be understood. `problem` lacks the remedy."""
+    """A ledger file is missing or damaged. `problem` is the message without the remedy."""
 
     def __init__(self, problem: str, remedy: str = "") -> None:
         super().__init__(f"{problem} {remedy}".strip())
@@ -40,86 +44,94 @@ class NewerLedgerError(LedgerError):
 
 
 class Ledger:
-    """Reads may be made at any time. Writes to the state need the project's lock."""
+    """Reads and writes one project's ledger files.
 
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf = shelf
-        self._reporting = clock.lock()
+    Reading needs no lock. Writing the state needs the project's lock.
+    """
 
-    def load(self) -> State:
-        return self._read(STATE_FILE, codec.decode_state) or State()
+    def __init__(self, storage: StateStorage) -> None:
+        self.storage = storage
+        self._report_lock = clock.lock()
 
-    def save(self, state: State) -> State:
+    def load(self) -> LedgerState:
+        return self._read(STATE_FILE, codec.decode_state) or LedgerState()
+
+    def save(self, state: LedgerState) -> LedgerState:
         state = replace(state, counter=state.counter + 1)
         self._write(STATE_FILE, codec.encode_state(state))
         return state
 
-    def revision(self, number: int) -> Spec:
+    def revision(self, number: int) -> Revision:
         name = f"revision-{number}.json"
         if spec := self._read(name, codec.decode_revision):
             return spec
-        raise DamagedLedgerError(f"{self.shelf.where(name)} is missing.", self._remedy)
+        raise DamagedLedgerError(f"{self.storage.where(name)} is missing.", self._remedy)
 
-    def current(self, state: State) -> Spec | None:
+    def current(self, state: LedgerState) -> Revision | None:
         return self.revision(state.current) if state.current else None
 
-    def save_revision(self, number: int, spec: Spec) -> None:
+    def save_revision(self, number: int, spec: Revision) -> None:
         self._write(f"revision-{number}.json", codec.encode_revision(spec))
 
-    def amend_revision(self, number: int, spec: Spec) -> None:
-        """Write a revision again, with the fields that a later release gave it."""
+    def amend_revision(self, number: int, spec: Revision) -> None:
+        """Overwrite a revision, preserving any fields that a later release added to it."""
         name = f"revision-{number}.json"
         self._write(name, codec.encode_revision(spec, self._read(name, dict)))
 
     def digests(self, revisions: Iterable[int] | None = None) -> set[str]:
-        """Those of the services in these revisions, or in all. A damaged one adds none."""
+        """Return the service digests of these revisions, or of all. Damaged ones are skipped."""
         found: set[str] = set()
         names = (
-            self.shelf.names() if revisions is None else (f"revision-{n}.json" for n in revisions)
+            self.storage.names() if revisions is None else (f"revision-{n}.json" for n in revisions)
         )
         for name in names:
-            with suppress(DamagedLedgerError):
+            with ignoring(DamagedLedgerError):
                 if name.startswith("revision-") and (it := self._read(name, codec.decode_revision)):
                     found |= {service.digest for service in it.services.values()}
         return found
 
-    def prune(self, state: State) -> None:
-        """Delete the revisions that the history no longer offers."""
+    def prune(self, state: LedgerState) -> None:
+        """Delete the revisions that the history does not list as deployed."""
         good = {f"revision-{e.revision}.json" for e in state.history if e.outcome == "deployed"}
-        for name in self.shelf.names():
-            # What a killed writer left of the state, or of a revision, holds secrets too.
+        for name in self.storage.names():
+            # The temporary files that a killed process left behind contain secrets too.
             abandoned = name.startswith((f"{PARTIAL}revision-", f"{PARTIAL}{STATE_FILE}"))
             if abandoned or (name.startswith("revision-") and name not in good):
-                self.shelf.delete(name)
+                self._delete(name)
 
-    def clear(self, but: State | None = None) -> None:
-        """Forget the project, and its secrets with it. Its reports stay, and so does `but`."""
-        if but is None:
-            self.shelf.delete(STATE_FILE)
+    def clear(self, remaining: LedgerState | None = None) -> None:
+        """Delete the project's state and revisions, and so its secrets. Reports are kept.
+
+        If a state is given, it is saved in place of the deleted one.
+        """
+        if remaining is None:
+            self._delete(STATE_FILE)
         else:
-            self.save(but)
-        self.shelf.delete(_DAEMON)
-        self.prune(State())
+            self.save(remaining)
+        self._delete(_DAEMON_FILE)
+        self.prune(LedgerState())
 
     def save_report(
         self, source: Source, revision: int | None, summary: str, failures: list[Failure]
     ) -> None:
-        report = Report(timestamp(), source, revision, summary, failures[:MOST_FAILURES])
-        with self._reporting:
+        report = FailureReport(timestamp(), source, revision, summary, failures[:_MAX_FAILURES])
+        with self._report_lock:
             subject = source if source == "deploy" else failures[0].service
-            mark = hashlib.sha256(subject.encode()).hexdigest()[:8]
+            subject_hash = hashlib.sha256(subject.encode()).hexdigest()[:8]
             self._write(
-                f"report-{int(clock.now() * 1e9):020}-{mark}.json", codec.encode_report(report)
+                f"report-{int(clock.now() * 1e9):020}-{subject_hash}.json",
+                codec.encode_report(report),
             )
             names = self._report_names()
-            while len(names) > MOST_REPORTS:
-                # The subject with the most gives way, so that one crash loop evicts nothing else.
-                sizes = Counter(name.rpartition("-")[2] for name in names)
-                evicted = max(reversed(names), key=lambda name: sizes[name.rpartition("-")[2]])
+            while len(names) > _MAX_REPORTS:
+                # Delete the oldest report of the subject that has the most reports, so that one
+                # crash loop does not evict the reports about anything else.
+                counts = Counter(name.rpartition("-")[2] for name in names)
+                evicted = max(reversed(names), key=lambda name: counts[name.rpartition("-")[2]])
                 names.remove(evicted)
-                self.shelf.delete(evicted)
+                self._delete(evicted)
 
-    def reports(self, warn: Callable[[str], None]) -> list[Report]:
+    def reports(self, warn: Callable[[str], None]) -> list[FailureReport]:
         """Return the reports that can be read, the latest first."""
         found = []
         for name in self._report_names():
@@ -128,43 +140,49 @@ class Ledger:
             except NewerLedgerError:
                 raise
             except LedgerError:
-                warn(f"{self.shelf.where(name)} is damaged, and is left out")
+                warn(f"{self.storage.where(name)} is damaged, and is left out")
         return list(filter(None, found))
 
     def daemon_notes(self) -> Json:
-        """What the daemon remembers. It can all be learnt again, so damage is no error."""
+        """Return the daemon's saved state, or {} if it is unreadable. The daemon can rebuild it."""
         try:
-            return self._read(_DAEMON, dict) or {}
-        except LedgerError:
+            return self._read(_DAEMON_FILE, dict) or {}
+        except LedgerError as error:
+            log.debug("ignoring the daemon's saved state: %s", error)
             return {}
 
     def save_daemon_notes(self, notes: Json) -> None:
-        self._write(_DAEMON, notes)
+        self._write(_DAEMON_FILE, notes)
 
     def _report_names(self) -> list[str]:
-        return sorted((n for n in self.shelf.names() if n.startswith("report-")), reverse=True)
+        return sorted((n for n in self.storage.names() if n.startswith("report-")), reverse=True)
 
     @property
     def _remedy(self) -> str:
         return (
-            f"Restore it from a backup, or delete {self.shelf.where(STATE_FILE)}: "
+            f"Restore it from a backup, or delete {self.storage.where(STATE_FILE)}: "
             "the next `readyup deploy` then adopts what is running."
         )
 
     def _write(self, name: str, data: Json) -> None:
-        self.shelf.write(name, codec.pack(data))
+        log.debug("writing %s", name)
+        self.storage.write(name, codec.pack(data))
 
-    def _read(self, name: str, build: Callable[[Any], T]) -> T | None:
-        raw = self.shelf.read(name)
+    def _delete(self, name: str) -> None:
+        log.debug("deleting %s", name)
+        self.storage.delete(name)
+
+    def _read(self, name: str, decode: Callable[[Any], T]) -> T | None:
+        raw = self.storage.read(name)
         if raw is None:
             return None
         try:
-            return build(codec.unpack(raw))
+            return decode(codec.unpack(raw))
         except codec.NewerFormatError as error:
             raise NewerLedgerError(
-                f"{self.shelf.where(name)} has {error}. It was left as it is; upgrade readyup."
+                f"{self.storage.where(name)} has {error}. It was left as it is; upgrade readyup."
             ) from error
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             why = f"it lacks {error}" if isinstance(error, KeyError) else error
-            problem = f"The ledger file {self.shelf.where(name)} is damaged ({why})."
+            problem = f"The ledger file {self.storage.where(name)} is damaged ({why})."
             raise DamagedLedgerError(problem, self._remedy) from error

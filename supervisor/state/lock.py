@@ -1,4 +1,4 @@
-"""The project's lock: one command, or one batch of the daemon's, at a time."""
+"""The project's lock, which lets only one command or the daemon change a project at a time."""
 
 from __future__ import annotations
 
@@ -11,72 +11,95 @@ from contextlib import contextmanager
 
 from readyup.supervisor.errors import Interrupted, LockedError
 from readyup.supervisor.events import Emit, Note, timestamp
-from readyup.supervisor.state.storage import Latch, Shelf
+from readyup.supervisor.state.storage import Lock, StateStorage
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import one_line
 
+log = get_logger(__name__)
+
 LOCK = "lock"
-# Held by a command that waits for the lock. The daemon begins nothing new meanwhile.
-QUEUE = "queue.lock"
-# Held by the daemon that is on duty.
+# Held by a command that is waiting for the project's lock. The daemon starts no new work meanwhile.
+WAITING_LOCK = "queue.lock"
+# Held by the daemon that is the leader.
 DAEMON = "daemon.lock"
 
-_POLL = 0.02
-# A batch may hold a slow stop. A daemon that takes longer than this is stuck.
-_LONGEST_BATCH = 600.0
-# A holder signs just after it takes the lock.
-_UNSIGNED = 0.5
-# How long to try for a lock that looks free, and yet cannot be taken.
-_FREE = 30.0
+_POLL_INTERVAL = 0.02
+# The daemon's changes may include a slow stop. A daemon that holds the lock for longer is stuck.
+_DAEMON_TIMEOUT = 600.0
+# A process writes its description just after it takes the lock. This is how long that may take.
+_DESCRIPTION_TIMEOUT = 0.5
+# How long to keep trying a lock that appears to be free but cannot be taken.
+_FREE_LOCK_TIMEOUT = 30.0
 
 
-def operator() -> str:
+def user_at_host() -> str:
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):
+    except (KeyError, OSError) as error:
+        log.debug("using the user id, because the user has no name: %s", error)
         user = str(os.getuid())
     return f"{user}@{socket.gethostname()}"
 
 
-def signature(command: str) -> str:
-    return f"readyup {command} (pid {os.getpid()}, {operator()}, since {timestamp()})"
+def holder_description(command: str) -> str:
+    """Return the description of this process that is stored in a lock which it holds."""
+    return f"readyup {command} (pid {os.getpid()}, {user_at_host()}, since {timestamp()})"
+
+
+def is_daemon(holder: str | None) -> bool:
+    """Whether a lock holder's description is a daemon's. All releases use the same format."""
+    return (holder or "").split()[1:2] == ["daemon"]
 
 
 @contextmanager
 def locked(
-    shelf: Shelf, project: str, command: str, wait: float, emit: Emit, cancel: threading.Event
-) -> Iterator[Latch]:
-    """Hold the lock. Another command is waited for up to `wait` seconds, the daemon always."""
-    latch, queue = shelf.latch(LOCK), shelf.latch(QUEUE)
-    began = signed = clock.monotonic()
-    queued = told = False
+    storage: StateStorage,
+    project: str,
+    command: str,
+    wait: float,
+    emit: Emit,
+    cancel: threading.Event,
+) -> Iterator[Lock]:
+    """Hold the project's lock during the block.
+
+    If another command holds it, wait up to `wait` seconds. If the daemon holds it, wait even when
+    `wait` is 0.
+    """
+    lock, waiting_lock = storage.lock(LOCK), storage.lock(WAITING_LOCK)
+    started = holder_seen_at = clock.monotonic()
+    has_waiting_lock = has_notified = False
     try:
-        while not latch.take(signature(command)):
-            queued = queued or queue.take(signature(command))
-            holder, waited = latch.holder(), clock.monotonic() - began
-            # A lock is free or unsigned for a moment whenever it changes hands.
-            signed = clock.monotonic() if holder else signed
-            if holder is None and clock.monotonic() - signed < _FREE:
-                continue
-            if not holder and clock.monotonic() - signed < _UNSIGNED:
-                clock.sleep(_POLL)
-                continue
-            holder = holder or ""
-            batch = holder.startswith("readyup daemon ")
-            who = one_line(holder) or "another readyup"
-            if waited > max(wait, _LONGEST_BATCH if batch else 0):
+        while not lock.take(holder_description(command)):
+            if not has_waiting_lock and waiting_lock.take(holder_description(command)):
+                has_waiting_lock = True
+                log.debug("took %s of %s", WAITING_LOCK, project)
+            holder, waited = lock.holder(), clock.monotonic() - started
+            # The lock is briefly free, or has no description, when it passes to another process.
+            holder_seen_at = clock.monotonic() if holder else holder_seen_at
+            is_in_handover = not holder and (
+                clock.monotonic() - holder_seen_at
+                < (_FREE_LOCK_TIMEOUT if holder is None else _DESCRIPTION_TIMEOUT)
+            )
+            who = one_line(holder or "") or "another readyup"
+            limit = max(wait, _DAEMON_TIMEOUT) if is_daemon(holder) else wait
+            if not is_in_handover and waited > limit:
                 raise LockedError(
                     f"{project} is locked by {who}. Nothing was touched. The lock ends with that "
                     "process; to wait for it, pass --lock-wait, as in --lock-wait 5m."
                 )
-            if not told and waited > _UNSIGNED:
+            if not (has_notified or is_in_handover) and waited > _DESCRIPTION_TIMEOUT:
                 emit(Note(f"Waiting for the lock, which is held by {who}."))
-                told = True
-            if cancel.wait(_POLL):
+                has_notified = True
+            if cancel.wait(_POLL_INTERVAL):
                 raise Interrupted("Interrupted while waiting for the lock. Nothing was touched.")
     finally:
-        queue.release()
+        waiting_lock.release()
+        if has_waiting_lock:
+            log.debug("released %s of %s", WAITING_LOCK, project)
     try:
-        yield latch
+        log.debug("took %s of %s", LOCK, project)
+        yield lock
     finally:
-        latch.release()
+        lock.release()
+        log.debug("released %s of %s", LOCK, project)

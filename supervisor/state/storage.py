@@ -1,8 +1,7 @@
-"""Where a ledger's files and locks lie."""
+"""The interfaces for storing a ledger's files and locks, and their local implementation."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import fcntl
 import os
@@ -12,64 +11,73 @@ from pathlib import Path
 from typing import Protocol
 
 from readyup.supervisor.errors import LedgerError, NotWrittenError
+from readyup.supervisor.util.log import get_logger, ignoring
 
+log = get_logger(__name__)
+
+# The name prefix of a temporary file that is still being written.
 PARTIAL = ".partial-"
-# Whoever asks whether a latch is held takes it for an instant.
-_GLANCE = 0.003
+# Checking whether a lock is held takes it briefly, so `take` tries again after this pause.
+_LOCK_RETRY_PAUSE = 0.003
 
 
-class Latch(Protocol):
-    """An exclusive lock that ends with its holder."""
+class Lock(Protocol):
+    """An exclusive lock that is released when the process that holds it exits."""
 
     def take(self, holder: str) -> bool:
-        """Take it if it is free, and leave a description of the holder for others."""
+        """Take the lock if it is free, and store `holder` as its description. Return success."""
 
     def release(self) -> None: ...
 
     def holder(self) -> str | None:
-        """Describe who holds it; None if it is free."""
+        """Return the description of the lock's holder, or None if the lock is free."""
 
     def check(self) -> None:
-        """Raise `LedgerError` if it was taken by us and is no longer ours."""
+        """Raise `LedgerError` if this process took the lock and has since lost it."""
 
 
-class Shelf(Protocol):
-    """A flat folder of small private files. Errors are `LedgerError`."""
+class StateStorage(Protocol):
+    """A flat folder of small private files. Its methods raise `LedgerError`."""
 
-    def where(self, name: str) -> str: ...
+    def where(self, name: str) -> str:
+        """Return a file's location, for use in messages."""
 
-    def is_lagging(self) -> bool:
-        """Whether it keeps several copies, and one lacked the state that was last read."""
+    def has_stale_copy(self) -> bool:
+        """Whether there are several copies, and one of them lacked the state that was last read."""
 
     def names(self) -> list[str]: ...
 
     def read(self, name: str) -> bytes | None: ...
 
     def write(self, name: str, data: bytes) -> None:
-        """Replace the file whole, or not at all. Only `NotWrittenError` says which it was."""
+        """Replace a file atomically.
+
+        After `NotWrittenError` the file is unchanged. After any other error it may have been
+        replaced.
+        """
 
     def delete(self, name: str) -> None: ...
 
-    def latch(self, name: str) -> Latch: ...
+    def lock(self, name: str) -> Lock: ...
 
 
-def _trouble(
-    doing: str, path: Path, error: OSError, kind: type[LedgerError] = LedgerError
+def _ledger_error(
+    action: str, path: Path, error: OSError, kind: type[LedgerError] = LedgerError
 ) -> LedgerError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     why = f"the disk is full ({error.strerror})" if full else error.strerror
     remedy = "Free some space" if full else "Check its permissions"
-    return kind(f"Cannot {doing} the ledger at {path}: {why}. {remedy}, or set READYUP_STATE_DIR.")
+    return kind(f"Cannot {action} the ledger at {path}: {why}. {remedy}, or set READYUP_STATE_DIR.")
 
 
-def _make_private(directory: Path) -> None:
+def _create_private_directory(directory: Path) -> None:
     if not directory.is_dir():
-        _make_private(directory.parent)
+        _create_private_directory(directory.parent)
         directory.mkdir(0o700, exist_ok=True)
 
 
-class Folder:
-    """A shelf on this machine's disk. It is made at the first write."""
+class LocalStorage:
+    """State storage in a folder on this machine. The folder is created at the first write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,7 +85,7 @@ class Folder:
     def where(self, name: str) -> str:
         return str(self.path / name)
 
-    def is_lagging(self) -> bool:
+    def has_stale_copy(self) -> bool:
         return False
 
     def names(self) -> list[str]:
@@ -86,7 +94,7 @@ class Folder:
         except FileNotFoundError:
             return []
         except OSError as error:
-            raise _trouble("list", self.path, error) from error
+            raise _ledger_error("list", self.path, error) from error
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -94,16 +102,16 @@ class Folder:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise _trouble("read", self.path / name, error) from error
+            raise _ledger_error("read", self.path / name, error) from error
 
     def write(self, name: str, data: bytes) -> None:
         try:
-            _make_private(self.path)
+            _create_private_directory(self.path)
             self._replace(name, data)
         except OSError as error:
-            raise _trouble("write", self.path / name, error, NotWrittenError) from error
+            raise _ledger_error("write", self.path / name, error, NotWrittenError) from error
         # Some file systems cannot sync a directory.
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             directory = os.open(self.path, os.O_RDONLY)
             try:
                 os.fsync(directory)
@@ -111,7 +119,7 @@ class Folder:
                 os.close(directory)
 
     def _replace(self, name: str, data: bytes) -> None:
-        # What a killed writer left holds secrets too.
+        # The temporary files that a killed process left behind contain secrets too.
         for stale in self.path.glob(f"{PARTIAL}{name}-*"):
             stale.unlink(missing_ok=True)
         descriptor, partial = tempfile.mkstemp(prefix=f"{PARTIAL}{name}-", dir=self.path)
@@ -129,14 +137,14 @@ class Folder:
         try:
             (self.path / name).unlink(missing_ok=True)
         except OSError as error:
-            raise _trouble("delete from", self.path / name, error) from error
+            raise _ledger_error("delete from", self.path / name, error) from error
 
-    def latch(self, name: str) -> FileLatch:
-        return FileLatch(self.path / name)
+    def lock(self, name: str) -> FileLock:
+        return FileLock(self.path / name)
 
 
-class FileLatch:
-    """An `flock`, which the kernel frees when its holder dies."""
+class FileLock:
+    """A lock that uses `flock`, which the kernel releases when the process exits."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -144,15 +152,20 @@ class FileLatch:
 
     def take(self, holder: str) -> bool:
         try:
-            _make_private(self._path.parent)
+            _create_private_directory(self._path.parent)
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
-            raise _trouble("lock", self._path, error) from error
-        if not any(_flock(descriptor, fcntl.LOCK_EX, pause) for pause in (0, _GLANCE, _GLANCE)):
+            raise _ledger_error("lock", self._path, error) from error
+        if not any(
+            _flock(descriptor, fcntl.LOCK_EX, pause)
+            for pause in (0, _LOCK_RETRY_PAUSE, _LOCK_RETRY_PAUSE)
+        ):
             os.close(descriptor)
             return False
         self._descriptor = descriptor
-        with contextlib.suppress(OSError):  # On a full disk the lock still works, unsigned.
+        log.debug("locked the file %s", self._path)
+        # On a full disk the lock still works, but has no description.
+        with ignoring(OSError):
             os.ftruncate(descriptor, 0)
             os.write(descriptor, holder.encode(errors="replace"))
         return True
@@ -160,11 +173,12 @@ class FileLatch:
     def release(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            with contextlib.suppress(OSError):
+            with ignoring(OSError):
                 os.ftruncate(descriptor, 0)
             # Closing would not be enough while a forked child has the descriptor too.
             fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
+            log.debug("unlocked the file %s", self._path)
 
     def holder(self) -> str | None:
         try:
@@ -172,11 +186,14 @@ class FileLatch:
                 if _flock(file.fileno(), fcntl.LOCK_SH):
                     return None
                 return file.read(1024).decode(errors="replace")
-        except OSError:
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            log.debug("treating the unreadable lock %s as free: %s", self._path, error)
             return None
 
     def check(self) -> None:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             if self._descriptor is None or os.path.samestat(
                 os.fstat(self._descriptor), os.stat(self._path)
             ):
@@ -191,3 +208,10 @@ def _flock(descriptor: int, kind: int, pause: float = 0) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def state_directory() -> Path:
+    if given := os.environ.get("READYUP_STATE_DIR"):
+        return Path(given).expanduser().absolute()
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(base, "readyup").absolute()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import socket
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,34 +14,46 @@ from typing import TYPE_CHECKING, Any
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import RefusedError, UnavailableError
-from readyup.supervisor.model.replica import Address, Replica
-from readyup.supervisor.model.spec import STORE
-from readyup.supervisor.store import config as store
+from readyup.supervisor.model.replica import PortAddress, Replica
+from readyup.supervisor.model.system import STATUS_KEY_VARIABLE, STORE, STORE_PORT
+from readyup.supervisor.store.config import (
+    PASSWORD_VARIABLE,
+    rights_from_environment,
+    user_rules,
+    uses_project_store,
+)
+from readyup.supervisor.util.log import get_logger
 
 if TYPE_CHECKING:
     from redis import Redis
 
-KEY_VARIABLE = "READYUP_STATUS_KEY"
+log = get_logger(__name__)
+
 _TIMEOUT = 2.0
-_BATCH = 500
-_LONGEST_FIELD = 4096
+_BATCH_SIZE = 500
+_MAX_FIELD_LENGTH = 4096
 
 
 @dataclass(frozen=True)
-class Report:
+class StatusReport:
+    """One status that an agent has written to the store."""
+
     id: str
     status: str
     reason: str
-    # Seconds since the store took it.
+    # Seconds since the store received it.
     age: float
 
 
 class StoreClient:
-    """Follows the store wherever it runs now. Any thread may use it."""
+    """A thread-safe client for the project's own store, or for an external one given by URL.
+
+    `locate` tells it which container currently runs the project's own store.
+    """
 
     def __init__(self, containers: Containers) -> None:
         self._containers = containers
-        self._own: Replica | None = None
+        self._store_replica: Replica | None = None
         self._replicas: tuple[Replica, ...] = ()
         self._clients: dict[str, Redis] = {}
         self._lock = threading.Lock()
@@ -48,67 +61,69 @@ class StoreClient:
     def locate(self, replicas: Iterable[Replica]) -> None:
         self._replicas = tuple(replicas)
         running = [r for r in self._replicas if r.service == STORE and r.running and r.digest]
-        self._own = max(running, key=lambda replica: replica.started, default=None)
+        self._store_replica = max(running, key=lambda replica: replica.started, default=None)
 
     def ping(self, own: Replica | None = None, url: str | None = None) -> None:
-        with self._redis(own, url) as redis:
+        with self._redis("PING", own, url) as redis:
             redis.ping()
 
-    def admit(
+    def update_user(
         self, project: str, service: str, rights: Iterable[str] = (), *, save: bool = True
     ) -> None:
-        """Give a service its lasting user in our own store.
+        """Create or update a service's user in the project's own store.
 
-        Besides `rights` it keeps those of its replicas, so that one which drains can finish.
+        Besides `rights`, the user keeps the rights that the service's existing replicas were
+        created with, so that a draining replica can finish its work.
         """
-        own = self._own
-        password = own.environment.get(store.PASSWORD_VARIABLE, "") if own else ""
+        own = self._store_replica
+        password = own.environment.get(PASSWORD_VARIABLE, "") if own else ""
         needed = set(rights)
         for it in self._replicas:
             if it.service == service and (it.alive or not it.draining):
-                needed |= store.given_rights(project, service, it.environment)
-        rules = store.user_rules(project, service, password, needed)
-        with self._redis(own) as redis:
+                needed |= rights_from_environment(project, service, it.environment)
+        rules = user_rules(project, service, password, needed)
+        with self._redis("ACL SETUSER", own) as redis:
             redis.execute_command("ACL", "SETUSER", *rules)
             if save:
                 redis.execute_command("ACL", "SAVE")
 
     def forget(self, replica: Replica) -> None:
+        """Delete a replica's status reports."""
         self._replicas = tuple(it for it in self._replicas if it.id != replica.id)
-        with self._redis(url=outside_url_of(replica)) as redis:
-            key = replica.environment[KEY_VARIABLE]
+        with self._redis("DEL", url=external_store_url(replica)) as redis:
+            key = replica.environment[STATUS_KEY_VARIABLE]
             redis.delete(key, f"{key}:clock")
 
     def purge(self, prefix: str, url: str | None, keep: Iterable[str] = ()) -> None:
-        """Delete the keys that begin with `prefix`, in that outside store or in our own."""
+        """Delete the keys that begin with `prefix`, in the store at `url` or the project's own."""
         kept = {key.encode() for key in keep}
-        with self._redis(url=url) as redis:
-            keys = redis.scan_iter(f"{_literal(prefix)}*", count=1000)
-            doomed = (key for key in keys if key.removesuffix(b":clock") not in kept)
-            while batch := list(islice(doomed, _BATCH)):
+        with self._redis("SCAN and DEL", url=url) as redis:
+            keys = redis.scan_iter(f"{_escape_glob(prefix)}*", count=1000)
+            to_delete = (key for key in keys if key.removesuffix(b":clock") not in kept)
+            while batch := list(islice(to_delete, _BATCH_SIZE)):
                 redis.delete(*batch)
 
-    def between(self, prefix: str, suffix: str, url: str | None) -> set[str]:
-        """Return the middle of each key that begins and ends so."""
-        with self._redis(url=url) as redis:
-            keys = redis.scan_iter(f"{_literal(prefix)}*{_literal(suffix)}", count=10_000)
+    def scan_names(self, prefix: str, suffix: str, url: str | None) -> set[str]:
+        """Return the part between `prefix` and `suffix` of each key that has both."""
+        with self._redis("SCAN", url=url) as redis:
+            keys = redis.scan_iter(f"{_escape_glob(prefix)}*{_escape_glob(suffix)}", count=10_000)
             texts = (key.decode(errors="replace") for key in keys)
             return {text.removeprefix(prefix).removesuffix(suffix) for text in texts}
 
-    def reports(self, replica: Replica, after: str = "") -> list[Report]:
+    def reports(self, replica: Replica, after: str = "") -> list[StatusReport]:
         """Return the reports of the replica's current run that follow the id `after`."""
-        key, url = replica.environment.get(KEY_VARIABLE, ""), outside_url_of(replica)
-        with self._redis(url=url) as redis:
+        key, url = replica.environment.get(STATUS_KEY_VARIABLE, ""), external_store_url(replica)
+        with self._redis("XRANGE", url=url) as redis:
             pipeline = redis.pipeline(transaction=False)
-            pipeline.xrange(key, f"({after}" if after else "-", "+", count=_BATCH)
+            pipeline.xrange(key, f"({after}" if after else "-", "+", count=_BATCH_SIZE)
             entries, (seconds, micros) = pipeline.time().execute()
         now = seconds + micros / 1e6
-        # A store on the replica's own engine shares its clock. Any other has its own.
-        apart = url or (self._own and self._own.host != replica.host)
+        # A store on the replica's engine has the same clock. Otherwise, correct for the offset.
+        has_other_clock = url or (self._store_replica and self._store_replica.host != replica.host)
         since = replica.since
-        if since and apart:
+        if since and has_other_clock:
             since += now - self._containers.now(replica)
-        return [_report(id_.decode(), fields, now, since) for id_, fields in entries]
+        return [_parse_report(id_.decode(), fields, now, since) for id_, fields in entries]
 
     def script(self, url: str | None, calls: Sequence[Sequence[str | int]]) -> list[Any]:
         """Run the task queue's script once for each list of arguments, in one round trip."""
@@ -123,21 +138,24 @@ class StoreClient:
             for arguments in calls:
                 pipeline.execute_command("EVALSHA", name, 0, *arguments)
             replies = pipeline.execute(raise_on_error=False)
-            # Raised here, since the client's own message would quote the payload.
+            # Raised here, because the Redis client's own message would quote the payload.
             for error in (reply for reply in replies if isinstance(reply, Exception)):
                 raise error
             return list(decoded(replies))
 
-        with self._redis(url=url) as redis:
+        with self._redis("EVALSHA", url=url) as redis:
             try:
                 return run(redis)
             except NoScriptError:
                 redis.script_load(source)
                 return run(redis)
 
-    def await_list(self, url: str | None, key: str, seconds: float) -> None:
-        """Return once the list exists, or after a time that is below the connection's timeout."""
-        with self._redis(url=url) as redis:
+    def wait_for_list(self, url: str | None, key: str, seconds: float) -> None:
+        """Wait until the list exists, for at most `seconds`.
+
+        `seconds` must be less than the connection's timeout.
+        """
+        with self._redis("BLMOVE", url=url) as redis:
             redis.execute_command("BLMOVE", key, key, "LEFT", "LEFT", f"{seconds:.3f}")
 
     def close(self) -> None:
@@ -146,29 +164,43 @@ class StoreClient:
                 self._clients.popitem()[1].close()
 
     @contextmanager
-    def _redis(self, own: Replica | None = None, url: str | None = None) -> Iterator[Any]:
+    def _redis(
+        self, operation: str, own: Replica | None = None, url: str | None = None
+    ) -> Iterator[Any]:
+        """Yield a Redis client, log the operation, and translate its errors."""
         import redis
 
+        started, outcome = time.monotonic(), "failed"
         try:
-            yield self._client(url) if url else self._own_client(own or self._own)
-        # What speaks another protocol is a container that has since got the store's address.
+            yield self._client(url) if url else self._own_client(own or self._store_replica)
+            outcome = "ok"
+        # An invalid response comes from another container that now has the store's old address.
         except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError) as error:
+            outcome = type(error).__name__
             raise UnavailableError(f"the store does not answer: {error}") from error
         except (redis.RedisError, ValueError) as error:
+            outcome = type(error).__name__
             raise RefusedError(f"the store refused: {error}") from error
+        finally:
+            # Neither the URL nor an error's message is logged: they can contain a password.
+            store = "the external store" if url else "the project's store"
+            # Status probes poll many times a second, and their results are logged when they change.
+            if (operation, outcome) != ("XRANGE", "ok"):
+                seconds = time.monotonic() - started
+                log.debug("%s on %s: %s in %.3fs", operation, store, outcome, seconds)
 
     def _own_client(self, own: Replica | None) -> Redis:
         if own is None:
             raise UnavailableError("the store is not running")
-        address = self._containers.address(own, store.PORT)
+        address = self._containers.address(own, STORE_PORT)
         if address is None:
             raise UnavailableError("this machine has no route to the store")
         host = f"[{address.host}]" if ":" in address.host else address.host
-        password = own.environment.get(store.PASSWORD_VARIABLE)
-        # The fragment only keeps apart stores that have one address on different hosts.
+        password = own.environment.get(PASSWORD_VARIABLE)
+        # The fragment distinguishes stores that have the same address on different hosts.
         return self._client(f"redis://:{password}@{host}:{address.port}/0#{own.id}", address)
 
-    def _client(self, url: str, address: Address | None = None) -> Redis:
+    def _client(self, url: str, address: PortAddress | None = None) -> Redis:
         with self._lock:
             if url not in self._clients:
                 while len(self._clients) > 1:
@@ -177,11 +209,11 @@ class StoreClient:
             return self._clients[url]
 
 
-def _literal(text: str) -> str:
+def _escape_glob(text: str) -> str:
     return re.sub(r"[*?\[\]\\]", r"\\\g<0>", text)
 
 
-def _connect(url: str, address: Address | None) -> Redis:
+def _connect(url: str, address: PortAddress | None) -> Redis:
     from redis import BlockingConnectionPool, Connection, Redis
     from redis.backoff import NoBackoff
     from redis.retry import Retry
@@ -190,12 +222,14 @@ def _connect(url: str, address: Address | None) -> Redis:
     if address:
         connect = address.connect
 
-        class Dialled(Connection):
+        class AddressConnection(Connection):
+            """A connection that is opened by `PortAddress.connect`, which may use a tunnel."""
+
             def _connect(self) -> socket.socket:
                 return connect(_TIMEOUT)
 
-        options["connection_class"] = Dialled
-    # One retry renews a connection that a restart broke. Every command is repeatable.
+        options["connection_class"] = AddressConnection
+    # One retry reconnects after the store has restarted. Every command is safe to repeat.
     pool = BlockingConnectionPool.from_url(
         url,
         max_connections=16,
@@ -209,16 +243,17 @@ def _connect(url: str, address: Address | None) -> Redis:
     return Redis.from_pool(pool)
 
 
-def outside_url_of(replica: Replica) -> str | None:
-    # The replica's own URL holds with no ledger, and while an update moves to another store.
-    return None if store.is_user(replica) else replica.environment.get("READYUP_STORE_URL", "")
+def external_store_url(replica: Replica) -> str | None:
+    """Return the URL of the external store that a replica uses, or None for the project's own."""
+    # The replica's own URL is right even with no ledger, or while a deploy switches stores.
+    return None if uses_project_store(replica) else replica.environment.get("READYUP_STORE_URL", "")
 
 
-def _report(id_: str, fields: dict[bytes, bytes], now: float, since: float) -> Report:
+def _parse_report(id_: str, fields: dict[bytes, bytes], now: float, since: float) -> StatusReport:
     written = int(id_.partition("-")[0]) / 1000
     status, reason = (
-        fields.get(name, b"")[:_LONGEST_FIELD].decode(errors="replace")
+        fields.get(name, b"")[:_MAX_FIELD_LENGTH].decode(errors="replace")
         for name in (b"status", b"reason")
     )
-    # A report of an earlier run says nothing, but its id still moves the reader on.
-    return Report(id_, status if written >= since else "", reason, max(now - written, 0))
+    # A report from an earlier run gets an empty status, but its id still advances the reader.
+    return StatusReport(id_, status if written >= since else "", reason, max(now - written, 0))

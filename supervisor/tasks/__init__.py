@@ -1,1 +1,1 @@
-"""Tasks: the queue as the supervisor sees it, and scaling on its backlog."""
+"""The supervisor's side of the task queues: reading them, requeueing tasks and autoscaling."""

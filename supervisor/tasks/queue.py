@@ -1,9 +1,8 @@
-"""One service's queue, as the supervisor uses it. `tasks.lua` in the agent kit does the work."""
+"""The supervisor's client for one service's queue. The agent kit's `tasks.lua` implements it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,49 +10,56 @@ from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.model.handlers import queue_name
 from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.model.spec import Spec
-from readyup.supervisor.store import config as store
-from readyup.supervisor.store.client import StoreClient, outside_url_of
+from readyup.supervisor.store.client import StoreClient, external_store_url
+from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import count
 
 
-class Holder(NamedTuple):
-    """A replica that has tasks."""
+class TaskOwner(NamedTuple):
+    """A replica that is running tasks."""
 
     replica: str
-    # Names one run of its worker.
+    # Identifies one run of its worker.
     session: str
-    # Whether any of its leases is still live.
-    leased: bool
+    # Whether any of its leases has not expired.
+    has_live_lease: bool
 
 
 class Load(NamedTuple):
+    """The numbers of a queue's waiting and running tasks, and the replicas that run them."""
+
     queued: int
     running: int
-    holders: list[Holder]
+    owners: list[TaskOwner]
 
 
 @dataclass(frozen=True)
 class Queue:
+    """One service's task queue in the store."""
+
     client: StoreClient
     project: str
     service: str
-    # That of an outside store.
+    # The URL of an external store, or None for the project's own.
     url: str | None = None
 
     @classmethod
     def of(cls, client: StoreClient, spec: Spec, service: str) -> Queue:
-        return cls(client, spec.name, service, store.outside_url(spec))
+        return cls(client, spec.name, service, spec.settings.store.url)
 
     @classmethod
     def served_by(cls, client: StoreClient, replica: Replica) -> Queue | None:
+        """Return the queue that a replica takes tasks from, if it has one."""
         if "READYUP_TASKS" not in replica.environment:
             return None
-        return cls(client, replica.labels[PROJECT_LABEL], replica.service, outside_url_of(replica))
+        return cls(
+            client, replica.labels[PROJECT_LABEL], replica.service, external_store_url(replica)
+        )
 
     @classmethod
-    def kept(cls, client: StoreClient, project: str, url: str | None) -> list[Queue]:
-        """Return all that were ever submitted to, whatever has become of their services."""
-        names = client.between(queue_name(project, ""), ":lanes", url)
+    def find_all(cls, client: StoreClient, project: str, url: str | None) -> list[Queue]:
+        """Return every queue that was ever submitted to, even if its service was removed."""
+        names = client.scan_names(queue_name(project, ""), ":lanes", url)
         return [cls(client, project, name, url) for name in sorted(names) if ":" not in name]
 
     @property
@@ -64,13 +70,15 @@ class Queue:
         return self.client.script(self.url, [(self.name, operation, *arguments)])[0]
 
     def load(self) -> Load:
-        """Count the tasks, once those whose lease has run out are requeued."""
-        queued, running, holders = self.run("load")
-        return Load(queued, running, [Holder(name, run, bool(live)) for name, run, live in holders])
+        """Requeue the tasks whose lease has expired, and then count the tasks."""
+        queued, running, owners = self.run("load")
+        return Load(
+            queued, running, [TaskOwner(name, run, bool(live)) for name, run, live in owners]
+        )
 
-    def bury(self, holder: Holder, why: str) -> int:
-        """Take back the tasks of a run that has ended, and return how many they are."""
-        return int(self.run("bury", holder.replica, holder.session, why))
+    def release_tasks(self, owner: TaskOwner, why: str) -> int:
+        """Release the tasks of a run that has ended, and return their number."""
+        return int(self.run("bury", owner.replica, owner.session, why))
 
     def read(self, ids: Collection[str]) -> list[Mapping[str, str]]:
         from readyup_agent.protocol import record
@@ -78,12 +86,12 @@ class Queue:
         return [*map(record, self.client.script(self.url, [(self.name, "peek", i) for i in ids]))]
 
 
-def stranded(client: StoreClient, before: Spec, after: Spec) -> Iterator[str]:
-    """Say which unfinished tasks a deploy leaves with no service to run them."""
-    moved = store.outside_url(before) != store.outside_url(after)
+def abandoned_task_warnings(client: StoreClient, before: Spec, after: Spec) -> Iterator[str]:
+    """Yield a warning for each queue whose unfinished tasks a deploy leaves without a worker."""
+    moved = before.settings.store.url != after.settings.store.url
     for name in (service.name for service in before.ordered if service.takes_tasks):
         serves = name in after.services and after.services[name].takes_tasks
-        with suppress(ReadyupError):
+        with ignoring(ReadyupError):
             load = None if serves and not moved else Queue.of(client, before, name).load()
             if load and (left := load.queued + load.running):
                 why = "has moved to another store" if serves else "takes no more tasks"

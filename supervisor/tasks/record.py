@@ -1,4 +1,4 @@
-"""A task, as those who look at it get it."""
+"""`TaskInfo`: a task's record, as the library and the command line return it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,21 @@ TaskState = Literal["queued", "running", "cancelling", "succeeded", "failed", "c
 
 @dataclass(frozen=True)
 class TaskInfo:
-    """Its fields can be read as keys too, as in the JSON. All but `result` are masked."""
+    """A snapshot of one task.
+
+    Its fields can also be read as keys, as in the JSON. Secrets are masked in all but `result`.
+    """
 
     id: str
     service: str
     state: TaskState
     attempts: int
-    # The owner of its latest attempt.
+    # The replica that ran its latest attempt.
     replica: str | None
     result: Any
     # Why its latest attempt failed, or why it was cancelled. Further lines hold a traceback.
     error: str | None
-    # What was given to `cancel`, and what readyup adds to that.
+    # The reason that was passed to `cancel`, and readyup's own note about the cancellation.
     reason: str | None
     note: str | None
     submitted: str | None
@@ -51,7 +54,7 @@ class TaskInfo:
 
 
 def info_of(id_: str, service: str, fields: Mapping[str, str], masker: Masker) -> TaskInfo:
-    """Agents write these fields, so none is trusted to be well formed."""
+    """Build a `TaskInfo` from a stored record. Agents write its fields, so any may be malformed."""
 
     def text(name: str) -> str | None:
         lines = masker.mask(fields.get(name, "")).splitlines()

@@ -1,7 +1,8 @@
-"""The time, and every way to wait for it: sleeps, events, locks, queues and threads.
+"""The current time, and everything that waits: sleeps, events, locks, queues and threads.
 
-Deploy, undo and daemon code calls these in place of the standard library, so that a test can run
-it on a simulated clock. A lock that is never held across a request or a wait may be a plain one.
+Deploy, undo and daemon code calls these instead of the standard library, so that a test can run it
+on a simulated clock. A lock that is never held across a request or a wait may be a
+`threading.Lock`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ R = TypeVar("R")
 
 
 class Clock:
-    """The machine's own clock and threads."""
+    """The real clock and real threads. The simulator substitutes a subclass."""
 
     def monotonic(self) -> float:
         return time.monotonic()
@@ -53,7 +54,7 @@ _clock = Clock()
 
 @contextmanager
 def using(clock: Clock) -> Iterator[None]:
-    """Run this process on another clock for the length of the block."""
+    """Use another clock in the whole process until the block ends."""
     global _clock
     before, _clock = _clock, clock
     try:
@@ -93,5 +94,8 @@ def spawn(name: str, work: Callable[..., object], *arguments: object) -> None:
 
 
 def parallel(name: str, work: Callable[[T], R], items: Iterable[T], limit: int) -> list[R]:
-    """Return the results in order, or raise the first error once the calls under way have ended."""
+    """Call `work` on each item, `limit` at a time, and return the results in order.
+
+    If a call fails, the first error is raised once the running calls have ended.
+    """
     return _clock.parallel(name, work, list(items), limit)

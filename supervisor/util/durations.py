@@ -1,4 +1,4 @@
-"""Durations as people write them: `90`, `90s`, `1m30s`, `500ms`."""
+"""Parses and formats durations such as `90`, `90s`, `1m30s` and `500ms`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _PART = re.compile(rf"({_NUMBER})(ns|us|µs|ms|s|m|h|d)", re.ASCII)
-LONGEST = 10 * 365 * 86400
+_MAX_SECONDS = 10 * 365 * 86400
 
 
 def parse_duration(value: object) -> float:
@@ -21,7 +21,7 @@ def parse_duration(value: object) -> float:
         seconds = float(text)
     elif text and not _PART.sub("", text):
         seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
-    if not 0 <= seconds <= LONGEST:
+    if not 0 <= seconds <= _MAX_SECONDS:
         raise ValueError(f"{text!r} is not a duration; write it like 90, 90s, 1m30s or 500ms")
     return float(seconds)
 

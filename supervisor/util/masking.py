@@ -3,79 +3,65 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
-
-from readyup.supervisor.model.spec import Spec
 
 MASK = "***"
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|AUTHORIZATION|COOKIE)S?(?![A-Z])"
     r"|(?<![A-Z])(?:PASS|AUTH)(?![A-Z])|_PWD$"
 )
-# Settings such as MAX_TOKENS, which count tokens and are none.
+# Numeric settings such as MAX_TOKENS or KEY_SIZE are not secrets.
 _COUNT_NAME = re.compile(r"TOKENS(?![A-Z])|_(?:LIMIT|LENGTH|SIZE|TTL|EXPIRY|MINUTES|SECONDS)$")
 # The password runs to the last @, since people leave an @ in it unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)([^\s/]{1,1024})(?=@)")
+_QUERY_PASSWORD = re.compile(r"(?i)([?&;](?:password|passwd|pwd)=)([^\s&;#'\"]{1,1024})")
 # Masking every `1` or `true` would hide nothing and ruin the log.
-_SHORTEST = 4
-_PLAIN = frozenset({"true", "false", "none", "null"})
-_LARGEST_FILE = 64 * 1024
-_MOST_VALUES = 20_000
+_MIN_SECRET_LENGTH = 4
+_NEVER_SECRET = frozenset({"true", "false", "none", "null"})
+_MAX_VALUES = 20_000
 
 
 def is_secret(name: str, value: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()
-    counts = value.isdigit() and _COUNT_NAME.search(words)
-    return bool(_SECRET_NAME.search(words)) and not counts and value.lower() not in _PLAIN
+    is_count = value.isdigit() and _COUNT_NAME.search(words)
+    return bool(_SECRET_NAME.search(words)) and not is_count and value.lower() not in _NEVER_SECRET
 
 
 class Masker:
-    """Learns secret values and masks them, also where a program quotes or escapes them."""
+    """Remembers secret values and masks them in text, including their quoted and escaped forms."""
 
     def __init__(self) -> None:
         self._values: dict[str, None] = {}
         self._longest_first: list[str] = []
         self._lock = threading.Lock()
 
+    @property
+    def values(self) -> list[str]:
+        return self._longest_first
+
     def learn(self, values: Iterable[str]) -> None:
         forms = {form: None for value in values for form in _forms(value)}
         with self._lock:
             if forms.keys() <= self._values.keys():
                 return
-            self._values = dict.fromkeys([*(self._values | forms)][-_MOST_VALUES:])
+            self._values = dict.fromkeys([*(self._values | forms)][-_MAX_VALUES:])
             self._longest_first = sorted(self._values, key=len, reverse=True)
+        with _registry_lock:
+            _registry.add(self)
 
     def learn_variables(self, variables: Mapping[str, Any]) -> None:
         self.learn(secrets_among(variables))
 
-    def learn_spec(self, spec: Spec) -> None:
-        named: list[Mapping[str, Any]] = [
-            {"url": spec.settings.get("store", {}).get("url")},
-            spec.settings.get("notify", {}).get("headers") or {},
-        ]
-        for service in spec.services.values():
-            named.append(service.config.get("environment") or {})
-            named.append((service.config.get("build") or {}).get("args") or {})
-            named += [probe.get("headers") or {} for probe in service.settings.get("ready", [])]
-        values = [value for variables in named for value in secrets_among(variables)]
-        values += [text for key, text in spec.contents.items() if key.startswith("secrets/")]
-        values += [
-            secret_in(it["file"]) for it in spec.model.get("secrets", {}).values() if "file" in it
-        ]
-        self.learn(values)
-
     def mask(self, text: str) -> str:
-        for value in self._longest_first:
-            text = text.replace(value, MASK)
-        return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
+        return _masked(text, self._longest_first)
 
     def mask_tree(self, value: Any, name: str = "") -> Any:
-        """Mask a JSON value: whole where a variable's name marks it, else by what is known."""
+        """Mask a JSON value: every known secret, and each variable whose name marks it as one."""
         if isinstance(value, dict):
             named = name in ("environment", "args", "headers", "labels", "options", "driver_opts")
             return {
@@ -86,38 +72,51 @@ class Masker:
             }
         if isinstance(value, list):
             return [self.mask_tree(item) for item in value]
-        # A password such as `postgres` is also an image's name; masking there would give it away.
+        # A password such as `postgres` may also be an image's name. Masking it there would reveal
+        # it.
         structural = name in ("image", "name", "source", "target", "container_name", "context")
         if isinstance(value, str):
             return Masker().mask(value) if structural else self.mask(value)
         return value
 
 
+# Every masker in this process that knows a secret. Log records are masked with all of them, because
+# a record is not tied to one project.
+_registry: weakref.WeakSet[Masker] = weakref.WeakSet()
+_registry_lock = threading.RLock()
+
+
+def mask_known_secrets(text: str) -> str:
+    """Mask the secrets of every project that this process is working on."""
+    with _registry_lock:
+        values = {value for masker in _registry for value in masker.values}
+    return _masked(text, sorted(values, key=len, reverse=True))
+
+
+def _masked(text: str, longest_first: Iterable[str]) -> str:
+    for value in longest_first:
+        text = text.replace(value, MASK)
+    if "://" in text:
+        for pattern in (_URL_PASSWORD, _QUERY_PASSWORD):
+            text = pattern.sub(rf"\1{MASK}", text)
+    return text
+
+
 def secrets_among(variables: Mapping[str, Any]) -> Iterator[str]:
     for name, value in variables.items():
         if not isinstance(value, str):
             continue
-        # The status key is a name, and FOO_FILE is where a secret lies.
-        located = name == "READYUP_STATUS_KEY" or name.upper().endswith(("_FILE", "_PATH"))
-        if is_secret(name, value) and not located:
+        # The status key is the name of a Redis key, and FOO_FILE is the path of a secret.
+        is_reference = name == "READYUP_STATUS_KEY" or name.upper().endswith(("_FILE", "_PATH"))
+        if is_secret(name, value) and not is_reference:
             yield from (value, re.sub(r"^(?:Bearer|Basic|Token) +", "", value))
-        for match in _URL_PASSWORD.finditer(value):
-            yield from (match[2], unquote(match[2]))
+        for pattern in (_URL_PASSWORD, _QUERY_PASSWORD) if "://" in value else ():
+            for match in pattern.finditer(value):
+                yield from (match[2], unquote(match[2]))
 
 
 def _forms(value: str) -> set[str]:
-    # Logs are masked line by line, so a value of several lines is learnt that way too.
+    # Logs are masked line by line, so each line of a multi-line value is a secret too.
     escaped = json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="", errors="replace")
     forms = {*(line.strip() for line in value.splitlines()), *escaped}
-    return {form for form in forms if len(form) >= _SHORTEST}
-
-
-def secret_in(path: str) -> str:
-    """As much of a secret's file as is masked; nothing if it cannot be read."""
-    try:
-        if not os.path.isfile(path):
-            return ""
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read(_LARGEST_FILE)
-    except OSError:
-        return ""
+    return {form for form in forms if len(form) >= _MIN_SECRET_LENGTH}

@@ -1,4 +1,4 @@
-"""Turns a container's bytes into lines that are safe to show."""
+"""Text helpers: splits a container's output into safe lines, and formats text for messages."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 
-LONGEST_LINE = 64 * 1024
+MAX_LINE_LENGTH = 64 * 1024
 
-_SEQUENCE = re.compile(
+_ESCAPE_SEQUENCE = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,4}[@-~]"
     r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x90\x98\x9c-\x9f\n]*(?:\x07|\x1b\\|\x9c)"
     r"|\x1b[ -/]{0,4}[0-~]"
 )
-# Besides controls: what other programs take for a line break, and what reorders text on screen.
+# Control characters, Unicode line separators, and characters that reorder text on screen.
 _CONTROL = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -21,7 +21,7 @@ _CONTROL = re.compile(
 
 def clean(line: str) -> str:
     """Return the text without escape sequences, control characters or line breaks."""
-    return line if line.isprintable() else _CONTROL.sub("", _SEQUENCE.sub("", line))
+    return line if line.isprintable() else _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", line))
 
 
 def one_line(text: str, limit: int = 400) -> str:
@@ -39,14 +39,14 @@ def listed(items: Iterable[str]) -> str:
 
 
 class Lines:
-    """Reassembles one stream's lines, wherever its chunks were cut."""
+    """Splits one stream's bytes into lines, wherever the chunk boundaries fall."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._rest = ""
 
     @property
-    def unfinished(self) -> str:
+    def partial_output(self) -> str:
         return clean(self._rest)
 
     def feed(self, data: bytes) -> list[str]:
@@ -55,16 +55,16 @@ class Lines:
         drawn, _, tail = rest.rstrip("\r").rpartition("\r")
         if drawn.strip("\r"):
             whole.append(drawn)
-        self._rest = tail + "\r" * rest.endswith("\r")
-        lines = [piece for line in whole for piece in _pieces(line)]
-        if len(self._rest) > LONGEST_LINE:
-            *cut, self._rest = _bounded(self._rest)
+        self._rest = tail + "\r" if rest.endswith("\r") else tail
+        lines = [piece for line in whole for piece in _split_line(line)]
+        if len(self._rest) > MAX_LINE_LENGTH:
+            *cut, self._rest = _split_long_line(self._rest)
             lines += cut
         return [clean(line) for line in lines]
 
     def finish(self) -> list[str]:
         rest, self._rest = self._rest + self._decoder.decode(b"", final=True), ""
-        return [clean(piece) for piece in _pieces(rest) if piece]
+        return [clean(piece) for piece in _split_line(rest) if piece]
 
 
 def read_lines(chunks: Iterable[tuple[int, bytes]]) -> Iterator[list[str]]:
@@ -79,17 +79,17 @@ def read_lines(chunks: Iterable[tuple[int, bytes]]) -> Iterator[list[str]]:
         yield rest
 
 
-def _pieces(line: str) -> list[str]:
-    if "\r" not in line and len(line) <= LONGEST_LINE:
+def _split_line(line: str) -> list[str]:
+    if "\r" not in line and len(line) <= MAX_LINE_LENGTH:
         return [line]
-    return [piece for part in line.split("\r") if part for piece in _bounded(part)] or [""]
+    return [piece for part in line.split("\r") if part for piece in _split_long_line(part)] or [""]
 
 
-def _bounded(line: str) -> Iterator[str]:
-    while len(line) > LONGEST_LINE:
+def _split_long_line(line: str) -> Iterator[str]:
+    while len(line) > MAX_LINE_LENGTH:
         # Cutting between words keeps a secret in one piece, so that it is still masked.
-        space = max(line.rfind(mark, LONGEST_LINE // 2, LONGEST_LINE) for mark in ' ,"')
-        end = space + 1 or LONGEST_LINE
+        space = max(line.rfind(mark, MAX_LINE_LENGTH // 2, MAX_LINE_LENGTH) for mark in ' ,"')
+        end = space + 1 or MAX_LINE_LENGTH
         yield line[:end]
         line = line[end:]
     yield line

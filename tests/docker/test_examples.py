@@ -12,10 +12,10 @@ from support import isolated
 from support.standins import ROOT
 
 
-def base_image(project, python_image, sdks):
-    """The stand-in with pip, which finds the SDKs installed, and so needs no index.
+def build_base_image(project, python_image, sdks):
+    """Build the stand-in image with pip, which sees the SDKs as installed and needs no index.
 
-    The image has only their metadata. Copying the rest would be slow, so that is mounted later.
+    The image has only their metadata. Copying their code would be slow, so the test mounts it.
     """
     context = project.dir / "base"
     shutil.copytree(Path(importlib.util.find_spec("pip").origin).parent, context / "sdks/pip")
@@ -37,13 +37,13 @@ def base_image(project, python_image, sdks):
 def test_an_example_passes_its_own_test(project, python_image, sdks, example):
     shutil.copytree(ROOT / "examples" / example, project.dir, dirs_exist_ok=True)
     [service] = yaml.safe_load((project.dir / "compose.yaml").read_text())["services"]
-    build = {"args": {"PYTHON_IMAGE": base_image(project, python_image, sdks)}}
+    build = {"args": {"PYTHON_IMAGE": build_base_image(project, python_image, sdks)}}
     override = {"services": {service: {"build": build, "volumes": [f"{sdks}:/sdks:ro"]}}}
     project.write("compose.override.yaml", yaml.safe_dump(override))
 
     try:
         result = project.spawn(sys.executable, "-m", "pytest", env={"no_proxy": "*"}).wait(200)
         assert "1 passed" in result.expect(0).stdout
-        assert isolated.traces(project) == []
+        assert isolated.leftovers(project) == []
     finally:
         isolated.clean_up(project)

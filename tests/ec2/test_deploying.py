@@ -1,4 +1,4 @@
-"""The real commands, on instances that are real hosts."""
+"""Tests of the real commands on EC2, with a real SSH host behind each mock instance."""
 
 import re
 import signal
@@ -16,19 +16,19 @@ def web(project, version="1", **keys):
     return project.agent("http=8000", ready={"tcp": 8000}, environment=environment, **keys)
 
 
-def homes(project):
-    """For each seat, the services that run on its instance."""
+def services_by_slot(project):
+    """Return the services that run on each instance, by instance slot."""
     cloud = project.cloud
     return {
-        seat: sorted(
+        slot: sorted(
             container.labels["readyup.service"]
             for container in project.containers(host=cloud.machines[instance].host)
         )
-        for seat, instance in cloud.running().items()
+        for slot, instance in cloud.running().items()
     }
 
 
-def test_instances_follow_the_revision(ec2_project):
+def test_instances_are_launched_and_terminated_to_match_the_revision(ec2_project):
     project, cloud = ec2_project, ec2_project.cloud
 
     def write(kind="c6i.large", steps=("fetch=http://api:8000/", "kit", "ready")):
@@ -49,13 +49,13 @@ def test_instances_follow_the_revision(ec2_project):
 
     project.deploy()
     first = {"shared-1": ["api", "readyup-store"], "model-1.c6i.large": ["model"]}
-    assert homes(project) == first
+    assert services_by_slot(project) == first
     assert [it["InstanceType"] for it in cloud.instances("running")] == ["t3.large", "c6i.large"]
     listing = project.run("ls").stdout
     assert all(instance in listing for instance in cloud.running().values())
 
     project.run("scale", "model=2")
-    assert homes(project) == {**first, "model-2.c6i.large": ["model"]}
+    assert services_by_slot(project) == {**first, "model-2.c6i.large": ["model"]}
     assert "terminate instance model-2.c6i.large" in project.run("plan").stdout
 
     before = cloud.running()
@@ -65,19 +65,19 @@ def test_instances_follow_the_revision(ec2_project):
     assert cloud.running() == before
 
     project.run("rollback")
-    assert homes(project) == first
+    assert services_by_slot(project) == first
 
-    silent = cloud.running()["model-1.c6i.large"]
-    cloud.machines[silent].host.cut()
-    project.run("forget", silent)
-    assert homes(project)["shared-1"] == ["api", "model", "readyup-store"]
-    cloud.machines[silent].host.mend()
-    placed = homes(project)
+    unreachable = cloud.running()["model-1.c6i.large"]
+    cloud.machines[unreachable].host.disconnect()
+    project.run("forget", unreachable)
+    assert services_by_slot(project)["shared-1"] == ["api", "model", "readyup-store"]
+    cloud.machines[unreachable].host.reconnect()
+    placed = services_by_slot(project)
 
-    cloud.conceal(cloud.running()["shared-1"], calls=1)
+    cloud.hide_instance(cloud.running()["shared-1"], calls=1)
     refusal = project.down(code=2).stderr
     assert re.search(r"shared-1\) holds the volume .*store.* pass --volumes", refusal)
-    assert homes(project) == placed
+    assert services_by_slot(project) == placed
     cloud.fail("DeleteSecurityGroup", "DependencyViolation", times=2)
     assert "2 instances and 1 security group; nothing is left" in project.down("--volumes").stderr
     project.assert_nothing_left()
@@ -86,7 +86,9 @@ def test_instances_follow_the_revision(ec2_project):
     assert secrets == []
 
 
-def test_a_killed_launch_is_adopted_and_a_second_operator_gets_in(ec2_project, tmp_path):
+def test_a_killed_deploys_instance_is_adopted_and_a_second_operator_can_log_in(
+    ec2_project, tmp_path
+):
     project, cloud = ec2_project, ec2_project.cloud
     project.target |= {"ttl": "2h", "ssh_user": "agent"}
     project.compose(api=web(project))
@@ -114,7 +116,7 @@ def test_a_killed_launch_is_adopted_and_a_second_operator_gets_in(ec2_project, t
     colleague = {"env": {"READYUP_STATE_DIR": str(tmp_path / "colleague")}}
     assert "nothing to change" in project.deploy(**colleague).stderr
 
-    # Whoever has read the user data holds the boot key, and no other.
+    # Someone who reads the user data gets only the boot key, not the pinned host key.
     host.new_host_key()
     assert "not the one that was pinned" in project.down(code=3, **colleague).stderr
     assert cloud.running() == {"shared-1": instance}
@@ -145,7 +147,7 @@ def test_racing_first_deploys_share_one_slowly_booting_instance(ec2_project, tmp
     for deploy in deploys:
         deploy.wait().expect(0)
     assert len(cloud.launches) == 1
-    assert homes(project) == {"shared-1": ["api"]}
+    assert services_by_slot(project) == {"shared-1": ["api"]}
     project.down()
     project.assert_nothing_left()
 
@@ -165,7 +167,7 @@ def test_a_first_deploy_that_gets_no_hosts_leaves_nothing(ec2_project):
     assert "Removed 1 instance and 1 security group; nothing is left" in result.stderr
     project.assert_nothing_left()
 
-    cloud.mend()
+    cloud.clear_faults()
     deploy = project.start("deploy")
     deploy.wait_for_line("waiting for its host key")
     deploy.signal(signal.SIGINT)
@@ -181,7 +183,7 @@ def test_a_first_deploy_that_gets_no_hosts_leaves_nothing(ec2_project):
     assert f"instance {instance} (AWS refused TerminateInstances" in message
     assert instance in project.run("ls").stdout
 
-    cloud.mend()
+    cloud.clear_faults()
     cloud.gates, cloud.broken_units = {}, ["docker.service"]
     del project.target["instance_timeout"]
     project.compose(api=web(project))
@@ -200,12 +202,12 @@ def test_the_daemon_replaces_a_reclaimed_instance(ec2_project, count):
     project.deploy()
     daemon = project.start("daemon")
     daemon.wait_for_line("Watching .* revision 1")
-    before, placed = cloud.running(), homes(project)
+    before, placed = cloud.running(), services_by_slot(project)
     lost = cloud.machines[before["shared-1"]].host
     survivors = {it.id for it in project.containers() if it.host is not lost}
     alone = count == 1
-    # The first try meets no capacity in one case, and gets a broken instance in the other.
-    cloud.fail("RunInstances", "InsufficientInstanceCapacity", status=500, times=4 * alone)
+    # The first replacement fails: for lack of capacity with one instance, and at boot with two.
+    cloud.fail("RunInstances", "InsufficientInstanceCapacity", status=500, times=4 if alone else 0)
     cloud.broken_units = [] if alone else ["docker.service"]
 
     cloud.reclaim(before["shared-1"])
@@ -214,7 +216,7 @@ def test_the_daemon_replaces_a_reclaimed_instance(ec2_project, count):
     daemon.wait_for_line("InsufficientInstanceCapacity" if alone else "could not be set up")
     cloud.broken_units = []
     daemon.wait_for_line("is 2/2 ready: revision 2")
-    assert homes(project) == placed
+    assert services_by_slot(project) == placed
     assert len(cloud.launches) == (2 if alone else 4)
     assert cloud.machines[cloud.running()["shared-1"]].host.address == lost.address
     assert survivors <= {container.id for container in project.containers()}
@@ -226,7 +228,9 @@ def test_the_daemon_replaces_a_reclaimed_instance(ec2_project, count):
     project.assert_nothing_left()
 
 
-def test_nothing_replaces_what_is_stopped_has_expired_or_was_superseded(ec2_project):
+def test_an_instance_is_not_replaced_if_it_is_stopped_or_expired_or_the_revision_is_outdated(
+    ec2_project,
+):
     project, cloud = ec2_project, ec2_project.cloud
     project.target["ttl"] = "1h"
     project.compose(api=web(project))
@@ -252,7 +256,7 @@ def test_nothing_replaces_what_is_stopped_has_expired_or_was_superseded(ec2_proj
     project.assert_nothing_left()
 
 
-def test_an_instance_with_data_outlives_its_seat(ec2_project):
+def test_an_instance_with_data_is_kept_when_no_service_needs_it(ec2_project):
     project, cloud = ec2_project, ec2_project.cloud
     own = {"volumes": ["data:/data"], "x-readyup": {"instance_type": "r6i.large"}}
     project.compose({"volumes": {"data": {}}}, db=project.agent("import=faiss", **own))
@@ -262,11 +266,11 @@ def test_an_instance_with_data_outlives_its_seat(ec2_project):
 
     project.compose(api=web(project))
     assert f"holds the volume {project.name}_data, so it stays" in project.deploy().stderr
-    assert homes(project) == {"shared-1": ["api"], "db-1.r6i.large": []}
+    assert services_by_slot(project) == {"shared-1": ["api"], "db-1.r6i.large": []}
     assert cloud.running() == kept
 
 
-def test_down_does_not_destroy_a_folder_of_the_instance_that_is_written_to(ec2_project):
+def test_down_refuses_to_terminate_an_instance_with_a_writable_bind_mount(ec2_project):
     project = ec2_project
     project.compose(api=web(project, volumes=["/home/uploads:/uploads", "/tmp:/scratch"]))
     project.deploy()

@@ -1,4 +1,4 @@
-"""What is asked of EC2, and that a seat never gets two instances."""
+"""Tests of the requests that launch instances, and that an instance slot never gets two."""
 
 import json
 import time
@@ -8,27 +8,31 @@ from dataclasses import replace
 import pytest
 
 from readyup.providers.ec2.aws import keys
-from readyup.providers.ec2.aws.client import LAG, AwsError
-from readyup.providers.ec2.aws.launch import ClosedError
-from readyup.providers.ec2.settings import Seat
+from readyup.providers.ec2.aws.client import MAX_API_LAG, AwsError
+from readyup.providers.ec2.aws.launch import DeploymentClosedError
+from readyup.providers.ec2.settings import InstanceSlot
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from support.ec2 import REGION, tags_of
 
-ONE = [Seat("shared-1", "t3.large")]
-TWO = [*ONE, Seat("shared-2", "t3.large")]
+ONE = [InstanceSlot("shared-1", "t3.large")]
+TWO = [*ONE, InstanceSlot("shared-2", "t3.large")]
 
 
-def age_claims(estate):
-    charter = estate.register.charter()
-    for seat, claim in estate.register.claims(charter).items():
-        estate.register.record(charter, seat, replace(claim, since=time.time() - LAG))
+def age_launches(resources):
+    record = resources.parameters.read_deployment()
+    for slot, launch in resources.parameters.read_launches(record).items():
+        resources.parameters.write_launch(
+            record, slot, replace(launch, started_at=time.time() - MAX_API_LAG)
+        )
 
 
-def test_a_region_and_a_type_are_enough(cloud, estate, name):
-    ann = estate()
-    filled = ann.provide([*ONE, Seat("arm", "t4g.small")])
+def test_a_region_and_an_instance_type_are_enough_to_launch_with_secure_defaults(
+    cloud, resources, name
+):
+    ann = resources()
+    launched = ann.ensure_instances([*ONE, InstanceSlot("arm", "t4g.small")])
 
-    assert cloud.running() == filled
+    assert cloud.running() == launched
     [group] = cloud.groups(name)
     for described, cpu in zip(cloud.instances("running"), ("x86_64", "arm64"), strict=True):
         [image] = cloud.ec2.describe_images(ImageIds=[described["ImageId"]])["Images"]
@@ -50,25 +54,25 @@ def test_a_region_and_a_type_are_enough(cloud, estate, name):
     assert kinds["charter"] == "SecureString"
     key = ann.identity()
     assert key.stat().st_mode & 0o777 == 0o600
-    assert keys.public_half(key.read_bytes()) in cloud.user_data(filled["arm"])
-    assert key.read_text().splitlines()[3] not in cloud.user_data(filled["arm"])
+    assert keys.derive_public_key(key.read_bytes()) in cloud.user_data(launched["arm"])
+    assert key.read_text().splitlines()[3] not in cloud.user_data(launched["arm"])
     assert ann.folder.names() == [key.name]
 
 
-def test_the_users_own_parts_are_used_and_survive(cloud, estate, name, tmp_path):
+def test_the_users_own_aws_resources_are_used_and_not_deleted(cloud, resources, name, tmp_path):
     vpc = cloud.ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
     subnet = cloud.ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.0.0/24")["Subnet"]["SubnetId"]
     group = cloud.ec2.create_security_group(GroupName=name, Description="-", VpcId=vpc)["GroupId"]
     cloud.client("iam").create_instance_profile(InstanceProfileName=name)
-    image = estate().images(ONE)["t3.large"].id
+    image = resources().images(ONE)["t3.large"].id
     pair = keys.new_login_key()
     (tmp_path / "key").write_text(pair.private)
     own = {"subnet": subnet, "security_groups": [group], "image": image, "instance_profile": name}
-    ann = estate(**own, identity=str(tmp_path / "key"), spot=True, disk=100, ssh_from=[])
+    ann = resources(**own, identity=str(tmp_path / "key"), spot=True, disk=100, ssh_from=[])
 
-    [instance] = ann.provide(ONE).values()
+    [instance] = ann.ensure_instances(ONE).values()
 
-    asked = cloud.launches[instance]
+    request = cloud.launches[instance]
     assert {
         "ImageId": image,
         "NetworkInterface.1.SubnetId": subnet,
@@ -78,20 +82,20 @@ def test_the_users_own_parts_are_used_and_survive(cloud, estate, name, tmp_path)
         "MetadataOptions.HttpPutResponseHopLimit": "2",
         "InstanceMarketOptions.SpotOptions.SpotInstanceType": "one-time",
         "BlockDeviceMapping.1.Ebs.VolumeSize": "100",
-    }.items() <= asked.items()
+    }.items() <= request.items()
     assert ann.live()[0].spot
     assert pair.public in cloud.user_data(instance)
     assert "PRIVATE" not in json.dumps([it["Value"] for it in cloud.parameters(name)])
     with pytest.raises(ConfigError, match="accept only the `identity`"):
-        estate("bob").identity()
-    assert ann.dismantle().removed == {"instance": 1}
+        resources("bob").identity()
+    assert ann.delete_all().removed == {"instance": 1}
     assert cloud.ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"]
     with pytest.raises(ConfigError, match=f"{group} is in {vpc}, but"):
-        estate(security_groups=[group]).provide(ONE)
+        resources(security_groups=[group]).ensure_instances(ONE)
 
 
-def test_bad_settings_are_refused_before_anything_is_made(cloud, estate, name):
-    image = estate().images(ONE)["t3.large"].id
+def test_bad_settings_are_refused_before_anything_is_created(cloud, resources, name):
+    image = resources().images(ONE)["t3.large"].id
     for kind, settings, message in [
         ("t3.huge", {}, f"{REGION} has no instance type t3.huge"),
         ("t4g.small", {"image": image}, "is for x86_64, but t4g.small is arm64"),
@@ -103,77 +107,77 @@ def test_bad_settings_are_refused_before_anything_is_made(cloud, estate, name):
         ("t3.large", {"private_addresses": True, "ssh_from": []}, "set `ssh_from`"),
     ]:
         with pytest.raises(ConfigError, match=message):
-            estate(**settings).provide([Seat("shared-1", kind)])
+            resources(**settings).ensure_instances([InstanceSlot("shared-1", kind)])
     cloud.assert_nothing_left(name)
 
 
-def test_racing_operators_share_the_key_the_group_and_the_instances(cloud, estate, name):
+def test_racing_operators_share_the_key_the_group_and_the_instances(cloud, resources, name):
     cloud.lag = 2
-    ann, bob = estate("ann"), estate("bob")
+    ann, bob = resources("ann"), resources("bob")
     answer = cloud.hold("RunInstances")
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(ann.provide, TWO)
+        first = pool.submit(ann.ensure_instances, TWO)
         assert answer.reached.wait(60)
-        second = bob.provide(TWO)
+        second = bob.ensure_instances(TWO)
         answer.release.set()
     assert first.result() == second == cloud.running()
     assert (len(cloud.launches), cloud.calls["RunInstances"]) == (2, 3)
     assert ann.identity().read_text() == bob.identity().read_text()
-    assert (ann.attempted, bob.attempted) == ({"shared-1"}, {"shared-2"})
+    assert (ann.requested_slots, bob.requested_slots) == ({"shared-1"}, {"shared-2"})
 
     cloud.ec2.terminate_instances(InstanceIds=list(second.values()))
-    assert ann.dismantle().complete
-    operators = [estate(f"operator-{n}") for n in range(4)]
+    assert ann.delete_all().complete
+    operators = [resources(f"operator-{n}") for n in range(4)]
     with ThreadPoolExecutor() as pool:
-        results = list(pool.map(lambda operator: operator.provide(TWO), operators))
+        results = list(pool.map(lambda operator: operator.ensure_instances(TWO), operators))
     assert results == [cloud.running()] * 4
     assert (len(cloud.launches), len(cloud.groups(name))) == (4, 1)
 
 
-def test_lost_answers_and_throttling_make_no_second_instance(cloud, estate, name):
+def test_lost_responses_and_throttling_launch_no_second_instance(cloud, resources, name):
     cloud.lag = 3
     for action in ("RunInstances", "CreateSecurityGroup", "PutParameter"):
         cloud.fail(action, "InternalError", status=500, times=2, late=True)
     cloud.fail("AuthorizeSecurityGroupIngress", "InvalidGroup.NotFound", times=2)
     cloud.fail("DescribeInstances", "RequestLimitExceeded", status=503, times=2)
     cloud.fail("GetParameter", "ThrottlingException", times=2)
-    ann = estate()
+    ann = resources()
 
-    filled = ann.provide(ONE)
+    launched = ann.ensure_instances(ONE)
 
     assert cloud.calls["RunInstances"] == 3
-    assert estate("bob").provide(ONE) == filled == cloud.running()
+    assert resources("bob").ensure_instances(ONE) == launched == cloud.running()
     assert (len(cloud.launches), len(cloud.groups(name))) == (1, 1)
 
 
-def test_a_launch_with_no_answer_is_repeated_exactly(cloud, estate):
+def test_a_launch_with_no_response_is_retried_with_the_same_parameters(cloud, resources):
     cloud.lag = 1000
     cloud.fail("RunInstances", "InternalError", status=500, late=True)
     with pytest.raises(AwsError, match="RunInstances"):
-        estate().provide(ONE)
-    cloud.mend()
+        resources().ensure_instances(ONE)
+    cloud.clear_faults()
 
-    assert estate(disk=99).provide(ONE) == cloud.running()
+    assert resources(disk=99).ensure_instances(ONE) == cloud.running()
     assert len(cloud.launches) == 1
 
 
-def test_a_seat_is_refilled_with_a_new_token(cloud, estate):
-    ann = estate()
-    [first] = ann.provide(ONE).values()
+def test_a_replacement_instance_is_launched_with_a_new_client_token(cloud, resources):
+    ann = resources()
+    [first] = ann.ensure_instances(ONE).values()
     cloud.ec2.terminate_instances(InstanceIds=[first])
-    [second] = estate("bob").provide(ONE).values()
+    [second] = resources("bob").ensure_instances(ONE).values()
     assert list(cloud.running().values()) == [second]
 
     # An hour later EC2 has forgotten the instance, and still remembers its token.
     cloud.ec2.terminate_instances(InstanceIds=[second])
-    cloud.conceal(second)
-    age_claims(ann)
-    [third] = estate("eve").provide(ONE).values()
+    cloud.hide_instance(second)
+    age_launches(ann)
+    [third] = resources("eve").ensure_instances(ONE).values()
 
     assert list(cloud.running().values()) == [third]
-    cloud.conceal(third, calls=2)
-    age_claims(ann)
-    assert list(ann.provide(ONE).values()) == [third]
+    cloud.hide_instance(third, calls=2)
+    age_launches(ann)
+    assert list(ann.ensure_instances(ONE).values()) == [third]
     assert len(cloud.launches) == 3
 
 
@@ -186,43 +190,43 @@ def test_a_seat_is_refilled_with_a_new_token(cloud, estate):
     ],
 )
 def test_a_refused_launch_names_the_remedy_and_leaks_nothing(
-    cloud, estate, name, code, status, remedy
+    cloud, resources, name, code, status, remedy
 ):
     cloud.fail("RunInstances", code, status=status, skip=1)
     cloud.lag = 4
-    ann = estate()
+    ann = resources()
     with pytest.raises(AwsError, match=rf"RunInstances in {REGION} \({code}\).*{remedy}"):
-        ann.provide(TWO)
+        ann.ensure_instances(TWO)
 
-    assert ann.dismantle().removed == {"instance": 1, "security group": 1}
+    assert ann.delete_all().removed == {"instance": 1, "security group": 1}
     cloud.assert_nothing_left(name)
     assert ann.folder.names() == []
 
 
-def test_a_launch_that_crosses_a_teardown_ends_its_own_instance(cloud, estate, name):
-    vpc = estate().firewall.network()
+def test_a_launch_during_a_teardown_terminates_its_own_instance(cloud, resources, name):
+    vpc = resources().security_group.find_vpc()
     group = cloud.ec2.create_security_group(GroupName=name, Description="-", VpcId=vpc)["GroupId"]
-    ann, bob = estate(security_groups=[group]), estate("bob")
+    ann, bob = resources(security_groups=[group]), resources("bob")
     answer = cloud.hold("RunInstances")
     with ThreadPoolExecutor() as pool:
-        launch = pool.submit(ann.provide, TWO)
+        launch = pool.submit(ann.ensure_instances, TWO)
         assert answer.reached.wait(60)
-        bob.register.close(bob.register.charter())
+        bob.parameters.close_deployment(bob.parameters.read_deployment())
         answer.release.set()
-        with pytest.raises(ClosedError):
+        with pytest.raises(DeploymentClosedError):
             launch.result()
     assert (len(cloud.launches), cloud.running()) == (1, {})
-    assert bob.dismantle().complete
-    with pytest.raises(ClosedError):
-        ann.provide(ONE, ann.settings)
+    assert bob.delete_all().complete
+    with pytest.raises(DeploymentClosedError):
+        ann.ensure_instances(ONE, ann.settings)
     cloud.assert_nothing_left(name)
 
 
-def test_instances_whose_key_is_lost_can_still_be_taken_down(cloud, estate, name):
-    ann = estate()
-    ann.provide(ONE)
-    cloud.ssm.delete_parameter(Name=ann.register.charter_name)
+def test_instances_whose_key_is_lost_can_still_be_taken_down(cloud, resources, name):
+    ann = resources()
+    ann.ensure_instances(ONE)
+    cloud.ssm.delete_parameter(Name=ann.parameters.deployment_parameter)
     with pytest.raises(UnavailableError, match="`readyup down --volumes` terminates them"):
-        estate().provide(ONE)
-    assert estate().dismantle().removed == {"instance": 1, "security group": 1}
+        resources().ensure_instances(ONE)
+    assert resources().delete_all().removed == {"instance": 1, "security group": 1}
     cloud.assert_nothing_left(name)

@@ -1,3 +1,5 @@
+"""Tests of the cloud-init user data that instances are launched with."""
+
 import os
 import shutil
 import subprocess
@@ -6,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from readyup.providers.ec2.settings import Seat
+from readyup.providers.ec2.settings import InstanceSlot
 
 
 def schema_check(root, path):
@@ -16,13 +18,13 @@ def schema_check(root, path):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
-def launched_with(cloud, estate):
-    [instance] = estate.provide([Seat("shared-1", "t3.large")]).values()
+def launch_and_get_user_data(cloud, resources):
+    [instance] = resources.ensure_instances([InstanceSlot("shared-1", "t3.large")]).values()
     return cloud.user_data(instance)
 
 
-def test_cloud_init_accepts_what_is_sent(cloud_init, cloud, estate, tmp_path):
-    text, path = launched_with(cloud, estate(ttl=3600)), tmp_path / "user-data"
+def test_cloud_init_accepts_the_user_data(cloud_init, cloud, resources, tmp_path):
+    text, path = launch_and_get_user_data(cloud, resources(ttl=3600)), tmp_path / "user-data"
     path.write_text(text)
     checked = schema_check(cloud_init, path)
     assert (checked.returncode, checked.stderr) == (0, "")
@@ -34,14 +36,18 @@ def test_cloud_init_accepts_what_is_sent(cloud_init, cloud, estate, tmp_path):
     ("manager", "install"),
     [("dnf", "dnf install -y docker"), ("apt-get", "apt-get install -y docker.io")],
 )
-def test_docker_is_installed_at_the_second_try(cloud, estate, tmp_path, manager, install):
-    """The script runs on a PATH that has only recorders, with /etc moved into the test's folder."""
-    [file] = yaml.safe_load(launched_with(cloud, estate()))["write_files"]
+def test_the_docker_install_is_retried_after_a_failure(
+    cloud, resources, tmp_path, manager, install
+):
+    """The script's PATH has only stubs that record their calls, and its /etc is in `tmp_path`."""
+    [file] = yaml.safe_load(launch_and_get_user_data(cloud, resources()))["write_files"]
     for folder in ("etc/readyup", "bin"):
         (tmp_path / folder).mkdir(parents=True)
     for program in (manager, "ssh-keygen", "systemctl", "usermod", "sleep"):
-        busy = "[ -e tried ] || { : >tried; exit 1; }" * (program == manager)
-        (tmp_path / "bin" / program).write_text(f'#!/bin/sh\n{busy}\necho {program} "$@" >>calls\n')
+        fail_once = "[ -e tried ] || { : >tried; exit 1; }" if program == manager else ""
+        (tmp_path / "bin" / program).write_text(
+            f'#!/bin/sh\n{fail_once}\necho {program} "$@" >>calls\n'
+        )
         (tmp_path / "bin" / program).chmod(0o755)
     script = file["content"].replace("/etc/", f"{tmp_path}/etc/")
 

@@ -1,3 +1,5 @@
+"""Fixtures for the Kubernetes provider's tests."""
+
 import pytest
 
 from support.cluster.project import kubernetes_project  # noqa: F401

@@ -1,4 +1,4 @@
-"""Who may deploy, where to, and with which images."""
+"""Tests of cluster access: RBAC, credentials, name clashes, registries and namespaces."""
 
 import base64
 import json
@@ -30,11 +30,11 @@ def documented_rules():
     return yaml.safe_load(role)["rules"]
 
 
-def test_the_manual_gives_the_role_that_doctor_checks():
+def test_the_docs_give_the_role_that_doctor_checks():
     assert documented_rules() == RULES
 
 
-def test_the_documented_role_is_enough_and_has_no_right_to_spare(site):
+def test_the_documented_role_is_sufficient_and_minimal(site):
     def write(api):
         job = site.shell("true", job=True, volumes=["data:/data"])
         site.compose({"volumes": {"data": {}}}, api=api, job=job)
@@ -53,13 +53,13 @@ def test_the_documented_role_is_enough_and_has_no_right_to_spare(site):
 
     used = {call[:2] for call in site.namespace.calls()[before:]}
     granted = {(v, it) for rule in RULES for it in rule["resources"] for v in rule["verbs"]}
-    # The server asks for `create` beside an apply or a WebSocket. Other tests kill a pod, and take
-    # over a dead holder's lease.
-    spare = {it for it in granted - used if it[0] != "create"}
-    assert spare <= {("delete", "pods"), ("update", "leases"), ("patch", "leases")}
+    # The server also requires `create` for an apply or a WebSocket. The three permissions below are
+    # used by other tests, which kill a pod and take over a dead holder's lease.
+    unused = {it for it in granted - used if it[0] != "create"}
+    assert unused <= {("delete", "pods"), ("update", "leases"), ("patch", "leases")}
 
 
-def test_missing_rights_are_named_before_anything_is_made(site):
+def test_missing_permissions_are_named_before_anything_is_created(site):
     site.namespace.restrict([rule for rule in RULES if rule["resources"] != ["events"]])
     site.compose(api=server(site, 1))
 
@@ -92,16 +92,16 @@ def test_an_exec_plugin_is_asked_again_when_its_token_is_refused(site, version):
     assert "exited with code 1: The SSO session has expired" in site.deploy(code=3).stderr
 
 
-def test_a_cluster_that_cannot_be_found_or_reached(site):
+def test_an_unreachable_cluster_or_an_unknown_context_is_named(site):
     site.compose(api=server(site, 1))
-    with site.namespace.door.shut():
+    with site.namespace.proxy.refusing_connections():
         assert "(context test) does not answer" in site.deploy(code=3).stderr
     site.target["context"] = "prod"
     site.compose(api=server(site, 1))
     assert "has no context 'prod'" in site.deploy(code=2).stderr
 
 
-def test_a_name_that_is_anothers_is_left_alone(site):
+def test_an_object_of_the_same_name_that_readyup_does_not_own_is_left_alone(site):
     theirs = site.api.create("services", "api", spec={"ports": [{"port": 1}]})
     site.compose(api=server(site, 1))
 
@@ -112,7 +112,7 @@ def test_a_name_that_is_anothers_is_left_alone(site):
     assert site.everything() == set()
 
 
-def test_another_projects_claim_is_not_mounted_by_a_clash_of_names(site):
+def test_another_projects_volume_claim_with_the_same_name_is_not_mounted(site):
     request = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     theirs = {"labels": {"readyup.project": f"{site.name}-eu"}}
     site.api.create("persistentvolumeclaims", f"{site.name}-eu-data", metadata=theirs, spec=request)

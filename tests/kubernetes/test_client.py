@@ -1,4 +1,4 @@
-"""The kubeconfig's rules, and a watch that has fallen too far behind."""
+"""Tests of the Kubernetes client: reading kubeconfigs, TLS, and resuming an expired watch."""
 
 import json
 import ssl
@@ -15,7 +15,7 @@ from readyup.supervisor.errors import ConfigError
 from support import wait_for
 
 
-def test_of_several_files_the_first_that_has_a_name_wins(tmp_path):
+def test_the_first_kubeconfig_that_defines_a_name_wins(tmp_path):
     def write(name, server, **more):
         clusters = [{"name": "c", "cluster": {"server": server, "certificate-authority": "ca"}}]
         (path := tmp_path / name / "config").parent.mkdir()
@@ -51,7 +51,7 @@ def test_an_intermediate_authority_is_trusted_without_its_root(openssl, tmp_path
         words += f" -CA {issuer} -CAkey {issuer}.key" if issuer else ""
         subprocess.run(words.split(), cwd=tmp_path, check=True, capture_output=True, timeout=60)
 
-    def greet(authority):
+    def handshake(authority):
         access = Access("test", {"certificate-authority": str(tmp_path / authority)}, {})
         up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
         client = Credentials(access).current().tls.wrap_bio(down, up, server_hostname="api")
@@ -66,12 +66,12 @@ def test_an_intermediate_authority_is_trusted_without_its_root(openssl, tmp_path
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(tmp_path / "api", tmp_path / "api.key")
 
-    assert greet("ours") == (("DNS", "api"),)
+    assert handshake("ours") == (("DNS", "api"),)
     with pytest.raises(ssl.SSLCertVerificationError):
-        greet("sibling")
+        handshake("sibling")
 
 
-def test_a_watch_whose_place_the_server_has_forgotten_lists_again(namespace):
+def test_a_watch_lists_again_when_its_resource_version_has_expired(namespace):
     def listed(items):
         listings.append({item["metadata"]["name"] for item in items})
 
@@ -81,14 +81,14 @@ def test_a_watch_whose_place_the_server_has_forgotten_lists_again(namespace):
 
     listings, changes = [], []
     api = Api(find_access(str(namespace.kubeconfig), None), namespace.name)
-    # Events alone are watched in etcd itself, whose history can be cut short.
+    # Only Events are watched directly in etcd, whose history the test can compact.
     watch = Watch(api, "Event", {}, listed, lambda item, gone: changes.append(item))
     with closing(api), closing(watch):
         watch.start()
-        with namespace.door.shut():
-            wait_for(lambda: watch.trouble)
+        with namespace.proxy.refusing_connections():
+            wait_for(lambda: watch.outage)
             event("meanwhile")
-            namespace.cluster.forget_before(event("last")["resourceVersion"])
+            namespace.cluster.compact_history(event("last")["resourceVersion"])
         wait_for(lambda: "meanwhile" in listings[-1])
         event("later")
         wait_for(lambda: changes)

@@ -1,4 +1,4 @@
-"""From a file to objects. Only the last test needs a cluster."""
+"""Tests of the translation from a Compose file to manifests. Only the last one needs a cluster."""
 
 import base64
 import re
@@ -8,12 +8,13 @@ import yaml
 
 from readyup.providers.kubernetes.export import manifests
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.pods import pod as pods
+from readyup.providers.kubernetes.pods import pod
 from readyup.providers.kubernetes.pods.condition import condition_of
 from readyup.supervisor import compose
+from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.model.revision import spec_of
-from readyup.supervisor.model.spec import Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service
 from support.versions import server
 
 
@@ -47,7 +48,7 @@ def pod_of(found):
         ({"ours": {"handler": "a:b", "tasks": {"ephemeral": True}}}, "x-readyup.tasks.ephemeral"),
     ],
 )
-def test_what_has_no_meaning_is_refused_by_name(objects, keys, named):
+def test_a_key_that_kubernetes_cannot_support_is_refused_by_name(objects, keys, named):
     with pytest.raises(ConfigError, match=re.escape(f"services.api.{named}")):
         objects(**keys)
 
@@ -72,12 +73,12 @@ def test_a_mount_too_large_for_a_config_map_is_refused(objects, tmp_path):
         ({"ours": {"ready": {"log": "up"}}}, None),
     ],
 )
-def test_probes_become_the_kubelets_where_they_can(objects, keys, expected):
+def test_probes_become_readiness_probes_where_the_kubelet_supports_them(objects, keys, expected):
     probe = pod_of(objects(**keys))["containers"][0].get("readinessProbe")
     assert (probe and {k: v for k, v in probe.items() if isinstance(v, dict)}) == expected
 
 
-def test_a_handler_gets_the_kit_and_its_time_to_drain(objects):
+def test_a_handler_gets_the_agent_kit_and_a_grace_period_for_draining(objects):
     found = objects(ours={"handler": "a:b", "tasks": {"drain": "10m"}})
 
     [kit] = [it for it in found if it["kind"] == "ConfigMap"]
@@ -90,7 +91,7 @@ def test_a_handler_gets_the_kit_and_its_time_to_drain(objects):
     assert pod_of(found)["automountServiceAccountToken"] is False
 
 
-def test_secrets_stand_in_secrets_alone_and_are_masked_unless_asked_for(objects):
+def test_secret_values_appear_only_in_secrets_and_are_masked_by_default(objects):
     key = "sk-0123456789abcdef"
     keys = {"environment": {"API_KEY": key}, "command": ["run", f"--key={key}"]}
     encoded = base64.b64encode(key.encode()).decode()
@@ -102,7 +103,7 @@ def test_secrets_stand_in_secrets_alone_and_are_masked_unless_asked_for(objects)
     assert secret["data"] == {"PYTHONUNBUFFERED": "MQ==", "API_KEY": "***", "READYUP_ARGS_1": "***"}
 
 
-def test_files_that_hold_a_secret_lie_in_no_config_map(objects, tmp_path, monkeypatch):
+def test_files_that_hold_a_secret_are_not_put_in_a_config_map(objects, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "sesame")
     key = "sk-0123456789abcdef"
     (tmp_path / "app").mkdir()
@@ -122,7 +123,7 @@ def test_files_that_hold_a_secret_lie_in_no_config_map(objects, tmp_path, monkey
 
 
 @pytest.mark.parametrize("entrypoint", ["", [], [""]])
-def test_an_empty_entrypoint_leaves_the_command_to_stand_alone(objects, entrypoint):
+def test_an_empty_entrypoint_runs_the_command_directly(objects, entrypoint):
     [container] = pod_of(objects(entrypoint=entrypoint, command=["run", "it"]))["containers"]
     assert (container["command"], container.get("args")) == (["run", "it"], None)
 
@@ -132,9 +133,9 @@ def test_a_health_check_that_waits_for_a_closed_port_names_it(objects):
     data = objects(**keys)[-1]["spec"]["template"]
     data["metadata"] |= {"name": "api", "uid": "1"}
     data["status"] = {"containerStatuses": [{"name": "main", "state": {"running": {}}}]}
-    spec = Spec("shop", {"api": Service("api", keys)})
+    spec = Revision("shop", {"api": Service("api", keys)})
 
-    condition = condition_of(spec, pods.pod_of(data, 0, 0, None), None, 0)
+    condition = condition_of(spec, pod.pod_of(data, 0, 0, None), None, 0)
 
     assert condition.detail.endswith("or nothing listens on its declared port 5678")
 
@@ -150,13 +151,13 @@ def test_a_health_check_that_waits_for_a_closed_port_names_it(objects):
         ({"build": "."}, "nothing is built, since the target has no `registry`"),
     ],
 )
-def test_what_would_surprise_is_warned_of(objects, keys, warning):
-    said = []
-    objects(emit=said.append, environment={"PASSWORD": "sesame"}, **keys)
-    assert warning in said[0].text if warning else said == []
+def test_an_exposed_secret_or_a_skipped_build_gets_a_warning(objects, keys, warning):
+    events = []
+    objects(emit=events.append, environment={"PASSWORD": "sesame"}, **keys)
+    assert warning in events[0].text if warning else events == []
 
 
-def test_a_pod_with_two_volumes_is_drawn_to_the_users_of_either(objects):
+def test_a_pod_with_two_volumes_has_affinity_to_the_pods_that_use_either(objects):
     found = objects({"volumes": {"one": {}, "two": {}}}, volumes=["one:/one", "two:/two"])
 
     affinity = pod_of(found)["affinity"]["podAffinity"]
@@ -166,7 +167,7 @@ def test_a_pod_with_two_volumes_is_drawn_to_the_users_of_either(objects):
     assert len(required) == 2
 
 
-def test_names_that_only_compose_allows_stay_apart():
+def test_compose_names_become_distinct_valid_dns_labels():
     given = ["a_b", "a-b", "A-b", "a.b", "9a", "x" * 70, "x" * 71]
     made = {names.dns_label(text) for text in given}
 

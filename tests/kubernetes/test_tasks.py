@@ -1,3 +1,5 @@
+"""Tests of tasks, draining and autoscaling on Kubernetes."""
+
 import shutil
 from types import SimpleNamespace
 
@@ -6,23 +8,24 @@ import yaml
 
 from readyup.providers.kubernetes.pods.pod import pod_of
 from readyup.supervisor.tasks.dead_workers import release_dead
-from readyup.supervisor.tasks.queue import Holder
+from readyup.supervisor.tasks.queue import TaskOwner
 from support import wait_for
 from support.standins import PYTHON_IMAGE, ROOT
 
 
-def running(site, task):
-    """Return the pod that works on it."""
+def wait_until_running(site, task):
+    """Wait until the task runs, and return the name of its pod."""
     return wait_for(lambda: (it := site.task(task))["state"] == "running" and it["replica"], 90)
 
 
-def let_through(site, task, gate):
-    """Open the gate wherever the task is, and return its result."""
+def finish_task(site, task, gate):
+    """Open the gate in whichever pod runs the task, and return the task's result."""
 
     def succeeded():
         found = site.task(task)
         assert found["state"] != "failed", found
-        site.open_gate(gate, *[found["replica"]] * (found["state"] == "running"))
+        if found["state"] == "running":
+            site.open_gate(gate, found["replica"])
         return found["result"]
 
     return wait_for(succeeded, 90)
@@ -36,15 +39,18 @@ def let_through(site, task, gate):
         ("Failed", {"terminated": {"exitCode": 137}}, True),
     ],
 )
-def test_a_worker_whose_start_the_kubelet_has_yet_to_report_keeps_its_task(phase, state, dead):
+def test_a_worker_loses_its_task_only_when_its_pod_has_failed(phase, state, dead):
     pod = {
         "metadata": {"name": "worker", "uid": "1"},
         "spec": {"containers": [{"name": "main"}], "restartPolicy": "Always"},
         "status": {"phase": phase, "containerStatuses": [{"name": "main", "state": state}]},
     }
     replica = pod_of(pod, 0, 0, None).replica
-    cluster = SimpleNamespace(silent=dict, inspect=lambda _: replica)
-    queue, holder = SimpleNamespace(bury=lambda *_: 1), Holder("worker", "run", leased=True)
+    cluster = SimpleNamespace(unreachable_hosts=dict, inspect=lambda _: replica)
+    queue, holder = (
+        SimpleNamespace(release_tasks=lambda *_: 1),
+        TaskOwner("worker", "run", has_live_lease=True),
+    )
 
     assert bool(list(release_dead(queue, [holder], {"worker": replica}, cluster))) is dead
 
@@ -63,7 +69,7 @@ def test_the_demo_pipeline_returns_its_result(site):
     site.assert_nothing_left()
 
 
-def test_work_outlasts_an_update_and_a_down(site):
+def test_running_tasks_survive_an_update_and_a_down(site):
     def deploy(version):
         keys = {"environment": {"VERSION": version}, "stop_grace_period": "1s"}
         site.compose(worker=site.handler(tasks={"max_attempts": 1}, **keys))
@@ -71,20 +77,20 @@ def test_work_outlasts_an_update_and_a_down(site):
 
     deploy("1")
     slow = site.submit("worker", gate="slow")
-    old = running(site, slow)
+    old = wait_until_running(site, slow)
 
     assert f"{old} drains: it has up to " in deploy("2")
     assert site.submit("worker", "--wait")["version"] == "2"
     assert {it["name"]: it["state"] for it in site.replicas("worker")}[old] == "draining"
-    result = let_through(site, slow, "slow")
+    result = finish_task(site, slow, "slow")
     assert (result["replica"], result["attempt"]) == (old, 1)
 
-    stubborn = site.submit("worker", gate="later", deaf=True)
-    running(site, stubborn)
+    uncancellable = site.submit("worker", gate="later", deaf=True)
+    wait_until_running(site, uncancellable)
     site.down()
     assert site.pods() == []
     deploy("3")
-    assert let_through(site, stubborn, "later")["version"] == "3"
+    assert finish_task(site, uncancellable, "later")["version"] == "3"
 
 
 def test_the_daemon_scales_on_backlog_and_replaces_a_frozen_worker(site):
@@ -97,12 +103,12 @@ def test_the_daemon_scales_on_backlog_and_replaces_a_frozen_worker(site):
     assert site.status()["daemon"] is True
 
     tasks = [site.submit("worker", gate="go", echo=number) for number in range(2)]
-    victim, survivor = (running(site, task) for task in tasks)
-    assert victim != survivor
-    next(it for it in site.containers("worker") if it.name == victim).kill("SIGSTOP")
+    frozen, survivor = (wait_until_running(site, task) for task in tasks)
+    assert frozen != survivor
+    next(it for it in site.containers("worker") if it.name == frozen).kill("SIGSTOP")
 
-    assert "no heartbeat" in daemon.wait_for_event("failure", replica=victim)["cause"]
-    wait_for(lambda: victim not in site.pods("worker"), 60)
-    assert [let_through(site, task, "go")["echo"] for task in tasks] == [0, 1]
+    assert "no heartbeat" in daemon.wait_for_event("failure", replica=frozen)["cause"]
+    wait_for(lambda: frozen not in site.pods("worker"), 60)
+    assert [finish_task(site, task, "go")["echo"] for task in tasks] == [0, 1]
     assert f"from {survivor}, which is dead" not in daemon.so_far().output
-    assert site.run("why", "--json").json()["failures"][0]["replica"] == victim
+    assert site.run("why", "--json").json()["failures"][0]["replica"] == frozen

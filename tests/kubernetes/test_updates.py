@@ -1,3 +1,5 @@
+"""Tests of updates, rollbacks, recovery and locking on Kubernetes."""
+
 import json
 import signal
 
@@ -14,7 +16,10 @@ def simulated(site, version, **keys):
 
 
 def by_version(**behaviours):
-    """What a simulated pod does, as in `v2=crashed`. Those of other versions run."""
+    """Return a function that gives a simulated pod's status by its version, as in `v2=crashed`.
+
+    Pods of other versions are running.
+    """
     return lambda pod: behaviours.get(f"v{pod['metadata']['labels']['version']}", running)(pod)
 
 
@@ -26,7 +31,7 @@ def pending(pod):
     return None
 
 
-def test_a_failed_update_is_undone_whole_and_the_old_pods_never_stop(site):
+def test_a_failed_update_is_fully_undone_and_the_old_pods_never_stop(site):
     def write(api, front, **more):
         site.compose({"volumes": {"cache": {}}}, api=api, front=front, **more)
 
@@ -36,7 +41,7 @@ def test_a_failed_update_is_undone_whole_and_the_old_pods_never_stop(site):
     before, objects = runs(site), site.everything()
 
     moved = site.agent("tcp=9000", ready={"tcp": 9000})
-    # It is deaf to SIGTERM, and no undo may wait out its grace.
+    # This service ignores SIGTERM. The undo must not wait for its grace period.
     extra = site.shell("exec sleep 999", init=None, stop_grace_period="1h")
     cache = site.agent("tcp=80", ready={"tcp": 80}, volumes=["cache:/cache"])
     both = {"depends_on": ["api", "extra", "cache"], "timeout": NEVER}
@@ -55,7 +60,7 @@ def test_a_failed_update_is_undone_whole_and_the_old_pods_never_stop(site):
     assert not any(it["spec"].get("paused") for it in site.objects("deployments"))
 
 
-def test_files_and_data_through_an_update_a_failure_and_a_rollback(site):
+def test_mounted_files_follow_the_revision_and_data_survives_a_failure_and_a_rollback(site):
     def write(text):
         site.write("conf/greeting", text)
         script = "cat /conf/greeting /run/secrets/token >>/data/seen; grep -v bad /conf/greeting"
@@ -84,7 +89,7 @@ def test_files_and_data_through_an_update_a_failure_and_a_rollback(site):
     # The kubelet may have started the bad one more than once.
     assert [it for it in seen if it != "bad"] == ["hello 1", "hello 2", "hello 2", "hello 1", ""]
     assert f"kept the volume {site.name}-data" in site.down().stderr
-    # The ledger holds no more than whose the claim is.
+    # The ledger stays only to record who owns the claim.
     left = {f"persistentvolumeclaims/{site.name}-data", f"secrets/readyup.{site.name}.ledger.json"}
     assert site.everything() == left
 
@@ -104,15 +109,15 @@ def test_a_job_runs_once_for_each_revision_that_changes_it(site):
     assert [it["state"] for it in site.replicas("migrate")] == ["completed"]
 
 
-def test_restart_drift_and_removal(site):
+def test_restart_and_scale_work_and_a_deploy_corrects_drift_and_removes_old_services(site):
     def changes():
         found = site.run("plan", "--json").json()["changes"]
         return {it["service"]: (it["action"], *it["reasons"]) for it in found}
 
     site.namespace.simulate()
-    tied = {"db": {"condition": "service_healthy", "restart": True}}
+    restart_with_db = {"db": {"condition": "service_healthy", "restart": True}}
     db = simulated(site, 1, ports=["5432:80"])
-    site.compose(db=db, api=simulated(site, 1, depends_on=tied), old=simulated(site, 1))
+    site.compose(db=db, api=simulated(site, 1, depends_on=restart_with_db), old=simulated(site, 1))
     site.deploy()
     before = set(site.pods())
 
@@ -121,7 +126,7 @@ def test_restart_drift_and_removal(site):
     assert (outcomes(site), changes()) == ((1, ["deployed"]), {})
 
     site.namespace.kubectl("set", "image", f"deployment/{site.name}-api", "main=other")
-    site.compose(db=db, api=simulated(site, 1, depends_on=tied))
+    site.compose(db=db, api=simulated(site, 1, depends_on=restart_with_db))
     assert changes() == {
         "api": ("replace", "its Deployment was edited outside readyup"),
         "old": ("remove", "it is not in the file"),
@@ -138,7 +143,7 @@ def test_restart_drift_and_removal(site):
     assert len(site.pods("db")) == 1
 
 
-def test_a_deploy_that_is_interrupted_killed_or_met_by_another(site):
+def test_a_deploy_holds_the_lock_and_is_recovered_after_an_interrupt_or_a_kill(site):
     def begin():
         deploy = site.start("deploy")
         wait_for(lambda: versions(site) == ["1", "2"])
@@ -167,7 +172,7 @@ def test_a_deploy_that_is_interrupted_killed_or_met_by_another(site):
 
     begin().kill()
     site.compose(api=simulated(site, 3))
-    # The next takes over, and is killed in its turn while it waits for the old pod to go.
+    # The next deploy takes over, and is killed too while it waits for the old pod's deletion.
     old = f"pods/{before[0]}"
     site.api.patch(old, metadata={"finalizers": ["example.com/hold"]})
     deploy = site.start("deploy")
@@ -179,7 +184,7 @@ def test_a_deploy_that_is_interrupted_killed_or_met_by_another(site):
     assert outcomes(site) == (5, ["deployed", *["interrupted"] * 3, "deployed"])
 
 
-def test_a_kept_failure_is_rolled_back(site):
+def test_a_deploy_that_failed_with_keep_failed_can_be_rolled_back(site):
     site.namespace.simulate(by_version(v2=crashed))
     site.compose(api=simulated(site, 1))
     site.deploy()
@@ -226,16 +231,16 @@ def test_a_restored_ledger_removes_no_newer_workload(site):
     site.start("daemon").wait_for_line("older than what runs")
     assert f"Deployment/{site.name}-db" in site.run("restart", "api", code=3).stderr
     site.compose(api=server(site, 2, volumes=["/cache"]))
-    said = site.deploy().stderr
-    assert f"Leaving Deployment/{site.name}-db alone" in said
-    assert "api starts with nothing at /cache" in said
+    stderr = site.deploy().stderr
+    assert f"Leaving Deployment/{site.name}-db alone" in stderr
+    assert "api starts with nothing at /cache" in stderr
     assert runs(site, "db") == before
 
     site.deploy("--replace")
     assert site.pods("db") == []
 
 
-def test_a_renamed_service_never_shares_its_volume_with_its_old_self(site):
+def test_a_renamed_service_never_shares_its_volume_with_the_old_pods(site):
     def write(name):
         site.compose({"volumes": {"data": {}}}, **{name: simulated(site, 1, volumes=["data:/d"])})
 
@@ -252,7 +257,7 @@ def test_a_renamed_service_never_shares_its_volume_with_its_old_self(site):
     assert site.pods() == site.pods("postgres") != []
 
 
-def test_an_undone_rename_gives_the_name_back(site):
+def test_undoing_a_rename_points_the_host_name_at_the_old_service_again(site):
     site.namespace.simulate(by_version(v2=crashed))
     site.compose(old=simulated(site, 1, hostname="api"))
     site.deploy()
@@ -278,7 +283,7 @@ def test_pods_that_a_killed_undo_has_left_without_a_controller_are_removed(site)
     assert versions(site) == ["2"]
 
 
-def test_a_crashing_pod_is_replaced_once_its_dependency_is_mended(site):
+def test_a_crashing_pod_is_replaced_once_its_dependency_is_fixed(site):
     def write(db):
         site.compose(db=simulated(site, db), api=simulated(site, 0, depends_on=["db"]))
 
@@ -286,23 +291,23 @@ def test_a_crashing_pod_is_replaced_once_its_dependency_is_mended(site):
     write(1)
     site.deploy()
     [old] = site.objects("pods", "api")
-    resting = {"waiting": {"reason": "CrashLoopBackOff"}}
-    node.report(old, {"ready": False, "state": resting, "lastState": crashed(old)["state"]})
+    backing_off = {"waiting": {"reason": "CrashLoopBackOff"}}
+    node.report(old, {"ready": False, "state": backing_off, "lastState": crashed(old)["state"]})
     assert [it["state"] for it in site.replicas("api", code=1)] == ["backoff"]
 
     write(2)
     deploy = site.start("deploy", "--json")
     name = deploy.wait_for_event("replica", service="db", state="starting")["replica"]
     assert site.pods("api") == [name_of(old)]
-    mended = site.api.get(f"pods/{name}")
-    node.report(mended, running(mended))
+    fixed = site.api.get(f"pods/{name}")
+    node.report(fixed, running(fixed))
 
     assert f"Replacing {name_of(old)}" in deploy.wait().expect(0).output
     assert versions(site) == ["0", "2"]
     assert site.pods("api") != [name_of(old)]
 
 
-def test_start_retries_bears_with_so_many_exits(site):
+def test_start_retries_tolerates_that_many_exits(site):
     def restarted(pod):
         return running(pod) | {"restartCount": 2, "lastState": crashed(pod)["state"]}
 
@@ -329,14 +334,17 @@ def test_a_deploy_that_has_lost_its_lock_undoes_nothing(site):
     assert site.api.get(lease)["spec"]["holderIdentity"] == "another"
 
 
-def test_a_lease_from_another_machine_holds_until_it_runs_out(site):
+def test_a_lease_from_another_machine_blocks_a_deploy_until_it_expires(site):
     site.namespace.simulate()
     site.compose(api=simulated(site, 1))
     holder = {"annotations": {"readyup.holder": "readyup deploy (pid 1, ann@far)"}}
     lease = f"readyup.{site.name}.lock"
-    terms = {"holderIdentity": "far", "leaseDurationSeconds": 20}
+    lease_spec = {"holderIdentity": "far", "leaseDurationSeconds": 20}
     site.api.create(
-        "leases", lease, metadata=holder, spec=terms | {"renewTime": "2999-01-01T00:00:00.000000Z"}
+        "leases",
+        lease,
+        metadata=holder,
+        spec=lease_spec | {"renewTime": "2999-01-01T00:00:00.000000Z"},
     )
 
     deploy = site.start("deploy", "--lock-wait", "5m")

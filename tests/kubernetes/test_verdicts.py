@@ -1,4 +1,4 @@
-"""A first deploy that fails: at once, with the cause, and with nothing left."""
+"""Tests that a failing first deploy on Kubernetes ends at once, names the cause and cleans up."""
 
 import pytest
 
@@ -25,7 +25,7 @@ def test_running_out_of_memory_names_the_limit(site):
     ],
     ids=["image", "command"],
 )
-def test_what_cannot_start_ends_the_wait(site, keys, cause, hint):
+def test_a_missing_image_or_command_fails_the_deploy_at_once(site, keys, cause, hint):
     site.compose(api=site.service(**TCP, **keys))
 
     failure = site.deploy_failure()
@@ -35,7 +35,7 @@ def test_what_cannot_start_ends_the_wait(site, keys, cause, hint):
     assert hint in failure["hint"]
 
 
-def test_an_agent_that_reports_a_failure_is_quoted_without_its_key(site):
+def test_an_agent_that_reports_a_failure_is_quoted_with_its_api_key_masked(site):
     key = "sk-0123456789abcdef"
     steps = f"print=using {key}", "kit", "fail=no model"
     site.compose(agent=site.agent(*steps, ready="status", environment={"API_KEY": key}))
@@ -48,7 +48,7 @@ def test_an_agent_that_reports_a_failure_is_quoted_without_its_key(site):
     assert "is kept" in site.status(code=1)["notes"][0]
 
 
-def test_a_failed_job_keeps_its_dependents_from_being_made(site):
+def test_the_dependents_of_a_failed_job_are_not_created(site):
     after = {"migrate": {"condition": "service_completed_successfully"}}
     site.compose(
         migrate=site.shell("echo no such table; exit 3", start_retries=0),
@@ -64,7 +64,7 @@ def test_a_failed_job_keeps_its_dependents_from_being_made(site):
     assert "deployments" not in applied
 
 
-def test_a_timeout_says_what_the_kubelet_does_not(site):
+def test_a_timeout_explains_why_the_probe_failed(site):
     site.compose(
         shy=site.agent("http=127.0.0.1:8000", ready={"http": {"port": 8000}}),
         sick=site.agent("http=8000", ready={"http": {"port": 8000, "path": "/503"}}),
@@ -78,7 +78,7 @@ def test_a_timeout_says_what_the_kubelet_does_not(site):
     assert "GET /503 on port 8000 answered 503" in causes["sick"]
 
 
-def test_a_health_check_that_calls_a_missing_program_ends_the_wait(site):
+def test_a_health_check_that_calls_a_missing_program_fails_the_deploy_at_once(site):
     check = {"test": ["CMD-SHELL", "curl -f localhost"]}
     site.compose(api=site.agent(healthcheck=check, timeout=NEVER))
 
@@ -108,7 +108,7 @@ def test_a_pod_with_no_node_is_explained_and_waited_for(site):
     deploy.wait().expect(0)
 
 
-def test_a_cut_watch_resumes_and_misses_no_failure(site):
+def test_a_dropped_watch_resumes_and_misses_no_failure(site):
     node = site.namespace.simulate(lambda pod: None)
     site.compose(api=site.service(**TCP))
     deploy = site.start("deploy", "--json")
@@ -118,10 +118,10 @@ def test_a_cut_watch_resumes_and_misses_no_failure(site):
         return [it for it in site.namespace.calls() if it[:2] == ("watch", "pods")]
 
     before = len(watches())
-    site.namespace.door.cut()
+    site.namespace.proxy.drop_connections()
     wait_for(lambda: len(watches()) > before)
 
-    with site.namespace.door.shut():
+    with site.namespace.proxy.refusing_connections():
         # By the time that it can be seen again, it has crashed, been restarted and become ready.
         [pod] = site.objects("pods")
         ended = crashed(pod, "KeyError: 'MODEL'\n")
@@ -147,5 +147,5 @@ def test_requests_grow_with_services_and_not_with_replicas(site):
     node = site.namespace.simulate()
     few = requests(1, 0)
     assert requests(40, 0) <= few + 2
-    node.behave = crashed
+    node.status_for = crashed
     assert requests(40, 1) <= few + 40

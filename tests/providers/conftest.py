@@ -1,8 +1,8 @@
-"""Every test here runs on every provider.
+"""Fixtures that run a test on every provider.
 
-A provider joins with a fixture `NAME_project` and its name in `SITES`. That fixture gives a
-`Project` whose commands are aimed at the provider, and whose `containers`, `networks`, `volumes`
-and `assert_nothing_left` look there.
+To add a provider, write a fixture `NAME_project` and add NAME to `SITES`. The fixture must return a
+`Project` whose commands use that provider, and whose `containers`, `networks`, `volumes` and
+`assert_nothing_left` inspect it.
 """
 
 import pytest

@@ -1,4 +1,4 @@
-"""Data outlasts failures, kills and teardowns wherever a project runs."""
+"""Tests that data survives failures, kills and teardowns on every provider."""
 
 from support import NEVER, wait_for
 from support.cluster.project import ClusterProject
@@ -15,7 +15,7 @@ def files(site):
     return site.run("exec", "db", "--", "ls", "/data").stdout.split()
 
 
-def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
+def test_data_survives_a_killed_first_deploy_and_a_failed_migration(site):
     volumes = {"volumes": {"data": {}, "new": {}, "spare": {}}}
     slow = site.agent("gate=never", ready={"tcp": 80}, timeout=NEVER, volumes=["spare:/spare"])
     site.compose(volumes, db=database(site), slow=slow)
@@ -35,7 +35,7 @@ def test_data_outlasts_a_killed_first_deploy_and_a_failed_migration(site):
     assert files(site) == ["precious"]
 
     if isinstance(site, ClusterProject):
-        # There, a volume does not pass from a running service to another.
+        # On Kubernetes, a volume cannot move from a running service to another.
         site.run("scale", "db=0")
     move = site.agent("move=/old:/new", "exit=0", job=True, volumes=["data:/old", "new:/new"])
     broken = database(site, "raise=broken", volume="new", depends_on={"move": DONE})

@@ -1,4 +1,4 @@
-"""The engine in memory gives the real one's answers, in all that the safety of data rests on."""
+"""Tests that the simulated engine behaves like real Docker wherever data safety depends on it."""
 
 from contextlib import closing, contextmanager
 
@@ -39,8 +39,8 @@ def status(api, container):
     return api.state(container)["Status"]
 
 
-def ended(api, container):
-    """Return its exit code and how often it was restarted, once it has exited for good."""
+def wait_for_exit(api, container):
+    """Wait for the container's final exit, and return its exit code and restart count."""
     api.until(lambda: status(api, container) == "exited")
     return api.state(container)["ExitCode"], api.inspect(container)["RestartCount"]
 
@@ -49,16 +49,16 @@ def waiting_to_restart(api, **options):
     """Return a container in the pause before a restart, once that is 6.4 seconds long."""
     container = api.run("exit=3", **policy("always"), **options)
 
-    def pauses():
+    def is_backing_off():
         found = api.inspect(container)
         return found["RestartCount"] >= 7 and found["State"]["Status"] == "restarting"
 
-    api.until(pauses)
+    api.until(is_backing_off)
     return container
 
 
 def aliases(api, container, network):
-    """The engine adds the container's short id, at a moment that differs with its version."""
+    """Return the aliases without the container's short id, which Docker adds at varying times."""
     return set(api.endpoints(container)[network]["Aliases"] or ()) - {container[:12]}
 
 
@@ -75,7 +75,7 @@ def test_creating_a_volume_that_exists_keeps_its_labels(api):
     assert api.get(f"/volumes/{name}")["Labels"] == again["Labels"]
 
 
-def test_a_containers_create_makes_a_missing_named_volume(api):
+def test_creating_a_container_creates_a_missing_named_volume(api):
     mounted, bound = api.name(), api.name()
 
     api.create(Mounts=[api.mount(mounted, maker="mount")], Binds=[f"{bound}:/other:rw"])
@@ -148,7 +148,7 @@ def test_an_images_volume_is_anonymous_unless_something_is_mounted_there(api):
         api.get(f"/volumes/{anonymous}")
 
 
-def test_a_tmpfs_covers_an_images_volume(api):
+def test_a_tmpfs_takes_the_place_of_an_images_volume(api):
     mounts = [{"Type": "tmpfs", "Target": "/data"}]
     container = api.create(image=api.image_with_volume("/data"), Mounts=mounts)
 
@@ -179,7 +179,7 @@ def test_a_name_is_taken_until_its_container_is_renamed_or_removed(api):
     assert api.inspect(api.create(name=name))["Name"] == f"/{name}"
 
 
-def test_a_networks_name_is_taken(api):
+def test_a_second_network_with_the_same_name_is_refused(api):
     name = api.network(maker="first")
 
     with refused(409, "already exists"):
@@ -249,7 +249,7 @@ def test_ports_that_the_engine_picks_do_not_clash(api):
 
 @pytest.mark.parametrize(("name", "code"), [("no", 0), ("no", 3), ("on-failure", 0)])
 def test_an_exit_that_the_policy_does_not_cover_is_final(api, name, code):
-    assert ended(api, api.run(f"exit={code}", **policy(name))) == (code, 0)
+    assert wait_for_exit(api, api.run(f"exit={code}", **policy(name))) == (code, 0)
 
 
 @pytest.mark.parametrize(
@@ -264,14 +264,14 @@ def test_an_exit_that_the_policy_covers_is_followed_by_a_restart(api, name, code
     api.until(lambda: api.state(container)["StartedAt"] != first)
 
 
-def test_on_failure_gives_up_after_its_retries_and_a_start_counts_anew(api):
+def test_on_failure_stops_after_its_retries_and_a_start_resets_the_count(api):
     container = api.run("exit=3", **policy("on-failure", 2))
-    assert ended(api, container) == (3, 2)
+    assert wait_for_exit(api, container) == (3, 2)
 
     api.post(f"/containers/{container}/update", policy("no"))
     api.post(f"/containers/{container}/start")
 
-    assert ended(api, container) == (3, 0)
+    assert wait_for_exit(api, container) == (3, 0)
 
 
 @pytest.mark.parametrize("action", ["stop", "kill"])
@@ -281,20 +281,20 @@ def test_no_policy_restarts_what_was_stopped_or_killed(api, name, action):
 
     api.post(f"/containers/{container}/{action}")
 
-    code, restarts = ended(api, container)
+    code, restarts = wait_for_exit(api, container)
     assert restarts == 0
     assert (code == 137) == (action == "kill")
 
 
-def test_a_new_policy_does_not_start_what_has_exited_and_holds_from_the_next_start(api):
+def test_a_new_policy_does_not_start_an_exited_container_and_applies_from_the_next_start(api):
     container = api.run("exit=3")
-    ended(api, container)
+    wait_for_exit(api, container)
 
     api.post(f"/containers/{container}/update", policy("on-failure", 1))
     assert status(api, container) == "exited"
 
     api.post(f"/containers/{container}/start")
-    assert ended(api, container) == (3, 1)
+    assert wait_for_exit(api, container) == (3, 1)
 
 
 def test_a_container_that_waits_to_restart_counts_as_running(api):
@@ -308,27 +308,27 @@ def test_a_container_that_waits_to_restart_counts_as_running(api):
     assert api.state(container) == before
 
     api.post(f"/containers/{container}/stop")
-    assert ended(api, container) == (3, 7)
+    assert wait_for_exit(api, container) == (3, 7)
 
 
-def test_a_restart_fails_for_good_if_the_port_was_taken_in_the_pause(api):
+def test_a_restart_fails_permanently_if_the_port_was_taken_during_the_backoff(api):
     port = free_port()
-    rival = api.create(**published(port))
+    other = api.create(**published(port))
     container = waiting_to_restart(api, **published(port))
 
-    api.post(f"/containers/{rival}/start")
+    api.post(f"/containers/{other}/start")
 
-    assert ended(api, container) == (3, 7)
+    assert wait_for_exit(api, container) == (3, 7)
     assert "port is already allocated" in api.state(container)["Error"]
 
 
-def test_a_restart_fails_for_good_if_the_network_was_removed_in_the_pause(api):
+def test_a_restart_fails_permanently_if_the_network_was_removed_during_the_backoff(api):
     network = api.network()
     container = waiting_to_restart(api, network=network)
 
     api.delete(f"/networks/{network}")
 
-    assert ended(api, container) == (3, 7)
+    assert wait_for_exit(api, container) == (3, 7)
     assert "not found" in api.state(container)["Error"]
 
 
@@ -375,7 +375,7 @@ def test_only_a_running_container_holds_its_network_and_has_an_address(api):
 
 
 @pytest.mark.parametrize("running", [False, True])
-def test_aliases_end_with_a_disconnect_and_come_with_a_connect(api, running):
+def test_a_disconnect_removes_aliases_and_a_connect_sets_them(api, running):
     network = api.network()
     container = (api.run if running else api.create)(network=network, aliases=["old"])
     path, who = f"/networks/{network}", {"Container": container}
@@ -419,7 +419,7 @@ def test_a_container_whose_network_was_removed_does_not_start(api, has_run):
     assert "not found" in api.state(container)["Error"]
 
 
-def test_a_network_that_was_made_anew_serves_only_a_container_that_never_ran(api):
+def test_a_recreated_network_works_only_for_a_container_that_never_ran(api):
     network = api.network()
     fresh, used = api.create(network=network), api.run(network=network)
     api.post(f"/containers/{used}/stop")
@@ -460,7 +460,7 @@ def test_all_label_filters_must_match_by_key_or_by_whole_value(api, kind):
 
 def test_a_list_of_containers_has_only_running_ones_unless_all_are_asked_for(api):
     created, running, exited = api.create(), api.run(), api.run("exit=0")
-    ended(api, exited)
+    wait_for_exit(api, exited)
 
     assert api.listed("containers", all=False) == {running}
     assert api.listed("containers", all=True) == {created, running, exited}

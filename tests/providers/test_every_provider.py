@@ -1,4 +1,4 @@
-"""What holds wherever a project runs."""
+"""Tests of the behaviour that every provider must have."""
 
 import signal
 
@@ -8,11 +8,11 @@ from support.versions import broken, ids, outcomes, policy_of, runs, server, ver
 
 
 def on_cluster(site):
-    """There, a replica's name has no slot in it, and there is one restart policy."""
+    """Return whether this is Kubernetes, where pod names have no slot and pods always restart."""
     return isinstance(site, ClusterProject)
 
 
-def test_a_failed_first_deploy_quotes_the_log_leaves_nothing_and_is_remembered(site):
+def test_a_failed_first_deploy_quotes_the_log_leaves_nothing_and_saves_a_report(site):
     site.compose(
         {"volumes": {"data": {}}},
         good=site.agent("tcp=80", ready={"tcp": 80}, volumes=["data:/data"]),
@@ -23,7 +23,7 @@ def test_a_failed_first_deploy_quotes_the_log_leaves_nothing_and_is_remembered(s
 
     cause = "ModuleNotFoundError: No module named 'faiss'"
     [(replica, log)] = result.quotes.items()
-    assert replica.startswith(f"{site.name}-index-" + "1-" * (not on_cluster(site)))
+    assert replica.startswith(f"{site.name}-index-" + ("" if on_cluster(site) else "1-"))
     assert "loading" in log
     assert cause in log
     assert cause in result.critical
@@ -84,7 +84,7 @@ def test_a_project_is_deployed_operated_updated_and_taken_down(site):
     site.assert_nothing_left()
 
 
-def test_the_daemon_replaces_what_dies_and_follows_a_deploy(site):
+def test_the_daemon_replaces_a_dead_replica_and_picks_up_a_new_revision(site):
     def write(version):
         keys = {"ready": "status", "replicas": 2, "environment": {"VERSION": version}}
         site.compose(worker=site.agent("print=working", "kit", "ready", **keys))
@@ -93,16 +93,16 @@ def test_the_daemon_replaces_what_dies_and_follows_a_deploy(site):
     site.deploy()
     daemon = site.start("daemon", "--json")
     daemon.wait_for_line("Watching .* revision 1")
-    survivor, victim = site.containers("worker")
+    survivor, killed = site.containers("worker")
 
-    victim.kill()
+    killed.kill()
 
     daemon.wait_for_event("replica", service="worker", slot=2, state="ready", adopted=False)
-    wait_for(lambda: victim.id not in ids(site))
+    wait_for(lambda: killed.id not in ids(site))
     assert len(ids(site, "worker")) == 2
     assert survivor.id in ids(site)
     [failure] = site.run("why", "--json").json()["failures"]
-    assert (failure["replica"], failure["log"]) == (victim.name, ["working"])
+    assert (failure["replica"], failure["log"]) == (killed.name, ["working"])
 
     write("2")
     site.deploy()

@@ -1,3 +1,5 @@
+"""Fixtures for tests on the simulator: worlds with zero, one or two hosts, and an operator."""
+
 import pytest
 
 from support.simulator.world import World

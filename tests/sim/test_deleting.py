@@ -1,4 +1,4 @@
-"""What deletes a volume, and what does not. The world itself fails a test that loses data."""
+"""Tests of which commands may delete a volume. The `World` fails any test that loses data."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def db(*steps, volumes=("data:/data",), **keys):
     return service(*steps, "tcp=80", volumes=list(volumes), **keys)
 
 
-def kill_once(command, condition):
+def kill_when(command, condition):
     assert command.world.pass_time(30, condition)
     command.kill()
     command.world.pass_time(2)
@@ -23,7 +23,7 @@ def migration(*steps):
     return {"move": move, "db": db(*steps, volumes=["new:/data"], depends_on={"move": DONE})}
 
 
-def test_a_failed_first_deploy_deletes_the_volumes_that_it_made_and_no_other(world, ann):
+def test_a_failed_first_deploy_deletes_only_the_volumes_that_it_created(world, ann):
     [machine] = world.machines
     ann.write(old=db(volumes=["older:/data"]))
     ann.run("deploy")
@@ -38,7 +38,7 @@ def test_a_failed_first_deploy_deletes_the_volumes_that_it_made_and_no_other(wor
     assert any(name.startswith("shop_data") for name in teardown.removed_volumes)
 
 
-def test_a_volume_that_another_made_meanwhile_is_not_the_failed_deploys(world, ann):
+def test_a_failed_deploy_keeps_a_volume_that_someone_else_created_meanwhile(world, ann):
     engine = world.machines[0].engine
     ann.write(db=db("raise=no"))
     deploy = ann.start("deploy")
@@ -75,7 +75,7 @@ def test_a_failed_deploy_keeps_and_names_the_volume_that_data_was_moved_to(world
 @pytest.mark.parametrize("words", [["restart", "db"], ["scale", "db=1"], ["rollback"]])
 def test_a_command_that_is_refused_does_not_undo_a_killed_first_deploy(world, ann, words):
     ann.write(db=db(), slow=service("sleep=1", "tcp=80"))
-    kill_once(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
+    kill_when(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
     world.use()
 
     assert ann.run(*words).code == 2
@@ -85,7 +85,7 @@ def test_a_command_that_is_refused_does_not_undo_a_killed_first_deploy(world, an
 @pytest.mark.parametrize("then", ["daemon", "a deploy that fails", "a deploy with no image"])
 def test_the_recovery_of_a_killed_first_deploy_keeps_its_volume(world, ann, then):
     ann.write(db=db(), slow=service("sleep=1", "tcp=80"))
-    kill_once(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
+    kill_when(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
     world.use()
 
     if then == "daemon":
@@ -103,7 +103,7 @@ def test_a_bad_request_is_refused_before_a_killed_update_is_undone(world, ann):
     ann.write(db=db())
     ann.run("deploy")
     ann.write(db=db("sleep=1"))
-    kill_once(ann.start("deploy"), lambda: len(world.containers()) == 2)
+    kill_when(ann.start("deploy"), lambda: len(world.containers()) == 2)
 
     assert ann.run("restart", "absent").code == 2
     assert len(world.containers()) == 2
@@ -113,7 +113,7 @@ def test_a_bad_request_is_refused_before_a_killed_update_is_undone(world, ann):
 def test_an_error_after_a_recovery_does_not_say_that_nothing_was_touched(world, ann):
     def restart(faults):
         ann.write(db=db(f"print={len(world.commands)}", "sleep=1"))
-        kill_once(ann.start("deploy"), lambda: len(world.containers()) == 2)
+        kill_when(ann.start("deploy"), lambda: len(world.containers()) == 2)
         return ann.run("restart", "db", faults=faults)
 
     ann.write(db=db())
@@ -145,7 +145,7 @@ def test_the_command_that_finishes_a_killed_down_deletes_no_volume(world, ann):
     ann.write(db=db())
     ann.run("deploy")
     world.use()
-    kill_once(ann.start("down", "--volumes"), lambda: not world.containers(running=True))
+    kill_when(ann.start("down", "--volumes"), lambda: not world.containers(running=True))
 
     deploy = ann.run("deploy")
 
@@ -153,8 +153,8 @@ def test_the_command_that_finishes_a_killed_down_deletes_no_volume(world, ann):
     assert world.volumes()["shop_data"].files
 
 
-def test_an_anonymous_volume_that_the_engine_made_outlasts_its_container(world, ann):
-    # With a foreign lender, the image's volumes are left to the engine.
+def test_an_anonymous_volume_that_the_engine_created_is_kept_after_its_container(world, ann):
+    # With `volumes_from` a container outside the project, the engine creates the image's volumes.
     ann.write(db=service("tcp=80", image=IMAGE_WITH_VOLUME, volumes_from=["container:other"]))
     ann.run("deploy")
     world.use()
@@ -177,7 +177,7 @@ def writes_of_an_update(world, ann):
 
 @pytest.mark.parametrize("kind", ["refused", "dropped", "dropped after", "hangs", "hangs after"])
 @pytest.mark.parametrize("back", [0, 1], ids=["last write", "commit"])
-def test_a_good_update_stands_when_a_write_at_or_after_its_commit_fails(world, ann, kind, back):
+def test_a_good_update_is_kept_when_a_write_at_or_after_its_commit_fails(world, ann, kind, back):
     writes = writes_of_an_update(world, ann)
 
     update = ann.run("deploy", faults=[Fault(kind, "write", writes - back)])
@@ -216,19 +216,19 @@ def test_a_failed_move_leaves_alone_the_forgotten_host_that_has_come_back(two_ho
     ann.run("deploy")
     world.use()
     [old] = world.containers()
-    home, other = sorted(world.machines, key=lambda it: not it.engine.containers)
-    home.power_off()
-    world.promises.disturb()
+    original, other = sorted(world.machines, key=lambda it: not it.engine.containers)
+    original.power_off()
+    world.promises.note_outside_change()
 
-    move = ann.start("forget", home.name)
+    move = ann.start("forget", original.name)
     assert world.pass_time(5, lambda: any(it.running for it in other.engine.containers.values()))
     [new] = other.engine.containers.values()
-    home.power_on()
+    original.power_on()
     other.engine.end(new, 1)
 
     assert move.wait().code == 1
     assert world.containers() == [old]
-    assert home.engine.volumes["shop_data"].files
+    assert original.engine.volumes["shop_data"].files
 
 
 def test_a_host_that_is_no_longer_listed_keeps_its_anonymous_volume(two_hosts):
@@ -236,17 +236,17 @@ def test_a_host_that_is_no_longer_listed_keeps_its_anonymous_volume(two_hosts):
     ann.write(api=db(volumes=["/cache"], scale=2))
     ann.run("deploy")
     world.use()
-    [leaving] = (m for m in world.machines if "-2-" in next(iter(m.engine.volumes)))
-    ann.hosts.remove(leaving.name)
+    [unlisted] = (m for m in world.machines if "-2-" in next(iter(m.engine.volumes)))
+    ann.hosts.remove(unlisted.name)
     ann.write(api=db(volumes=["/cache"]))
 
     outputs = [ann.run("deploy").output for _ in range(2)]
 
-    assert len(leaving.engine.volumes) == 1
+    assert len(unlisted.engine.volumes) == 1
     assert all("stays a host since it holds shop_api-2-" in it for it in outputs)
 
 
-def test_a_volume_with_a_folder_behind_it_counts_as_older_data(world, ann):
+def test_a_volume_backed_by_a_host_folder_counts_as_existing_data(world, ann):
     ann.write(**migration("raise=no"))
     ann.file["volumes"]["data"] = {"driver_opts": {"type": "none", "o": "bind", "device": "/srv"}}
 
@@ -255,7 +255,7 @@ def test_a_volume_with_a_folder_behind_it_counts_as_older_data(world, ann):
     assert (len(teardown.kept_volumes), teardown.removed_volumes) == (2, [])
 
 
-def test_a_volume_that_was_declared_external_outlasts_every_down(world, ann):
+def test_a_volume_that_was_declared_external_survives_every_down(world, ann):
     ann.write(db=db())
     ann.run("deploy")
     ann.file = ann.file | {"volumes": {"data": {"external": True, "name": "shop_data"}}}
@@ -270,14 +270,12 @@ def test_a_volume_that_was_declared_external_outlasts_every_down(world, ann):
 
 @pytest.mark.parametrize("mount", ["new:/new", "/new", "./new:/new"])
 @pytest.mark.parametrize("still_used", [True, False])
-def test_a_deploy_names_the_volume_of_a_killed_one_that_it_does_not_use(
-    one_host, mount, still_used
-):
+def test_a_deploy_names_an_unused_volume_that_a_killed_deploy_created(one_host, mount, still_used):
     world, ann = one_host, one_host.operator()
     ann.write(db=db())
     ann.run("deploy")
     ann.write(db=db(), slow=db("sleep=1", volumes=[mount]))
-    kill_once(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
+    kill_when(ann.start("deploy"), lambda: len(world.containers(running=True)) == 2)
     world.use()
     if not still_used:
         ann.write(db=db())
@@ -294,21 +292,21 @@ def test_down_says_that_it_did_not_reach_a_forgotten_host(two_hosts, is_back):
     world, ann = two_hosts, two_hosts.operator()
     ann.write(db=db())
     ann.run("deploy")
-    [home] = [it for it in world.machines if it.engine.containers]
-    home.power_off()
-    assert ann.run("forget", home.name).code == 0
+    [original] = [it for it in world.machines if it.engine.containers]
+    original.power_off()
+    assert ann.run("forget", original.name).code == 0
     if is_back:
-        home.power_on()
+        original.power_on()
 
     down = ann.run("down", "--volumes")
 
     assert down.code == 0
-    assert bool(home.engine.volumes) != is_back
+    assert bool(original.engine.volumes) != is_back
     assert ("nothing is left" in down.output) == is_back
-    assert (f"kept whatever is on {home.name}" in down.output) != is_back
+    assert (f"kept whatever is on {original.name}" in down.output) != is_back
 
 
-def test_a_down_that_may_be_on_record_does_not_say_that_nothing_was_touched(one_host):
+def test_a_down_that_may_have_been_recorded_does_not_say_that_nothing_was_touched(one_host):
     ann = one_host.operator()
     ann.write(db=db())
     ann.run("deploy")

@@ -1,4 +1,4 @@
-"""Every kind of fault, at every call of an update, an undo and a teardown in turn."""
+"""Injects every kind of fault at every call of an update, an undo and a teardown."""
 
 import pytest
 
@@ -15,8 +15,11 @@ def write(operator, version, *api_steps):
     operator.write(db=db, api=api)
 
 
-def suffer(hosts, work, faults):
-    """The world checks that no data is lost. Return the command that had the faults."""
+def run_with_faults(hosts, work, faults):
+    """Run the operation with these faults, check the recovery, and return the faulted command.
+
+    The `World` checks that no data is lost.
+    """
     with World(hosts) as world:
         ann = world.operator()
         write(ann, 1)
@@ -28,7 +31,7 @@ def suffer(hosts, work, faults):
 
         world.pass_time(30)
         if work != "down":
-            # With no operator, a daemon leaves one whole version serving.
+            # Without any user action, a daemon must leave exactly one version serving.
             daemon = ann.start("daemon")
             world.pass_time(10)
             assert (daemon.stop().code, ann.run("status").code) == (0, 0)
@@ -45,19 +48,24 @@ def suffer(hosts, work, faults):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("work", ["update", "undo", "down"])
-def test_a_fault_at_every_change_on_a_host(work, kind):
-    changes = suffer(1, work, []).counts["change"]
+def test_the_project_recovers_from_a_fault_at_any_change_on_a_host(work, kind):
+    changes = run_with_faults(1, work, []).counts["change"]
 
-    hit = [suffer(1, work, [Fault(kind, "change", n + 1)]).suffered for n in range(changes)]
+    hit = [
+        run_with_faults(1, work, [Fault(kind, "change", n + 1)]).suffered for n in range(changes)
+    ]
 
     assert sum(map(bool, hit)) >= changes - 1 > 5
 
 
 @pytest.mark.parametrize("kind", ["refused", "dropped", "hangs"])
 @pytest.mark.parametrize("hosts", [0, 1], ids=["local", "ssh"])
-def test_a_fault_at_every_call_of_an_update(hosts, kind):
-    calls = suffer(hosts, "update", []).counts["call"]
+def test_the_project_recovers_from_a_fault_at_any_call_of_an_update(hosts, kind):
+    calls = run_with_faults(hosts, "update", []).counts["call"]
 
-    hit = [suffer(hosts, "update", [Fault(kind, "call", n + 1)]).suffered for n in range(calls)]
+    hit = [
+        run_with_faults(hosts, "update", [Fault(kind, "call", n + 1)]).suffered
+        for n in range(calls)
+    ]
 
     assert sum(map(bool, hit)) >= calls - 5 > 40

@@ -7,11 +7,12 @@ import sys
 import pytest
 
 from readyup.supervisor.operations import ownership
-from readyup.supervisor.planner import data_warnings as storage
-from readyup.supervisor.planner import ledger_view as accounting
-from readyup.supervisor.planner import resource_cleanup as cleanup
+from readyup.supervisor.planner import data_warnings, ledger_view, resource_cleanup
+from readyup.supervisor.util.workers import Workers
 from support.simulator.history import run_history
 from support.simulator.promises import BrokenPromise
+from support.simulator.scheduler import Process
+from support.simulator.world import World
 from support.standins import ROOT
 
 BATCH = 25
@@ -38,18 +39,35 @@ def test_a_seed_replays_the_same_history_in_any_process():
     assert replay("1") == replay("2")
 
 
+def test_an_exception_in_a_background_thread_fails_the_run():
+    def fail():
+        raise ValueError("a bug")
+
+    with World() as world:
+        world.scheduler.start(Process(), Workers("test").spawn, "thread", fail)
+
+        with pytest.raises(BrokenPromise, match=r"a thread crashed: .*ValueError: a bug"):
+            world.pass_time(1)
+
+
 def deleting_on_down(monkeypatch):
-    real = cleanup.after_down
-    monkeypatch.setattr(cleanup, "after_down", lambda found, **_: real(found, volumes=True))
+    real = resource_cleanup.after_down
+    monkeypatch.setattr(
+        resource_cleanup, "after_down", lambda found, **_: real(found, volumes=True)
+    )
 
 
 def deleting_on_undo(monkeypatch):
-    real = cleanup.after_undo
-    monkeypatch.setattr(cleanup, "after_undo", lambda *facts, first: real(*facts, first=True))
+    real = resource_cleanup.after_undo
+    monkeypatch.setattr(
+        resource_cleanup,
+        "after_undo",
+        lambda *facts, delete_volumes: real(*facts, delete_volumes=True),
+    )
 
 
 def trusting_any_ledger(monkeypatch):
-    monkeypatch.setattr(accounting.Account, "knows", lambda self, replica: True)
+    monkeypatch.setattr(ledger_view.LedgerView, "knows", lambda self, replica: True)
 
 
 def trusting_any_target(monkeypatch):
@@ -57,12 +75,12 @@ def trusting_any_target(monkeypatch):
 
 
 def moving_data_silently(monkeypatch):
-    monkeypatch.setattr(storage.Storage, "warnings", lambda self, scope: {})
+    monkeypatch.setattr(data_warnings.StorageCheck, "warnings", lambda self, scope: {})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("sabotage", "complaint"),
+    ("disable_rule", "message"),
     [
         (deleting_on_down, "down.* deleted"),
         (deleting_on_undo, "deleted .*(held data|no first deploy)"),
@@ -71,8 +89,8 @@ def moving_data_silently(monkeypatch):
         (moving_data_silently, "with no warning"),
     ],
 )
-def test_a_rule_that_is_switched_off_is_found_out_with_a_seed(monkeypatch, sabotage, complaint):
-    sabotage(monkeypatch)
+def test_a_disabled_rule_is_detected_and_the_seed_is_named(monkeypatch, disable_rule, message):
+    disable_rule(monkeypatch)
 
-    with pytest.raises(BrokenPromise, match=rf"Seed (\d+): .*{complaint}.*\n.*history \1"):
+    with pytest.raises(BrokenPromise, match=rf"Seed (\d+): .*{message}.*\n.*history \1"):
         list(map(run_history, range(1000)))

@@ -1,4 +1,7 @@
-"""A deployment belongs to one target and one folder, and a host is known by what it stores."""
+"""Tests of ownership: a deployment belongs to one target and one folder.
+
+Also tests that a host is identified by the name that it stores, and not by its address.
+"""
 
 import json
 from dataclasses import replace
@@ -37,7 +40,7 @@ def test_another_target_is_refused(one_host, prod, ledger, words):
 
 
 @pytest.mark.parametrize("lost", [False, True])
-def test_volumes_stay_their_targets_after_a_down(one_host, prod, lost):
+def test_volumes_still_belong_to_their_target_after_a_down(one_host, prod, lost):
     prod.run("down")
     if lost:
         one_host.lose_ledger()
@@ -47,7 +50,9 @@ def test_volumes_stay_their_targets_after_a_down(one_host, prod, lost):
     assert prod.run("down", "--volumes").code == staging.run("deploy").code == 0
 
 
-def test_a_down_does_not_clear_a_host_that_was_silent_when_the_owner_was_checked(one_host, prod):
+def test_a_down_does_not_clear_a_host_that_was_unreachable_during_the_ownership_check(
+    one_host, prod
+):
     one_host.lose_ledger()
     staging = replace(prod, target="staging")
 
@@ -69,7 +74,7 @@ def test_the_daemon_of_another_target_heals_nothing(one_host, prod):
     assert "belongs to the target prod" in daemon.output
 
 
-def test_replace_hands_the_project_over_with_its_replicas(one_host, prod):
+def test_replace_moves_the_project_to_another_target_and_keeps_its_replicas(one_host, prod):
     before, live = ids(one_host), replace(prod, target="live")
 
     assert live.run("deploy", "--replace").code == live.run("deploy").code == 0
@@ -77,7 +82,7 @@ def test_replace_hands_the_project_over_with_its_replicas(one_host, prod):
     assert "belongs to the target live" in prod.run("deploy").error
 
 
-def test_a_target_takes_over_from_an_address_and_an_address_can_still_operate_it(one_host):
+def test_a_target_adopts_a_deploy_by_address_and_the_address_can_still_operate_it(one_host):
     by_address = one_host.operator()
     by_address.write(db=DB)
     by_address.run("deploy")
@@ -116,7 +121,7 @@ def test_an_unrelated_file_deletes_no_volume_of_a_project_that_is_down(world, an
     assert replace(ann, folder="/builds/17/shop").run("down", "--volumes").code == 0
 
 
-def test_another_checkout_and_a_rename_of_every_service_go_ahead(world, ann):
+def test_another_checkout_and_a_rename_of_every_service_are_allowed(world, ann):
     ann.write(db=DB)
     ann.run("deploy")
     checkout = replace(ann, folder="/builds/17/shop")
@@ -126,7 +131,7 @@ def test_another_checkout_and_a_rename_of_every_service_go_ahead(world, ann):
     assert checkout.run("deploy").code == 0
 
 
-def as_format_1(world):
+def downgrade_hosts_file(world):
     for machine in world.machines:
         files = machine.folders["deploy"].files
         stored = json.loads(files["hosts.json"])
@@ -134,7 +139,7 @@ def as_format_1(world):
 
 
 @pytest.fixture
-def spread(two_hosts):
+def on_both_hosts(two_hosts):
     operator = two_hosts.operator()
     operator.write(db=service("tcp=80", volumes=["/data"], scale=2))
     operator.run("deploy")
@@ -144,52 +149,54 @@ def spread(two_hosts):
 
 @pytest.mark.parametrize("released", [False, True], ids=["with its name", "format 1"])
 @pytest.mark.parametrize("old_address", ["answers", "is gone", "is listed too"])
-def test_a_host_with_a_new_address_keeps_its_replicas(two_hosts, spread, old_address, released):
+def test_a_host_with_a_new_address_keeps_its_replicas(
+    two_hosts, on_both_hosts, old_address, released
+):
     world, before = two_hosts, ids(two_hosts)
     if released:
-        as_format_1(world)
+        downgrade_hosts_file(world)
     world.addresses["new"] = world.addresses["host2"]
     if old_address == "is gone":
         del world.addresses["host2"]
-    spread.hosts = ["host1", "new", *(["host2"] if old_address == "is listed too" else [])]
+    on_both_hosts.hosts = ["host1", "new", *(["host2"] if old_address == "is listed too" else [])]
 
-    assert "nothing to change" in spread.run("deploy").output
+    assert "nothing to change" in on_both_hosts.run("deploy").output
     assert ids(world) == before
 
     # An operator who lists only the other host is led to the new address.
-    assert replace(spread, hosts=["host1"]).run("status").code == 0
+    assert replace(on_both_hosts, hosts=["host1"]).run("status").code == 0
 
 
 @pytest.mark.parametrize("old_address", ["answers", "is gone"])
 @pytest.mark.parametrize("refusals", [[1], [2], [1, 2], range(1, 9)], ids=str)
-def test_a_host_that_fails_to_say_its_name_is_not_taken_for_a_new_one(
-    two_hosts, spread, old_address, refusals
+def test_a_host_whose_name_cannot_be_read_is_not_treated_as_new(
+    two_hosts, on_both_hosts, old_address, refusals
 ):
     world, before = two_hosts, ids(two_hosts)
     world.addresses["new"] = world.addresses["host2"]
     if old_address == "is gone":
         del world.addresses["host2"]
-    spread.hosts = ["host1", "new"]
+    on_both_hosts.hosts = ["host1", "new"]
 
-    first = spread.run("deploy", faults=[Fault("refused", "call", it) for it in refusals])
+    first = on_both_hosts.run("deploy", faults=[Fault("refused", "call", it) for it in refusals])
 
     assert first.code in (0, 3)
-    assert "nothing to change" in spread.run("deploy").output
+    assert "nothing to change" in on_both_hosts.run("deploy").output
     assert ids(world) == before
 
 
-def test_hosts_that_swap_addresses_keep_their_replicas(two_hosts, spread):
+def test_hosts_that_swap_addresses_keep_their_replicas(two_hosts, on_both_hosts):
     before = ids(two_hosts)
     two_hosts.addresses = dict(zip(["host2", "host1"], two_hosts.machines, strict=True))
 
-    assert "nothing to change" in spread.run("deploy").output
+    assert "nothing to change" in on_both_hosts.run("deploy").output
     assert ids(two_hosts) == before
 
 
-def test_a_host_whose_address_went_to_another_is_not_taken_for_dead(two_hosts, spread):
+def test_a_host_whose_address_now_leads_to_another_is_not_treated_as_dead(two_hosts, on_both_hosts):
     two_hosts.addresses["host2"] = two_hosts.machines[0]
 
-    assert replace(spread, hosts=["host1"]).run("deploy").code == 3
+    assert replace(on_both_hosts, hosts=["host1"]).run("deploy").code == 3
 
 
 def test_a_new_machine_at_an_old_address_is_another_host(two_hosts):
@@ -205,10 +212,10 @@ def test_a_new_machine_at_an_old_address_is_another_host(two_hosts):
     assert ids(world) == before
 
 
-def test_a_copy_of_a_hosts_disk_is_refused_beside_the_original(two_hosts, spread):
+def test_a_copy_of_a_hosts_disk_is_refused_beside_the_original(two_hosts, on_both_hosts):
     first, second = (machine.folders["deploy"] for machine in two_hosts.machines)
     second.files = dict(first.files)
 
-    refused = spread.run("deploy")
+    refused = on_both_hosts.run("deploy")
 
     assert (refused.code, "one disk is a copy of the other" in refused.error) == (2, True)

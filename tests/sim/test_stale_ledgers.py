@@ -1,4 +1,4 @@
-"""A ledger that is lost, restored or another operator's gives way to what runs."""
+"""Tests that running containers take precedence over a lost, restored or second ledger."""
 
 from dataclasses import replace
 
@@ -28,7 +28,7 @@ def restored(world, ann):
     ann.write(api=api(2), db=db())
     ann.run("deploy")
     world.restore(backup)
-    world.promises.disturb()
+    world.promises.note_outside_change()
     return runs(world)
 
 
@@ -42,19 +42,21 @@ def test_the_daemon_pauses_and_says_why_until_a_deploy(world, ann, restored):
 
     assert ann.run("deploy").code == 0
     assert runs(world) == restored
-    [victim] = world.containers("db")
-    world.machines[0].engine.end(victim, 1)
+    [container] = world.containers("db")
+    world.machines[0].engine.end(container, 1)
     assert world.pass_time(10, lambda: world.containers("db", running=True))
 
 
 @pytest.mark.parametrize("words", [["restart", "api"], ["scale", "api=2"]])
-def test_a_command_that_goes_by_the_ledger_is_refused(world, ann, restored, words):
+def test_a_command_that_relies_on_an_outdated_ledger_is_refused(world, ann, restored, words):
     refused = ann.run(*words)
 
     assert (refused.code, "older than what runs" in refused.error) == (3, True)
 
 
-def test_a_deploy_leaves_a_service_that_only_the_engine_knows_until_told(world, ann, restored):
+def test_a_deploy_keeps_a_service_that_the_ledger_does_not_know_unless_given_replace(
+    world, ann, restored
+):
     ann.write(api=api(3))
 
     assert "Leaving shop-db-1-" in ann.run("deploy").output
@@ -68,7 +70,7 @@ def test_a_deploy_leaves_a_service_that_only_the_engine_knows_until_told(world, 
     assert world.containers("db") == []
 
 
-def test_a_failed_deploy_does_not_make_the_stale_revision_the_daemons(world, ann, restored):
+def test_the_daemon_does_not_restore_the_stale_revision_after_a_failed_deploy(world, ann, restored):
     ann.write(api=service("raise=no"), db=db())
     assert ann.run("deploy").code == 1
 
@@ -79,7 +81,7 @@ def test_a_failed_deploy_does_not_make_the_stale_revision_the_daemons(world, ann
 
 
 @pytest.mark.parametrize("restart", ["no", "always"])
-def test_an_update_that_a_backup_has_as_unfinished_is_not_undone(world, ann, restart):
+def test_a_finished_update_is_not_undone_when_a_backup_shows_it_as_unfinished(world, ann, restart):
     ann.write(db=db(restart=restart))
     ann.run("deploy")
     ann.write(db=db(2, restart=restart))
@@ -97,7 +99,7 @@ def test_an_update_that_a_backup_has_as_unfinished_is_not_undone(world, ann, res
     assert "a deploy that it has as unfinished has finished" in daemon.output
 
 
-def test_a_teardown_that_a_backup_has_as_unfinished_is_not_repeated(world, ann):
+def test_a_finished_teardown_is_not_repeated_when_a_backup_shows_it_as_unfinished(world, ann):
     ann.write(db=db())
     ann.run("deploy")
     down = ann.start("down", "--volumes")
@@ -225,7 +227,7 @@ def test_a_restored_ledger_does_not_move_a_service_back_to_older_data(two_hosts,
     assert forget.wait().code == ann.run("deploy").code == 0
     before = runs(world)
     world.restore(backup)
-    world.promises.disturb()
+    world.promises.note_outside_change()
 
     assert ann.run("deploy").code == 0
     assert (runs(world), first.engine.containers) == (before, {})

@@ -1,4 +1,4 @@
-"""A service never starts on other or empty storage without a word."""
+"""Tests that a service never starts on different or empty storage without a warning."""
 
 import pytest
 
@@ -51,7 +51,9 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("before", "after", "old"), CHANGES.values(), ids=CHANGES)
-def test_plan_shows_and_deploy_warns_with_the_old_place(world, ann, before, after, old):
+def test_plan_and_deploy_warn_of_a_storage_change_and_say_where_the_old_data_is(
+    world, ann, before, after, old
+):
     ann.write(**before)
     ann.run("deploy")
     world.use()
@@ -66,7 +68,7 @@ def test_plan_shows_and_deploy_warns_with_the_old_place(world, ann, before, afte
 
 
 @pytest.mark.parametrize("between", ["down", "scale db=0", "lost ledger"])
-def test_the_warning_needs_no_container_or_no_revision(world, ann, between):
+def test_the_warning_is_given_even_without_a_container_or_a_ledger(world, ann, between):
     ann.write(db=mounting("/data"))
     ann.run("deploy")
     if between == "lost ledger":
@@ -89,7 +91,7 @@ def test_the_warning_needs_no_container_or_no_revision(world, ann, between):
         {"db": mounting("one:/data"), "second": mounting("two:/data", "./c:/c")},
     ],
 )
-def test_data_that_comes_along_gets_no_warning(ann, after):
+def test_there_is_no_warning_when_the_service_keeps_its_data(ann, after):
     ann.write(db=mounting("one:/data"))
     assert warnings(ann.run("deploy")) == []
     ann.write(**after)
@@ -98,13 +100,13 @@ def test_data_that_comes_along_gets_no_warning(ann, after):
 
 
 @pytest.mark.parametrize("command", ["deploy", "daemon"])
-def test_a_volume_that_someone_deleted_is_not_made_anew_silently(world, ann, command):
+def test_a_volume_that_someone_deleted_is_recreated_with_a_warning(world, ann, command):
     ann.write(db=mounting("one:/data"))
     ann.run("deploy")
     engine = world.machines[0].engine
     engine.containers.clear()
     engine.volumes.clear()
-    world.promises.disturb()
+    world.promises.note_outside_change()
 
     running = ann.start(command)
     assert world.pass_time(5, lambda: world.containers(running=True))
@@ -118,7 +120,7 @@ def storage(world, name):
 
 
 @pytest.mark.parametrize("lost", [False, True])
-def test_on_a_host_a_folder_keeps_its_place_when_its_parent_is_mounted(one_host, lost):
+def test_on_a_host_a_folder_keeps_its_data_when_its_parent_is_mounted_too(one_host, lost):
     world, ann, db = one_host, one_host.operator(), mounting("./data/db:/data")
     ann.write(db=db)
     ann.run("deploy")
@@ -129,12 +131,12 @@ def test_on_a_host_a_folder_keeps_its_place_when_its_parent_is_mounted(one_host,
 
     assert warnings(ann.run("deploy")) == []
     assert world.containers("db") == [before]
-    # The parent shows the folder that is in use, and not the operator's own.
+    # The parent's mount contains the folder that `db` uses, not a new copy of the local one.
     assert storage(world, "backup")["/all/db"] is before.writable["/data"]
 
 
 @pytest.mark.parametrize("between", [None, "down"])
-def test_on_a_host_a_folder_keeps_its_place_when_its_parent_no_longer_is(one_host, between):
+def test_on_a_host_a_folder_keeps_its_data_when_its_parent_is_no_longer_mounted(one_host, between):
     world, ann, db = one_host, one_host.operator(), mounting("./data/db:/data")
     ann.write(db=db, backup=mounting(".:/all"))
     ann.run("deploy")
@@ -216,7 +218,7 @@ def test_on_a_host_a_reader_keeps_the_live_folder_when_its_writer_is_left_out(on
     assert "nothing to change" in ann.run("deploy", *words).output
 
 
-def test_a_deploy_by_another_login_says_that_its_copies_are_others(one_host):
+def test_a_deploy_by_another_login_warns_that_it_uses_other_copies_of_the_folders(one_host):
     ann, bob = one_host.operator(), one_host.operator("bob")
     for operator in ann, bob:
         operator.write(db=mounting("./data:/data"))

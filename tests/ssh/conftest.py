@@ -1,3 +1,5 @@
+"""Fixtures for the SSH provider's tests: a project on two real hosts."""
+
 import pytest
 
 from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401

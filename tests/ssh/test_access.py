@@ -1,4 +1,4 @@
-"""Keys, the user's ssh config, known_hosts, and servers that allow little."""
+"""Tests of SSH access: keys, the user's ssh config, known_hosts, and restrictive servers."""
 
 import shutil
 
@@ -6,8 +6,8 @@ from support import wait_for
 from support.hosts import USER, new_key, public_key
 
 
-def listing(project, host, *args, code=0, **options):
-    """The cheapest command that needs the host, its shell and its engine."""
+def run_logs(project, host, *args, code=0, **options):
+    """Run `logs`, the cheapest command that needs the host, its shell and its engine."""
     return project.run("logs", "-p", project.name, "--host", host, *args, code=code, **options)
 
 
@@ -15,13 +15,13 @@ def test_keys_come_from_a_file_or_the_agent(project, first):
     plain, locked = project.home / "plain", project.home / "locked"
     first.authorize(new_key(plain, "rsa"), new_key(locked, passphrase="open sesame"))
 
-    refusal = listing(project, first.login, code=3).stderr
+    refusal = run_logs(project, first.login, code=3).stderr
     assert first.address in refusal
     assert "ssh-add" in refusal
-    listing(project, first.login, "-i", plain)
-    assert "nowhere" in listing(project, first.login, "-i", "nowhere", code=2).stderr
+    run_logs(project, first.login, "-i", plain)
+    assert "nowhere" in run_logs(project, first.login, "-i", "nowhere", code=2).stderr
 
-    refusal = listing(project, first.login, "-i", locked, code=3).stderr
+    refusal = run_logs(project, first.login, "-i", locked, code=3).stderr
     assert "passphrase" in refusal
     assert f"ssh-add {locked}" in refusal
 
@@ -33,8 +33,8 @@ def test_keys_come_from_a_file_or_the_agent(project, first):
     agent = {"SSH_AUTH_SOCK": str(socket)}
     asking = {"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force"}
     project.spawn("ssh-add", locked, env=agent | asking).wait().expect(0)
-    listing(project, first.login, env=agent)
-    listing(project, first.login, "-i", locked, env=agent)
+    run_logs(project, first.login, env=agent)
+    run_logs(project, first.login, "-i", locked, env=agent)
 
 
 def test_the_ssh_config_is_followed_through_an_include_and_a_jump(project, first, second):
@@ -67,7 +67,7 @@ def test_only_a_known_host_key_is_accepted(project, first, second):
     def refused(*lines):
         known_hosts.write_text("".join(f"{line}\n" for line in lines))
         before = known_hosts.read_text()
-        stderr = listing(project, first.login, code=3).stderr
+        stderr = run_logs(project, first.login, code=3).stderr
         assert known_hosts.read_text() == before
         assert first.address in stderr
         return stderr
@@ -87,7 +87,7 @@ def test_only_a_known_host_key_is_accepted(project, first, second):
     assert first.address not in known_hosts.read_text()
     with known_hosts.open("a") as file:
         file.write(f"a damaged line\n@cert-authority *.example {public_key(project.rig.key)}\n")
-    listing(project, f"{first.login}:2222")
+    run_logs(project, f"{first.login}:2222")
     assert not (first.home / ".local/state/readyup" / project.name).exists()
 
 
@@ -120,7 +120,7 @@ def test_a_host_that_cannot_be_used_is_named_with_the_cause(project, first, seco
 
     outsider = f"u{project.name}"
     first.add_user(outsider, public_key(project.rig.key), groups="users")
-    assert "docker group" in listing(project, f"{outsider}@{first.address}", code=3).stderr
+    assert "docker group" in run_logs(project, f"{outsider}@{first.address}", code=3).stderr
 
     shutil.rmtree(project.ssh_dir)
-    assert "is not a host" in listing(project, "deploy@host:port", code=2).stderr
+    assert "is not a host" in run_logs(project, "deploy@host:port", code=2).stderr

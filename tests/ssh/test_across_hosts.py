@@ -1,16 +1,16 @@
-"""Names, the store, files and secrets, when a project spans hosts."""
+"""Tests of service names, the store, files and secrets in a project that spans several hosts."""
 
 import json
 import socket
 
-from readyup.supervisor.planner.networking import store_port
+from readyup.supervisor.model.system import STORE, host_port_of
 from support import NEVER
 from support.versions import ids, server
 
 SECRET = "sk-Qm7zLw2XvB9rTk4HnY8cJd5F"
 
 
-def on(host, service):
+def pin_to(host, service):
     return service | {"x-readyup": {**service.get("x-readyup", {}), "hosts": [host.login]}}
 
 
@@ -47,7 +47,7 @@ def test_agents_reach_a_service_and_the_store_by_private_addresses_only(project,
     readers = project.containers("reader")
     assert api.host is first
     assert {reader.host for reader in readers} == {first, second}
-    for container, port in ((api, 8000), (store, store_port(project.name))):
+    for container, port in ((api, 8000), (store, host_port_of(STORE, project.name))):
         assert project.rig.call(accepts, container.host.address, port)
         assert not project.rig.call(accepts, container.host.public_address, port)
     for reader, shown in zip(readers, project.replicas("reader"), strict=True):
@@ -63,7 +63,7 @@ def test_agents_reach_a_service_and_the_store_by_private_addresses_only(project,
 
 
 def test_a_port_clash_that_no_placement_avoids_is_refused(project, first):
-    one = on(first, server(project, 1, expose=["8000"]))
+    one = pin_to(first, server(project, 1, expose=["8000"]))
     project.compose(one=one, two=one, client=project.agent(replicas=2))
 
     refusal = project.deploy(code=2).stderr
@@ -76,7 +76,7 @@ def test_a_port_clash_that_no_placement_avoids_is_refused(project, first):
 
 
 def test_mounts_are_copied_and_secrets_stay_off_command_lines(project, first):
-    # Every command that the host's sshd is asked to run, and every one that those start.
+    # This records every command that the host's sshd is asked to run.
     recorder = 'printf "%s\\n" "$SSH_ORIGINAL_COMMAND" >>commands; eval "$SSH_ORIGINAL_COMMAND"'
     first.configure_sshd(f"ForceCommand {recorder}")
     project.target["hosts"] = [first.login]
@@ -137,7 +137,7 @@ def test_ten_megabytes_on_each_stream_give_a_capped_quote_that_names_the_host(pr
                 print("x" * 1000, file=stream)
         sys.exit("Error: the last word")
         """
-    project.compose(loud=on(second, project.python(source, ready={"tcp": 80}, timeout=NEVER)))
+    project.compose(loud=pin_to(second, project.python(source, ready={"tcp": 80}, timeout=NEVER)))
 
     result = project.deploy(code=1)
 
@@ -156,19 +156,19 @@ def test_25_replicas_behind_a_default_sshd_are_launched_tailed_and_removed(proje
 
     result = project.deploy("-v", "--json", timeout=240)
 
-    said = {event["line"] for event in result.events("log")}
-    assert said == {f"hello from {container.id[:12]}" for container in project.containers()}
-    assert len(said) == 25
+    lines = {event["line"] for event in result.events("log")}
+    assert lines == {f"hello from {container.id[:12]}" for container in project.containers()}
+    assert len(lines) == 25
     project.down()
     project.assert_nothing_left()
 
 
-def test_hosts_are_added_and_removed_and_data_stays_put(project, first, second):
+def test_hosts_can_be_added_and_removed_and_data_stays_on_its_host(project, first, second):
     def write(hosts, **more):
         project.target["hosts"] = [host.login for host in hosts]
         project.compose(api=project.shell("echo up; exec sleep 3600", **keys), **more)
 
-    def homes(service):
+    def hosts_of(service):
         return [container.host for container in project.containers(service)]
 
     keys = {"ready": {"log": "up"}, "replicas": 2}
@@ -178,10 +178,10 @@ def test_hosts_are_added_and_removed_and_data_stays_put(project, first, second):
 
     write([first, second], db=db)
     project.deploy()
-    assert (homes("api"), homes("db")) == ([first, second], [first, first])
+    assert (hosts_of("api"), hosts_of("db")) == ([first, second], [first, first])
 
     write([second], db=db)
     assert f"data of db lies on {first.address}" in project.deploy(code=2).stderr
     write([second])
     project.deploy()
-    assert (homes("api"), homes("db")) == ([second, second], [])
+    assert (hosts_of("api"), hosts_of("db")) == ([second, second], [])

@@ -1,3 +1,5 @@
+"""Tests of the channels that share one SSH connection."""
+
 import threading
 from contextlib import closing
 
@@ -41,7 +43,7 @@ def test_what_a_slow_thread_sends_on_a_channel_that_has_closed_harms_no_other(
         new.sendall(b"own")
         new.shutdown_write()
         assert new.makefile().read() == b"own"
-        assert link.trouble is None
+        assert link.down_reason is None
 
 
 def opened_as(link, number):

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from readyup.providers.ssh.connection import transport as connection
+from readyup.providers.ssh.connection import transport
 from readyup.providers.ssh.connection.destination import Destination, destination
 from readyup.providers.ssh.connection.link import Link
 from readyup.supervisor.errors import ConfigError
@@ -36,12 +36,12 @@ def test_a_config_that_cannot_be_used_is_named(config, text):
 
 
 def test_a_port_that_accepts_and_says_nothing_is_given_up(monkeypatch):
-    monkeypatch.setattr(connection, "CONNECT_TIMEOUT", 0.5)
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         link = Link(Destination("mute", "127.0.0.1", "nobody", mute.getsockname()[1]))
         try:
             assert link.wait(30) is False
-            assert "greeting" in link.trouble or "banner" in link.trouble
+            assert "greeting" in link.down_reason or "banner" in link.down_reason
         finally:
             link.close()
 
@@ -50,6 +50,6 @@ def test_no_error_leaves_a_command_waiting_for_its_link():
     link = Link(Destination("odd", "127.0.0.1", "nobody", proxy_command='an "open quote'))
     try:
         assert link.wait(30) is False
-        assert "quotation" in link.trouble
+        assert "quotation" in link.down_reason
     finally:
         link.close()

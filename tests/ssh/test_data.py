@@ -1,4 +1,4 @@
-"""On a real host: whose a project is, which host it is, and where its folders and ledger are."""
+"""Tests on a real host of project ownership, host identity, folders and the ledger's location."""
 
 import signal
 
@@ -10,7 +10,7 @@ from support.project import READYUP
 from support.versions import runs, server, versions
 
 
-def test_a_host_keeps_its_data_through_other_mounts_addresses_and_targets(project, first):
+def test_a_host_keeps_its_data_when_mounts_its_address_or_the_target_change(project, first):
     def read(service, path):
         return project.run("exec", service, "--", "cat", path).stdout
 
@@ -68,7 +68,7 @@ def test_read_only_copies_stay_while_a_container_mounts_them(project, first):
     assert project.container("extra").exec_run("cat /settings/mode").output == b"fast\n"
 
 
-def logged_in(project, host, *words):
+def start_on_host(project, host, *words):
     """Start readyup as if on the host: with its user's home, and its engine on the usual socket."""
     script = (
         "mount -t tmpfs tmpfs /run && touch /run/docker.sock && "
@@ -88,15 +88,15 @@ def logged_in(project, host, *words):
 
 
 @pytest.mark.parametrize("begun", ["by ssh", "logged in"])
-def test_an_engine_has_one_ledger_and_one_lock_by_ssh_and_by_logging_in(project, first, begun):
+def test_commands_over_ssh_and_on_the_host_share_one_ledger_and_one_lock(project, first, begun):
     def by_ssh(*words):
         return project.start(*words, "--host", first.login)
 
-    def there(*words):
-        return logged_in(project, first, *words)
+    def on_host(*words):
+        return start_on_host(project, first, *words)
 
     def give_files_to_the_user():
-        """The command that stands in for the user's runs as root."""
+        """Change the owner of new files, because `start_on_host` runs as root, not as the user."""
         first.run("chown", "-R", f"{USER}:", f"/home/{USER}")
 
     def write(version, *steps):
@@ -104,7 +104,7 @@ def test_an_engine_has_one_ledger_and_one_lock_by_ssh_and_by_logging_in(project,
         keys = {"ready": {"tcp": 80}, "timeout": NEVER, "environment": {"VERSION": version}}
         project.compose(api=project.service(command, **keys))
 
-    one, other = (by_ssh, there) if begun == "by ssh" else (there, by_ssh)
+    one, other = (by_ssh, on_host) if begun == "by ssh" else (on_host, by_ssh)
     project.target = None
     write("1")
     one("deploy").wait().expect(0)

@@ -1,6 +1,6 @@
-"""A fault at each call of an update to a real host. No data is lost, and one version serves.
+"""Injects faults into an update on a real host. No data may be lost, and one version must serve.
 
-A run takes every write and a seeded sample of the other calls. FAULT_STEPS=all takes them all.
+By default it covers every write and a seeded sample of the other calls. FAULT_STEPS=all covers all.
 """
 
 import itertools
@@ -19,6 +19,8 @@ FAULTY_LINK = Path(__file__).parents[1] / "support/faulty_link.py"
 
 
 class Updates:
+    """Deploys one new version of a database after another, each with a fault."""
+
     def __init__(self, project, host):
         self.project, self.versions = project, itertools.count(1)
         project.target["hosts"] = [host.login]
@@ -36,13 +38,13 @@ class Updates:
             restart="always",
         )
         project.compose({"volumes": {"data": {}}}, db=db)
-        tally = project.write("tally", "")
+        call_log = project.write("tally", "")
         words = "deploy", "--target", "remote", "--lock-wait", "60s"
-        result = project.spawn(sys.executable, FAULTY_LINK, tally, kind, due, *words).wait()
-        return result, [line.split() for line in tally.read_text().splitlines()]
+        result = project.spawn(sys.executable, FAULTY_LINK, call_log, kind, due, *words).wait()
+        return result, [line.split() for line in call_log.read_text().splitlines()]
 
-    def suffer(self, kind, due):
-        """Return whether the update came as far as the fault."""
+    def check_fault(self, kind, due):
+        """Run an update with the fault and check it. Return whether it reached the fault."""
         before = [(it.id, it.status) for it in self.project.containers()]
         result, calls = self.run(kind, due)
         print(kind, due, "exits", result.code)
@@ -59,23 +61,24 @@ class Updates:
 
 
 @pytest.mark.parametrize("kind", ["dropped", "dropped after"])
-def test_the_link_drops_at_every_write(project, first, kind):
+def test_an_update_survives_a_dropped_connection_at_any_write(project, first, kind):
     updates = Updates(project, first)
 
-    writes = itertools.takewhile(lambda n: updates.suffer(kind, f"write{n}"), range(1, 20))
+    writes = itertools.takewhile(lambda n: updates.check_fault(kind, f"write{n}"), range(1, 20))
 
-    # The hosts, the revision, the intent, the commit and the end. A recovery adds one.
+    # The writes are the host list, the revision, the intent, the commit and the end of the deploy.
+    # A recovery adds one.
     assert len(list(writes)) in (5, 6)
 
 
-def test_a_fault_at_a_call(project, first):
+def test_an_update_survives_a_fault_at_any_call(project, first):
     updates = Updates(project, first)
     numbers = range(1, len(updates.run("dropped", "none")[1]) + 1)
     faults = list(itertools.product(["refused", "dropped", "dropped after"], numbers))
     if not EVERY_STEP:
         faults = random.Random(os.environ.get("FAULT_SEED", 1)).sample(faults, 6)
 
-    hits = [updates.suffer(kind, number) for kind, number in faults]
+    hits = [updates.check_fault(kind, number) for kind, number in faults]
 
     # The number of calls varies a little with the timing.
     assert sum(hits) > len(hits) / 2

@@ -1,3 +1,5 @@
+"""Tests of how images get to SSH hosts: sent layer by layer, or pulled there."""
+
 import random
 
 from support.images import Image, Registry, busybox
@@ -35,7 +37,7 @@ def test_a_built_image_is_sent_without_the_layers_that_a_host_has(project, first
     assert "one" in project.container("api").logs().decode()
 
 
-def test_an_image_that_is_nowhere_fails_before_anything_is_touched(project):
+def test_a_missing_image_fails_the_deploy_before_anything_is_changed(project):
     project.compose(api={"image": f"127.0.0.1:1/{project.name}"})
 
     failure = project.deploy_failure()
@@ -44,7 +46,7 @@ def test_an_image_that_is_nowhere_fails_before_anything_is_touched(project):
     assert project.name in failure["cause"]
 
 
-def test_a_public_image_is_pulled_on_a_host_and_again_only_if_it_is_the_same(
+def test_a_public_image_is_pulled_on_a_host_and_pulled_again_only_if_unchanged(
     project, engine, first, second
 ):
     def publish(word):
@@ -57,7 +59,7 @@ def test_a_public_image_is_pulled_on_a_host_and_again_only_if_it_is_the_same(
             container.remove(force=True)
             container.host.client.images.remove(container.attrs["Image"], force=True)
 
-    def said():
+    def logs_by_host():
         return [(c.host, c.logs().decode()) for c in project.containers()]
 
     program = busybox(engine)
@@ -65,13 +67,13 @@ def test_a_public_image_is_pulled_on_a_host_and_again_only_if_it_is_the_same(
     with first.call(Registry) as registry:
         project.compose(api=project.service(image=publish("one"), ready={"log": "."}, replicas=2))
         project.deploy()
-        assert said() == [(first, "one\n"), (second, "one\n")]
+        assert logs_by_host() == [(first, "one\n"), (second, "one\n")]
 
         lose_the_image()
         project.run("scale", "api=2")
-        assert said() == [(first, "one\n"), (second, "one\n")]
+        assert logs_by_host() == [(first, "one\n"), (second, "one\n")]
 
         lose_the_image()
         publish("two")
         assert "that version" in project.run("scale", "api=2", code=1).critical
-        assert said() == []
+        assert logs_by_host() == []

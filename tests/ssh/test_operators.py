@@ -1,4 +1,4 @@
-"""The ledger and the lock lie on the hosts, so every operator sees the same."""
+"""Tests that all operators share the ledger and the lock, which are stored on the hosts."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""Links are cut, and hosts reboot or die."""
+"""Tests of SSH hosts that lose their network, reboot or fail permanently."""
 
 import signal
 
@@ -12,7 +12,7 @@ def changes(daemon, since):
     return [{"slot": it["slot"], "state": it["state"]} for it in events if it["event"] == "replica"]
 
 
-def test_a_cut_in_mid_deploy_ends_with_exit_4_and_the_next_command_cleans_up(
+def test_a_network_outage_during_a_deploy_exits_4_and_the_next_command_cleans_up(
     project, first, second
 ):
     project.compose(api=server(project, 1, replicas=2))
@@ -23,56 +23,61 @@ def test_a_cut_in_mid_deploy_ends_with_exit_4_and_the_next_command_cleans_up(
     wait_for(lambda: ("api", "2", "running") in versions(project), 100)
     wait_for(lambda: [c.status for c in project.containers(host=second)] == ["running"] * 2, 100)
 
-    second.cut()
+    second.disconnect()
 
     result = deploy.wait().expect(4)
     assert second.address in result.stderr
     assert "not everything is put back" in result.stderr
     assert len(project.containers(host=second)) == 2
 
-    second.mend()
+    second.reconnect()
     assert "Undoing" in project.run("scale", "api=2", "--lock-wait", "60s").stderr
     assert ids(project) == before
     assert project.status()["revision"] == 1
 
 
-def test_the_daemon_makes_no_duplicate_in_a_cut_and_adopts_a_rebooted_host(project, first, second):
+def test_the_daemon_creates_no_duplicate_in_an_outage_and_adopts_a_rebooted_host(
+    project, first, second
+):
     project.compose(api=server(project, 1, replicas=2, restart="unless-stopped"))
     project.deploy()
-    [near], [far] = project.containers(host=first), project.containers(host=second)
+    [on_first], [on_second] = project.containers(host=first), project.containers(host=second)
     before = runs(project)
-    # A host that the daemon has never seen must not pass for an empty one when it answers.
+    # A host that was unreachable at the daemon's start must not be treated as empty once it
+    # answers.
     second.stop_sshd()
     daemon = project.start("daemon", "--json")
     daemon.wait_for_line("Watching")
     second.start_sshd()
     daemon.wait_for_event("replica", slot=2, state="ready")
 
-    second.cut()
+    second.disconnect()
 
-    daemon.wait_for_event("replica", replica=far.name, state="unknown")
+    daemon.wait_for_event("replica", replica=on_second.name, state="unknown")
     assert [replica["state"] for replica in project.replicas("api", code=1)] == ["ready", "unknown"]
     assert runs(project) == before
 
-    # One host's silence is no reason to leave the others unhealed.
-    near.remove(force=True)
+    # The daemon still heals the other hosts while one is unreachable.
+    on_first.remove(force=True)
     wait_for(lambda: [c.status for c in project.containers(host=first)] == ["running"], 60)
 
     second.power_off()
     second.boot()
-    # After a reboot, the process number that a lock has on record is someone else's.
+    # After a reboot, the process id that a lock has recorded belongs to an unrelated process.
     record = f"/home/{USER}/.local/state/readyup/{project.name}/daemon.lock.pid"
     as_user = ["setpriv", f"--reuid={USER}", "sh", "-c"]
-    bystander = second.run(*as_user, f"sleep 600 >/dev/null 2>&1 & echo $! | tee {record}").strip()
-    told = len(daemon.so_far().events())
-    second.mend()
+    unrelated_pid = second.run(
+        *as_user, f"sleep 600 >/dev/null 2>&1 & echo $! | tee {record}"
+    ).strip()
+    event_count = len(daemon.so_far().events())
+    second.reconnect()
 
-    wait_for(lambda: {"slot": 2, "state": "ready"} in changes(daemon, told), 100)
-    assert "sleeping" in second.run("cat", f"/proc/{bystander}/status")
-    assert [container.id for container in project.containers(host=second)] == [far.id]
+    wait_for(lambda: {"slot": 2, "state": "ready"} in changes(daemon, event_count), 100)
+    assert "sleeping" in second.run("cat", f"/proc/{unrelated_pid}/status")
+    assert [container.id for container in project.containers(host=second)] == [on_second.id]
     assert len(daemon.so_far().events("refilled")) == 1
 
-    far.remove(force=True)
+    on_second.remove(force=True)
     daemon.wait_for_event("refilled", slot=2)
     wait_for(lambda: [c.status for c in project.containers(host=second)] == ["running"])
     daemon.signal(signal.SIGTERM)
@@ -125,10 +130,10 @@ def test_down_names_a_forgotten_host_that_it_cannot_clear(project, first, second
     second.stop_sshd()
     project.run("forget", second.login)
 
-    said = project.down().stderr
+    stderr = project.down().stderr
 
-    assert f"kept whatever is on {second.address}" in said
-    assert "nothing is left" not in said
+    assert f"kept whatever is on {second.address}" in stderr
+    assert "nothing is left" not in stderr
     assert project.containers(host=first) == []
     assert len(project.containers(host=second)) == 1
 

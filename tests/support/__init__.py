@@ -1,4 +1,4 @@
-"""The test harness. `conftest.py` offers it as fixtures; start reading at `project.py`."""
+"""The test harness. `conftest.py` exposes it as fixtures. Start reading at `project.py`."""
 
 import pytest
 

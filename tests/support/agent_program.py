@@ -1,19 +1,19 @@
-"""A test agent: it takes its arguments as steps, in order, and then idles.
+"""The program that test containers run. It executes its arguments as steps, and then idles.
 
 print=TEXT         print a line, without flushing it
 sleep=SECONDS
 gate=NAME          wait until the test calls project.open_gate(NAME)
 touch=PATH         create a file
 move=FROM:TO       move the files of one folder to another
-import=MODULE      import a module, which may well be missing
+import=MODULE      import a module, which need not exist
 raise=MESSAGE      raise RuntimeError
 exit=CODE
 eat=MEGABYTES      fill memory
 http=[HOST:]PORT   answer GET with {"ok": true, "host": ..., "version": $VERSION}; /404 gives 404
-tcp=PORT           accept connections and say nothing
+tcp=PORT           accept connections and send nothing
 fetch=URL          get a URL once, and crash if that fails
 kit                enter readyup_agent.reporting() for the remaining steps
-ready, fail=REASON report through the kit
+ready, fail=REASON report the status through the agent kit
 on-term=TEXT       from here on, print a line at SIGTERM before exiting
 """
 
@@ -28,9 +28,11 @@ import time
 
 
 class Agent:
+    """Executes the steps. The step `NAME` is the method `do_NAME`."""
+
     def __init__(self, stack):
         self.stack = stack
-        self.held = []
+        self.keep_alive = []
 
     def do_print(self, text):
         print(text)
@@ -64,9 +66,10 @@ class Agent:
     def do_eat(self, megabytes):
         import mmap
 
-        # In one system call. A loop would have its own code paged out and in for minutes first.
+        # Allocate in one system call. With a loop, the kernel would swap the program's own code out
+        # and in for minutes before it killed the process.
         flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
-        self.held.append(mmap.mmap(-1, int(megabytes) << 20, flags))
+        self.keep_alive.append(mmap.mmap(-1, int(megabytes) << 20, flags))
 
     def do_http(self, address):
         host, _, port = address.rpartition(":")
@@ -74,7 +77,7 @@ class Agent:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def do_tcp(self, port):
-        self.held.append(socket.create_server(("0.0.0.0", int(port)), backlog=4096))
+        self.keep_alive.append(socket.create_server(("0.0.0.0", int(port)), backlog=4096))
 
     def do_fetch(self, url):
         from urllib.request import urlopen
@@ -102,6 +105,8 @@ def _http_server(host, port):
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
     class Handler(BaseHTTPRequestHandler):
+        """Answers every GET with the host name and the version."""
+
         def do_GET(self):
             answer = {"ok": True, "host": socket.gethostname(), "version": os.getenv("VERSION")}
             body = json.dumps(answer).encode()

@@ -1,4 +1,4 @@
-"""A running or finished program, with its output."""
+"""Runs a program in a subprocess, and gives tests access to its output."""
 
 import json
 import re
@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from support.waiting import wait_for
 
-PATIENCE = 100
-"""Seconds that a command gets on a busy machine. Less than readyup's default timeout."""
+COMMAND_TIMEOUT = 100
+"""Seconds that a command may take on a busy machine. Less than readyup's default timeout."""
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """A command's exit code and output. `code` is None while it still runs."""
+
     args: list
     code: int | None
     stdout: str
@@ -32,13 +34,13 @@ class Result:
         return json.loads(self.stdout)
 
     def events(self, event=None, **fields):
-        """The complete JSON lines of stdout, or only those of one kind with the given fields."""
+        """Return the JSON events on stdout, optionally only those of one kind with these fields."""
         wanted = fields if event is None else {"event": event, **fields}
         parsed = [json.loads(line) for line in self.stdout.split("\n")[:-1]]
         return [e for e in parsed if wanted.items() <= e.items()]
 
     def states(self, service):
-        """The states that a service's replicas went through, in order."""
+        """Return the states that a service's replicas went through, in order."""
         return [event["state"] for event in self.events("replica", service=service)]
 
     @property
@@ -75,7 +77,7 @@ class Result:
     def expect(self, code):
         __tracebackhide__ = True
         assert self.code == code, str(self)
-        # A container's traceback carries a prefix, so a bare one is readyup's own.
+        # A container's traceback is printed with a prefix, so one without it is readyup's own.
         assert not re.search(r"^Traceback \(most recent|^╭.* Traceback", self.stderr, re.M), str(
             self
         )
@@ -83,7 +85,7 @@ class Result:
 
 
 class Command:
-    """Output goes to files, so the program never blocks on a test that does not read."""
+    """A running program. Its output goes to files, so it never blocks on a full pipe."""
 
     def __init__(self, args, *, cwd, env, logs):
         self._args = [str(arg) for arg in args]
@@ -98,7 +100,7 @@ class Command:
         streams = (p.read_bytes().decode(errors="replace") for p in (self._stdout, self._stderr))
         return Result(self._args, code, *streams)
 
-    def wait(self, timeout=PATIENCE):
+    def wait(self, timeout=COMMAND_TIMEOUT):
         __tracebackhide__ = True
         try:
             self.process.wait(timeout)
@@ -106,11 +108,11 @@ class Command:
             raise AssertionError(f"Still running after {timeout}s:\n{self.so_far()}") from None
         return self.so_far()
 
-    def wait_for_line(self, pattern, timeout=PATIENCE):
+    def wait_for_line(self, pattern, timeout=COMMAND_TIMEOUT):
         """Return the first match of a regular expression on either stream."""
         return self._wait_until(lambda r: re.search(pattern, r.output, re.M), pattern, timeout)
 
-    def wait_for_event(self, event, timeout=PATIENCE, **fields):
+    def wait_for_event(self, event, timeout=COMMAND_TIMEOUT, **fields):
         """Return the first JSON event of this kind that has the given fields."""
         what = f"{event} {fields}"
         return self._wait_until(lambda r: r.events(event, **fields), what, timeout)[0]
@@ -120,7 +122,7 @@ class Command:
 
     def kill(self):
         self.process.kill()
-        self.process.wait(PATIENCE)
+        self.process.wait(COMMAND_TIMEOUT)
 
     def _wait_until(self, find, what, timeout):
         def found_or_ended():

@@ -1,3 +1,5 @@
+"""The `folder` fixture: a Compose project on disk, which readyup and the real Compose can read."""
+
 import json
 import subprocess
 from textwrap import dedent
@@ -48,18 +50,19 @@ class Folder:
             self.read(*files, **options)
         return str(caught.value)
 
-    def ours(self, *files, **options):
+    def readyup_model(self, *files, **options):
         return json.loads(render_config(self.read(*files, **options).model, as_json=True))
 
-    def theirs(self, *files, **options):
+    def compose_model(self, *files, **options):
         done = self.compose_config(*files, **options)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    def agreed(self, *files, **options):
-        """Return the model, having checked that Compose gives the same."""
-        model = self.ours(*files, **options)
-        assert list(differences(model, self.theirs(*files, **options))) == []
+    def same_model(self, *files, **options):
+        """Check that readyup and Compose read the same model, and return it."""
+        model = self.readyup_model(*files, **options)
+        found = list(differences(model, self.compose_model(*files, **options)))
+        assert found == [], "\n".join(found)
         return model
 
     def compose_config(

@@ -1,4 +1,4 @@
-"""A running `readyup daemon`, and a webhook for it to call."""
+"""A running `readyup daemon`, and a webhook server for it to call."""
 
 import json
 import signal
@@ -12,13 +12,15 @@ from support.waiting import wait_for
 
 
 class Daemon:
-    def __init__(self, project, *flags, says="Watching", **options):
+    """A `readyup daemon` process, with methods to wait for its events and read its metrics."""
+
+    def __init__(self, project, *flags, expect_line="Watching", **options):
         self.project = project
         self.command = project.start("daemon", "--json", "--listen", "0", *flags, **options)
-        self.port = int(self.says(r"/health on 127\.0\.0\.1:(\d+)")[1])
-        self.says(says)
+        self.port = int(self.wait_for_line(r"/health on 127\.0\.0\.1:(\d+)")[1])
+        self.wait_for_line(expect_line)
 
-    def says(self, pattern):
+    def wait_for_line(self, pattern):
         return self.command.wait_for_line(pattern, 60)
 
     def events(self, event, **fields):
@@ -31,13 +33,13 @@ class Daemon:
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.command.so_far()}") from None
 
-    def awaits(self, event, number=1, **fields):
-        """Return the events of this kind once there are that many."""
+    def wait_for_events(self, event, number=1, **fields):
+        """Wait until there are `number` events of this kind, and return them."""
         self.until(lambda: len(self.events(event, **fields)) >= number, f"{event} {fields}")
         return self.events(event, **fields)
 
-    def replaces(self, container):
-        """Return the one container of the same slot, once it is a new one and ready."""
+    def wait_for_replacement(self, container):
+        """Wait until a new, ready container is the only one in this one's slot, and return it."""
         service, slot = container.labels["readyup.service"], container.labels["readyup.slot"]
 
         def successor():
@@ -55,8 +57,8 @@ class Daemon:
         samples = (s for family in families for s in family.samples if s.name == name)
         return next((s.value for s in samples if labels.items() <= s.labels.items()), None)
 
-    def passes(self, number=4):
-        """Let the loop come round, so that whatever it would do has been begun."""
+    def wait_for_passes(self, number=4):
+        """Wait for `number` passes of the daemon's loop, so that any action it plans has begun."""
         goal = self.metric("readyup_loop_passes_total") + number
         self.until(lambda: self.metric("readyup_loop_passes_total") >= goal, "more passes")
 
@@ -73,8 +75,12 @@ class Daemon:
         return self.command.wait(30).expect(0)
 
 
-class Receiver(ThreadingHTTPServer):
-    """Keeps what is posted. It answers with the codes in `answers`, then 200, once `open`."""
+class WebhookReceiver(ThreadingHTTPServer):
+    """A webhook server that records what is posted to it.
+
+    It answers with the status codes in `answers`, and then with 200. It delays its answers while
+    the event `open` is clear.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -94,6 +100,8 @@ class Receiver(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Records one POST and answers it."""
+
     def do_POST(self):
         self.server.headers.append(self.headers)
         body = self.rfile.read(int(self.headers["Content-Length"]))

@@ -1,8 +1,9 @@
 """The EC2 API on loopback: moto, behind a proxy that adds what moto leaves out.
 
-The proxy honours client tokens, keeps a group that is in use, allows only the actions of the
-documented IAM policy, and injects faults. It replaces every address that moto invents: with a rig
-each instance is a real host, booted from its user data, and without one it has no address.
+The proxy honours client tokens, refuses to delete a security group that is in use, allows only the
+actions of the documented IAM policy, and injects faults. It replaces every address that moto
+invents. With a rig, each instance is a real host that boots from its user data. Without a rig, an
+instance has no address.
 """
 
 import base64
@@ -28,7 +29,8 @@ from support.standins import ROOT
 REGION = "eu-west-1"
 TARGET = {"provider": "ec2", "region": REGION, "instance_type": "t3.large", "ssh_from": OPERATOR}
 _ADMINISTRATOR = "administrator"
-# moto is not safe for threads, and its state is the process's. Project names keep tests apart.
+# moto is not thread-safe, and its state is global to the process. Unique project names keep the
+# tests apart.
 _MOTO = threading.RLock()
 
 
@@ -49,7 +51,8 @@ def environment(endpoint):
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        # It answers 404, so a test that forgets `ssh_from` fails and asks nobody.
+        # This path answers 404, so a test that forgets `ssh_from` fails without contacting a public
+        # service.
         "READYUP_ADDRESS_URL": f"{endpoint}/no-address",
         "no_proxy": "127.0.0.1",
     }
@@ -74,40 +77,44 @@ def _moto():
 
 @dataclass
 class Fault:
+    """An error to return for one API action."""
+
     code: str
     status: int
     times: float
-    # Calls that are let through first.
+    # The number of calls that succeed first.
     skip: int
-    # The call takes effect, and only its answer is an error.
+    # Whether the call takes effect although its response is an error.
     late: bool
 
 
 @dataclass
 class Hold:
-    """Keeps back the answer to a call that has taken effect."""
+    """Delays the response to a call that has already taken effect, until `release` is set."""
 
     reached: threading.Event = field(default_factory=threading.Event)
     release: threading.Event = field(default_factory=threading.Event)
 
 
 class Cloud:
+    """A mock AWS account with EC2 and Parameter Store, served on loopback."""
+
     def __init__(self, rig=None):
         self.rig = rig
         self.calls = Counter()
         self.launches = {}
-        """The parameters of RunInstances, by the id of the instance that it made."""
+        """The parameters of RunInstances, by the id of the instance that it launched."""
         self.machines = {}
         self.gates = {}
-        """Events by the name of a step of `Machine`; a booting instance waits for each."""
+        """An event for each boot step of `Machine` at which a booting instance must wait."""
         self.broken_units = []
         self.lag = 0
-        """For so many calls that would show it, a new instance is unknown."""
+        """Eventual consistency: a new instance is missing from this many calls that ask for it."""
         self.address = "203.0.113.7"
-        """What `/address` says that the caller's address is."""
+        """The caller's public address, as `/address` returns it."""
         self.denied = set()
         self._allowed = documented_actions()
-        self._faults, self._holds, self._tokens, self._unknown = {}, {}, {}, Counter()
+        self._faults, self._holds, self._tokens, self._hidden_for_calls = {}, {}, {}, Counter()
         self._stack = ExitStack()
         self.local_url = self._serve()
         self.url = rig.call(self._serve) if rig else self.local_url
@@ -124,12 +131,12 @@ class Cloud:
     def fail(self, action, code, *, status=400, times=float("inf"), skip=0, late=False):
         self._faults[action] = Fault(code, status, times, skip, late)
 
-    def mend(self):
+    def clear_faults(self):
         self._faults.clear()
         self.denied.clear()
 
-    def conceal(self, instance, calls=float("inf")):
-        self._unknown[instance] = calls
+    def hide_instance(self, instance, calls=float("inf")):
+        self._hidden_for_calls[instance] = calls
 
     def hold(self, action):
         return self._holds.setdefault(action, Hold())
@@ -151,11 +158,11 @@ class Cloud:
         return [described[id_] for id_ in ids if described[id_]["State"]["Name"] in states]
 
     def running(self):
-        """The ids of the running instances, by seat."""
+        """Return the ids of the running instances, by instance slot."""
         found = self.instances("running")
-        seats = {tags_of(it)["readyup:seat"]: it["InstanceId"] for it in found}
-        assert len(seats) == len(found), "a seat has two instances"
-        return seats
+        by_slot = {tags_of(it)["readyup:seat"]: it["InstanceId"] for it in found}
+        assert len(by_slot) == len(found), "an instance slot has two instances"
+        return by_slot
 
     def groups(self, project):
         ours = [{"Name": "tag:readyup:project", "Values": [project]}]
@@ -169,8 +176,8 @@ class Cloud:
         return base64.b64decode(self.launches[instance]["UserData"]).decode()
 
     def reclaim(self, instance):
-        """End an instance as AWS does a spot one: its peers hear nothing."""
-        self.machines[instance].host.cut()
+        """Terminate an instance like a reclaimed spot one, without closing its connections."""
+        self.machines[instance].host.disconnect()
         self.ec2.terminate_instances(InstanceIds=[instance])
 
     def assert_nothing_left(self, project):
@@ -199,7 +206,7 @@ class Cloud:
         call = _Call(headers, body)
         with _MOTO:
             if f"Credential={_ADMINISTRATOR}/" in headers["Authorization"]:
-                return self._pass_on(call)
+                return self._forward_to_moto(call)
             self.calls[call.action] += 1
             answer = self._with_faults(call)
             hold = self._holds.get(call.action)
@@ -215,22 +222,22 @@ class Cloud:
         if fault:
             fault.skip -= 1
         if not fault or fault.skip >= 0 or fault.times <= 0:
-            return self._as_aws_would(call)
+            return self._execute(call)
         fault.times -= 1
         if fault.late:
-            self._as_aws_would(call)
+            self._execute(call)
         return call.error(fault.code, fault.status)
 
-    def _as_aws_would(self, call):
+    def _execute(self, call):
         named = call.values("InstanceId") + call.values("ResourceId")
-        if hidden := [id_ for id_ in named if self._unknown[id_] > 0]:
-            self._unknown.subtract(hidden)
+        if hidden := [id_ for id_ in named if self._hidden_for_calls[id_] > 0]:
+            self._hidden_for_calls.subtract(hidden)
             return call.error("InvalidInstanceID.NotFound")
         if call.action == "RunInstances" and not call.dry:
             return self._launch(call)
         if call.action == "DeleteSecurityGroup" and not call.dry and self._in_use(call):
             return call.error("DependencyViolation")
-        return self._pass_on(call, hiding=call.action == "DescribeInstances")
+        return self._forward_to_moto(call, hiding=call.action == "DescribeInstances")
 
     def _in_use(self, call):
         from moto.core import DEFAULT_ACCOUNT_ID
@@ -249,17 +256,17 @@ class Cloud:
             parameters, answer = self._tokens[token]
             same = parameters == call.parameters
             return answer if same else call.error("IdempotentParameterMismatch")
-        status, body = answer = self._pass_on(call)
+        status, body = answer = self._forward_to_moto(call)
         if status == 200:
             id_ = re.search(rb"<instanceId>(.*?)<", body)[1].decode()
             self._tokens[token] = call.parameters, answer
-            self.launches[id_], self._unknown[id_] = call.parameters, self.lag
+            self.launches[id_], self._hidden_for_calls[id_] = call.parameters, self.lag
             if self.rig:
                 config = yaml.safe_load(self.user_data(id_))
                 self.machines[id_] = Machine(self.rig, config, dict(self.gates), self.broken_units)
         return answer
 
-    def _pass_on(self, call, hiding=False):
+    def _forward_to_moto(self, call, hiding=False):
         answer = _moto().post("/", headers=dict(call.headers), data=call.body)
         if answer.status_code != 200:
             return answer.status_code, answer.data
@@ -267,10 +274,10 @@ class Cloud:
             for id_ in self.machines.keys() & call.values("InstanceId"):
                 self.machines[id_].end()
         if call.action in ("RunInstances", "DescribeInstances"):
-            return 200, self._readdressed(answer.data, hiding)
+            return 200, self._replace_addresses(answer.data, hiding)
         return 200, answer.data
 
-    def _readdressed(self, body, hiding):
+    def _replace_addresses(self, body, hiding):
         root = ElementTree.fromstring(re.sub(rb' xmlns="[^"]*"', b"", body))
         for group in root.iter("instancesSet"):
             for item in list(group):
@@ -283,13 +290,15 @@ class Cloud:
                 }
                 for element in item.iter():
                     element.text = addresses.get(element.tag, element.text)
-                if hiding and self._unknown[id_] > 0:
-                    self._unknown[id_] -= 1
+                if hiding and self._hidden_for_calls[id_] > 0:
+                    self._hidden_for_calls[id_] -= 1
                     group.remove(item)
         return ElementTree.tostring(root)
 
 
 class _Call:
+    """One parsed API request."""
+
     def __init__(self, headers, body):
         self.headers, self.body = headers, body
         target = headers.get("X-Amz-Target")
@@ -310,6 +319,8 @@ class _Call:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Passes API requests to the `Cloud`, and serves `/address`."""
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self._send(*self.server.cloud.answer(self.headers, body))
@@ -337,7 +348,7 @@ def tags_of(described):
 
 
 class Ec2Project(RemoteProject):
-    """Its hosts are the instances that it launches."""
+    """A project on the mock AWS account. Its hosts are the instances that it launches."""
 
     def __init__(self, folder, engine, cloud):
         super().__init__(folder, engine, cloud.rig)

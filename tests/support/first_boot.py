@@ -1,17 +1,18 @@
-"""Plays cloud-init on a host of the rig, from the user data that an instance was launched with."""
+"""Imitates cloud-init on a host of the rig, using an instance's user data."""
 
 import ipaddress
 import threading
 
 from support.hosts import OPERATOR
 
-# The rig has no systemd. Docker is started from this record, once the script has ended.
+# The rig has no systemd, so this stub logs its arguments. Once the boot script has ended, Docker is
+# started if the log shows that the script enabled it.
 _SYSTEMCTL = """#!/bin/sh
 echo "$*" >>/etc/systemctl.log
 [ ! -e /etc/broken-"$3" ] || { echo "Job for $3 failed." >&2; exit 1; }
 [ "$*" != "try-restart sshd.service" ] || kill -HUP "$(cat /run/sshd.pid)"
 """
-_UNDERSTOOD = {
+_SUPPORTED_KEYS = {
     "groups",
     "users",
     "ssh_pwauth",
@@ -23,17 +24,20 @@ _UNDERSTOOD = {
 
 
 class Machine:
-    """Boots in the steps `host_key`, `login`, `script` and `docker`, each after its gate opens.
+    """The host behind one mock EC2 instance.
 
-    Until then sshd answers already, with a host key that is not the instance's.
+    It boots in the steps `host_key`, `login`, `script` and `docker`. A step that has a gate waits
+    for it. While `host_key` waits, sshd already answers, but with a host key that is not the
+    instance's.
     """
 
     def __init__(self, rig, config, gates, broken_units):
-        assert config.keys() == _UNDERSTOOD
+        assert config.keys() == _SUPPORTED_KEYS
         self._rig, self._config, self._gates = rig, config, gates
         self.host = rig.add_host(_free_address(rig), boot=False)
-        # The operator would go on sending to whichever host had the address before.
-        self.host.mend()
+        # This flushes the ARP cache. Otherwise the operator's packets would still go to the host
+        # that had this address before.
+        self.host.reconnect()
         self._broken_units, self._error = broken_units, None
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._boot, daemon=True)
@@ -85,7 +89,7 @@ class Machine:
         self.host.run("mkdir", "-p", "/etc/systemd/system")
         for unit in self._broken_units:
             self.host.run("touch", f"/etc/broken-{unit}")
-        # An RSA key takes seconds to make, and `ssh-keygen -A` leaves out one that is there.
+        # An RSA key takes seconds to generate, and `ssh-keygen -A` skips a key that exists.
         self._write("/etc/ssh/ssh_host_rsa_key", "unusable", "600")
         for file in self._config["write_files"]:
             assert file["path"].startswith("/etc/"), "other folders are shared with this machine"
@@ -102,7 +106,7 @@ class Machine:
 
 
 def _free_address(rig):
-    """The lowest, so that an instance gets the private address of one that has ended."""
+    """Return the lowest free address, so that a new instance reuses that of a terminated one."""
     taken = {host.address for host in rig.hosts}
     candidates = (str(ipaddress.ip_address(OPERATOR) + 100 + n) for n in range(100))
     return next(address for address in candidates if address not in taken)

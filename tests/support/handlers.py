@@ -1,7 +1,7 @@
-"""Handlers for tests. The payload says what to do, in this order:
+"""Task handlers for tests. The keys of the payload say what to do, in this order:
 
 print   log that text
-gate    wait for the file NAME.open beside this one; `deaf` ignores being told to end meanwhile
+gate    wait for the file NAME.open beside this one; with `deaf`, ignore a cancellation meanwhile
 crash   exit the process with that code
 fail    raise an error on that many attempts
 call    [service, payload]: run that task, and return its result as `called`
@@ -19,7 +19,7 @@ if module := os.environ.get("IMPORT"):
     __import__(module)
 
 
-def _closed(payload):
+def _gate_is_closed(payload):
     return "gate" in payload and not Path(__file__).with_name(f"{payload['gate']}.open").exists()
 
 
@@ -40,7 +40,7 @@ def _outcome(payload, task):
 
 def handle(payload, task):
     print(f"began {task.id} {payload.get('print', '')}".strip())
-    while _closed(payload):
+    while _gate_is_closed(payload):
         if task.cancelled and not payload.get("deaf"):
             print(f"told {task.id}")
             return "half done"
@@ -52,7 +52,7 @@ def handle(payload, task):
 async def awaited(payload, task):
     print(f"began {task.id}")
     try:
-        while _closed(payload):
+        while _gate_is_closed(payload):
             await asyncio.sleep(0.02)
     except asyncio.CancelledError:
         print(f"told {task.id}")

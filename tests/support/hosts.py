@@ -1,8 +1,9 @@
 """Real hosts for tests: each has its own sshd, dockerd, addresses, /etc, /home and processes.
 
-They hang on one bridge inside an operator's network, which has no route anywhere else, so the
-machine gains no link, address or rule, and any number of rigs can use the same addresses at once.
-A host sees neither the machine's temporary folder, where projects lie, nor this repository.
+They are attached to one bridge in a network namespace, "the operator's network", which has no route
+to anywhere else. So this machine gets no new interface, address or firewall rule, and any number of
+rigs can use the same addresses at once. A host can see neither this machine's temporary folder,
+which holds the test projects, nor this repository.
 
 with closing(Rig(engine)) as rig:
     host = rig.add_host()
@@ -22,7 +23,7 @@ from pathlib import Path
 
 import docker.errors
 
-from support.private_engine import OwnEngine, _hold, _release
+from support.private_engine import PrivateEngine, _start_holder, _stop_holder
 from support.project import Project
 from support.standins import ROOT
 from support.waiting import wait_for
@@ -82,6 +83,8 @@ def public_key(path):
 
 
 class Rig:
+    """A set of SSH test hosts, and the private network that connects them to the operator."""
+
     def __init__(self, source):
         self._source = source
         self.hosts = []
@@ -89,10 +92,10 @@ class Rig:
         self.key = self.dir / "id_ed25519"
         """The private key that a host's user accepts at first."""
         new_key(self.key)
-        self._network = _hold("unshare", "--net", "sh", "-c", "echo up && cat")
+        self._network = _start_holder("unshare", "--net", "sh", "-c", "echo up && cat")
         self.enter_network = ["nsenter", f"--net=/proc/{self._network.pid}/ns/net"]
         """A prefix that runs a command in the operator's network."""
-        self._made = 0
+        self._hosts_created = 0
         _ip(
             self,
             "link set lo up",
@@ -104,9 +107,9 @@ class Rig:
         )
 
     def add_host(self, address=None, *, boot=True):
-        """Plug in a host. With `boot=False` it is off, and has no user and no host key yet."""
-        self._made += 1
-        host = Host(self, self._source, self._made, address)
+        """Add a host. With `boot=False` it is off, and has no user and no host key yet."""
+        self._hosts_created += 1
+        host = Host(self, self._source, self._hosts_created, address)
         self.hosts.append(host)
         if boot:
             host.power_on()
@@ -126,15 +129,16 @@ class Rig:
     def close(self):
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self.dir)
-            stack.callback(_release, self._network)
+            stack.callback(_stop_holder, self._network)
             for host in list(self.hosts):
                 stack.callback(self.remove_host, host)
 
 
-class Host(OwnEngine):
-    """Boots in stages: `power_on`, then `start_sshd` and `start` (Docker), in either order.
+class Host(PrivateEngine):
+    """One SSH test host with its own Docker engine.
 
-    `client` reaches its engine by a socket on its disk, so also while its link is cut.
+    It boots in stages: `power_on`, then `start_sshd` and `start` (Docker) in either order. `client`
+    reaches its engine through a unix socket, so it also works while the host is disconnected.
     """
 
     def __init__(self, rig, source, number, address):
@@ -143,7 +147,7 @@ class Host(OwnEngine):
         self.name = f"host{number}"
         self.address = address or f"10.77.0.{10 + number}"
         self.public_address = f"192.0.2.{10 + number}"
-        """A second address, which stands for the one that the world can reach."""
+        """A second address, which tests use as the host's public address."""
         self.login = f"{USER}@{self.address}"
         self.home = self.dir / "home" / USER
         """The user's home, as this machine sees it."""
@@ -163,18 +167,18 @@ class Host(OwnEngine):
             "link set eth0 up",
         )
 
-    # Power and cable
+    # Power and network
 
     @property
     def is_on(self):
         return self._machine is not None
 
     def power_on(self):
-        """Bring up the bare machine, in which `run` works."""
+        """Start the host without sshd or Docker. After this, `run` works."""
         if not self.is_on:
             isolate = ["--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc"]
             init = ["bash", "-c", _INIT, "init", self.dir, self.name, self.dir.parent, ROOT]
-            self._machine = _hold(*self.enter_network, "unshare", *isolate, *init)
+            self._machine = _start_holder(*self.enter_network, "unshare", *isolate, *init)
 
     def start(self):
         self.power_on()
@@ -185,7 +189,7 @@ class Host(OwnEngine):
         self.start_sshd()
 
     def power_off(self):
-        """The disk stays. Peers see their connections end, unless the link was cut before."""
+        """Kill everything and keep the disk. Peers see connections close, unless disconnected."""
         self.kill()
 
     def kill(self):
@@ -194,11 +198,11 @@ class Host(OwnEngine):
             self._sshd.wait(60)
             self._sshd = None
 
-    def cut(self):
-        """Packets vanish in both directions, and nobody is told."""
+    def disconnect(self):
+        """Drop all packets in both directions, without closing any connection."""
         _ip(self._rig, f"link set {self._port} nomaster")
 
-    def mend(self):
+    def reconnect(self):
         _ip(self._rig, f"link set {self._port} master lan", "neighbour flush dev lan")
         _ip(self, "neighbour flush dev eth0")
 
@@ -207,7 +211,7 @@ class Host(OwnEngine):
         link = _run(*self.enter_network, "ip", "-json", "-statistics", "link", "show", "eth0")
         return json.loads(link)[0]["stats64"]["rx"]["bytes"]
 
-    # Inside
+    # Commands on the host
 
     def run(self, *args, input=None):
         """Run a program as root on the host, and return its output."""
@@ -218,7 +222,7 @@ class Host(OwnEngine):
         return _call_in(self._network, function, args)
 
     def add_user(self, name, *public_keys, groups="docker"):
-        # Not the default password "!": without PAM, sshd takes that for a locked account.
+        # Without PAM, sshd treats the default password "!" as a locked account.
         options = ["--no-log-init", "--create-home", "--shell=/bin/sh", "--password=*"]
         self.run("useradd", *options, f"--groups={groups}", name)
         self.authorize(*public_keys, user=name)
@@ -258,7 +262,7 @@ class Host(OwnEngine):
         wait_for(self._listens, 30, "sshd")
 
     def stop_sshd(self):
-        """Refuse new connections. Those that are open go on."""
+        """Refuse new connections. Open connections keep working."""
         self.run("sh", "-c", "kill $(cat /run/sshd.pid)")
         self._sshd.wait(30)
         self._sshd = None
@@ -282,11 +286,11 @@ class Host(OwnEngine):
 
 
 class RemoteProject(Project):
-    """A project whose commands run in the operator's network, with a home of their own.
+    """A project whose commands run in the operator's network, with their own home folder.
 
-    The home holds the rig's key as the default identity, and knows the hosts that were up.
-    `engine` stays this machine's, where images come from; `containers` and the like look at all
-    the rig's hosts.
+    The home holds the rig's key as the default identity, and its known_hosts lists the hosts that
+    were running at the start. `engine` is still this machine's, which supplies the images.
+    `containers`, `networks` and `volumes` look at all the rig's hosts.
     """
 
     def __init__(self, folder, engine, rig):
@@ -305,7 +309,7 @@ class RemoteProject(Project):
             self.env.pop(name, None)
         self._launcher = rig.enter_network
         self.target = None
-        """If set, `compose` writes it as the target `remote`, and commands are aimed at that."""
+        """If set, `compose` writes it as the target `remote`, and commands use that target."""
 
     def compose(self, top_level=None, /, **services):
         top_level = dict(top_level or {})
@@ -315,8 +319,10 @@ class RemoteProject(Project):
         return super().compose(top_level, **services)
 
     def start(self, command, *args, local=False, **options):
-        aimed = local or self.target is None or {"--host", "--target"} & set(args)
-        return super().start(command, *([] if aimed else ["--target", "remote"]), *args, **options)
+        target_chosen = local or self.target is None or {"--host", "--target"} & set(args)
+        return super().start(
+            command, *([] if target_chosen else ["--target", "remote"]), *args, **options
+        )
 
     def trust(self, *hosts):
         """Make known_hosts list exactly these hosts, under both addresses and ports."""
@@ -328,7 +334,7 @@ class RemoteProject(Project):
         (self.ssh_dir / "known_hosts").write_text("".join(lines))
 
     def containers(self, service=None, *, host=None):
-        """Each has the attribute `host`."""
+        """Return the containers on all hosts or on one. Each has the extra attribute `host`."""
         labels = [self._label] + ([f"readyup.service={service}"] if service else [])
         found = []
         for place in [host] if host else self._live_hosts():
@@ -352,9 +358,9 @@ class RemoteProject(Project):
         for container in self.containers():
             with suppress(docker.errors.APIError):
                 container.remove(force=True, v=True)
-        for thing in self.networks() + self.volumes():
+        for resource in self.networks() + self.volumes():
             with suppress(docker.errors.APIError):
-                thing.remove()
+                resource.remove()
 
     def _live_hosts(self):
         return [host for host in self.rig.hosts if host.is_on and host.client]

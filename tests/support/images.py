@@ -1,4 +1,4 @@
-"""Tiny images made byte by byte, and a registry that serves them on loopback."""
+"""Tiny images that are built without Docker, and a registry that serves them on loopback."""
 
 import gzip
 import hashlib
@@ -16,7 +16,7 @@ _LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
 
 
 def busybox(engine):
-    """The stand-in's static busybox, which is all that an image needs to run a shell."""
+    """Return the stand-in image's static busybox, which is all that an image needs for a shell."""
     container = engine.containers.create(PYTHON_IMAGE)
     try:
         archive = b"".join(container.get_archive("/bin/busybox")[0])
@@ -27,7 +27,7 @@ def busybox(engine):
 
 
 class Image:
-    """One layer of executable `files`, given as bytes by path."""
+    """An image with one layer. `files` maps the path of each executable to its bytes."""
 
     def __init__(self, files, architecture, command):
         self.layer = _tar(files)
@@ -46,7 +46,7 @@ class Image:
 
 
 class Registry(ThreadingHTTPServer):
-    """The pull half of the registry protocol."""
+    """A registry on loopback that supports only pulls."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -56,7 +56,7 @@ class Registry(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def publish(self, name, image, *, damaged=False):
-        """Serve `name:latest` and return its reference. A damaged layer fails late."""
+        """Serve `name:latest` and return its reference. With `damaged`, its layer is corrupt."""
         layer = gzip.compress(image.layer, compresslevel=1)
         manifest = {
             "schemaVersion": 2,
@@ -80,8 +80,11 @@ class Registry(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Serves the registry's manifests and blobs."""
+
     def handle(self):
-        # The engine tries TLS first, and would wait for an answer to a greeting with no line end.
+        # The engine tries TLS first. Its handshake has no line end, so reading it as an HTTP
+        # request would block.
         if self.rfile.peek(1)[:1].isalpha():
             super().handle()
         else:

@@ -1,4 +1,7 @@
-"""What isolated copies of a test's project hold. Their names begin with the project's."""
+"""Finds and removes the resources of isolated copies of a test's project.
+
+The name of each copy begins with the project's name.
+"""
 
 import os
 import subprocess
@@ -15,7 +18,7 @@ def containers(project):
 
 
 def names(project):
-    """The names of the copies that have containers."""
+    """Return the names of the copies that have containers."""
     return sorted({it["Labels"][_LABEL] for it in containers(project)})
 
 
@@ -23,19 +26,23 @@ def _resources(project):
     api, ours = project.engine.api, {"label": _LABEL}
     found = [(api.remove_network, it) for it in api.networks(filters=ours)]
     found += [(api.remove_volume, it) for it in api.volumes(filters=ours)["Volumes"] or ()]
-    return [(how, it["Name"]) for how, it in found if it["Labels"][_LABEL].startswith(project.name)]
+    return [
+        (remove, it["Name"])
+        for remove, it in found
+        if it["Labels"][_LABEL].startswith(project.name)
+    ]
 
 
 def reapers(project):
-    """The ids of the reapers that watch this project's copies."""
+    """Return the process ids of the reapers that watch this project's copies."""
     listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,args="], text=True)
     mark = f" {project.state_dir}/runs/{project.name}-"
     return [int(row.split()[0]) for row in listing.splitlines() if mark in row and "reaper" in row]
 
 
-def traces(project):
-    """Everything on the engine, on disk and among the processes."""
-    # Walking bears with folders that vanish meanwhile.
+def leftovers(project):
+    """Return everything that the copies still have: Docker objects, folders and processes."""
+    # os.walk ignores folders that are deleted while it runs.
     folders = [f for _, found, _ in os.walk(project.state_dir) for f in found if project.name in f]
     return [
         *(it["Names"] for it in containers(project)),

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from support.relay import Relay
 from support.waiting import wait_for
 
-_CHANGING = re.compile(rb"(?:POST|PUT|DELETE) /v[\d.]+/(?!exec/|containers/\w+/exec)(\S+)")
-# Python loads this at start-up. It tallies the ledger's writes in a file, and dies at one of them.
+_MUTATING_REQUEST = re.compile(rb"(?:POST|PUT|DELETE) /v[\d.]+/(?!exec/|containers/\w+/exec)(\S+)")
+# Python loads this at start-up. It counts the ledger's writes in a file, and kills the process at
+# the chosen one.
 _SITECUSTOMIZE = """
 import os, sys
 def hook(event, arguments):
@@ -30,12 +31,14 @@ sys.addaudithook(hook)
 
 
 class Step(NamedTuple):
+    """The point at which to kill: "before" or "after" request `number`, or at "write" `number`."""
+
     when: str
     number: int
 
 
-class Assassin(Relay):
-    """Stands between all of a project's commands and the engine."""
+class CommandKiller(Relay):
+    """A proxy between a project's commands and the engine, which can kill a command at a `Step`."""
 
     def __init__(self, project):
         # A socket's path must be short, which pytest's folders are not.
@@ -44,22 +47,22 @@ class Assassin(Relay):
         (self._path / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         engine = project.engine.api._custom_adapter.socket_path
         self._project, self._lock, self._open = project, threading.Lock(), set()
-        self._victim = self._step = self._cue = None
+        self._command = self._step = self._count_after = None
         self.requests = []
         super().__init__(engine, path=self._path / "engine")
         project.env["DOCKER_HOST"] = f"unix://{self._path}/engine"
 
-    def run(self, *args, step=None, cue=""):
-        """Run a command and kill it at `step`. Requests count once it has printed `cue`."""
+    def run(self, *args, step=None, count_after=""):
+        """Run a command and kill it at `step`. Requests count once it prints `count_after`."""
         tally = self._path / "tally"
         tally.write_text("")
         fatal = step.number if step and step.when == "write" else 0
         env = {"PYTHONPATH": str(self._path), "TALLY": str(tally), "FATAL_WRITE": str(fatal)}
         with self._lock:
-            self.requests, self._step, self._cue = [], step, cue
-            self._victim = victim = self._project.start(*args, env=env)
-        result = victim.wait()
-        self._victim = None
+            self.requests, self._step, self._count_after = [], step, count_after
+            self._command = command = self._project.start(*args, env=env)
+        result = command.wait()
+        self._command = None
         wait_for(lambda: not self._open, 60, "the engine to finish what it was asked")
         numbers = range(1, len(self.requests) + 1)
         self.steps = [Step(when, number) for number in numbers for when in ("before", "after")]
@@ -67,41 +70,43 @@ class Assassin(Relay):
         return result
 
     def finish_request(self, request, client_address):
-        doomed = threading.Event()
-        self._open.add(doomed)
+        kill_on_reply = threading.Event()
+        self._open.add(kill_on_reply)
         with suppress(OSError), socket.socket(socket.AF_UNIX) as engine:
             engine.connect(self._upstream)
-            replies = threading.Thread(target=self._reply, args=(engine, request, doomed))
+            replies = threading.Thread(
+                target=self._forward_replies, args=(engine, request, kill_on_reply)
+            )
             replies.start()
             with suppress(OSError):
-                while (data := request.recv(2**16)) and self._admit(data, doomed):
+                while (data := request.recv(2**16)) and self._should_forward(data, kill_on_reply):
                     engine.sendall(data)
             with suppress(OSError):
                 engine.shutdown(socket.SHUT_WR)
             replies.join(60)
-        self._open.discard(doomed)
+        self._open.discard(kill_on_reply)
 
-    def _admit(self, data, doomed):
-        match = _CHANGING.match(data)
+    def _should_forward(self, data, kill_on_reply):
+        match = _MUTATING_REQUEST.match(data)
         with self._lock:
-            if not (match and self._victim and self._cue in self._victim.so_far().stderr):
+            if not (match and self._command and self._count_after in self._command.so_far().stderr):
                 return True
             self.requests.append(match[0].decode())
             if self._step == ("after", len(self.requests)):
-                doomed.set()
+                kill_on_reply.set()
             elif self._step == ("before", len(self.requests)):
-                self._victim.process.kill()
+                self._command.process.kill()
                 return False
         return True
 
-    def _reply(self, engine, client, doomed):
+    def _forward_replies(self, engine, client, kill_on_reply):
         with suppress(OSError):
             while data := engine.recv(2**16):
-                if not doomed.is_set():
+                if not kill_on_reply.is_set():
                     with suppress(OSError):
                         client.sendall(data)
-                elif victim := self._victim:
-                    victim.process.kill()
+                elif command := self._command:
+                    command.process.kill()
             client.shutdown(socket.SHUT_WR)
 
     def __exit__(self, *details):

@@ -1,7 +1,7 @@
-"""Mixes the tests so that a parallel run keeps every core busy to its end.
+"""A pytest plugin that orders the tests so that a parallel run keeps every core busy to the end.
 
-Long ones with hosts of their own come early. The cluster, which costs processor time even when
-idle, starts late, and quick tests fill its waits.
+Long tests with their own hosts come early. The cluster uses processor time even when idle, so its
+tests start late, and quick tests run while they wait.
 """
 
 from collections import defaultdict
@@ -26,10 +26,10 @@ _SPANS = {
 def pytest_collection_modifyitems(config, items):
     if not hasattr(config, "workerinput"):
         return
-    tiers, places = defaultdict(list), {}
+    tiers, positions = defaultdict(list), {}
     for item in items:
         tiers[tier_of(item)].append(item)
     for tier, members in tiers.items():
         first, last = _SPANS[tier]
-        places |= {it: first + (last - first) * n / len(members) for n, it in enumerate(members)}
-    items.sort(key=places.get)
+        positions |= {it: first + (last - first) * n / len(members) for n, it in enumerate(members)}
+    items.sort(key=positions.get)

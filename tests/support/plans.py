@@ -1,10 +1,12 @@
-"""Services, replicas and observations as plain values, for tests of the planner."""
+"""Builds services, replicas and observations for tests of the planner."""
 
 from dataclasses import replace
 
-from readyup.supervisor.model.labels import outline
-from readyup.supervisor.model.replica import DEPLOY_LABEL, OUTLINE_LABEL, Mount, Replica
-from readyup.supervisor.model.spec import Image, Service, Spec
+from readyup.supervisor.model.labels import service_label
+from readyup.supervisor.model.replica import DEPLOY_LABEL, SERVICE_SUMMARY_LABEL, Mount, Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Image, Service
 from readyup.supervisor.planner.goal import Goal, slots_of
 from readyup.supervisor.planner.observation import Evidence, Observation
 from readyup.supervisor.planner.undo_containers import intent_before
@@ -18,17 +20,19 @@ AFTER_DB = {"depends_on": {"db": {"condition": "service_healthy"}}}
 
 
 def service(name, digest, settings=TCP, **config):
-    return Service(name, config, settings, Image("sha256:1"), digest)
+    return Service(name, config, ServiceSettings(settings), Image("sha256:1"), digest)
 
 
 def spec(*services):
-    return Spec("shop", {s.name: s for s in services}, {"volumes": {"data": {"name": "shop_data"}}})
+    return Revision(
+        "shop", {s.name: s for s in services}, {"volumes": {"data": {"name": "shop_data"}}}
+    )
 
 
 def replica(id_, of, slot=1, state="running", **fields):
-    mounts = (Mount("shop_data", "/data"),) * ("volumes" in of.config)
+    mounts = (Mount("shop_data", "/data"),) if "volumes" in of.config else ()
     labels = {
-        OUTLINE_LABEL: outline(of, Masker()),
+        SERVICE_SUMMARY_LABEL: service_label(of, Masker()),
         DEPLOY_LABEL: "deploy2" if of.digest == "v2" else "deploy1",
     }
     run = "" if state == "created" else "run"

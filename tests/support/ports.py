@@ -1,3 +1,5 @@
+"""Reserves free loopback ports for tests that run in parallel."""
+
 import fcntl
 import functools
 import os
@@ -5,7 +7,7 @@ import random
 import socket
 import tempfile
 
-# Below the range from which the kernel and the engine hand out ports, and below node ports.
+# These are below the ports that the kernel and the engine assign, and below Kubernetes node ports.
 _UNTRIED = random.SystemRandom().sample(range(20000, 30000), 10000)
 
 

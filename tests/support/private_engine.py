@@ -1,7 +1,7 @@
 """A private dockerd, for tests that stop an engine or must start from an empty one.
 
-It has its own network, mounts and processes, so it adds no link, route or firewall rule to the
-machine, and it reaches nothing but its own loopback and containers.
+It has its own network, mounts and processes, so it adds no interface, route or firewall rule to
+the machine, and it reaches nothing but its own loopback and containers.
 """
 
 import os
@@ -15,10 +15,10 @@ from pathlib import Path
 import docker
 import requests
 
-from support.standins import obstacle
+from support.standins import run_set_up_script
 from support.waiting import wait_for
 
-# The first process of the engine's machine. It reaps orphans until its input closes, so the
+# The first process in the engine's PID namespace. It reaps orphans until its input closes, so the
 # engine and its containers also end when the test run is killed.
 _INIT = "mount -t tmpfs tmpfs /run && echo up && { cat <&0 & wait $!; }"
 
@@ -29,17 +29,21 @@ def unavailable():
         return "Private engines and hosts need Linux, root and dockerd."
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
         return "Private engines and hosts need the right to make namespaces."
-    return obstacle("install-tools", "network")
+    return run_set_up_script("install-tools", "network")
 
 
-class OwnEngine:
+class PrivateEngine:
+    """A dockerd in its own namespaces. `source` is a client for the engine to copy images from."""
+
     def __init__(self, source):
         self._source = source
-        # Not under pytest's folder: the path of a unix socket ends at 107 bytes.
+        # Not under pytest's folder, because the path of a unix socket is limited to 107 bytes.
         self.dir = Path(tempfile.mkdtemp(prefix="readyup-engine-"))
         self.url = f"unix://{self.dir}/docker.sock"
         (self.dir / "daemon.json").write_text("{}")
-        self._network = _hold("unshare", "--net", "sh", "-c", "ip link set lo up && echo up && cat")
+        self._network = _start_holder(
+            "unshare", "--net", "sh", "-c", "ip link set lo up && echo up && cat"
+        )
         self.enter_network = ["nsenter", f"--net=/proc/{self._network.pid}/ns/net"]
         """A prefix that runs a command in the engine's network."""
         self._machine = self._dockerd = self.client = None
@@ -48,23 +52,23 @@ class OwnEngine:
         """Start the engine. Images, containers and volumes survive `stop` and `kill`."""
         if self._machine is None:
             isolate = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-            self._machine = _hold(*self.enter_network, *isolate, "bash", "-c", _INIT)
+            self._machine = _start_holder(*self.enter_network, *isolate, "bash", "-c", _INIT)
         with (self.dir / "dockerd.log").open("ab") as log:
             self._dockerd = subprocess.Popen(
                 self._inside(*self._dockerd_args()), stdout=log, stderr=log
             )
-        wait_for(self._answers, 60, "the private engine")
+        wait_for(self._responds_to_ping, 60, "the private engine")
 
     def stop(self):
-        """Shut the engine down in good order, as a service manager would."""
+        """Shut the engine down gracefully, as a service manager would."""
         terminate = self._inside("sh", "-c", "kill $(cat /run/docker.pid)")
         subprocess.run(terminate, check=True, timeout=30)
         self._dockerd.wait(60)
 
     def kill(self):
-        """Cut the power: the engine and all its containers die at once."""
+        """Kill the engine and all its containers at once, as in a power failure."""
         if self._machine is not None:
-            _release(self._machine)
+            _stop_holder(self._machine)
             self._machine = None
         if self._dockerd is not None:
             self._dockerd.wait(60)
@@ -76,7 +80,7 @@ class OwnEngine:
 
     def close(self):
         self.kill()
-        _release(self._network)
+        _stop_holder(self._network)
         if self.client is not None:
             self.client.close()
         cgroups = Path("/sys/fs/cgroup")
@@ -103,7 +107,7 @@ class OwnEngine:
             "--exec-opt=native.cgroupdriver=cgroupfs",
         ]
 
-    def _answers(self):
+    def _responds_to_ping(self):
         assert self._dockerd.poll() is None, (self.dir / "dockerd.log").read_text()[-4000:]
         try:
             self.client = self.client or docker.DockerClient(self.url)
@@ -112,12 +116,12 @@ class OwnEngine:
             return False
 
 
-def _hold(*args):
-    """Start a process that says `up` and then keeps its namespaces until it is released."""
+def _start_holder(*args):
+    """Start a process that prints `up` and then keeps its namespaces until its input closes."""
     process = subprocess.Popen(args, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert process.stdout.readline() == b"up\n", f"{args} failed"
     return process
 
 
-def _release(process):
+def _stop_holder(process):
     process.communicate(timeout=60)

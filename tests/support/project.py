@@ -21,20 +21,22 @@ from pathlib import Path
 import docker.errors
 import yaml
 
-from support.command import PATIENCE, Command
+from support.command import COMMAND_TIMEOUT, Command
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE
 
 READYUP = Path(sys.executable).with_name("readyup")
 
 NEVER = "1h"
-"""A timeout that no test outlasts: a verdict under it was not reached by waiting."""
+"""A timeout longer than any test. A deploy that fails with it did not simply time out."""
 
-_OUR_KEYS = {"ready", "timeout", "job", "start_retries", "settle", "heartbeat_timeout"}
-_OUR_KEYS |= {"handler", "tasks"}
+_READYUP_KEYS = {"ready", "timeout", "job", "start_retries", "settle", "heartbeat_timeout"}
+_READYUP_KEYS |= {"handler", "tasks"}
 _NOT_INHERITED = ("READYUP_", "COMPOSE_", "NO_COLOR", "FORCE_COLOR", "PYTHONUNBUFFERED")
 
 
 class Project:
+    """A Compose project with a unique name. It writes the files, runs commands and asks Docker."""
+
     def __init__(self, folder, engine):
         self.name = f"t{uuid.uuid4().hex[:8]}"
         self.engine = engine
@@ -52,11 +54,11 @@ class Project:
         shutil.copy(Path(__file__).with_name("agent_program.py"), self.dir / "agent/program.py")
         shutil.copy(Path(__file__).with_name("handlers.py"), self.dir / "agent")
 
-    def use(self, own_engine):
-        """Aim at a private engine, and run commands in its network so that probes find a route."""
-        self.engine = own_engine.client
-        self.env["DOCKER_HOST"] = own_engine.url
-        self._launcher = own_engine.enter_network
+    def use(self, private_engine):
+        """Use a private engine. Commands run in its network, so probes can reach containers."""
+        self.engine = private_engine.client
+        self.env["DOCKER_HOST"] = private_engine.url
+        self._launcher = private_engine.enter_network
 
     # Files
 
@@ -74,8 +76,8 @@ class Project:
 
     def service(self, command=None, *, replicas=None, **keys):
         """A service on the Python stand-in. Keys such as `ready` go under `x-readyup`."""
-        ours = {key: keys.pop(key) for key in sorted(_OUR_KEYS & keys.keys())}
-        # Without an init, a program that ignores SIGTERM costs each test its grace period.
+        ours = {key: keys.pop(key) for key in sorted(_READYUP_KEYS & keys.keys())}
+        # Without an init, a program that ignores SIGTERM delays each test by its grace period.
         service = {"image": PYTHON_IMAGE, "command": command, "init": True, **keys}
         if replicas is not None:
             service["deploy"] = {**service.get("deploy", {}), "replicas": replicas}
@@ -134,7 +136,7 @@ class Project:
         """Start `readyup ARGS` in the background."""
         return self.spawn(READYUP, *args, **options)
 
-    def run(self, *args, code=0, timeout=PATIENCE, **options):
+    def run(self, *args, code=0, timeout=COMMAND_TIMEOUT, **options):
         """Run `readyup ARGS` to its end, and expect the exit code."""
         __tracebackhide__ = True
         return self.start(*args, **options).wait(timeout).expect(code)
@@ -175,7 +177,7 @@ class Project:
         with direct.open(f"http://127.0.0.1:{port}{path}", timeout=10) as response:
             return response.read().decode()
 
-    # What the engine holds
+    # Docker objects
 
     def containers(self, service=None):
         labels = [self._label] + ([f"readyup.service={service}"] if service else [])
@@ -204,7 +206,7 @@ class Project:
         )
         with closing(stream):
             yield seen
-            # Events arrive in order, so one of our own marks the end.
+            # Events arrive in order, so the marker container's first event is the last one to read.
             marker = self.engine.containers.create(
                 PYTHON_IMAGE, labels={"readyup.project": self.name}
             )
@@ -214,33 +216,33 @@ class Project:
 
     def assert_nothing_left(self):
         __tracebackhide__ = True
-        left = [thing.name for thing in self.containers() + self.networks() + self.volumes()]
+        left = [resource.name for resource in self.containers() + self.networks() + self.volumes()]
         assert left == []
 
     def clean_up(self):
-        """Remove by force all that bears this project's name, also what Compose made."""
+        """Force-remove everything that has this project's name, including what Compose created."""
         for command in self._commands:
             command.kill()
         if self._launcher:
-            return  # A private engine goes away whole, and may be off.
+            return  # A private engine is deleted with all its contents, and may be stopped.
         api = self.engine.api
         for label in (self._label, f"com.docker.compose.project={self.name}"):
             ours = {"label": label}
             for container in api.containers(all=True, filters=ours):
-                _try(api.remove_container, container["Id"], force=True, v=True)
+                _ignore_api_error(api.remove_container, container["Id"], force=True, v=True)
             for network in api.networks(filters=ours):
-                _try(api.remove_network, network["Id"])
+                _ignore_api_error(api.remove_network, network["Id"])
             for volume in api.volumes(filters=ours)["Volumes"] or ():
-                _try(api.remove_volume, volume["Name"], force=True)
+                _ignore_api_error(api.remove_volume, volume["Name"], force=True)
         for tag in (tag for image in api.images() for tag in image["RepoTags"] or ()):
             if self.name in tag:
-                _try(api.remove_image, tag)
+                _ignore_api_error(api.remove_image, tag)
 
     @property
     def _label(self):
         return f"readyup.project={self.name}"
 
 
-def _try(remove, *args, **options):
+def _ignore_api_error(remove, *args, **options):
     with suppress(docker.errors.APIError):
         remove(*args, **options)

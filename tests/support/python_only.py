@@ -1,7 +1,8 @@
-"""Fails a `unit` or `sim` test that uses Docker or a system program, also where they are installed.
+"""A pytest plugin that fails a `unit` or `sim` test if it uses Docker or a system program.
 
-It fails even if it catches the error. A child process that connects to Docker by itself is only
-given a DOCKER_HOST at which nothing listens.
+The test fails even where these are installed, and even if it catches the error. A child process
+that connects to Docker directly is not detected. It only gets a DOCKER_HOST at which nothing
+listens.
 """
 
 import os
@@ -53,7 +54,7 @@ def pytest_runtest_protocol(item):
         patch.setenv("DOCKER_HOST", f"unix://{folder}/docker.sock")
         patch.delenv("DOCKER_CONTEXT", raising=False)
         patch.setattr(socket.socket, "connect", connect_unless_to_docker)
-        patch.setattr(standins, "obstacle", lambda script, *_: refuse(f"scripts/{script}"))
+        patch.setattr(standins, "run_set_up_script", lambda script, *_: refuse(f"scripts/{script}"))
         return (yield)
 
 
@@ -67,7 +68,7 @@ def pytest_runtest_makereport(item, call):
         used.update(record.read_text().splitlines())
         record.unlink()
     if call.when == "call":
-        # Unlike the item's names, these include fixtures that it asked for while it ran.
+        # Unlike item.fixturenames, these include the fixtures that the test requested as it ran.
         used.update(f"the fixture {name}" for name in item._request.fixturenames & FIXTURES.keys())
     if used:
         if report.failed:

@@ -1,4 +1,4 @@
-"""A task queue in a real store, spoken to as an agent or as the supervisor would."""
+"""Direct access to a task queue in a real store, in the role of an agent or of the supervisor."""
 
 import itertools
 import json
@@ -6,18 +6,18 @@ import uuid
 
 from readyup.supervisor.model.handlers import queue_name
 from readyup_agent import protocol
-from readyup_agent.resp import Address, Client
+from readyup_agent.resp import Client, StoreAddress
 from support.waiting import wait_for
 
 SETTINGS = {"concurrency": 1, "max_attempts": 3, "timeout": 600, "ephemeral": False, "lease": 600}
 
 
 class Queue:
-    """Each attribute that it lacks is an operation of the script."""
+    """One service's task queue. An unknown attribute calls the Lua operation of that name."""
 
     def __init__(self, url, project, service="index"):
         self.name = queue_name(project, service)
-        self.client = Client(Address.parse(url), 30)
+        self.client = Client(StoreAddress.parse(url), 30)
 
     def __getattr__(self, operation):
         return lambda *arguments: protocol.run(self.client.call, self.name, operation, *arguments)
@@ -45,10 +45,12 @@ class Queue:
 
 
 class Worker:
+    """A worker that is registered with the queue, and claims a task only when the test says so."""
+
     def __init__(self, queue, replica, settings):
         self.queue, self.replica, self.session = queue, replica, uuid.uuid4().hex
         self._numbers = itertools.count(1)
-        self.welcome = queue.register(replica, self.session, json.dumps(settings))
+        self.registration = queue.register(replica, self.session, json.dumps(settings))
 
     def claim(self, number=None):
         return self.queue.claim(self.replica, self.session, number or next(self._numbers))

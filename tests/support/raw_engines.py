@@ -1,4 +1,4 @@
-"""One way to send raw API requests to the real engine and to the one in memory."""
+"""A common interface for raw API requests to the real Docker engine and to the simulated one."""
 
 import json
 import uuid
@@ -11,7 +11,10 @@ from support.waiting import wait_for
 
 
 class RawEngine:
-    """All that it makes bears `labels`. A refusal is raised as `ApiError`."""
+    """Base class with helpers for Engine API requests.
+
+    Everything that it creates has `labels`. An error response is raised as `ApiError`.
+    """
 
     def __init__(self, project, binds):
         self.labels, self._project, self._binds = {"readyup.project": project}, project, binds
@@ -38,7 +41,7 @@ class RawEngine:
         return body["Name"]
 
     def mount(self, source=None, target="/data", **labels):
-        """An entry of Mounts. With no source the volume is anonymous."""
+        """Return an entry for Mounts. With no source, the volume is anonymous."""
         options = {"Labels": self.labels | labels}
         mount = {"Type": "volume", "Target": target, "VolumeOptions": options}
         return mount | ({"Source": source} if source else {})
@@ -82,7 +85,7 @@ class RawEngine:
         return name
 
     def listed(self, kind, filters=(), **query):
-        """The ids of our containers, or the names of our networks or volumes."""
+        """Return the ids of the project's containers, or the names of its networks or volumes."""
         filters = dict(filters)
         filters["label"] = [f"readyup.project={self._project}", *filters.get("label", ())]
         if kind == "containers":
@@ -92,7 +95,7 @@ class RawEngine:
 
 
 class RealEngine(RawEngine):
-    """`project` removes what is made, by its label."""
+    """Sends requests to this machine's engine. `project` cleans up afterwards, by its label."""
 
     def __init__(self, project):
         super().__init__(project.name, [f"{project.dir}/agent:/agent:ro"])
@@ -119,7 +122,7 @@ class RealEngine(RawEngine):
         return wait_for(condition, 60)
 
     def close(self):
-        """Volumes that come from an image or from Binds have no label."""
+        """Remove the containers, and the unlabelled volumes from an image or from Binds."""
         for container in self.listed("containers", all=True):
             self.delete(f"/containers/{container}", force=True)
         for name in self._unlabelled:
@@ -128,6 +131,8 @@ class RealEngine(RawEngine):
 
 
 class SimulatedEngine(RawEngine):
+    """Sends requests to the simulator's in-memory engine."""
+
     def __init__(self):
         super().__init__("shop", [])
         self._scheduler = Scheduler()
@@ -135,7 +140,7 @@ class SimulatedEngine(RawEngine):
         self._engine.add_image(PYTHON_IMAGE)
 
     def request(self, method, path, body, query):
-        # As JSON, so that neither side holds the other's objects.
+        # Copy through JSON, so that the test and the engine share no mutable objects.
         answer = self._engine.request(method, path, json.loads(json.dumps(body)), query)
         return json.loads(json.dumps(answer))
 

@@ -1,4 +1,4 @@
-"""A real redis-server on loopback. Its users ask for the fixture `redis_binary`."""
+"""A real redis-server on loopback. A test that uses it must request the fixture `redis_binary`."""
 
 import subprocess
 from itertools import pairwise
@@ -13,7 +13,7 @@ from support.waiting import wait_for
 
 
 class RedisServer:
-    """Keeps no data across a restart. `options` are further arguments of redis-server."""
+    """A redis-server process that keeps no data across a restart. `options` are more arguments."""
 
     def __init__(self, folder, *options, program=TOOLS / "bin/redis-server"):
         self._program = program
@@ -24,8 +24,8 @@ class RedisServer:
         self.process = None
 
     def client(self, db=0):
-        once_more = Retry(NoBackoff(), 1)
-        return redis.Redis("127.0.0.1", self.port, db, decode_responses=True, retry=once_more)
+        retry_once = Retry(NoBackoff(), 1)
+        return redis.Redis("127.0.0.1", self.port, db, decode_responses=True, retry=retry_once)
 
     def start(self):
         address = ["--bind", "127.0.0.1", "--port", str(self.port)]

@@ -1,4 +1,4 @@
-"""A relay between a client and a real server, which a test can bend."""
+"""A proxy between a client and a real server, with which a test can stall or drop requests."""
 
 import socket
 import socketserver
@@ -7,7 +7,7 @@ from contextlib import suppress
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Passes bytes to `upstream`: a loopback port, or a unix socket's path.
+    """Forwards connections to `upstream`, which is a loopback port or a unix socket's path.
 
     It listens on a loopback `port`, or on the unix socket `path` if one is given.
 

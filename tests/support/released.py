@@ -1,4 +1,4 @@
-"""The source of a released commit, run from this repository's history."""
+"""Extracts the source of a released version from this repository's history."""
 
 import io
 import subprocess
@@ -12,7 +12,7 @@ _FOLDERS |= {name: f"readyup/{name}" for name in ("supervisor", "providers", "cl
 
 
 def unpack(commit, folder):
-    """Lay the commit out as installed. With `folder` on PYTHONPATH, `readyup` is that release."""
+    """Extract the commit in its installed layout. Put `folder` on PYTHONPATH to run it."""
     for source, target in _FOLDERS.items():
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", f"{commit}:{source}"])
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:

@@ -1,4 +1,4 @@
-"""A project whose real `readyup` commands are aimed at the simulator's engine."""
+"""A test project that runs real `readyup` commands against the simulator's engine."""
 
 import uuid
 from contextlib import closing
@@ -13,6 +13,8 @@ from support.standins import PYTHON_IMAGE, REDIS_IMAGE
 
 
 class SimulatedProject(Project):
+    """A project whose DOCKER_HOST is the simulator's `Server`."""
+
     def __init__(self, folder, server):
         super().__init__(folder, docker.DockerClient(server.url))
         self._simulated = server.engine
@@ -20,7 +22,7 @@ class SimulatedProject(Project):
         self.env |= {"DOCKER_HOST": server.url, "READYUP_PROBE_ROUTE": "published"}
 
     def image(self, *instructions):
-        """Only `VOLUME PATH` has a meaning here."""
+        """Add an image to the simulated engine. Only the instruction `VOLUME PATH` is supported."""
         assert all(it.startswith("VOLUME /") for it in instructions), instructions
         name = f"{self.name}-image:{uuid.uuid4().hex[:8]}"
         with self._simulated.lock:
@@ -28,7 +30,7 @@ class SimulatedProject(Project):
         return name
 
     def clean_up(self):
-        """The engine goes away whole."""
+        """Kill the commands. Nothing else needs removing, because the whole engine is discarded."""
         for command in self._commands:
             command.kill()
         self.engine.close()

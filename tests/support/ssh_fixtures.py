@@ -1,4 +1,4 @@
-"""Two hosts that many tests share. A conftest imports the fixtures that it wants."""
+"""Fixtures for two SSH hosts that many tests share. A conftest imports the ones that it needs."""
 
 from contextlib import ExitStack, closing
 
@@ -18,7 +18,7 @@ def shared_rig(engine, ssh_hosts):
 
 @pytest.fixture
 def ssh_project(shared_rig, engine, tmp_path_factory):
-    """A project aimed at both hosts. What a test does to their power, links and sshd is undone."""
+    """A project on both hosts. Changes to their power, network and sshd are undone afterwards."""
     project = RemoteProject(tmp_path_factory.mktemp("project"), engine, shared_rig)
     project.target = {"provider": "ssh", "hosts": [host.login for host in shared_rig.hosts]}
     with ExitStack() as stack:
@@ -29,7 +29,7 @@ def ssh_project(shared_rig, engine, tmp_path_factory):
 
 
 def _restore(rig, host):
-    host.mend()
+    host.reconnect()
     if not host.is_on:
         host.start()
     host.configure_sshd()

@@ -1,4 +1,7 @@
-"""What the set-up scripts provide. Running them here lets a bare `pytest` work too."""
+"""Runs the set-up scripts, and names the images and tools that they provide.
+
+Fixtures run the scripts, so that `pytest` also works without `make`.
+"""
 
 import subprocess
 from pathlib import Path
@@ -9,14 +12,14 @@ ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 PYTHON_IMAGE = "readyup-standin/python"
 REDIS_IMAGE = "readyup-standin/redis"
-_CANNOT = 77
+_EXIT_MISSING_PREREQUISITE = 77
 
 
-def obstacle(script, *args):
-    """Run a set-up script. Return what the machine lacks for it, if anything."""
+def run_set_up_script(script, *args):
+    """Run a set-up script. Return the prerequisite that this machine lacks, or None."""
     command = [ROOT / "scripts" / script, *args]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    if done.returncode == _CANNOT:
+    if done.returncode == _EXIT_MISSING_PREREQUISITE:
         return done.stderr.splitlines()[-1]
     if done.returncode:
         pytest.fail(f"scripts/{script} failed:\n{done.stderr}", pytrace=False)
@@ -24,6 +27,6 @@ def obstacle(script, *args):
 
 
 def set_up(script, *args):
-    """For fixtures. Skips the test if the machine lacks something."""
-    if reason := obstacle(script, *args):
+    """Run a set-up script from a fixture, and skip the test if a prerequisite is missing."""
+    if reason := run_set_up_script(script, *args):
         pytest.skip(reason)

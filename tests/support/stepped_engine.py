@@ -1,7 +1,7 @@
-"""An engine made of plain values, and commands that work on it one step at a time.
+"""An in-memory container engine, and commands that run against it one step at a time.
 
-The planner, the observer, the dispatcher and the executor are the real ones. A test decides when
-an action takes effect, when a probe answers, and what becomes of each event.
+The planner, the observer, the dispatcher and the executor are the real ones. A test decides when an
+action takes effect, when a probe returns, and whether each event is delivered.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 from readyup.supervisor.errors import RefusedError
-from readyup.supervisor.model.replica import Mount, Policy, Replica
+from readyup.supervisor.model.replica import Mount, Replica, RestartPolicy
 from readyup.supervisor.planner.observation import Evidence
 from readyup.supervisor.reconcile.dispatcher import Dispatcher
 from readyup.supervisor.reconcile.executor import Executor
@@ -21,22 +21,24 @@ from readyup.supervisor.util.masking import Masker
 
 @dataclass
 class Container:
+    """A container of the in-memory engine."""
+
     replica: Replica
-    # good, crashes, hangs or refused: what its next run will do.
-    fate: str
+    # What its next run will do: good, crashes, hangs or refused.
+    behaviour: str
     job: bool
-    # Whether its present run would pass a probe.
+    # Whether its current run would pass a probe.
     ready: bool = False
 
 
 class Engine:
-    """It asserts what must never be asked of an engine."""
+    """An in-memory engine, which asserts that it never receives an invalid request."""
 
     def __init__(self):
         self.containers = {}
         self.events = []
         self.now = 0.0
-        self.fates = {}
+        self.behaviours = {}
         self.ready_runs = set()
         self.on_start = self.on_remove = lambda replica: None
         self._numbers = itertools.count(1)
@@ -56,13 +58,13 @@ class Engine:
 
     def run_program(self, id_):
         container = self.containers[id_]
-        if not container.replica.running or container.ready or container.fate == "hangs":
+        if not container.replica.running or container.ready or container.behaviour == "hangs":
             return
-        if container.fate == "good" and not container.job:
+        if container.behaviour == "good" and not container.job:
             container.ready = True
             self.ready_runs.add(container.replica.run)
         else:
-            self.end(id_, int(container.fate != "good"))
+            self.end(id_, int(container.behaviour != "good"))
 
     # What the observer and the executor call
 
@@ -83,19 +85,19 @@ class Engine:
             launch.slot,
             service.digest,
             container_name=id_,
-            joined=frozenset(launch.anchors.values()),
+            joined=frozenset(launch.owner_containers.values()),
             host_ports=service.host_ports,
             writable=tuple(mounts),
             labels=launch.labels,
         )
-        self.containers[id_] = Container(replica, self.fates[service.digest], service.is_job)
+        self.containers[id_] = Container(replica, self.behaviours[service.digest], service.is_job)
         self.events.append(id_)
         return id_
 
     def start(self, spec, service, replica, *, announced):
         container = self.containers[replica.id]
         alive = [other for other in self.replicas if other.alive]
-        if container.fate == "refused" or not replica.joined <= {other.id for other in alive}:
+        if container.behaviour == "refused" or not replica.joined <= {other.id for other in alive}:
             raise RefusedError("it cannot be started")
         for other in alive:
             assert other.id != replica.id, "started twice"
@@ -118,7 +120,7 @@ class Engine:
     def sockets(self, replica):
         return []
 
-    def announce(self, spec, service, replica):
+    def add_alias(self, spec, service, replica):
         container = self.containers[replica.id]
         assert container.ready or not container.replica.running, "announced before it is ready"
         self.change(replica.id, announced=True)
@@ -126,7 +128,7 @@ class Engine:
 
     def stop(self, replica, grace):
         if self.containers[replica.id].replica.alive:
-            self.end(replica.id, 143 * self.containers[replica.id].job)
+            self.end(replica.id, 143 if self.containers[replica.id].job else 0)
 
     def rename(self, replica, name):
         assert all(other.container_name != name for other in self.replicas), "the name is taken"
@@ -136,7 +138,7 @@ class Engine:
         self.change(replica.id, policy=policy)
 
     def policy_of(self, service):
-        return Policy(service.restart or "no")
+        return RestartPolicy(service.restart or "no")
 
     def remove(self, replica):
         self.on_remove(self.containers.pop(replica.id).replica)
@@ -144,36 +146,41 @@ class Engine:
 
 
 class Process:
-    """What lives and dies with one command: its picture of the engine, and its actions."""
+    """The state of one command: its view of the engine, and its pending actions."""
 
-    def __init__(self, engine, bury):
+    def __init__(self, engine, save_report):
         self.engine = engine
-        # Answers stay until the next one, so they outlive the run that they are about.
+        # A probe result stays until the next one, so it can outlive the run that it is about.
         self.evidence = {}
         self.pending = []
         self.observer = Observer(engine, {})
         self.observer.resync = 1e9
-        self.observer.probers = SimpleNamespace(
+        self.observer.probes = SimpleNamespace(
             evidence=lambda: dict(self.evidence), sync=lambda *_: None
         )
         self.observer.store = SimpleNamespace(locate=lambda _: None)
-        self.executor = Executor(engine, None, Masker(), bury, lambda _: None)
-        self._asked = queue.SimpleQueue()
+        self.executor = Executor(engine, None, Masker(), save_report, lambda _: None)
+        self._requests = queue.SimpleQueue()
         self.dispatcher = Dispatcher(self.observer, self, lambda action, error: None)
 
-    def look(self, *, fresh=False):
+    def observe(self, *, fresh=False):
         return self.dispatcher.observe(fresh=fresh)
 
-    def act(self, actions, spec, seen):
-        # One by one, so that their order does not depend on the threads'.
+    def dispatch(self, actions, spec, seen):
+        """Start the actions, and return those that the dispatcher's limits held back."""
+        held_back = []
+        # One by one, so that their order does not depend on thread scheduling.
         for action in actions:
-            self.dispatcher.dispatch([action], spec, seen)
-            self.pending.append(self._asked.get(timeout=60))
+            if self.dispatcher.dispatch([action], spec, seen):
+                held_back.append(action)
+            else:
+                self.pending.append(self._requests.get(timeout=60))
+        return held_back
 
     def execute(self, *arguments):
-        """Runs on the dispatcher's thread, and waits there for `complete`."""
+        """Queue an action and wait for `complete`. This runs on the dispatcher's thread."""
         answer = queue.SimpleQueue()
-        self._asked.put((arguments, answer, threading.current_thread()))
+        self._requests.put((arguments, answer, threading.current_thread()))
         if isinstance(outcome := answer.get(), Exception):
             raise outcome
         return outcome
@@ -199,6 +206,6 @@ class Process:
             last = Evidence(run, failing_since=now)
         if container.ready and not last.passing:
             last = replace(last, passing=True, ready_at=now)
-            # A first pass has the container inspected again, as in the real prober.
-            self.observer.hint(id_)
+            # When a probe first passes, the container is inspected again, as in the real prober.
+            self.observer.mark_stale(id_)
         self.evidence[id_] = last

@@ -1,4 +1,4 @@
-"""The `readyup` command on a pseudo-terminal, read as a person would see it."""
+"""Runs the `readyup` command on a pseudo-terminal, and reads the screen as a person sees it."""
 
 import os
 import pty
@@ -9,12 +9,14 @@ from contextlib import suppress
 
 import pyte
 
-from support.command import PATIENCE
+from support.command import COMMAND_TIMEOUT
 from support.project import READYUP
 from support.waiting import wait_for
 
 
 class Terminal:
+    """A `readyup` process and the emulated screen that it writes to."""
+
     def __init__(self, project, *args, columns=80, rows=50, env=None):
         self._screen = pyte.Screen(columns, rows)
         self._stream = pyte.ByteStream(self._screen)
@@ -33,7 +35,7 @@ class Terminal:
         os.close(slave)
 
     def lines(self):
-        """The screen's lines that are not blank."""
+        """Return the screen's lines that are not blank."""
         with suppress(OSError):  # Reading fails once the program has ended.
             while select.select([self._master], [], [], 0)[0]:
                 if not (data := os.read(self._master, 2**16)):
@@ -65,7 +67,7 @@ class Terminal:
             self.lines()
             return code is not None
 
-        wait_for(ended, PATIENCE)
+        wait_for(ended, COMMAND_TIMEOUT)
         return self.process.returncode
 
     def __enter__(self):
@@ -73,5 +75,5 @@ class Terminal:
 
     def __exit__(self, *_):
         self.process.kill()
-        self.process.wait(PATIENCE)
+        self.process.wait(COMMAND_TIMEOUT)
         os.close(self._master)

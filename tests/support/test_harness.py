@@ -1,3 +1,5 @@
+"""Tests of the private engine, and of the plugin that forbids skips in CI."""
+
 import socket
 
 import pytest
@@ -6,20 +8,22 @@ from support import free_port, is_listening, wait_for
 
 
 @pytest.mark.parametrize("interrupt", ["stop", "kill"])
-def test_a_private_engine_comes_back_with_its_containers(own_engine, redis_image, interrupt):
+def test_a_private_engine_keeps_its_containers_across_a_restart(
+    private_engine, redis_image, interrupt
+):
     port = free_port()
-    own_engine.load(redis_image)
-    container = own_engine.client.containers.run(
+    private_engine.load(redis_image)
+    container = private_engine.client.containers.run(
         redis_image, detach=True, ports={6379: port}, restart_policy={"Name": "always"}
     )
     assert not is_listening(port), "the engine's network is not the machine's"
 
-    getattr(own_engine, interrupt)()
+    getattr(private_engine, interrupt)()
     with socket.socket(socket.AF_UNIX) as client:
-        assert client.connect_ex(own_engine.url.removeprefix("unix://")) != 0
-    own_engine.start()
+        assert client.connect_ex(private_engine.url.removeprefix("unix://")) != 0
+    private_engine.start()
 
-    wait_for(lambda: own_engine.client.containers.get(container.id).status == "running")
+    wait_for(lambda: private_engine.client.containers.get(container.id).status == "running")
 
 
 @pytest.mark.parametrize(

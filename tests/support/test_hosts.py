@@ -1,3 +1,5 @@
+"""Tests of the SSH test hosts themselves."""
+
 import socket
 from contextlib import closing
 
@@ -6,7 +8,7 @@ import pytest
 from support.hosts import RemoteProject, Rig
 
 
-def test_hosts_are_apart_from_this_machine_and_reach_each_other(engine, ssh_hosts, tmp_path):
+def test_hosts_are_isolated_from_this_machine_and_reach_each_other(engine, ssh_hosts, tmp_path):
     def greeting(host):
         with socket.create_connection((host.address, 22), timeout=1) as connection:
             connection.settimeout(30)
@@ -24,10 +26,10 @@ def test_hosts_are_apart_from_this_machine_and_reach_each_other(engine, ssh_host
         assert ssh(first, f"ls -d {project.dir} {__file__} /etc 2>/dev/null; true") == "/etc\n"
         assert second.host_key in first.run("ssh-keyscan", "-t", "ed25519", second.address)
 
-        second.cut()
+        second.disconnect()
         with pytest.raises(TimeoutError):
             rig.call(greeting, second)
-        second.mend()
+        second.reconnect()
         assert rig.call(greeting, second) == b"SSH-"
 
         ssh(first, "echo kept >file")

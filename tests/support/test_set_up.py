@@ -1,4 +1,4 @@
-"""The set-up scripts, on a machine whose sudo, apt-get and user are fakes."""
+"""Tests of the set-up scripts, with a fake sudo, apt-get and user."""
 
 import os
 import pty
@@ -19,31 +19,36 @@ FAKES = {
     "dpkg-query": '[ "$3" != present ] || printf installed',
 }
 INSTALL = "scripts/install present absent"
-# Opening a terminal makes it the controlling one of a session that has none.
+# When a session has no controlling terminal, the first terminal that it opens becomes that.
 ON_TERMINAL = "import os, sys; os.open(sys.argv[1], os.O_RDWR); os.execvp('sh', sys.argv[2:])"
 
 
 class Machine:
+    """A folder with a copy of the scripts, and fake system commands that record their calls."""
+
     def __init__(self, folder):
         self.dir = folder
         shutil.copytree(standins.ROOT / "scripts", folder / "scripts")
-        self.program("scripts/install", '. "$(dirname "$0")/common.sh"; need apt_install "$@"')
+        self.write_script("scripts/install", '. "$(dirname "$0")/common.sh"; need apt_install "$@"')
         for name, script in FAKES.items():
-            self.program(f"bin/{name}", script)
+            self.write_script(f"bin/{name}", script)
         for name in ("calls", "constraints.txt"):
             (folder / name).touch()
         self.env = {"PATH": f"{folder}/bin:{os.environ['PATH']}", "TMPDIR": str(folder)}
         self.env |= {"CALLS": str(folder / "calls"), "USER_ID": "1000"}
         self.screen = ""
 
-    def program(self, name, script):
+    def write_script(self, name, script):
         path = self.dir / name
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"#!/usr/bin/env bash\n{script}\n")
         path.chmod(0o755)
 
     def run(self, command, typed=None):
-        """With `typed` there is a terminal. As under a fixture, no standard stream leads to it."""
+        """Run a shell command. With `typed`, it has a terminal on which that text is typed.
+
+        As under a fixture, no standard stream is connected to the terminal.
+        """
         options = {"cwd": self.dir, "env": self.env, "start_new_session": True, "timeout": 60}
         options |= {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
         if typed is None:
@@ -79,7 +84,7 @@ def test_sudo_runs_the_commands_that_were_shown_and_agreed_to(machine):
 
 
 @pytest.mark.parametrize("typed", ["n\n", "\n", "yesterday\n", "\x04"])
-def test_any_other_answer_declines(machine, typed):
+def test_any_answer_but_yes_declines_sudo(machine, typed):
     done = machine.run(INSTALL, typed=typed)
 
     assert done.returncode == 77
@@ -87,7 +92,7 @@ def test_any_other_answer_declines(machine, typed):
     assert machine.calls("") == []
 
 
-def test_a_refusal_holds_for_one_run(machine):
+def test_a_declined_sudo_is_not_asked_again_until_the_next_run(machine):
     assert machine.run(f"{INSTALL}; {INSTALL}", typed="n\ny\n").returncode == 77
     assert machine.screen.count("Go ahead?") == 1
     assert machine.calls("") == []
@@ -128,7 +133,7 @@ def test_nothing_is_asked_when_nothing_is_missing(machine):
     assert machine.calls("") == []
 
 
-def test_system_packages_can_be_ruled_out_even_for_root(machine):
+def test_system_packages_can_be_disabled_even_for_root(machine):
     machine.env |= {"USER_ID": "0", "NO_SYSTEM_PACKAGES": "1"}
 
     assert machine.run(INSTALL).returncode == 77
@@ -148,8 +153,10 @@ def test_unpacking_asks_before_it_updates_the_package_lists(machine):
 
 def test_a_missing_prerequisite_skips_and_a_broken_script_fails(machine, monkeypatch):
     monkeypatch.setattr(standins, "ROOT", machine.dir)
-    machine.program("scripts/lacks", '. "$(dirname "$0")/common.sh"; say Trying; cannot No Docker.')
-    machine.program("scripts/breaks", '. "$(dirname "$0")/common.sh"; die a mistake')
+    machine.write_script(
+        "scripts/lacks", '. "$(dirname "$0")/common.sh"; say Trying; cannot No Docker.'
+    )
+    machine.write_script("scripts/breaks", '. "$(dirname "$0")/common.sh"; die a mistake')
 
     with pytest.raises(pytest.skip.Exception, match=r"^No Docker\.$"):
         standins.set_up("lacks")

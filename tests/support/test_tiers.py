@@ -1,3 +1,5 @@
+"""Tests of the plugins that assign tiers and that keep Docker out of the Python-only tiers."""
+
 import re
 import sys
 
@@ -42,7 +44,7 @@ def tiers(result):
     return [" ".join({mark.name for mark in it.iter_markers()} & set(TIERS)) for it in items]
 
 
-def on(name, *values):
+def parametrize(name, *values):
     return f"@pytest.mark.parametrize({name!r}, {list(values)})\n"
 
 
@@ -55,15 +57,24 @@ def on(name, *values):
         ("@pytest.mark.usefixtures('ssh_hosts')\ndef test(): pass", ["ssh"]),
         ("def test(cluster, ssh_hosts): pass", ["kubernetes"]),
         ("@pytest.mark.programs\ndef test(project): pass", ["programs"]),
-        ("pytestmark = pytest.mark.ec2\n" + on("site", "local") + "def test(site): pass", ["ec2"]),
         (
-            on("site", "simulated", "local", "ssh", "ec2", "kubernetes") + "def test(site): pass",
+            "pytestmark = pytest.mark.ec2\n"
+            + parametrize("site", "local")
+            + "def test(site): pass",
+            ["ec2"],
+        ),
+        (
+            parametrize("site", "simulated", "local", "ssh", "ec2", "kubernetes")
+            + "def test(site): pass",
             ["sim", "docker", "ssh", "ec2", "kubernetes"],
         ),
-        (on("backend", "simulated", "docker") + "def test(backend): pass", ["sim", "docker"]),
-        (on("site", "local") + "def test(site, ssh_hosts): pass", ["ssh"]),
-        (on("backend", "faiss", {}) + "def test(backend): pass", ["unit", "unit"]),
-        (on("word", "docker") + "def test(word): pass", ["unit"]),
+        (
+            parametrize("backend", "simulated", "docker") + "def test(backend): pass",
+            ["sim", "docker"],
+        ),
+        (parametrize("site", "local") + "def test(site, ssh_hosts): pass", ["ssh"]),
+        (parametrize("backend", "faiss", {}) + "def test(backend): pass", ["unit", "unit"]),
+        (parametrize("word", "docker") + "def test(word): pass", ["unit"]),
     ],
 )
 def test_a_test_gets_the_one_tier_of_what_it_needs(run, source, expected):
@@ -71,7 +82,7 @@ def test_a_test_gets_the_one_tier_of_what_it_needs(run, source, expected):
 
 
 def test_the_simulators_folder_is_sim_unless_a_parameter_names_an_engine(run):
-    source = "def test_a(): pass\n" + on("backend", "docker") + "def test_b(backend): pass"
+    source = "def test_a(): pass\n" + parametrize("backend", "docker") + "def test_b(backend): pass"
 
     assert tiers(run(source, "--collect-only", path="tests/sim/test_it")) == ["sim", "docker"]
 
@@ -90,7 +101,7 @@ def test_a_derived_tier_can_be_selected(run):
 
 
 def test_skipped_tests_are_counted_by_tier_and_reason(run):
-    source = on("n", 1, 2) + "def test_a(cluster, n): pass\n"
+    source = parametrize("n", 1, 2) + "def test_a(cluster, n): pass\n"
     result = run(source + "def test_b(project): pytest.skip('No Docker.')")
 
     assert result.ret == 0
@@ -111,7 +122,9 @@ def test_skipped_tests_are_counted_by_tier_and_reason(run):
         ("request.getfixturevalue('project')", "the fixture engine"),
     ],
 )
-def test_a_unit_test_that_needs_more_than_python_fails_though_it_hides_the_error(run, reach, named):
+def test_a_unit_test_that_needs_more_than_python_fails_even_if_it_catches_the_error(
+    run, reach, named
+):
     result = run(
         "import contextlib, docker, subprocess\nfrom support import standins\n"
         f"def test_a(request, tmp_path):\n    with contextlib.suppress(Exception): {reach}\n"

@@ -1,7 +1,8 @@
-"""Marks each test with one tier, which says what it needs, and reports skipped tests by tier.
+"""A pytest plugin that marks each test with one tier, and reports skipped tests by tier.
 
-The first of these decides: a tier's marker on the test, the value "simulated" of a parameter `site`
-or `backend`, another value of those, the folder tests/sim, and the test's fixtures.
+A tier says what a test needs in order to run. The first of these that applies decides it: a tier's
+marker on the test, the value "simulated" of a parameter `site` or `backend`, another value of those
+parameters, the folder tests/sim, and the test's fixtures.
 """
 
 from collections import Counter
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 TIERS = ("unit", "sim", "programs", "docker", "ssh", "ec2", "kubernetes")
-"""A test that has the needs of several belongs to the last of them."""
+"""A test that needs what several tiers provide belongs to the last of them."""
 
 PYTHON_ONLY = ("unit", "sim")
 
@@ -47,7 +48,7 @@ def tier_of(item):
     return item.stash[_TIER]
 
 
-def _derive(item):
+def _derive_tier(item):
     marked = sorted({mark.name for mark in item.iter_markers()} & set(TIERS))
     if len(marked) > 1:
         raise pytest.UsageError(f"{item.nodeid} is marked with several tiers: {', '.join(marked)}")
@@ -67,7 +68,7 @@ def _derive(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        item.stash[_TIER] = _derive(item)
+        item.stash[_TIER] = _derive_tier(item)
         item.add_marker(tier_of(item))
 
 

@@ -1,4 +1,4 @@
-"""Services that come in versions, and ways to see which version runs."""
+"""Services for update tests, which carry a version, and helpers that show which version runs."""
 
 from support.standins import REDIS_IMAGE
 from support.waiting import wait_for
@@ -7,7 +7,7 @@ HTTP = {"http": {"port": 8000}}
 
 
 def server(project, version, *steps, **keys):
-    """An HTTP server that reports its version. Nothing keeps two of it from running together."""
+    """An HTTP server that reports its version. Two versions of it can run at the same time."""
     environment = {"VERSION": str(version), **keys.pop("environment", {})}
     return project.agent(*(steps or ["http=8000"]), environment=environment, ready=HTTP, **keys)
 
@@ -17,7 +17,7 @@ def broken(project, version, *steps, **keys):
 
 
 def database(project, version, **keys):
-    """A Redis that saves its data only when it is stopped with grace."""
+    """A Redis that saves its data only when it is stopped gracefully."""
     command = ["redis-server", "--dir", "/data", "--save", "3600 1", "--protected-mode", "no"]
     environment = {"VERSION": str(version)}
     return project.service(
@@ -38,7 +38,7 @@ def ids(project, service=None):
 
 
 def runs(project, service=None):
-    """What differs once a container is replaced, stopped or started again."""
+    """Return a value that changes when a container is replaced, stopped or restarted."""
     return {
         (container.id, container.status, container.attrs["State"]["StartedAt"])
         for container in project.containers(service)
@@ -46,7 +46,7 @@ def runs(project, service=None):
 
 
 def versions(project):
-    """Every container as (service, version, status)."""
+    """Return every container as (service, version, status)."""
     found = project.containers()
     return sorted((c.labels["readyup.service"], version_of(c), c.status) for c in found)
 
@@ -72,5 +72,5 @@ def started(project, service, version):
 
 
 def lifecycle(events):
-    """The starts and ends among the events of `Project.watching`."""
+    """Return only the `start` and `die` events among those of `Project.watching`."""
     return [(action, service) for action, service in events if action in ("start", "die")]

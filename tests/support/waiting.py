@@ -1,3 +1,5 @@
+"""Polls for a condition, with a timeout."""
+
 import time
 
 

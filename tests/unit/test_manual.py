@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its commands and flags exist."""
+"""Tests that the links in the docs work, and that the docs and the CLI have the same flags."""
 
 import re
 
@@ -8,7 +8,7 @@ import typer.main
 from readyup.cli.commands import app
 from support.standins import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")]
 
 
 def anchors(page):
@@ -16,20 +16,20 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def commands(name, command):
+def flags_by_command(name, command):
     inner = getattr(command, "commands", {})
     if not inner:
         yield name, {flag for it in command.params for flag in it.opts if flag.startswith("-")}
     for word, it in inner.items():
-        yield from commands(f"{name} {word}".strip(), it)
+        yield from flags_by_command(f"{name} {word}".strip(), it)
 
 
 @pytest.fixture(scope="module")
 def flags():
-    return dict(commands("", typer.main.get_command(app)))
+    return dict(flags_by_command("", typer.main.get_command(app)))
 
 
-def test_every_link_leads_somewhere():
+def test_every_link_points_to_an_existing_file_and_heading():
     links = [(p, it) for p in PAGES for it in re.findall(r"\]\((?!http)([^)]+)\)", p.read_text())]
     broken = []
     for page, link in links:
@@ -69,3 +69,13 @@ def test_every_command_and_flag_is_documented(flags):
     assert [name for name in flags if f"`{name}" not in reference] == []
     long = {flag for own in flags.values() for flag in own if flag.startswith("--")}
     assert sorted(flag for flag in long if not re.search(rf"{flag}(?![\w-])", manual)) == []
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_source_files_that_the_guides_name_exist(page):
+    named = set(re.findall(r"`([\w/]+(?:/|\.py|\.lua))`", (ROOT / page).read_text()))
+    folders = ["", "supervisor", "tests", "tests/support", "cli", "library", "providers"]
+    folders.append("providers/docker")
+
+    assert len(named) > 20
+    assert [it for it in named if not any((ROOT / f / it).exists() for f in folders)] == []

@@ -1,4 +1,4 @@
-"""Requests to one engine's API, with readyup's errors in place of the transport's."""
+"""Sends requests to one engine's API, and turns transport errors into readyup's errors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -16,35 +16,36 @@ import docker
 import docker.errors
 import requests
 import urllib3
-from docker.transport.unixconn import UnixHTTPAdapter
 
+from readyup.providers.docker.api.docker_py_workarounds import (
+    is_chunked,
+    raw_connection,
+    send_request,
+    use_one_pool,
+)
 from readyup.providers.docker.api.framing import unchunked
 from readyup.supervisor.errors import GoneError, RefusedError, UnavailableError
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util.log import get_logger, ignoring
 
-_HANDSHAKE = 10
+log = get_logger(__name__)
+
+_HANDSHAKE_TIMEOUT = 10
 READ_TIMEOUT = 20.0
-# A busy engine takes long over a start or a removal, and giving up would not cancel it.
+# A busy engine can take long to start or remove a container, and a timeout would not cancel that.
 WRITE_TIMEOUT = 120.0
-_POOL = 32
-_CHUNK = 64 * 1024
-_LONGEST_MESSAGE = 1 << 20
-# A smaller difference between the clocks is the time that the answer took.
-_REAL_SKEW = 0.25
-_FACTS_LAST = 60.0
+_CHUNK_SIZE = 64 * 1024
+_MAX_MESSAGE_BYTES = 1 << 20
+# A smaller difference between our clock and the engine's is treated as request latency.
+_MIN_CLOCK_SKEW = 0.25
+_INFO_TTL = 60.0
+# How long a thread waits to share another thread's request for /info, before it sends its own.
 _SHARING = 2.0
-_TRANSPORT = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+_TRANSPORT_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 
 
 class ConflictError(RefusedError):
-    """The engine answered 409: the thing exists, is in use, or is being removed."""
-
-
-class _OnePool(UnixHTTPAdapter):
-    """docker-py keeps a pool for each URL, which would mean a connection for each container."""
-
-    def get_connection(self, url: Any, proxies: Any = None) -> Any:
-        return super().get_connection("engine", proxies)
+    """The engine answered 409: the object already exists, is in use, or is being removed."""
 
 
 def root_cause(error: BaseException) -> str:
@@ -54,62 +55,68 @@ def root_cause(error: BaseException) -> str:
 
 
 class Body:
-    """A response that is read as it comes. Any thread may close it, which ends the reading."""
+    """A streamed response body. Any thread may close it, which ends the reading."""
 
     def __init__(self, api: Api, response: requests.Response) -> None:
         self._api, self._response = api, response
-        self._reading = threading.Lock()
+        self._read_lock = threading.Lock()
         self.closed = False
 
     def chunks(self) -> Iterator[bytes]:
-        return self._read(iter(lambda: self._response.raw.read1(_CHUNK), b""))
+        return self._read(iter(lambda: self._response.raw.read1(_CHUNK_SIZE), b""))
 
-    def gulps(self) -> Iterator[bytes]:
-        """Yield all that has arrived at once. The engine sends a log as one chunk for each line,
-        and taking those from urllib3 one by one costs several times what the engine spends."""
-        if not self._response.raw.chunked:
+    def merged_chunks(self) -> Iterator[bytes]:
+        """Yield the body like `chunks`, but merge all HTTP chunks that have already arrived.
+
+        The engine sends a log as one chunk for each line. Reading those from urllib3 one by one
+        takes several times as long as the engine needs to send them.
+        """
+        if not is_chunked(self._response):
             return self.chunks()
-        return self._read(unchunked(iter(lambda: self.hijack()[0].read1(_CHUNK), b"")))
+        return self._read(unchunked(iter(lambda: self.hijack()[0].read1(_CHUNK_SIZE), b"")))
 
     def _read(self, source: Iterator[bytes]) -> Iterator[bytes]:
-        with self._reading:
+        with self._read_lock:
             try:
                 while not self.closed and (data := next(source, None)):
                     yield data
-            except _TRANSPORT as error:
+            except _TRANSPORT_ERRORS as error:
                 if not self.closed:
-                    raise self._api.silent(error) from error
+                    raise self._api.unavailable_error(error) from error
             finally:
                 self._response.close()
 
     def messages(self) -> Iterator[Json]:
-        """Read a stream of JSON objects, one to a line."""
+        """Yield the JSON objects of a stream that has one on each line."""
         rest = b""
         for data in self.chunks():
-            *lines, rest = (rest[:_LONGEST_MESSAGE] + data).split(b"\n")
+            *lines, rest = (rest[:_MAX_MESSAGE_BYTES] + data).split(b"\n")
             for line in lines:
-                with suppress(ValueError):
+                with ignoring(ValueError):
                     yield json.loads(line)
 
     def hijack(self) -> tuple[io.BufferedReader, socket.socket]:
-        """After an upgrade: the reader, which may hold output already, and its socket."""
-        raw: Any = self._response.raw
-        reader = raw._fp.fp
-        return reader, reader.raw._sock
+        """Return the connection's reader, which may already have buffered output, and socket."""
+        return raw_connection(self._response)
 
     def close(self) -> None:
         self.closed = True
-        if self._reading.acquire(blocking=False):
+        if self._read_lock.acquire(blocking=False):
             self._response.close()
-            self._reading.release()
+            self._read_lock.release()
         else:
-            # Closing would wait for the reader, who waits for the socket.
-            with suppress(ValueError, RuntimeError, OSError):
+            # Closing the response would block until the reading thread returns, and that thread is
+            # blocked on the socket. Shutting the socket down wakes it.
+            with ignoring(ValueError, RuntimeError, OSError):
                 self._response.raw.shutdown()
 
 
 class Api:
-    """`options` are those of docker-py's client. Nothing is contacted until the first request."""
+    """The client for one Docker engine.
+
+    `options` are passed to docker-py's client. The engine is not contacted until the first request.
+    `remedy` is added to the error message if that first connection fails.
+    """
 
     def __init__(
         self,
@@ -117,18 +124,19 @@ class Api:
         *,
         name: str = "",
         remedy: str = "",
-        reachable: Callable[[], None] = lambda: None,
+        check_reachable: Callable[[], None] = lambda: None,
     ) -> None:
         self._options, self._remedy = dict(options), remedy
-        # Raises, with a better reason than the transport's, if the way to the engine is cut.
-        self._reachable = reachable
+        # Raises if the connection that carries the requests, such as an SSH link, is down. Its
+        # error explains more than the HTTP library's.
+        self._check_reachable = check_reachable
         self.url: str = options["base_url"]
         self.name = name or self.url
-        self._known: tuple[Json, float] | None = None
-        self._asked = 0.0
+        self._cached_info: tuple[Json, float] | None = None
+        self._info_fetched_at = 0.0
         self._client: docker.APIClient | None = None
         self._lock = threading.Lock()
-        self._asking = threading.Lock()
+        self._info_lock = threading.Lock()
 
     @property
     def client(self) -> docker.APIClient:
@@ -137,21 +145,20 @@ class Api:
                 self._client = self._connect()
             return self._client
 
-    def knock(self) -> None:
+    def ping(self) -> None:
         self._connect().close()
 
     def _connect(self) -> docker.APIClient:
-        self._reachable()
+        self._check_reachable()
+        started = time.monotonic()
         try:
-            client = docker.APIClient(version="auto", timeout=_HANDSHAKE, **self._options)
-        except (docker.errors.DockerException, ValueError, *_TRANSPORT) as error:
+            client = docker.APIClient(version="auto", timeout=_HANDSHAKE_TIMEOUT, **self._options)
+        except (docker.errors.DockerException, ValueError, *_TRANSPORT_ERRORS) as error:
+            self._log_request("GET", "/version", type(error).__name__, started)
             message = f"No Docker engine answers at {self.name}: {root_cause(error)}."
             raise UnavailableError(f"{message} {self._remedy}".strip()) from error
-        adapter = client.adapters.get("http+docker://")
-        if isinstance(adapter, UnixHTTPAdapter):
-            adapter.close()
-            client.trust_env = False
-            client.mount("http+docker://", _OnePool(adapter.socket_path, max_pool_size=_POOL))
+        self._log_request("GET", "/version", 200, started)
+        use_one_pool(client)
         return client
 
     def close(self) -> None:
@@ -165,38 +172,49 @@ class Api:
 
     @property
     def info(self) -> Json:
-        return self._facts[0]
+        return self._info_and_skew[0]
 
     def now(self) -> float:
-        return time.time() + self._facts[1]
+        """Return the time on the engine's clock, in seconds since the epoch."""
+        return time.time() + self._info_and_skew[1]
 
     @property
-    def _facts(self) -> tuple[Json, float]:
-        # The engine runs programs to answer, so threads share one answer. They do not queue up
-        # behind an engine that is silent.
-        first = self._asking.acquire(timeout=_SHARING)
+    def _info_and_skew(self) -> tuple[Json, float]:
+        """The cached response of /info, and how many seconds the engine's clock is ahead."""
+        # /info is slow because the engine runs programs to answer it, so threads share one
+        # response. The lock has a timeout so that they do not queue up when the engine is
+        # unresponsive.
+        locked = self._info_lock.acquire(timeout=_SHARING)
         try:
-            # A virtual machine's clock drifts and is set right, and an engine can be upgraded.
-            if self._known is None or time.monotonic() - self._asked > _FACTS_LAST:
-                self._known, self._asked = self._ask(), time.monotonic()
-            return self._known
+            # The cache expires because a virtual machine's clock drifts and gets corrected, and
+            # because an engine can be upgraded.
+            if self._cached_info is None or time.monotonic() - self._info_fetched_at > _INFO_TTL:
+                self._cached_info, self._info_fetched_at = (
+                    self._fetch_info_and_skew(),
+                    time.monotonic(),
+                )
+            return self._cached_info
         finally:
-            if first:
-                self._asking.release()
+            if locked:
+                self._info_lock.release()
 
-    def _ask(self) -> tuple[Json, float]:
+    def _fetch_info_and_skew(self) -> tuple[Json, float]:
+        # Connect first, so that the handshake is not part of the measured time.
         _ = self.client
         before = time.time()
         info: Json = self.get("/info")
-        theirs, after = parse_time(info.get("SystemTime", "")), time.time()
-        same = not theirs or before - _REAL_SKEW < theirs < after + _REAL_SKEW
-        return info, 0.0 if same else theirs - (before + after) / 2
+        engine_time, after = parse_time(info.get("SystemTime", "")), time.time()
+        in_sync = (
+            not engine_time or before - _MIN_CLOCK_SKEW < engine_time < after + _MIN_CLOCK_SKEW
+        )
+        return info, 0.0 if in_sync else engine_time - (before + after) / 2
 
-    def silent(self, error: BaseException) -> UnavailableError:
+    def unavailable_error(self, error: BaseException) -> UnavailableError:
+        """Return the error to raise for a request that failed in transport."""
         try:
-            self._reachable()
-        except UnavailableError as better:
-            return better
+            self._check_reachable()
+        except UnavailableError as link_error:
+            return link_error
         return UnavailableError(f"the engine at {self.name} does not answer: {root_cause(error)}")
 
     def get(self, path: str, **query: Any) -> Any:
@@ -211,10 +229,10 @@ class Api:
         query: Mapping[str, Any] | None = None,
         timeout: float = WRITE_TIMEOUT,
     ) -> Any:
-        with self._guarded():
+        with self._translating_errors():
             response = self._send(method, path, body, query, timeout, {}, stream=False)
-            typed = "json" in response.headers.get("content-type", "")
-            return response.json() if typed and response.content else None
+            is_json = "json" in response.headers.get("content-type", "")
+            return response.json() if is_json and response.content else None
 
     def stream(
         self,
@@ -223,12 +241,18 @@ class Api:
         body: Any = None,
         *,
         query: Mapping[str, Any] | None = None,
-        silence: float | None,
+        idle_timeout: float | None,
         headers: Mapping[str, str] | None = None,
     ) -> Body:
-        """`silence` is the longest wait for the next bytes; with None, only closing ends it."""
-        with self._guarded():
-            response = self._send(method, path, body, query, silence, headers or {}, stream=True)
+        """Send a request and return its body as a stream.
+
+        `idle_timeout` is the longest wait for the next bytes. With None, a read waits until the
+        body is closed.
+        """
+        with self._translating_errors():
+            response = self._send(
+                method, path, body, query, idle_timeout, headers or {}, stream=True
+            )
             return Body(self, response)
 
     def _send(
@@ -248,41 +272,52 @@ class Api:
             for key, value in (query or {}).items()
         }
         payload: dict[str, Any] = {"json": body} if isinstance(body, dict) else {"data": body}
-        response = client.request(
-            method,
-            f"{client.base_url}/v{client.api_version}{path}",
-            params=params,
-            headers=dict(headers),
-            timeout=(READ_TIMEOUT, timeout),
-            stream=stream,
-            **payload,
-        )
+        started = time.monotonic()
+        try:
+            response = send_request(
+                client,
+                method,
+                path,
+                params=params,
+                headers=dict(headers),
+                timeout=(READ_TIMEOUT, timeout),
+                stream=stream,
+                **payload,
+            )
+        except _TRANSPORT_ERRORS as error:
+            self._log_request(method, path, type(error).__name__, started)
+            raise
+        self._log_request(method, path, response.status_code, started)
         if response.status_code >= 400:
-            raise _refusal(response)
+            raise _error_from_response(response)
         return response
 
+    def _log_request(self, method: str, path: str, outcome: int | str, started: float) -> None:
+        elapsed = time.monotonic() - started
+        log.debug("%s %s on %s: %s in %.3fs", method, path, self.name, outcome, elapsed)
+
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except _TRANSPORT as error:
-            raise self.silent(error) from error
+        except _TRANSPORT_ERRORS as error:
+            raise self.unavailable_error(error) from error
 
 
-def _refusal(response: requests.Response) -> Exception:
+def _error_from_response(response: requests.Response) -> Exception:
     try:
         message = str(response.json()["message"])
     except (ValueError, LookupError, TypeError):
         message = response.text.strip() or f"HTTP {response.status_code}"
-    return refusal(response.status_code, message)
+    return error_for_status(response.status_code, message)
 
 
-def refusal(status: int, message: str) -> Exception:
-    # Docker Desktop's proxy answers for an engine that is starting or stopped.
+def error_for_status(status: int, message: str) -> Exception:
+    # Docker Desktop's proxy returns 502 or 503 while its engine is starting or stopped.
     kinds = {404: GoneError, 409: ConflictError, 502: UnavailableError, 503: UnavailableError}
     return kinds.get(status, RefusedError)(message)
 
 
 def parse_time(text: str) -> float:
-    """Return seconds since the epoch; 0 for the engine's `never`."""
+    """Return seconds since the epoch, or 0 for the zero time that the engine uses for `never`."""
     return datetime.fromisoformat(text).timestamp() if text and text > "1" else 0.0

@@ -1,4 +1,4 @@
-"""Takes the engine's streams apart, wherever the bytes were cut on their way."""
+"""Decodes the engine's streams, however their bytes were split up in transit."""
 
 from __future__ import annotations
 
@@ -9,39 +9,39 @@ from operator import itemgetter
 
 from readyup.supervisor.errors import RefusedError
 
-# The number of a container's stream, and bytes of it.
+# A stream number (1 for stdout, 2 for stderr) and bytes from that stream.
 Frame = tuple[int, bytes]
 
 _HEADER = struct.Struct(">BxxxI")
-_ENGINE_ERROR = 3
-_LONGEST_SIZE_LINE = 1024
+_ENGINE_ERROR_STREAM = 3
+_MAX_SIZE_LINE_BYTES = 1024
 
 
 def unchunked(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Undo HTTP's chunked coding, with at most one result for each piece."""
-    # The bytes that the current chunk still lacks, its closing line break included.
-    lacking, buffer = 0, b""
+    """Decode HTTP's chunked encoding, yielding at most once for each piece of input."""
+    # How many bytes of the current chunk are still to come, including its closing line break.
+    remaining, buffer = 0, b""
     for piece in pieces:
         buffer, start, parts, size = buffer + piece, 0, [], None
         while start < len(buffer) and size != 0:
-            if not lacking:
+            if not remaining:
                 if (end := buffer.find(b"\r\n", start)) < 0:
                     break
-                size = _size(buffer[start:end])
-                start, lacking = end + 2, size + 2
-            parts.append(buffer[start : start + max(lacking - 2, 0)])
-            taken = min(lacking, len(buffer) - start)
-            start, lacking = start + taken, lacking - taken
+                size = _parse_chunk_size(buffer[start:end])
+                start, remaining = end + 2, size + 2
+            parts.append(buffer[start : start + max(remaining - 2, 0)])
+            taken = min(remaining, len(buffer) - start)
+            start, remaining = start + taken, remaining - taken
         if data := b"".join(parts):
             yield data
         if size == 0:
             return
-        if len(buffer := buffer[start:]) > _LONGEST_SIZE_LINE:
+        if len(buffer := buffer[start:]) > _MAX_SIZE_LINE_BYTES:
             raise ConnectionError("its answer is not HTTP")
     raise ConnectionError("its answer broke off")
 
 
-def _size(line: bytes) -> int:
+def _parse_chunk_size(line: bytes) -> int:
     try:
         if (size := int(line.partition(b";")[0], 16)) >= 0:
             return size
@@ -51,7 +51,7 @@ def _size(line: bytes) -> int:
 
 
 def batches(chunks: Iterable[bytes]) -> Iterator[list[Frame]]:
-    """Split the output of a container without a terminal into the messages of each chunk."""
+    """Yield the frames that each chunk completes, for a container that has no TTY."""
     buffer = b""
     for data in chunks:
         buffer += data
@@ -62,7 +62,7 @@ def batches(chunks: Iterable[bytes]) -> Iterator[list[Frame]]:
             end = start + _HEADER.size + size
             if end > len(buffer):
                 break
-            if stream == _ENGINE_ERROR:
+            if stream == _ENGINE_ERROR_STREAM:
                 yield batch
                 raise RefusedError(buffer[start + _HEADER.size : end].decode(errors="replace"))
             batch.append((stream, buffer[start + _HEADER.size : end]))
@@ -76,6 +76,6 @@ def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
 
 
 def joined(batch: Iterable[Frame]) -> Iterator[Frame]:
-    """Join neighbours of one stream, so that whoever reads them works once for many lines."""
+    """Merge consecutive frames of the same stream, so that a reader handles many lines at once."""
     for stream, run in groupby(batch, itemgetter(0)):
         yield stream, b"".join(map(itemgetter(1), run))

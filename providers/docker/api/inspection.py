@@ -1,4 +1,4 @@
-"""Reads the engine's descriptions of containers and images."""
+"""Converts the engine's inspect responses into `Replica` and `Image` values."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from readyup.supervisor.model.replica import (
     SERVICE_LABEL,
     SLOT_LABEL,
     Mount,
-    Policy,
     Replica,
+    RestartPolicy,
 )
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Image, Json
 from readyup.supervisor.util import clock
 
+# Where the agent package is mounted in a container that uses the store.
 KIT_PATH = "/.readyup"
 _STATES = {"dead": "exited", "removing": "exited"}
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
@@ -30,7 +31,7 @@ def platform_of(info: Json) -> str:
 
 def image_of(data: Json) -> Image:
     config = data.get("Config") or {}
-    environment = _variables(config)
+    environment = _environment_of(config)
     return Image(
         data["Id"],
         f"{data.get('Os')}/{data.get('Architecture')}",
@@ -44,8 +45,12 @@ def image_of(data: Json) -> Image:
 
 
 def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str) -> Replica:
-    """`now` is the engine's time; `routed` says by a network's id whether we can reach into it."""
-    config, state, options = data["Config"], data["State"], data["HostConfig"]
+    """Convert a container's inspect response.
+
+    `now` is the engine's time. `routed` takes a network's id and returns whether readyup can
+    connect to addresses on that network.
+    """
+    config, state, host_config = data["Config"], data["State"], data["HostConfig"]
     labels = config.get("Labels") or {}
     networks = data["NetworkSettings"].get("Networks") or {}
     status = _STATES.get(state["Status"], state["Status"])
@@ -55,10 +60,10 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         labels.get(SERVICE_LABEL, ""),
         labels.get(SLOT_LABEL, ""),
     )
-    policy = options.get("RestartPolicy") or {}
+    policy = host_config.get("RestartPolicy") or {}
     check = config.get("Healthcheck") or {}
     grace = config.get("StopTimeout")
-    modes = (options.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
+    modes = (host_config.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
     addresses = {
         network: endpoint["IPAddress"]
         for network, endpoint in networks.items()
@@ -74,9 +79,10 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         run=state["StartedAt"] if started else "",
         started=clock.monotonic() - max(now - started, 0) if started else 0.0,
         epoch=started,
-        # Both ends are fuzzy: a run's last lines can be stamped after its finish, and the next
-        # run's first ones before its start. The middle of the gap is far from both.
-        # Once it has exited the finish is its own, even if stamped before its start.
+        # Where this run's log begins. Timestamps are imprecise: a run's last lines can be stamped
+        # after its finish time, and the next run's first lines before its start time. The middle of
+        # the gap between the runs is far from both. Once the container has exited, FinishedAt
+        # belongs to this run, even if it is earlier than StartedAt.
         since=(finished + started) / 2
         if status in ("running", "paused") and 0 < finished < started
         else 0.0,
@@ -84,11 +90,11 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         oom=state.get("OOMKilled", False),
         error=state.get("Error", ""),
         restarts=data.get("RestartCount", 0),
-        policy=Policy(policy.get("Name") or "no", policy.get("MaximumRetryCount", 0)),
+        policy=RestartPolicy(policy.get("Name") or "no", policy.get("MaximumRetryCount", 0)),
         grace=DEFAULT_GRACE if grace is None or grace < 0 else grace,
         health=_health(state),
         health_output=((state.get("Health") or {}).get("Log") or [{}])[-1].get("Output", ""),
-        healthcheck=_check_command(config),
+        healthcheck=_healthcheck_command(config),
         health_timeout=check.get("Timeout", 0) / 1e9 or 30.0,
         container_name=name,
         announced=all(
@@ -96,24 +102,24 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
             for network in labels.get(NETWORKS_LABEL, "").split()
         ),
         joined=frozenset(m.removeprefix("container:") for m in modes if m.startswith("container:")),
-        host_ports=_fixed_ports(options),
-        writable=_writable(data),
+        host_ports=_fixed_ports(host_config),
+        writable=_writable_mounts(data),
         exposed=_tcp_ports(config),
-        ports=_published(data),
+        ports=_published_ports(data),
         addresses=addresses,
-        host_network=options.get("NetworkMode") == "host",
-        network_owner=(options.get("NetworkMode") or "").partition("container:")[2],
-        environment=_variables(config),
+        host_network=host_config.get("NetworkMode") == "host",
+        network_owner=(host_config.get("NetworkMode") or "").partition("container:")[2],
+        environment=_environment_of(config),
         labels=labels,
         command=(data.get("Path", ""), *(data.get("Args") or ())),
-        memory=options.get("Memory", 0),
+        memory=host_config.get("Memory", 0),
         tty=config.get("Tty", False),
         pid=state.get("Pid", 0),
         host=host,
     )
 
 
-def _variables(config: Json) -> dict[str, str]:
+def _environment_of(config: Json) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in config.get("Env") or () if "=" in entry)
 
 
@@ -125,7 +131,7 @@ def _health(state: Json) -> str:
     return str(health.get("Status", ""))
 
 
-def _check_command(config: Json) -> tuple[str, ...]:
+def _healthcheck_command(config: Json) -> tuple[str, ...]:
     kind, *words = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
     shell = config.get("Shell") or ["/bin/sh", "-c"]
     return {"CMD": tuple(words), "CMD-SHELL": (*shell, *words)}.get(kind, ())
@@ -136,17 +142,17 @@ def _tcp_ports(config: Json) -> tuple[int, ...]:
     return tuple(sorted(int(n) for n, _, kind in split if kind in ("tcp", "") and n.isdigit()))
 
 
-def _fixed_ports(options: Json) -> frozenset[str]:
+def _fixed_ports(host_config: Json) -> frozenset[str]:
     return frozenset(
         f"{binding['HostPort']}/{port.partition('/')[2] or 'tcp'}"
-        for port, bindings in (options.get("PortBindings") or {}).items()
+        for port, bindings in (host_config.get("PortBindings") or {}).items()
         for binding in bindings or ()
         if binding.get("HostPort") not in (None, "", "0")
     )
 
 
-def _published(data: Json) -> dict[str, str]:
-    """Return an address that one can connect to for each published port, IPv4 if there is one."""
+def _published_ports(data: Json) -> dict[str, str]:
+    """Return an address to connect to for each published port, preferring IPv4."""
     found = {}
     for port, bindings in (data["NetworkSettings"].get("Ports") or {}).items():
         if bindings:
@@ -156,7 +162,7 @@ def _published(data: Json) -> dict[str, str]:
     return found
 
 
-def _writable(data: Json) -> tuple[Mount, ...]:
+def _writable_mounts(data: Json) -> tuple[Mount, ...]:
     return tuple(
         Mount(mount.get("Name") or mount["Source"], mount["Destination"])
         for mount in data.get("Mounts") or ()

@@ -1,17 +1,18 @@
-"""The engine's streams: containers' output and its events."""
+"""Streams container logs and container events from an engine."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 from readyup.providers.docker.api.client import READ_TIMEOUT, Api, Body, parse_time
 from readyup.providers.docker.api.framing import Frame, batches, frames, joined
-from readyup.supervisor.backend.containers import Hint
+from readyup.supervisor.backend.containers import ChangeCallback
 from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.workers import Workers
 
 _EVENTS = [
     "create",
@@ -24,18 +25,23 @@ _EVENTS = [
     "rename",
     "update",
 ]
-_RECONNECT = 0.5
-_LIKELY_REST = 500
+_RECONNECT_DELAY = 0.5
+# The lines that following has missed are usually among this many last lines of the log.
+_CATCH_UP_TAIL = 500
+_JOIN_TIMEOUT = 0.1
 
 
 class Logs:
-    """A container's log. The request is made at once, so that a refusal is raised at once."""
+    """A container's log, as an iterable of frames.
+
+    The constructor sends the request, so that an error is raised there and not while iterating.
+    """
 
     def __init__(
         self, api: Api, replica: Replica, since: float, until: float, tail: int | None, follow: bool
     ) -> None:
         self._api, self._replica = api, replica
-        # Before version 23, following can end without the last lines of a container that exits.
+        # Before Docker 23, a followed log can end without the last lines of a container that exits.
         self._catch_up = follow and not replica.tty and api.version < (1, 42)
         self._from_start = tail is None
         self._since = since or (0 if self._from_start else api.now())
@@ -46,86 +52,91 @@ class Logs:
         query = {**query, "stdout": True, "stderr": True, "timestamps": self._catch_up}
         if since:
             query["since"] = f"{since:.6f}"
-        silence = None if query.get("follow") else READ_TIMEOUT
+        idle_timeout = None if query.get("follow") else READ_TIMEOUT
         path = f"/containers/{self._replica.id}/logs"
-        return self._api.stream("GET", path, query=query, silence=silence)
+        return self._api.stream("GET", path, query=query, idle_timeout=idle_timeout)
 
     def __iter__(self) -> Iterator[Frame]:
         if self._replica.tty:
-            return ((1, data) for data in self._body.gulps())
-        found = self._caught_up() if self._catch_up else batches(self._body.gulps())
+            return ((1, data) for data in self._body.merged_chunks())
+        found = (
+            self._follow_and_catch_up() if self._catch_up else batches(self._body.merged_chunks())
+        )
         return (frame for batch in found for frame in joined(batch))
 
-    def _caught_up(self) -> Iterator[list[Frame]]:
-        # For each stream: the last timestamp, and how many messages have carried it.
-        marks: dict[int, tuple[bytes, int]] = {}
-        for batch in batches(self._body.gulps()):
+    def _follow_and_catch_up(self) -> Iterator[list[Frame]]:
+        """Follow the log, and when it ends, fetch the lines that following has missed."""
+        # For each stream: the last timestamp, and how many messages had that timestamp.
+        last_seen: dict[int, tuple[bytes, int]] = {}
+        for batch in batches(self._body.merged_chunks()):
             unstamped = []
             for stream, message in batch:
                 stamp, _, data = message.partition(b" ")
-                last, number = marks.get(stream, (b"", 0))
-                marks[stream] = stamp, number + 1 if stamp == last else 1
+                last, number = last_seen.get(stream, (b"", 0))
+                last_seen[stream] = stamp, number + 1 if stamp == last else 1
                 unstamped.append((stream, data))
             yield unstamped
         if self._body.closed:
             return
-        newest = max((parse_time(stamp.decode()) for stamp, _ in marks.values()), default=0)
-        with suppress(GoneError):
-            ended = self._api.get(f"/containers/{self._replica.id}/json")["State"]
-            again = ended["StartedAt"] != self._replica.run
-            for stream, message in self._rest(max(newest - 0.001, self._since)):
+        newest = max((parse_time(stamp.decode()) for stamp, _ in last_seen.values()), default=0)
+        with ignoring(GoneError):
+            state = self._api.get(f"/containers/{self._replica.id}/json")["State"]
+            restarted = state["StartedAt"] != self._replica.run
+            for stream, message in self._frames_since(max(newest - 0.001, self._since)):
                 stamp, _, data = message.partition(b" ")
-                last, number = marks.get(stream, (b"", 0))
-                if again and parse_time(stamp.decode()) > parse_time(ended["FinishedAt"]):
+                last, number = last_seen.get(stream, (b"", 0))
+                if restarted and parse_time(stamp.decode()) > parse_time(state["FinishedAt"]):
                     return
                 if stamp == last and number:
-                    marks[stream] = last, number - 1
+                    last_seen[stream] = last, number - 1
                 elif stamp >= last:
                     yield [(stream, data)]
 
-    def _rest(self, since: float) -> Iterable[Frame]:
-        # Without a `tail`, the engine reads the whole log to find the time.
-        self._body = self._open(since, {"tail": _LIKELY_REST})
-        few = list(frames(self._body.gulps()))
-        if len(few) < _LIKELY_REST or self._body.closed:
-            return few
+    def _frames_since(self, since: float) -> Iterable[Frame]:
+        # Try a `tail` first. Without one, the engine reads the whole log to find the start time.
+        self._body = self._open(since, {"tail": _CATCH_UP_TAIL})
+        recent = list(frames(self._body.merged_chunks()))
+        if len(recent) < _CATCH_UP_TAIL or self._body.closed:
+            return recent
         self._body = self._open(since, {})
-        return frames(self._body.gulps())
+        return frames(self._body.merged_chunks())
 
     def close(self) -> None:
         self._body.close()
 
 
 class Events:
-    """Hands container events on as hints, and reconnects for as long as it is open."""
+    """Passes an engine's container events to `on_change`, and reconnects until it is closed."""
 
-    def __init__(self, api: Api, labels: Mapping[str, str], hint: Hint) -> None:
-        self._api, self._hint = api, hint
-        wanted = [f"{key}={value}" for key, value in labels.items()]
-        self._query = {"filters": {"type": ["container"], "event": _EVENTS, "label": wanted}}
+    def __init__(self, api: Api, labels: Mapping[str, str], on_change: ChangeCallback) -> None:
+        self._api, self._on_change = api, on_change
+        label_filters = [f"{key}={value}" for key, value in labels.items()]
+        self._query = {"filters": {"type": ["container"], "event": _EVENTS, "label": label_filters}}
         self._closed = clock.event()
         self._body: Body | None = None
-        clock.spawn("engine events", self._run)
+        self._workers = Workers("engine events")
+        self._workers.spawn("reader", self._run)
 
     def close(self) -> None:
         self._closed.set()
         if self._body:
             self._body.close()
+        self._workers.join(_JOIN_TIMEOUT)
 
     def _run(self) -> None:
         while not self._closed.is_set():
-            with suppress(ReadyupError):
+            with ignoring(ReadyupError):
                 self._follow()
-            self._closed.wait(_RECONNECT)
+            self._closed.wait(_RECONNECT_DELAY)
 
     def _follow(self) -> None:
-        body = self._body = self._api.stream("GET", "/events", query=self._query, silence=None)
+        body = self._body = self._api.stream("GET", "/events", query=self._query, idle_timeout=None)
         if self._closed.is_set():
             body.close()
-        # Whatever happened before the subscription has no event.
-        self._hint(None, None)
+        # Changes from before the subscription have no event, so everything must be checked.
+        self._on_change(None, None)
         for event in body.messages():
             actor = event.get("Actor") or {}
             code = (actor.get("Attributes") or {}).get("exitCode", "")
             died = event.get("Action") == "die" and code.lstrip("-").isdigit()
-            self._hint(actor.get("ID"), int(code) if died else None)
+            self._on_change(actor.get("ID"), int(code) if died else None)

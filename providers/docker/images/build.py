@@ -1,4 +1,4 @@
-"""Builds images with the docker CLI, since the API alone cannot drive BuildKit."""
+"""Builds images with the docker CLI, because the Engine API alone cannot run BuildKit."""
 
 from __future__ import annotations
 
@@ -8,41 +8,54 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from readyup.providers.docker.images.build_command import build_command
 from readyup.supervisor.errors import ImageError, UnavailableError
 from readyup.supervisor.events import Emit, Progress
-from readyup.supervisor.model.spec import Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service
+from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.text import read_lines
+from readyup.supervisor.util.workers import Workers
 
-_KEPT_LINES = 200
-# A step may be silent for long, but not for ever.
-_LONGEST_BUILD = 6 * 3600.0
-_ASKING = 20.0
-# From this version on, the CLI leaves BuildKit to the buildx plugin.
-_FIRST_WITHOUT_BUILDKIT = 23
-_ERROR = re.compile(
+log = get_logger(__name__)
+
+_MAX_OUTPUT_LINES = 200
+# A build step may print nothing for a long time, so only the whole build has a timeout.
+_BUILD_TIMEOUT = 6 * 3600.0
+_QUERY_TIMEOUT = 20.0
+_JOIN_TIMEOUT = 0.1
+# From this version on, the CLI needs the buildx plugin to use BuildKit.
+_FIRST_VERSION_NEEDING_BUILDX = 23
+_ERROR_LINE = re.compile(
     r"^ERROR|^failed to|returned a non-zero code|^Error response|^unable to|^COPY failed"
 )
 
 
 class Builder:
-    """With `preview`, it builds to learn the image's id, and moves no tag."""
+    """Runs `docker build` for the services of one spec.
 
-    def __init__(self, spec: Spec, emit: Emit, abandon: threading.Event, *, preview: bool) -> None:
-        self._spec, self._emit, self._abandon, self._preview = spec, emit, abandon, preview
+    With `preview`, it builds only to learn the image's id, and does not tag the image.
+    """
+
+    def __init__(
+        self, spec: Revision, emit: Emit, abort: threading.Event, *, preview: bool
+    ) -> None:
+        self._spec, self._emit, self._abort, self._preview = spec, emit, abort, preview
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._workers = Workers("build")
 
     def build(
         self, service: Service, tag: str, tags: Mapping[str, str], *, pull: bool
     ) -> list[str]:
-        """Return references to the result, the most exact first."""
-        kind = self._kind
+        """Build a service's image and return references to it, the most exact one first."""
+        from readyup.providers.docker.images.build_command import build_command
+
+        kind = self._builder_kind
         command = build_command(
             service.config,
             self._spec.model,
@@ -51,35 +64,42 @@ class Builder:
             contents=self._spec.contents,
             images=tags,
         )
-        flags = [*["--pull"] * pull, *["--load"] * (kind == "buildx")]
-        flags += ["--progress=plain"] * (kind != "classic")
+        flags = ["--pull"] if pull else []
+        if kind == "buildx":
+            flags.append("--load")
+        if kind != "classic":
+            flags.append("--progress=plain")
         rest = [arg for arg in command.argv[1:] if not (self._preview and arg.startswith("--tag="))]
         environment = os.environ | command.env
         environment["DOCKER_BUILDKIT"] = "0" if kind == "classic" else "1"
-        # Attestations carry the time, so each build would be a new image and replace its replicas.
+        # Attestations contain a timestamp, so every build would produce a new image, and every
+        # deploy would replace the replicas.
         environment.setdefault("BUILDX_NO_DEFAULT_ATTESTATIONS", "1")
         self._emit(Progress(tag, "building"))
         with tempfile.TemporaryDirectory(prefix="readyup-") as folder:
             id_file = Path(folder, "id")
             argv = [self._docker, "build", f"--iidfile={id_file}", *flags, *rest]
-            code, log = self._run(argv, environment, command.stdin or b"", tag)
+            started = time.monotonic()
+            code, output = self._run(argv, environment, command.stdin or b"", tag)
+            elapsed = time.monotonic() - started
+            log.debug("docker build of %s (%s): exit code %d in %.3fs", tag, kind, code, elapsed)
             self._emit(Progress(tag, "not built" if code else "built", finished=True))
             if code:
-                raise _failure(service.name, tag, code, log, classic=kind == "classic")
+                raise _build_error(service.name, tag, code, output, classic=kind == "classic")
             exact = [id_file.read_text().strip()] if id_file.exists() else []
             return exact if self._preview else [*exact, tag]
 
     def stop(self) -> None:
         for process in list(self._processes):
             process.terminate()
-            with suppress(subprocess.TimeoutExpired):
+            with ignoring(subprocess.TimeoutExpired):
                 process.wait(5)
             process.kill()
 
     def _run(
         self, argv: list[str], environment: Mapping[str, str], stdin: bytes, tag: str
     ) -> tuple[int, list[str]]:
-        log: deque[str] = deque(maxlen=_KEPT_LINES)
+        output: deque[str] = deque(maxlen=_MAX_OUTPUT_LINES)
         with tempfile.TemporaryFile() as source:
             source.write(stdin)
             source.seek(0)
@@ -91,18 +111,27 @@ class Builder:
                 env=environment,
             )
         self._processes.append(process)
-        timer = threading.Timer(0 if self._abandon.is_set() else _LONGEST_BUILD, process.kill)
-        timer.daemon = True
-        timer.start()
-        with process:
-            assert process.stdout is not None
-            descriptor = process.stdout.fileno()
-            chunks = ((1, data) for data in iter(lambda: os.read(descriptor, 65536), b""))
-            for line in (line for lines in read_lines(chunks) for line in lines if line.strip()):
-                log.append(line)
-                self._emit(Progress(tag, line, output=True))
-        timer.cancel()
-        return process.returncode, list(log)
+        timeout, finished = 0 if self._abort.is_set() else _BUILD_TIMEOUT, threading.Event()
+
+        def kill_on_timeout() -> None:
+            if not finished.wait(timeout):
+                process.kill()
+
+        timer = self._workers.spawn("timeout", kill_on_timeout)
+        try:
+            with process:
+                assert process.stdout is not None
+                descriptor = process.stdout.fileno()
+                chunks = ((1, data) for data in iter(lambda: os.read(descriptor, 65536), b""))
+                for line in (
+                    line for lines in read_lines(chunks) for line in lines if line.strip()
+                ):
+                    output.append(line)
+                    self._emit(Progress(tag, line, output=True))
+        finally:
+            finished.set()
+            timer.join(_JOIN_TIMEOUT)
+        return process.returncode, list(output)
 
     @cached_property
     def _docker(self) -> str:
@@ -114,33 +143,38 @@ class Builder:
         )
 
     @cached_property
-    def _kind(self) -> str:
+    def _builder_kind(self) -> str:
+        """The builder that the CLI uses: `classic`, `buildx`, or BuildKit that is `built in`."""
         if os.environ.get("DOCKER_BUILDKIT") in ("0", "false"):
             return "classic"
-        version = re.search(r"version (\d+)", self._ask("--version"))
-        if version and int(version[1]) < _FIRST_WITHOUT_BUILDKIT:
+        version = re.search(r"version (\d+)", self._query_cli("--version"))
+        if version and int(version[1]) < _FIRST_VERSION_NEEDING_BUILDX:
             return "built in"
-        return "buildx" if self._ask("buildx", "version") else "classic"
+        return "buildx" if self._query_cli("buildx", "version") else "classic"
 
-    def _ask(self, *arguments: str) -> str:
+    def _query_cli(self, *arguments: str) -> str:
+        """Return the output of a docker command, or an empty string if it fails."""
         try:
             done = subprocess.run(
                 [self._docker, *arguments],
                 capture_output=True,
-                timeout=_ASKING,
+                timeout=_QUERY_TIMEOUT,
                 stdin=subprocess.DEVNULL,
             )
-        except (OSError, subprocess.TimeoutExpired):
+        except (OSError, subprocess.TimeoutExpired) as error:
+            log.debug("cannot query the docker CLI: %s", error)
             return ""
         return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
-def _failure(service: str, tag: str, code: int, log: list[str], *, classic: bool) -> ImageError:
-    last = log[-1] if log else f"docker exited with code {code}"
-    reason = next((line for line in reversed(log) if _ERROR.search(line)), last)
-    hint = "Mend the step that the build's log shows."
-    if classic and any("BuildKit" in line and "requires" in line for line in log):
+def _build_error(
+    service: str, tag: str, code: int, output: list[str], *, classic: bool
+) -> ImageError:
+    last = output[-1] if output else f"docker exited with code {code}"
+    reason = next((line for line in reversed(output) if _ERROR_LINE.search(line)), last)
+    hint = "Fix the step that the build's log shows."
+    if classic and any("BuildKit" in line and "requires" in line for line in output):
         hint = "The Dockerfile needs BuildKit: install the docker-buildx plugin."
     return ImageError(
-        service, f"the build of {tag} failed: {reason.removeprefix('ERROR: ')}", hint, log
+        service, f"the build of {tag} failed: {reason.removeprefix('ERROR: ')}", hint, output
     )

@@ -21,14 +21,14 @@ _BUILDKIT_ONLY = (
     "secrets",
     "ssh",
 )
-_SWITCHES = {"no_cache": "--no-cache", "pull": "--pull"}
-_SINGLE = {
+_BOOLEAN_FLAGS = {"no_cache": "--no-cache", "pull": "--pull"}
+_SINGLE_VALUE_FLAGS = {
     "isolation": "--isolation",
     "network": "--network",
     "shm_size": "--shm-size",
     "target": "--target",
 }
-_REPEATED = {
+_REPEATED_FLAGS = {
     "cache_from": "--cache-from",
     "cache_to": "--cache-to",
     "entitlements": "--allow",
@@ -36,8 +36,8 @@ _REPEATED = {
     "ssh": "--ssh",
     "tags": "--tag",
 }
-# Variables that steer the docker CLI, its plugins, its credential helpers or their loaders.
-_STEERS_THE_CLI = re.compile(
+# Variables that affect the docker CLI, its plugins, its credential helpers or their loaders.
+_AFFECTS_THE_CLI = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|PWD|TERM|TMPDIR|TMP|TEMP|LANG|TZ|NO_COLOR|DEBUG|EXPERIMENTAL"
     r"|ENV|IFS|DISPLAY|KUBECONFIG|GNUPGHOME|SOURCE_DATE_EPOCH|.*_PROXY|GO[A-Z]+"
     r"|PYTHON(?:PATH|HOME)|PASSWORD_STORE_.*"
@@ -50,7 +50,10 @@ _SECRET_NAME = re.compile(r"(?:_KEY|_TOKEN|_SECRET|_PASSWORD)$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class BuildCommand:
-    """`argv` follows the docker binary, and `env` is added to its environment."""
+    """A `docker build` command to run.
+
+    `argv` holds the arguments after the docker binary, and `env` is added to its environment.
+    """
 
     argv: list[str]
     env: dict[str, str] = field(repr=False)
@@ -66,7 +69,10 @@ def build_command(
     contents: Mapping[str, str],
     images: Mapping[str, str],
 ) -> BuildCommand:
-    """`images` gives the tag of each service that `additional_contexts` names."""
+    """Return the command that builds a service's image.
+
+    `images` gives the tag of each service that `additional_contexts` names.
+    """
     build = service["build"]
     if not buildkit:
         _refuse_buildkit_keys(build)
@@ -100,21 +106,23 @@ def _dockerfile(build: Entry) -> Iterator[str]:
     name, context = build.get("dockerfile", "Dockerfile"), build.get("context", ".")
     if "dockerfile_inline" in build:
         yield "--file=-"
-    elif name != "Dockerfile":  # Left to itself, the CLI also finds a lower-case `dockerfile`.
+    elif name != "Dockerfile":  # Without --file, the CLI also finds a lower-case `dockerfile`.
         yield f"--file={name if is_remote(context) else os.path.join(context, name)}"
 
 
 def _platform(service: Entry) -> Iterator[str]:
-    # One engine runs one platform; of several listed, the engine's own is the one to build.
+    # An engine runs one platform. If several are listed, only the engine's own is built.
     listed = service["build"].get("platforms", ())
     if platform := service.get("platform") or (listed[0] if len(listed) == 1 else None):
         yield f"--platform={platform}"
 
 
 def _options(build: Entry, buildkit: bool) -> Iterator[str]:
-    yield from (flag for key, flag in _SWITCHES.items() if build.get(key))
-    yield from (f"{flag}={build[key]}" for key, flag in _SINGLE.items() if key in build)
-    yield from (f"{flag}={item}" for key, flag in _REPEATED.items() for item in build.get(key, ()))
+    yield from (flag for key, flag in _BOOLEAN_FLAGS.items() if build.get(key))
+    yield from (f"{flag}={build[key]}" for key, flag in _SINGLE_VALUE_FLAGS.items() if key in build)
+    yield from (
+        f"{flag}={item}" for key, flag in _REPEATED_FLAGS.items() for item in build.get(key, ())
+    )
     yield from (f"--label={name}={value}" for name, value in build.get("labels", {}).items())
     yield from (f"--add-host={host.replace('=', ':', 1)}" for host in build.get("extra_hosts", ()))
     for name, limit in build.get("ulimits", {}).items():
@@ -142,10 +150,14 @@ def _contexts(build: Entry, images: Mapping[str, str]) -> Iterator[str]:
 
 
 def _arguments(build: Entry, env: dict[str, str]) -> Iterator[str]:
-    """Values go through the environment, where other users of the machine cannot list them."""
+    """Yield the --build-arg flags, and add their values to `env` where possible.
+
+    Other users of the machine can list a command line, but not its environment. A variable that
+    would affect the CLI itself has to stay on the command line.
+    """
     for name, value in build.get("args", {}).items():
-        steers = _STEERS_THE_CLI.fullmatch(name) and not _is_plain_secret(name)
-        if steers or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        affects_cli = _AFFECTS_THE_CLI.fullmatch(name) and not _is_plain_secret(name)
+        if affects_cli or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             yield f"--build-arg={name}={value}"
         else:
             env[name] = value
@@ -153,7 +165,10 @@ def _arguments(build: Entry, env: dict[str, str]) -> Iterator[str]:
 
 
 def _is_plain_secret(name: str) -> bool:
-    """GIT_TOKEN or SSH_PRIVATE_KEY only look like settings; cloud keys would reach a helper."""
+    """Return whether a name is a secret that only looks like a CLI setting, such as GIT_TOKEN.
+
+    Cloud credentials do not count, because a credential helper would use them.
+    """
     return name.upper().startswith(("GIT_", "SSH_", "AZURE_OPENAI_")) and bool(
         _SECRET_NAME.search(name) and not name.upper().startswith("GIT_SSL_")
     )
@@ -172,8 +187,8 @@ def _secrets(
             source = f"env={variable}"
         else:
             raise ConfigError(f"secrets.{key} has no value; give it a file or set its variable")
-        yield f"--secret={_csv('id=' + reference.get('target', key))},{_csv(source)}"
+        yield f"--secret={_quote_csv('id=' + reference.get('target', key))},{_quote_csv(source)}"
 
 
-def _csv(value: str) -> str:
+def _quote_csv(value: str) -> str:
     return '"' + value.replace('"', '""') + '"' if "," in value or '"' in value else value

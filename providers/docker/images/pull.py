@@ -1,4 +1,4 @@
-"""Pulls an image, and believes only a stream that ends without an error."""
+"""Pulls an image. A pull succeeds only if the engine confirms it and reports no error."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import threading
 import time
 from contextlib import closing
 
-import docker.auth
 import docker.errors
-import docker.utils
 
 from readyup.providers.docker.api.client import Api
+from readyup.providers.docker.api.docker_py_workarounds import (
+    registry_auth_header,
+    split_image_name,
+)
 from readyup.supervisor.errors import ImageError, RefusedError, UnavailableError
 from readyup.supervisor.events import Emit, Progress
 from readyup.supervisor.util.text import one_line
 
-_SILENCE = 600.0
-_REPORT_EVERY = 0.25
+_IDLE_TIMEOUT = 600.0
+_PROGRESS_INTERVAL = 0.25
 _HINTS = {
     "no matching manifest": "It has no build for this engine's CPU; `platform` picks another.",
     "toomanyrequests": "The registry limits pulls; `docker login` raises the limit.",
@@ -29,19 +31,21 @@ _HINTS = {
 
 
 def pull(
-    api: Api, service: str, name: str, platform: str, emit: Emit, abandon: threading.Event
+    api: Api, service: str, name: str, platform: str, emit: Emit, abort: threading.Event
 ) -> None:
-    repository, tag = docker.utils.parse_repository_tag(name)
+    repository, tag = split_image_name(name)
     query = {"fromImage": repository, "tag": tag or "latest", "platform": platform or None}
     emit(Progress(name, "pulling"))
     try:
         headers = credentials(api, repository)
-        body = api.stream("POST", "/images/create", query=query, silence=_SILENCE, headers=headers)
+        body = api.stream(
+            "POST", "/images/create", query=query, idle_timeout=_IDLE_TIMEOUT, headers=headers
+        )
         layers: dict[str, tuple[int, int]] = {}
-        told, complete = 0.0, False
+        reported_at, complete = 0.0, False
         with closing(body):
             for message in body.messages():
-                if abandon.is_set():
+                if abort.is_set():
                     return
                 if problem := message.get("errorDetail") or message.get("error"):
                     raise RefusedError(
@@ -53,8 +57,8 @@ def pull(
                     layers[message["id"]] = detail.get("current", 0), detail["total"]
                 elif status == "Download complete" and message.get("id") in layers:
                     layers[message["id"]] = (layers[message["id"]][1],) * 2
-                if layers and time.monotonic() - told > _REPORT_EVERY:
-                    told = time.monotonic()
+                if layers and time.monotonic() - reported_at > _PROGRESS_INTERVAL:
+                    reported_at = time.monotonic()
                     done, total = map(sum, zip(*layers.values(), strict=True))
                     emit(Progress(name, "pulling", done, total))
         if not complete:
@@ -67,11 +71,12 @@ def pull(
 
 
 def remedy(reason: str) -> str:
-    otherwise = "Check that the engine reaches the registry, or load the image by hand."
-    return next((hint for sign, hint in _HINTS.items() if sign in reason.lower()), otherwise)
+    """Return a hint for the engine's or the registry's error message."""
+    default = "Check that the engine reaches the registry, or load the image by hand."
+    return next((hint for phrase, hint in _HINTS.items() if phrase in reason.lower()), default)
 
 
 def credentials(api: Api, repository: str) -> dict[str, str]:
-    registry, _ = docker.auth.resolve_repository_name(repository)
-    header = docker.auth.get_config_header(api.client, registry)
-    return {"X-Registry-Auth": header.decode()} if header else {}
+    """Return the headers that log in to a repository's registry, if the user has a login."""
+    header = registry_auth_header(api.client, repository)
+    return {"X-Registry-Auth": header} if header else {}

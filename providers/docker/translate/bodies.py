@@ -1,4 +1,4 @@
-"""Turns a service of the model into the bodies that the Engine API takes, as Compose would."""
+"""Translates a Compose service into Engine API request bodies, as Docker Compose would."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ __all__ = [
     "volume_body",
 ]
 
-_CONFIG = {
+_CONFIG_FIELDS = {
     "domainname": "Domainname",
     "hostname": "Hostname",
     "stdin_open": "OpenStdin",
@@ -44,7 +44,7 @@ _CONFIG = {
     "user": "User",
     "working_dir": "WorkingDir",
 }
-_HOST_CONFIG = {
+_HOST_CONFIG_FIELDS = {
     "annotations": "Annotations",
     "cgroup": "CgroupnsMode",
     "dns": "Dns",
@@ -68,35 +68,38 @@ _HEALTH_TIMES = {"interval": "Interval", "timeout": "Timeout", "start_period": "
 def container_body(
     service: Entry, model: Entry, *, api_version: Version, containers: Mapping[str, str]
 ) -> Json:
-    """Return the body of POST /containers/create, less Image, RestartPolicy and NetworkingConfig.
+    """Return the body of POST /containers/create, without Image, RestartPolicy and endpoints.
 
-    `containers` gives the id of a container of each service that this one borrows from. The only
-    I/O is reading a seccomp profile, since the engine takes its text and not its path.
+    `containers` maps each service whose namespaces or volumes this one shares to the id of one of
+    its containers. The only I/O is reading a seccomp profile, because the engine takes the
+    profile's text and not its path.
     """
     exposed, bindings = ports(service)
     network, host_network = network_config(service, model, api_version, containers)
-    host = {
-        **present(service, _HOST_CONFIG),
+    host_config = {
+        **present(service, _HOST_CONFIG_FIELDS),
         **host_network,
-        **_borrowed(service, containers),
+        **_shared_with_containers(service, containers),
         **resources(service),
         **mounts(service, model, api_version),
-        **_security(service),
+        **_security_config(service),
         "PortBindings": bindings,
     }
     if "annotations" in service:
         require(api_version, (1, 43), "annotations")
     if "logging" in service:
-        host["LogConfig"] = present(service["logging"], {"driver": "Type", "options": "Config"})
+        host_config["LogConfig"] = present(
+            service["logging"], {"driver": "Type", "options": "Config"}
+        )
     return {
-        **present(service, _CONFIG),
-        **_process(service, api_version),
+        **present(service, _CONFIG_FIELDS),
+        **_process_config(service, api_version),
         **network,
         "AttachStdout": True,
         "AttachStderr": True,
         "ExposedPorts": exposed,
         "Labels": dict(service.get("labels", {})),
-        "HostConfig": host,
+        "HostConfig": host_config,
     }
 
 
@@ -110,8 +113,8 @@ def restart_policy(service: Entry) -> Json:
     return {"Name": name, "MaximumRetryCount": int(attempts or 0) if name == "on-failure" else 0}
 
 
-def _process(service: Entry, api_version: Version) -> Json:
-    # A name with no value unsets what the image has.
+def _process_config(service: Entry, api_version: Version) -> Json:
+    # A name without a value unsets the image's variable of that name.
     variables = service.get("environment", {}).items()
     body: Json = {
         "Env": [name if value is None else f"{name}={value}" for name, value in variables]
@@ -127,48 +130,49 @@ def _process(service: Entry, api_version: Version) -> Json:
 
 
 def _healthcheck(check: Entry, api_version: Version) -> Json:
-    # An older engine loses nothing without StartInterval: readyup checks early by itself.
+    # An older engine lacks StartInterval. That does no harm, because readyup runs early checks
+    # itself.
     times = _HEALTH_TIMES | ({"start_interval": "StartInterval"} if api_version >= (1, 44) else {})
     body = {field: nanoseconds(value) for field, value in present(check, times).items()}
     test = {"Test": ["NONE"]} if check.get("disable") else {}
     return {**body, **present(check, {"test": "Test", "retries": "Retries"}), **test}
 
 
-def _borrowed(service: Entry, containers: Mapping[str, str]) -> Json:
-    """Return the namespaces and volumes, with each service's name replaced by its container."""
+def _shared_with_containers(service: Entry, containers: Mapping[str, str]) -> Json:
+    """Return the settings that share namespaces and volumes, with container ids for services."""
 
     def container(name: str, key: str) -> str:
         if name not in containers:
             raise ConfigError(f"{key} names the service {name}, which has no container; start one")
         return containers[name]
 
-    host: Json = {}
+    host_config: Json = {}
     for key, field in _NAMESPACES.items():
         if mode := service.get(key):
             name = mode.removeprefix("service:")
-            host[field] = mode if name == mode else f"container:{container(name, key)}"
+            host_config[field] = mode if name == mode else f"container:{container(name, key)}"
     for source in service.get("volumes_from", ()):
         name, colon, access = source.partition(":")
         resolved = (
             access if name == "container" else container(name, "volumes_from") + colon + access
         )
-        host.setdefault("VolumesFrom", []).append(resolved)
-    return host
+        host_config.setdefault("VolumesFrom", []).append(resolved)
+    return host_config
 
 
-def _security(service: Entry) -> Json:
-    host: Json = {}
+def _security_config(service: Entry) -> Json:
+    host_config: Json = {}
     for field, names in present(service, {"cap_add": "CapAdd", "cap_drop": "CapDrop"}).items():
         bare = {name.upper().removeprefix("CAP_") for name in names}
-        host[field] = sorted(name if name == "ALL" else f"CAP_{name}" for name in bare)
+        host_config[field] = sorted(name if name == "ALL" else f"CAP_{name}" for name in bare)
     for option in service.get("security_opt", ()):
         if option == "systempaths=unconfined":
-            host |= {"MaskedPaths": [], "ReadonlyPaths": []}
+            host_config |= {"MaskedPaths": [], "ReadonlyPaths": []}
         else:
             path = seccomp_profile(option)
             resolved = f"seccomp={_read_profile(path)}" if path else option
-            host.setdefault("SecurityOpt", []).append(resolved)
-    return host
+            host_config.setdefault("SecurityOpt", []).append(resolved)
+    return host_config
 
 
 def _read_profile(path: str) -> str:

@@ -1,4 +1,4 @@
-"""What the translating modules share."""
+"""Types and helpers that the translation modules share."""
 
 from __future__ import annotations
 
@@ -12,25 +12,36 @@ Entry = Mapping[str, Any]
 Json = dict[str, Any]
 Version = tuple[int, int]
 
-_ENGINES = {(1, 43): "24", (1, 44): "25", (1, 45): "26", (1, 48): "28", (1, 49): "28.1"}
+# The Docker Engine release that introduced each API version.
+_RELEASES = {
+    (1, 43): "24",
+    (1, 44): "25",
+    (1, 45): "26",
+    (1, 48): "28",
+    (1, 49): "28.1",
+}
 
 
 def present(entry: Entry, fields: Mapping[str, str]) -> Json:
-    """Return copies of the keys that `entry` has, under the engine's names for them."""
+    """Copy those `fields` that `entry` has, renamed from Compose's keys to the engine's."""
     return {field: copy.copy(entry[key]) for key, field in fields.items() if key in entry}
 
 
 def require(api_version: Version, needed: Version, key: str) -> None:
-    """Refuse what an older engine would drop without a word."""
+    """Raise `ConfigError` if the engine is too old for a key, which it would silently ignore."""
     if api_version < needed:
         raise ConfigError(
-            f"{key} needs Docker Engine {_ENGINES[needed]} or later, and this one has API "
+            f"{key} needs Docker Engine {_RELEASES[needed]} or later, and this one has API "
             f"{api_version[0]}.{api_version[1]}; upgrade the engine or remove the key"
         )
 
 
 def resource_labels(kind: str, key: str, model: Entry) -> dict[str, str]:
-    """With Compose's own labels, Compose takes the network or volume back without complaint."""
+    """Return the labels of a network or volume.
+
+    They include Docker Compose's own labels, so that Compose can later reuse it without any
+    warning.
+    """
     return {
         **model[f"{kind}s"][key].get("labels", {}),
         "com.docker.compose.project": model["name"],

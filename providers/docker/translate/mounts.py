@@ -1,4 +1,4 @@
-"""Volumes, bind mounts, secrets and configs."""
+"""Translates volumes, bind mounts, secrets and configs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from readyup.providers.docker.translate.common import (
 )
 from readyup.supervisor.errors import ConfigError
 
-_FOLDERS = {"secrets": "/run/secrets", "configs": "/"}
+_DEFAULT_FOLDERS = {"secrets": "/run/secrets", "configs": "/"}
 _RECURSION = {
     "disabled": "NonRecursive",
     "writable": "ReadOnlyNonRecursive",
@@ -37,30 +37,30 @@ class InjectedFile:
 
 def mounts(service: Entry, model: Entry, api_version: Version) -> Json:
     """Return the Binds, Mounts and Tmpfs of a HostConfig."""
-    host: Json = {"Binds": [], "Mounts": []}
+    host_config: Json = {"Binds": [], "Mounts": []}
     for volume in service.get("volumes", ()):
         source = volume.get("source", "")
         if volume["type"] == "volume" and source:
             source = model["volumes"][source]["name"]
         if _needs_bind_string(volume, source):
-            host["Binds"].append(_bind_string(volume, source))
+            host_config["Binds"].append(_bind_string(volume, source))
         else:
-            host["Mounts"].append(_mount(volume, source, api_version))
+            host_config["Mounts"].append(_mount(volume, source, api_version))
     targets = {volume["target"] for volume in service.get("volumes", ())}
-    for kind, reference, target in _files(service):
+    for kind, reference, target in _file_references(service):
         path = model[kind][reference["source"]].get("file")
         if path and target not in targets:
             targets.add(target)
             mount = {"Type": "bind", "Source": path, "Target": target, "ReadOnly": True}
-            host["Mounts"].append(mount)
+            host_config["Mounts"].append(mount)
     if "tmpfs" in service:
-        host["Tmpfs"] = dict(entry.partition(":")[::2] for entry in service["tmpfs"])
-    return host
+        host_config["Tmpfs"] = dict(entry.partition(":")[::2] for entry in service["tmpfs"])
+    return host_config
 
 
 def injected_files(service: Entry, model: Entry, contents: Mapping[str, str]) -> list[InjectedFile]:
     files = []
-    for kind, reference, target in _files(service):
+    for kind, reference, target in _file_references(service):
         key = reference["source"]
         if "file" in model[kind][key]:
             continue
@@ -85,8 +85,8 @@ def volume_body(key: str, model: Entry) -> Json:
     return {**present(model["volumes"][key], fields), "Labels": labels}
 
 
-def _files(service: Entry) -> Iterator[tuple[str, Entry, str]]:
-    for kind, folder in _FOLDERS.items():
+def _file_references(service: Entry) -> Iterator[tuple[str, Entry, str]]:
+    for kind, folder in _DEFAULT_FOLDERS.items():
         for reference in service.get(kind, ()):
             yield (
                 kind,
@@ -96,7 +96,11 @@ def _files(service: Entry) -> Iterator[tuple[str, Entry, str]]:
 
 
 def _needs_bind_string(volume: Entry, source: str) -> bool:
-    """Only the string form relabels for SELinux, and on every engine creates a missing folder."""
+    """Return whether a mount must go in Binds, as a string, instead of in Mounts.
+
+    Only that form can relabel for SELinux, and only that form creates a missing folder on every
+    engine version.
+    """
     bind = volume.get("bind", {})
     if not source or ":" in source + volume["target"]:
         return False
@@ -125,17 +129,17 @@ def _mount(volume: Entry, source: str, api_version: Version) -> Json:
     return mount
 
 
-def _options(kind: str, written: Entry, api_version: Version) -> Json:
+def _options(kind: str, options: Entry, api_version: Version) -> Json:
     if kind == "bind":
-        return _bind_options(written, api_version)
+        return _bind_options(options, api_version)
     if kind == "tmpfs":
-        size = {"SizeBytes": int(written["size"])} if "size" in written else {}
-        return size | present(written, {"mode": "Mode"})
+        size = {"SizeBytes": int(options["size"])} if "size" in options else {}
+        return size | present(options, {"mode": "Mode"})
     if kind == "image":
         require(api_version, (1, 48), "a volume of type image")
-    elif "subpath" in written:
+    elif "subpath" in options:
         require(api_version, (1, 45), "volume.subpath")
-    return present(written, {"nocopy": "NoCopy", "labels": "Labels", "subpath": "Subpath"})
+    return present(options, {"nocopy": "NoCopy", "labels": "Labels", "subpath": "Subpath"})
 
 
 def _bind_options(bind: Entry, api_version: Version) -> Json:

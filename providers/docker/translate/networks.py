@@ -1,4 +1,4 @@
-"""Networks, a container's endpoints on them, and its ports."""
+"""Translates networks, a container's endpoints on them, and its ports."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _ENDPOINT = {"driver_opts": "DriverOpts", "mac_address": "MacAddress", "gw_prior
 def network_body(key: str, model: Entry) -> Json:
     """Return the body of POST /networks/create."""
     network = model["networks"][key]
-    # Before API 1.44 the engine would otherwise make a second network of the same name.
+    # Without CheckDuplicate, an engine before API 1.44 creates a second network with the same name.
     body = {**present(network, _NETWORK), "CheckDuplicate": True}
     if ipam := network.get("ipam"):
         body["IPAM"] = {
@@ -64,7 +64,8 @@ def endpoints(
             endpoint["Aliases"] = list(
                 dict.fromkeys([service_name, *attachment.get("aliases", ())])
             )
-            # The engine resolves a link's target by DNS, so it follows a service's replacements.
+            # The engine resolves a link's target by DNS, so the link still works after the target's
+            # containers are replaced.
             links = [*service.get("links", ()), *service.get("external_links", ())]
             if renamed := [link for link in links if ":" in link]:
                 endpoint["Links"] = renamed
@@ -77,25 +78,25 @@ def endpoints(
 def network_config(
     service: Entry, model: Entry, api_version: Version, containers: Mapping[str, str]
 ) -> tuple[Json, Json]:
-    """Return what the container's Config and its HostConfig say of networking."""
+    """Return the network settings of the container's Config and of its HostConfig."""
     config: Json = {}
-    host: Json = {}
+    host_config: Json = {}
     attachments = _attachments(service)
     if attachments:
-        host["NetworkMode"] = model["networks"][attachments[0][0]]["name"]
+        host_config["NetworkMode"] = model["networks"][attachments[0][0]]["name"]
     primary = attachments[0][1] if attachments else {}
     mac_address = primary.get("mac_address", service.get("mac_address"))
     if mac_address and (api_version < (1, 44) or not attachments):
         config["MacAddress"] = mac_address
     if "extra_hosts" in service:
-        host["ExtraHosts"] = [entry.replace("=", ":", 1) for entry in service["extra_hosts"]]
+        host_config["ExtraHosts"] = [entry.replace("=", ":", 1) for entry in service["extra_hosts"]]
     if service.get("network_mode") in ("bridge", "default"):
-        host["Links"] = list(service.get("external_links", ()))
+        host_config["Links"] = list(service.get("external_links", ()))
         for link in service.get("links", ()):
             name, _, alias = link.partition(":")
             if name in containers:
-                host["Links"].append(f"{containers[name]}:{alias or name}")
-    return config, host
+                host_config["Links"].append(f"{containers[name]}:{alias or name}")
+    return config, host_config
 
 
 def ports(service: Entry) -> tuple[Json, Json]:

@@ -1,4 +1,4 @@
-"""Limits, reservations, devices and GPUs."""
+"""Translates resource limits, reservations, devices and GPUs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 
 from readyup.providers.docker.translate.common import Entry, Json, present
 
-_NUMBERS = {
+_INTEGER_FIELDS = {
     "cpu_count": "CpuCount",
     "cpu_percent": "CpuPercent",
     "cpu_period": "CpuPeriod",
@@ -21,19 +21,24 @@ _NUMBERS = {
     "pids_limit": "PidsLimit",
     "shm_size": "ShmSize",
 }
-_AS_WRITTEN = {
+_UNCHANGED_FIELDS = {
     "cgroup_parent": "CgroupParent",
     "cpuset": "CpusetCpus",
     "device_cgroup_rules": "DeviceCgroupRules",
     "oom_kill_disable": "OomKillDisable",
 }
-_RATES = {
+_RATE_FIELDS = {
     "device_read_bps": "BlkioDeviceReadBps",
     "device_read_iops": "BlkioDeviceReadIOps",
     "device_write_bps": "BlkioDeviceWriteBps",
     "device_write_iops": "BlkioDeviceWriteIOps",
 }
-_REQUEST = {"driver": "Driver", "count": "Count", "device_ids": "DeviceIDs", "options": "Options"}
+_DEVICE_REQUEST_FIELDS = {
+    "driver": "Driver",
+    "count": "Count",
+    "device_ids": "DeviceIDs",
+    "options": "Options",
+}
 # A Container Device Interface name, such as nvidia.com/gpu=all.
 _CDI_NAME = re.compile(r"[A-Za-z][\w.-]*/[\w.-]+=[\w.:-]+")
 
@@ -43,18 +48,20 @@ def resources(service: Entry) -> Json:
     declared = service.get("deploy", {}).get("resources", {})
     limits, reservations = declared.get("limits", {}), declared.get("reservations", {})
     numbers = {
-        **present(service, _NUMBERS),
+        **present(service, _INTEGER_FIELDS),
         **present(limits, {"memory": "Memory", "pids": "PidsLimit"}),
         **present(reservations, {"memory": "MemoryReservation"}),
     }
-    host: Json = {field: int(value) for field, value in numbers.items()}
+    host_config: Json = {field: int(value) for field, value in numbers.items()}
     if cpus := limits.get("cpus", service.get("cpus")):
-        host["NanoCpus"] = round(cpus * 10**9)
+        host_config["NanoCpus"] = round(cpus * 10**9)
     if "ulimits" in service:
-        host["Ulimits"] = [_ulimit(name, limit) for name, limit in service["ulimits"].items()]
+        host_config["Ulimits"] = [
+            _ulimit(name, limit) for name, limit in service["ulimits"].items()
+        ]
     return {
-        **host,
-        **present(service, _AS_WRITTEN),
+        **host_config,
+        **present(service, _UNCHANGED_FIELDS),
         **_block_io(service.get("blkio_config", {})),
         **_devices(service, reservations),
     }
@@ -72,31 +79,33 @@ def _ulimit(name: str, limit: int | Entry) -> Json:
 
 
 def _block_io(config: Entry) -> Json:
-    host = present(config, {"weight": "BlkioWeight", "weight_device": "BlkioWeightDevice"})
-    for field, rates in present(config, _RATES).items():
-        host[field] = [{"Path": rate.get("Path", ""), "Rate": int(rate["Rate"])} for rate in rates]
-    return host
+    host_config = present(config, {"weight": "BlkioWeight", "weight_device": "BlkioWeightDevice"})
+    for field, rates in present(config, _RATE_FIELDS).items():
+        host_config[field] = [
+            {"Path": rate.get("Path", ""), "Rate": int(rate["Rate"])} for rate in rates
+        ]
+    return host_config
 
 
 def _devices(service: Entry, reservations: Entry) -> Json:
-    requests = [_request(device, ()) for device in reservations.get("devices", ())]
-    devices, named = [], []
+    requests = [_device_request(device, ()) for device in reservations.get("devices", ())]
+    devices, cdi_names = [], []
     for device in service.get("devices", ()):
         source = device.get("source", "")
         target = device.get("target", source)
         if source == target and _CDI_NAME.fullmatch(source):
-            named.append(source)
+            cdi_names.append(source)
         else:
             access = device.get("permissions", "rwm")
             devices.append(
                 {"PathOnHost": source, "PathInContainer": target, "CgroupPermissions": access}
             )
-    if named:
-        requests.append({"Driver": "cdi", "DeviceIDs": named})
-    requests += [_request(gpu, ("gpu",)) for gpu in service.get("gpus", ())]
+    if cdi_names:
+        requests.append({"Driver": "cdi", "DeviceIDs": cdi_names})
+    requests += [_device_request(gpu, ("gpu",)) for gpu in service.get("gpus", ())]
     return {key: v for key, v in (("Devices", devices), ("DeviceRequests", requests)) if v}
 
 
-def _request(device: Entry, implied: tuple[str, ...]) -> Json:
+def _device_request(device: Entry, implied: tuple[str, ...]) -> Json:
     capabilities = list(dict.fromkeys([*device.get("capabilities", ()), *implied]))
-    return {**present(device, _REQUEST), "Capabilities": [capabilities]}
+    return {**present(device, _DEVICE_REQUEST_FIELDS), "Capabilities": [capabilities]}

@@ -1,4 +1,4 @@
-"""The AWS clients, with retries that can be interrupted and errors that name a remedy."""
+"""The boto3 clients for EC2 and Parameter Store, with retries and readable errors."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from readyup.supervisor.errors import Interrupted, UnavailableError
+from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import one_line
 
 try:
@@ -30,10 +31,12 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# How long something that was made may stay unknown to the rest of the API.
-LAG = 300.0
-_THROTTLED_FOR = 90.0
-_ATTEMPTS = 4
+log = get_logger(__name__)
+
+# The API is eventually consistent. A new resource can be unknown to other calls for this long.
+MAX_API_LAG = 300.0
+_THROTTLING_TIMEOUT = 90.0
+_MAX_ATTEMPTS = 4
 
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyUpdates"}
 NO_CAPACITY = {"InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity"}
@@ -64,25 +67,32 @@ _REMEDIES = [
 
 
 class AwsError(UnavailableError):
-    """A call failed. If it is `doubtful`, it may have taken effect nevertheless."""
+    """A call to AWS failed.
 
-    def __init__(self, text: str, code: str = "", *, passing: bool = False) -> None:
+    `code` is AWS's error code, if it answered. `transient` says that a retry may succeed, and
+    `may_have_succeeded` that the call may have taken effect despite the error.
+    """
+
+    def __init__(self, text: str, code: str = "", *, transient: bool = False) -> None:
         super().__init__(text)
-        self.code, self.passing = code, passing
-        self.doubtful = passing and code not in _THROTTLED | NO_CAPACITY
+        self.code, self.transient = code, transient
+        self.may_have_succeeded = transient and code not in _THROTTLED | NO_CAPACITY
 
 
 @cache
 def _loader() -> loaders.Loader:
-    """Reading EC2's description takes half a second, so all sessions share it."""
+    """Return a loader that all sessions share, since loading EC2's API model takes 0.5 seconds."""
     return loaders.create_loader()
 
 
 class Aws:
+    """Makes the calls to AWS in one region. Setting `cancel` interrupts its retries and waits."""
+
     def __init__(self, region: str, cancel: threading.Event | None = None) -> None:
         self.region = region
         self.cancel = cancel or threading.Event()
-        # botocore's own retries hide whether an earlier attempt may have got through.
+        # botocore's own retries are off, because they hide whether an earlier attempt may have
+        # succeeded.
         self._config = Config(retries={"total_max_attempts": 1}, connect_timeout=5, read_timeout=30)
 
     @cached_property
@@ -105,22 +115,33 @@ class Aws:
         try:
             return self._session.client(service, config=self._config)
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            raise AwsError(f"AWS's settings cannot be used: {_sentence(error)}") from error
+            raise AwsError(f"AWS's settings cannot be used: {_as_sentence(error)}") from error
 
     def call(self, method: Callable[P, T], /, *args: P.args, **parameters: P.kwargs) -> T:
-        """Make a call that is safe to repeat."""
-        patience, attempts, doubtful = time.monotonic() + _THROTTLED_FOR, 0, False
+        """Call a client's method, and retry after transient errors. The call must be idempotent."""
+        deadline, attempts, may_have_succeeded = time.monotonic() + _THROTTLING_TIMEOUT, 0, False
         while True:
+            began = time.monotonic()
             try:
-                return method(*args, **parameters)
+                response = method(*args, **parameters)
             except (exceptions.BotoCoreError, exceptions.ClientError) as cause:
-                error, attempts = self._explain(method, cause), attempts + 1
-                error.doubtful = doubtful = doubtful or error.doubtful
-                throttled = error.code in _THROTTLED and time.monotonic() < patience
-                if not (throttled or (error.passing and attempts < _ATTEMPTS)):
+                error, attempts = self._to_aws_error(method, cause), attempts + 1
+                self._log_call(method, error.code or type(cause).__name__, began)
+                error.may_have_succeeded = may_have_succeeded = (
+                    may_have_succeeded or error.may_have_succeeded
+                )
+                throttled = error.code in _THROTTLED and time.monotonic() < deadline
+                if not (throttled or (error.transient and attempts < _MAX_ATTEMPTS)):
                     raise error from cause
                 if self.cancel.wait(min(0.2 * 2 ** min(attempts, 6), 8) * random.uniform(0.5, 1)):
                     raise error from cause
+            else:
+                self._log_call(method, "ok", began)
+                return response
+
+    def _log_call(self, method: Callable[..., object], outcome: str, began: float) -> None:
+        elapsed = time.monotonic() - began
+        log.debug("%s in %s: %s in %.3fs", action_of(method), self.region, outcome, elapsed)
 
     def pages(
         self, method: Callable[P, T], /, *args: P.args, **parameters: P.kwargs
@@ -132,33 +153,33 @@ class Aws:
                 return
             parameters["NextToken"] = page["NextToken"]
 
-    def pause(self, began: float) -> None:
-        """Rest between two looks, the longer the more time has passed since `began`."""
+    def wait_to_poll(self, began: float) -> None:
+        """Sleep between two polls. The delay grows with the time that has passed since `began`."""
         if self.cancel.wait(min(0.2 + (time.monotonic() - began) / 10, 3)):
             raise Interrupted("Interrupted.")
 
-    def _explain(self, method: Callable[..., object], cause: Exception) -> AwsError:
+    def _to_aws_error(self, method: Callable[..., object], cause: Exception) -> AwsError:
         action = action_of(method)
         if isinstance(cause, exceptions.ConnectionError | exceptions.HTTPClientError):
-            text = f"AWS did not answer {action} in {self.region}: {_sentence(cause)}"
-            return AwsError(f"{text} Check the network and `region`.", passing=True)
+            text = f"AWS did not answer {action} in {self.region}: {_as_sentence(cause)}"
+            return AwsError(f"{text} Check the network and `region`.", transient=True)
         if not isinstance(cause, exceptions.ClientError):
-            return AwsError(f"AWS cannot be called: {_sentence(cause)} {_SIGN_IN}")
+            return AwsError(f"AWS cannot be called: {_as_sentence(cause)} {_SIGN_IN}")
         code = cause.response.get("Error", {}).get("Code", "")
-        # The encoded part is long, and says nothing without a further permission.
-        said = cause.response.get("Error", {}).get("Message", "").partition(" Encoded auth")[0]
+        # The encoded authorization message is long, and decoding it needs another permission.
+        message = cause.response.get("Error", {}).get("Message", "").partition(" Encoded auth")[0]
         status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         remedy = next((remedy for codes, remedy in _REMEDIES if code in codes), "")
-        text = f"AWS refused {action} in {self.region} ({one_line(code)}): {_sentence(said)}"
+        text = f"AWS refused {action} in {self.region} ({one_line(code)}): {_as_sentence(message)}"
         return AwsError(
-            f"{text} {remedy}".strip(), code, passing=status >= 500 or code in _THROTTLED
+            f"{text} {remedy}".strip(), code, transient=status >= 500 or code in _THROTTLED
         )
 
 
 def action_of(method: Callable[..., object]) -> str:
-    """A client's method as AWS and its policies spell it."""
+    """Return the name that AWS and IAM policies use for a client's method, such as RunInstances."""
     return method.__name__.title().replace("_", "")
 
 
-def _sentence(said: object) -> str:
-    return one_line(str(said)).rstrip(".") + "."
+def _as_sentence(message: object) -> str:
+    return one_line(str(message)).rstrip(".") + "."

@@ -1,4 +1,4 @@
-"""Picks the machine image for an instance type."""
+"""Chooses the AMI and the block device mappings for an instance type."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from readyup.providers.ec2.aws.client import Aws, AwsError
-from readyup.providers.ec2.settings import Seat, Settings
+from readyup.providers.ec2.settings import InstanceSlot, Settings
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.spec import Json
 
@@ -16,33 +16,39 @@ _ARCHITECTURES = ("x86_64", "arm64")
 
 @dataclass(frozen=True)
 class MachineImage:
+    """An AMI, with the disks to launch it with."""
+
     id: str
-    # The block device mappings to launch it with.
+    # The BlockDeviceMappings of RunInstances.
     disks: list[Json]
 
 
-def images_for(aws: Aws, settings: Settings, seats: Sequence[Seat]) -> dict[str, MachineImage]:
-    """Return the image for each of the seats' instance types."""
-    kinds = dict.fromkeys(seat.instance_type for seat in seats)
-    return {kind: _image_for(aws, settings, kind) for kind in kinds}
+def images_for(
+    aws: Aws, settings: Settings, slots: Sequence[InstanceSlot]
+) -> dict[str, MachineImage]:
+    """Return the image for each instance type that the slots use."""
+    instance_types = dict.fromkeys(slot.instance_type for slot in slots)
+    return {
+        instance_type: _image_for(aws, settings, instance_type) for instance_type in instance_types
+    }
 
 
 def _image_for(aws: Aws, settings: Settings, instance_type: str) -> MachineImage:
     architecture = _architecture(aws, instance_type)
-    chosen = settings.image or _amazon_linux(aws, architecture)
-    image = _describe(aws, chosen)
+    chosen = settings.image or _latest_amazon_linux(aws, architecture)
+    image = _describe_image(aws, chosen)
     if image["Architecture"] != architecture:
         raise ConfigError(
             f"The image {chosen} is for {image['Architecture']}, but {instance_type} is "
             f"{architecture}. Change `image` or `instance_type`."
         )
-    return MachineImage(chosen, _disks(image, settings.disk))
+    return MachineImage(chosen, _block_device_mappings(image, settings.disk))
 
 
 def _architecture(aws: Aws, instance_type: str) -> str:
-    asked: Json = {"InstanceTypes": [instance_type]}
+    parameters: Json = {"InstanceTypes": [instance_type]}
     try:
-        found = aws.call(aws.ec2.describe_instance_types, **asked)["InstanceTypes"]
+        found = aws.call(aws.ec2.describe_instance_types, **parameters)["InstanceTypes"]
     except AwsError as error:
         if not error.code.startswith("InvalidInstanceType"):
             raise
@@ -55,7 +61,7 @@ def _architecture(aws: Aws, instance_type: str) -> str:
     raise ConfigError(f"{instance_type} does not run Linux; choose another `instance_type`.")
 
 
-def _amazon_linux(aws: Aws, architecture: str) -> str:
+def _latest_amazon_linux(aws: Aws, architecture: str) -> str:
     try:
         found = aws.call(aws.ssm.get_parameter, Name=_AMAZON_LINUX + architecture)
     except AwsError as error:
@@ -67,7 +73,7 @@ def _amazon_linux(aws: Aws, architecture: str) -> str:
     return found["Parameter"]["Value"]
 
 
-def _describe(aws: Aws, image: str) -> Json:
+def _describe_image(aws: Aws, image: str) -> Json:
     try:
         found = aws.call(aws.ec2.describe_images, ImageIds=[image])["Images"]
     except AwsError as error:
@@ -82,14 +88,19 @@ def _describe(aws: Aws, image: str) -> Json:
     return dict(found[0])
 
 
-def _disks(image: Json, size: int) -> list[Json]:
-    """Every disk is encrypted and ends with its instance, whatever the image says."""
+def _block_device_mappings(image: Json, size: int) -> list[Json]:
+    """Return the block device mappings, with a root disk of `size` GiB.
+
+    Every disk is encrypted and is deleted with its instance, whatever the image specifies.
+    """
     root = image["RootDeviceName"]
-    given = {m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", ()) if "Ebs" in m}
-    if (least := given.get(root, {}).get("VolumeSize", 0)) > size:
-        raise ConfigError(f"The image {image['ImageId']} needs a `disk` of at least {least}.")
-    always = {"Encrypted": True, "DeleteOnTermination": True}
+    image_disks = {
+        m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", ()) if "Ebs" in m
+    }
+    if (min_size := image_disks.get(root, {}).get("VolumeSize", 0)) > size:
+        raise ConfigError(f"The image {image['ImageId']} needs a `disk` of at least {min_size}.")
+    forced = {"Encrypted": True, "DeleteOnTermination": True}
     return [
-        {"DeviceName": root, "Ebs": {**always, "VolumeSize": size, "VolumeType": "gp3"}},
-        *({"DeviceName": name, "Ebs": always} for name in given if name != root),
+        {"DeviceName": root, "Ebs": {**forced, "VolumeSize": size, "VolumeType": "gp3"}},
+        *({"DeviceName": name, "Ebs": forced} for name in image_disks if name != root),
     ]

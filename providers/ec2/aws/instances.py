@@ -1,4 +1,4 @@
-"""Instances as EC2 reports them."""
+"""Finds, tags and terminates EC2 instances."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from readyup.providers.ec2.aws import tags
-from readyup.providers.ec2.aws.client import LAG, Aws, AwsError
+from readyup.providers.ec2.aws.client import MAX_API_LAG, Aws, AwsError
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.util.text import one_line
 
 NOT_FOUND = "InvalidInstanceID.NotFound"
-_CONFIRMATIONS = 3
+_DESCRIBE_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
 class Instance:
+    """An instance, as DescribeInstances reports it."""
+
     id: str
     state: str
     instance_type: str = ""
@@ -27,7 +29,7 @@ class Instance:
     private_address: str = ""
     # Seconds since the epoch.
     launched: float = 0.0
-    # Why it stopped or ended, in EC2's words.
+    # EC2's message on why the instance was stopped or terminated.
     reason: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)
 
@@ -47,7 +49,7 @@ class Instance:
 
     @property
     def gone(self) -> bool:
-        """It will never run again. A stopped one has its disk, and may."""
+        """Whether it will never run again. A stopped instance keeps its disk and can be started."""
         return self.state in ("shutting-down", "terminated")
 
     @property
@@ -55,30 +57,32 @@ class Instance:
         return self.state in ("stopping", "stopped")
 
     @property
-    def seat(self) -> str:
-        return self.tags.get(tags.SEAT, "")
+    def slot_name(self) -> str:
+        """The name of the instance slot that it was launched for."""
+        return self.tags.get(tags.INSTANCE_SLOT, "")
 
     @property
-    def slot(self) -> Slot | None:
-        service, _, number = self.tags.get(tags.SLOT, "").rpartition("/")
+    def replica_slot(self) -> Slot | None:
+        """The replica's slot, if the instance is dedicated to one replica."""
+        service, _, number = self.tags.get(tags.REPLICA_SLOT, "").rpartition("/")
         return Slot(service, int(number)) if number.isdecimal() else None
 
     @property
     def booted(self) -> bool:
-        """Some operator has seen its first boot through."""
+        """Whether an operator has seen its first boot finish, and has pinned its host key."""
         return tags.HOST_KEY in self.tags
 
     @property
     def label(self) -> str:
-        return f"{self.id} ({one_line(self.seat)})" if self.seat else self.id
+        return f"{self.id} ({one_line(self.slot_name)})" if self.slot_name else self.id
 
     @property
-    def fate(self) -> str:
+    def state_description(self) -> str:
         return f"{self.state} ({self.reason})" if self.reason else self.state
 
 
 def find(aws: Aws, filters: list[Any]) -> list[Instance]:
-    """Return the oldest first. Terminated ones stay listed for a while."""
+    """Return the matching instances, oldest first. EC2 lists terminated ones for a while."""
     found = [
         Instance.of(described)
         for page in aws.pages(aws.ec2.describe_instances, Filters=filters, MaxResults=500)
@@ -88,10 +92,10 @@ def find(aws: Aws, filters: list[Any]) -> list[Instance]:
     return sorted(found, key=lambda instance: (instance.launched, instance.id))
 
 
-def describe(aws: Aws, instance: str) -> Instance | None:
-    """None may mean that it is too new to be known, or long gone."""
+def describe(aws: Aws, instance_id: str) -> Instance | None:
+    """Return the instance, or None if it is too new to be listed or was terminated long ago."""
     try:
-        answer = aws.call(aws.ec2.describe_instances, InstanceIds=[instance])
+        answer = aws.call(aws.ec2.describe_instances, InstanceIds=[instance_id])
     except AwsError as error:
         if error.code == NOT_FOUND:
             return None
@@ -100,18 +104,24 @@ def describe(aws: Aws, instance: str) -> Instance | None:
     return Instance.of(found[0]) if found else None
 
 
-def settled(aws: Aws, instance: str) -> Instance:
-    """Describe one that is too old to be invisible. One empty answer proves nothing."""
+def describe_with_retries(aws: Aws, instance_id: str) -> Instance:
+    """Describe an instance that is old enough to be listed.
+
+    A single empty answer can be wrong, so it counts as terminated only after several.
+    """
     began = time.monotonic()
-    for _ in range(_CONFIRMATIONS):
-        if found := describe(aws, instance):
+    for _ in range(_DESCRIBE_ATTEMPTS):
+        if found := describe(aws, instance_id):
             return found
-        aws.pause(began)
-    return Instance(instance, "terminated", reason="EC2 no longer lists it")
+        aws.wait_to_poll(began)
+    return Instance(instance_id, "terminated", reason="EC2 no longer lists it")
 
 
-def pin(aws: Aws, instance: Instance, host_key: str) -> Instance | None:
-    """Tell every operator which host key to expect from now on. None if it is too early."""
+def pin_host_key(aws: Aws, instance: Instance, host_key: str) -> Instance | None:
+    """Tag the instance with its host key, so that every operator expects that key from now on.
+
+    Return None if the API does not know the instance yet.
+    """
     added = {tags.HOST_KEY: host_key}
     try:
         aws.call(aws.ec2.create_tags, Resources=[instance.id], Tags=tags.as_list(added))
@@ -122,10 +132,13 @@ def pin(aws: Aws, instance: Instance, host_key: str) -> Instance | None:
     return replace(instance, tags={**instance.tags, **added})
 
 
-def terminate(aws: Aws, instance: str) -> bool:
-    """Ask for its end; say whether EC2 knew it. One unknown id would fail a whole batch."""
+def terminate(aws: Aws, instance_id: str) -> bool:
+    """Request termination, and return whether EC2 knew the instance.
+
+    It takes a single instance, because one unknown id would fail a whole batch.
+    """
     try:
-        aws.call(aws.ec2.terminate_instances, InstanceIds=[instance])
+        aws.call(aws.ec2.terminate_instances, InstanceIds=[instance_id])
     except AwsError as error:
         if error.code != NOT_FOUND:
             raise
@@ -133,9 +146,10 @@ def terminate(aws: Aws, instance: str) -> bool:
     return True
 
 
-def terminate_new(aws: Aws, instance: str) -> None:
+def terminate_new(aws: Aws, instance_id: str) -> None:
+    """Terminate an instance that was just launched, waiting until the API knows it."""
     began = time.monotonic()
-    while not terminate(aws, instance):
-        if time.monotonic() - began > LAG:
-            raise UnavailableError(f"EC2 does not know {instance}, which it has just launched.")
+    while not terminate(aws, instance_id):
+        if time.monotonic() - began > MAX_API_LAG:
+            raise UnavailableError(f"EC2 does not know {instance_id}, which it has just launched.")
         time.sleep(1)

@@ -1,93 +1,124 @@
-"""Fills a seat with exactly one instance, through crashes, lost answers and other operators."""
+"""Launches exactly one instance for an instance slot.
+
+That holds through crashes, lost responses and concurrent operators. Before RunInstances is called,
+the launch is recorded in Parameter Store and the request is saved in a local file. A repeat
+therefore has the same client token and, on the same machine, the same parameters.
+"""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
-from readyup.providers.ec2.aws import instances, tags
-from readyup.providers.ec2.aws import security_group as firewall
-from readyup.providers.ec2.aws.client import LAG, NO_CAPACITY, Aws, AwsError
+from readyup.providers.ec2.aws import instances, security_group, tags
+from readyup.providers.ec2.aws.client import MAX_API_LAG, NO_CAPACITY, Aws, AwsError
 from readyup.providers.ec2.aws.instances import Instance
-from readyup.providers.ec2.aws.parameter_store import Charter, Claim, Register
+from readyup.providers.ec2.aws.parameter_store import DeploymentRecord, LaunchRecord, ParameterStore
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.state.storage import Shelf
+from readyup.supervisor.state.storage import StateStorage
+from readyup.supervisor.util.log import ignoring
 
-INTENT = "launch-"
+# The prefix of the local files that hold RunInstances requests whose outcome is not known yet.
+REQUEST_FILE_PREFIX = "launch-"
 # Given a client token and a ttl, returns the parameters of RunInstances.
-Build = Callable[[str, float | None], Json]
-_MOST_GENERATIONS = 3
+BuildRequest = Callable[[str, float | None], Json]
+_MAX_GENERATIONS = 3
 
 
-class ClosedError(UnavailableError):
-    """The deployment was taken down under a launch."""
+class DeploymentClosedError(UnavailableError):
+    """Nothing can be launched, because the deployment is being taken down or already has been."""
 
 
 class Launcher:
+    """Launches the instances of one deployment."""
+
     def __init__(
-        self, aws: Aws, register: Register, charter: Charter, intents: Shelf, attempted: set[str]
+        self,
+        aws: Aws,
+        parameters: ParameterStore,
+        deployment: DeploymentRecord,
+        folder: StateStorage,
+        requested_slots: set[str],
     ) -> None:
-        self._aws, self._register, self._charter, self._intents = aws, register, charter, intents
-        # Gains the seats whose instance this launcher asks for, as opposed to finds.
-        self._attempted = attempted
+        self._aws, self._parameters = aws, parameters
+        self._deployment, self._folder = deployment, folder
+        # The launcher adds each slot whose instance it requests itself, rather than finds.
+        self._requested_slots = requested_slots
 
-    def fill(self, seat: str, build: Build, expires: float | None) -> str:
-        """Return the id of the seat's instance, which EC2 may not list yet."""
-        claim = self._register.claim(self._charter, seat)
-        for _ in range(_MOST_GENERATIONS):
-            known = self._instance_of(seat, claim)
+    def ensure_instance(self, slot_name: str, build: BuildRequest, expires_at: float | None) -> str:
+        """Return the id of the slot's instance, and launch one if necessary.
+
+        EC2 may not list the instance yet.
+        """
+        launch = self._parameters.read_launch(self._deployment, slot_name)
+        for _ in range(_MAX_GENERATIONS):
+            known = self._find_instance(slot_name, launch)
             if known and not known.gone:
-                return self._note(seat, claim, known.id)
-            if known or (claim.since and not claim.recent):
-                self._intents.delete(self._intent(seat, claim))
-                claim = Claim(claim.generation + 1)
-            if launched := self._launch(seat, claim, build, expires):
+                return self._record_instance(slot_name, launch, known.id)
+            if known or (launch.started_at and not launch.recent):
+                self._folder.delete(self._request_file(slot_name, launch))
+                launch = LaunchRecord(launch.generation + 1)
+            if launched := self._launch(slot_name, launch, build, expires_at):
                 return launched
-            claim = Claim(claim.generation + 1)
-        raise UnavailableError(f"Every instance for {seat} ended as soon as it was launched.")
+            launch = LaunchRecord(launch.generation + 1)
+        raise UnavailableError(f"Every instance for {slot_name} ended as soon as it was launched.")
 
-    def _instance_of(self, seat: str, claim: Claim) -> Instance | None:
-        if not claim.instance:
-            return self._by_token(claim.token(self._charter, seat)) if claim.since else None
-        if claim.recent:
-            return instances.describe(self._aws, claim.instance) or Instance(claim.instance, "new")
-        return instances.settled(self._aws, claim.instance)
+    def _find_instance(self, slot_name: str, launch: LaunchRecord) -> Instance | None:
+        if not launch.instance_id:
+            token = launch.client_token(self._deployment, slot_name)
+            return self._find_by_token(token) if launch.started_at else None
+        if launch.recent:
+            found = instances.describe(self._aws, launch.instance_id)
+            return found or Instance(launch.instance_id, "new")
+        return instances.describe_with_retries(self._aws, launch.instance_id)
 
-    def _by_token(self, token: str) -> Instance | None:
+    def _find_by_token(self, token: str) -> Instance | None:
         return next(iter(instances.find(self._aws, tags.matching({tags.TOKEN: token}))), None)
 
-    def _launch(self, seat: str, claim: Claim, build: Build, expires: float | None) -> str | None:
-        """Return None if the token was spent on an instance that has ended."""
-        token, intent = claim.token(self._charter, seat), self._intent(seat, claim)
-        first = not claim.since
-        request = self._saved(intent) or build(token, expires and max(expires - time.time(), 60))
+    def _launch(
+        self, slot_name: str, launch: LaunchRecord, build: BuildRequest, expires_at: float | None
+    ) -> str | None:
+        """Launch an instance and return its id.
+
+        Return None if the client token was already used for an instance that is now terminated.
+        """
+        token = launch.client_token(self._deployment, slot_name)
+        request_file = self._request_file(slot_name, launch)
+        first_attempt = not launch.started_at
+        ttl = expires_at and max(expires_at - time.time(), 60)
+        request = self._saved_request(request_file) or build(token, ttl)
         self._require_open()
-        self._intents.write(intent, json.dumps(request).encode())
-        claim = Claim(claim.generation, time.time(), expires=expires if first else claim.expires)
-        self._register.record(self._charter, seat, claim)
+        self._folder.write(request_file, json.dumps(request).encode())
+        launch = LaunchRecord(
+            launch.generation,
+            time.time(),
+            expires_at=expires_at if first_attempt else launch.expires_at,
+        )
+        self._parameters.write_launch(self._deployment, slot_name, launch)
         try:
-            instance = self._run(seat, request)
+            instance = self._run_instances(slot_name, request)
         except AwsError as error:
-            # A token that had been used would have been answered with its instance.
-            if error.code in NO_CAPACITY or (first and not error.doubtful):
-                self._intents.delete(intent)
-                with suppress(AwsError):
-                    self._register.record(self._charter, seat, replace(claim, since=0))
+            # After these errors no instance exists for the token, or EC2 would have returned it.
+            if error.code in NO_CAPACITY or (first_attempt and not error.may_have_succeeded):
+                self._folder.delete(request_file)
+                with ignoring(AwsError):
+                    self._parameters.write_launch(
+                        self._deployment, slot_name, replace(launch, started_at=0)
+                    )
             raise
         if instance is None or instance.gone:
-            self._intents.delete(intent)
+            self._folder.delete(request_file)
             return None
-        self._note(seat, claim, instance.id)
-        self._require_open(seat, instance)
+        self._record_instance(slot_name, launch, instance.id)
+        self._require_open(slot_name, instance)
         return instance.id
 
-    def _run(self, seat: str, request: Json) -> Instance | None:
+    def _run_instances(self, slot_name: str, request: Json) -> Instance | None:
         aws, began = self._aws, time.monotonic()
-        self._attempted.add(seat)
+        self._requested_slots.add(slot_name)
         while True:
             try:
                 return Instance.of(aws.call(aws.ec2.run_instances, **request)["Instances"][0])
@@ -95,46 +126,58 @@ class Launcher:
                 if error.code == "IdempotentInstanceTerminated":
                     return None
                 if error.code == "IdempotentParameterMismatch":
-                    self._attempted.discard(seat)
-                    return self._await_rivals(seat, request["ClientToken"])
-                # A group that was just made may not be known here yet.
-                if error.code != firewall.NOT_FOUND or time.monotonic() - began > LAG:
+                    self._requested_slots.discard(slot_name)
+                    return self._await_concurrent_launch(slot_name, request["ClientToken"])
+                # RunInstances may not know a new security group yet.
+                if error.code != security_group.NOT_FOUND or time.monotonic() - began > MAX_API_LAG:
                     raise
             self._require_open()
-            aws.pause(began)
+            aws.wait_to_poll(began)
 
-    def _await_rivals(self, seat: str, token: str) -> Instance:
-        """Another operator was first, with the same token and a boot key of their own."""
+    def _await_concurrent_launch(self, slot_name: str, token: str) -> Instance:
+        """Wait for the instance that another operator launched with the same client token.
+
+        Their request had a different boot key, so EC2 refused ours as a mismatch.
+        """
         began = time.monotonic()
-        while not (instance := self._by_token(token)):
-            if time.monotonic() - began > LAG:
+        while not (instance := self._find_by_token(token)):
+            if time.monotonic() - began > MAX_API_LAG:
                 raise UnavailableError(
-                    f"EC2 has launched an instance for {seat}, but does not list it. Try again."
+                    f"EC2 has launched an instance for {slot_name}, but does not list it. "
+                    "Try again."
                 )
-            self._aws.pause(began)
+            self._aws.wait_to_poll(began)
         return instance
 
-    def _require_open(self, seat: str = "", launched: Instance | None = None) -> None:
-        if self._register.charter() == self._charter:
+    def _require_open(self, slot_name: str = "", launched: Instance | None = None) -> None:
+        """Raise if a teardown has begun, after terminating the instance that was `launched`."""
+        if self._parameters.read_deployment() == self._deployment:
             return
         if launched:
-            # The teardown may have taken its last look before this launch.
+            # The teardown may have listed the instances for the last time before this launch.
             instances.terminate_new(self._aws, launched.id)
-            self._register.erase_claim(self._charter, seat)
-        raise ClosedError("The project was taken down meanwhile, so nothing is launched for it.")
+            self._parameters.delete_launch(self._deployment, slot_name)
+        raise DeploymentClosedError(
+            "The project was taken down meanwhile, so nothing is launched for it."
+        )
 
-    def _note(self, seat: str, claim: Claim, instance: str) -> str:
-        if claim.instance != instance:
-            self._register.record(self._charter, seat, replace(claim, instance=instance))
-        self._intents.delete(self._intent(seat, claim))
-        return instance
+    def _record_instance(self, slot_name: str, launch: LaunchRecord, instance_id: str) -> str:
+        if launch.instance_id != instance_id:
+            self._parameters.write_launch(
+                self._deployment, slot_name, replace(launch, instance_id=instance_id)
+            )
+        self._folder.delete(self._request_file(slot_name, launch))
+        return instance_id
 
-    def _intent(self, seat: str, claim: Claim) -> str:
-        return f"{INTENT}{claim.token(self._charter, seat)}.json"
+    def _request_file(self, slot_name: str, launch: LaunchRecord) -> str:
+        return f"{REQUEST_FILE_PREFIX}{launch.client_token(self._deployment, slot_name)}.json"
 
-    def _saved(self, intent: str) -> Json | None:
-        """Without it, a repeat is refused as a mismatch, and the instance is found by its tag."""
-        with suppress(ValueError):
-            request: Json | None = json.loads(self._intents.read(intent) or "null")
+    def _saved_request(self, request_file: str) -> Json | None:
+        """Return the request that an earlier attempt saved, if there is one.
+
+        Without it, EC2 refuses the repeat as a mismatch, and the instance is found by its tag.
+        """
+        with ignoring(ValueError):
+            request: Json | None = json.loads(self._folder.read(request_file) or "null")
             return request if isinstance(request, dict) else None
         return None

@@ -1,4 +1,14 @@
-"""What a deployment's operators share in Parameter Store, before there is a host to hold it."""
+"""The records that all operators of a deployment share in AWS Parameter Store.
+
+They are kept there because they are needed before any instance exists. Under
+`/readyup/PROJECT/TARGET/`, the parameters are:
+
+    charter                  the `DeploymentRecord`
+    DEPLOYMENT_ID/SLOT_NAME  a `LaunchRecord` for each instance slot
+    DEPLOYMENT_ID/revision   the `RevisionDigest`
+
+Other releases read the same parameters, so their names and their JSON keys must not change.
+"""
 
 from __future__ import annotations
 
@@ -6,127 +16,172 @@ import hashlib
 import json
 import secrets
 import time
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from readyup.providers.ec2.aws import keys
-from readyup.providers.ec2.aws.client import LAG, Aws, AwsError
+from readyup.providers.ec2.aws.client import MAX_API_LAG, Aws, AwsError
 from readyup.providers.ec2.aws.tags import Owner
 from readyup.supervisor.errors import LedgerError
+from readyup.supervisor.model.spec import Json
 
 
 @dataclass(frozen=True)
-class Charter:
-    """One life of a deployment, from its first launch to its teardown."""
+class DeploymentRecord:
+    """One deployment of a project on a target, from its first launch to its teardown."""
 
-    incarnation: str
-    # The private key to log in with. Empty where the user has an `identity`.
-    key: str = field(default="", repr=False)
-    # A teardown has begun, so nothing more may be launched.
+    # Random. A deploy after a teardown gets a new one.
+    deployment_id: str
+    # The SSH key to log in with. Empty if the target has an `identity`.
+    private_key: str = field(default="", repr=False)
+    # True once a teardown has begun. Nothing more may be launched then.
     closed: bool = False
 
+    def encode(self) -> Json:
+        return {"incarnation": self.deployment_id, "key": self.private_key, "closed": self.closed}
+
+    @classmethod
+    def decode(cls, data: Json) -> DeploymentRecord:
+        return cls(data["incarnation"], data["key"], data["closed"])
+
 
 @dataclass(frozen=True)
-class Claim:
-    """The latest launch for a seat. With no `instance`, its outcome is not known yet."""
+class LaunchRecord:
+    """The latest launch for one instance slot. Times are in seconds since the epoch."""
 
+    # Goes up each time that the slot needs a new instance, which gives a new client token.
     generation: int = 1
-    # When it was begun; 0 if EC2 is known to have refused it.
-    since: float = 0.0
-    instance: str = ""
-    # When its `ttl` is up.
-    expires: float | None = None
+    # 0 if the launch has not begun, or if EC2 is known to have refused it.
+    started_at: float = 0.0
+    # Empty while the outcome of the launch is unknown.
+    instance_id: str = ""
+    # When the instance's `ttl` runs out.
+    expires_at: float | None = None
+
+    def encode(self) -> Json:
+        return {
+            "generation": self.generation,
+            "since": self.started_at,
+            "instance": self.instance_id,
+            "expires": self.expires_at,
+        }
+
+    @classmethod
+    def decode(cls, data: Json) -> LaunchRecord:
+        return cls(data["generation"], data["since"], data["instance"], data["expires"])
 
     @property
     def recent(self) -> bool:
-        """Its instance may exist although EC2 does not list it."""
-        return time.time() - self.since < LAG
+        """Whether the launch is so new that EC2 may not list its instance yet."""
+        return time.time() - self.started_at < MAX_API_LAG
 
     @property
     def expired(self) -> bool:
-        return self.expires is not None and self.expires <= time.time()
+        return self.expires_at is not None and self.expires_at <= time.time()
 
-    def token(self, charter: Charter, seat: str) -> str:
-        """Racing operators read the same charter and claim, so EC2 launches once for both."""
-        unique = f"{charter.incarnation}/{seat}/{self.generation}"
+    def client_token(self, deployment: DeploymentRecord, slot_name: str) -> str:
+        """Return the idempotency token for RunInstances.
+
+        Operators who launch at the same time read the same records and get the same token, so EC2
+        launches only one instance.
+        """
+        unique = f"{deployment.deployment_id}/{slot_name}/{self.generation}"
         return hashlib.sha256(unique.encode()).hexdigest()[:48]
 
 
 @dataclass(frozen=True)
-class Mark:
-    """A digest of the current revision, by which an old copy of the ledger is told from it."""
+class RevisionDigest:
+    """A digest of the current revision. It shows whether a backup of the ledger is out of date."""
 
     digest: str
 
+    def encode(self) -> Json:
+        return {"digest": self.digest}
 
-Record = TypeVar("Record", Charter, Claim, Mark)
-# No seat has this name.
-_MARK = "revision"
+    @classmethod
+    def decode(cls, data: Json) -> RevisionDigest:
+        return cls(data["digest"])
 
 
-class Register:
+Record = TypeVar("Record", DeploymentRecord, LaunchRecord, RevisionDigest)
+# The revision digest is stored next to the launch records. No instance slot has this name.
+_REVISION = "revision"
+
+
+class ParameterStore:
+    """Reads and writes the parameters of one project on one target."""
+
     def __init__(self, aws: Aws, owner: Owner) -> None:
         self._aws = aws
         self._root = f"/readyup/{owner.project}/{owner.target}"
-        self.charter_name = f"{self._root}/charter"
+        self.deployment_parameter = f"{self._root}/charter"
 
-    def charter(self) -> Charter | None:
-        return self._read(Charter, self.charter_name)
+    def read_deployment(self) -> DeploymentRecord | None:
+        return self._read(DeploymentRecord, self.deployment_parameter)
 
-    def found(self, *, with_key: bool) -> Charter:
-        """Make the charter. Of two that race one wins, and both get the winner's."""
-        ours = Charter(secrets.token_hex(6), keys.new_login_key().private if with_key else "")
+    def create_deployment(self, *, with_key: bool) -> DeploymentRecord:
+        """Create the deployment record. If another operator was first, return theirs."""
+        ours = DeploymentRecord(
+            secrets.token_hex(6), keys.new_login_key().private if with_key else ""
+        )
         began = time.monotonic()
         while True:
             try:
-                self._write(self.charter_name, ours, overwrite=False)
+                self._write(self.deployment_parameter, ours, overwrite=False)
             except AwsError as error:
-                if error.code != "ParameterAlreadyExists" or time.monotonic() - began > LAG:
+                if error.code != "ParameterAlreadyExists" or time.monotonic() - began > MAX_API_LAG:
                     raise
             else:
                 return ours
-            if theirs := self.charter():
+            if theirs := self.read_deployment():
                 return theirs
-            self._aws.pause(began)
+            self._aws.wait_to_poll(began)
 
-    def close(self, charter: Charter) -> None:
-        if not charter.closed and self.charter() == charter:
-            self._write(self.charter_name, replace(charter, closed=True))
+    def close_deployment(self, deployment: DeploymentRecord) -> None:
+        """Record that a teardown has begun, unless the stored record has changed meanwhile."""
+        if not deployment.closed and self.read_deployment() == deployment:
+            self._write(self.deployment_parameter, replace(deployment, closed=True))
 
-    def claims(self, charter: Charter) -> dict[str, Claim]:
-        aws, path = self._aws, f"{self._root}/{charter.incarnation}"
+    def delete_deployment(self, deployment_id: str) -> None:
+        """Delete all of a deployment's parameters.
+
+        The deployment record is deleted last, and only if no later deploy has created a new one.
+        """
+        deployment = DeploymentRecord(deployment_id)
+        for name in [*self.read_launches(deployment), _REVISION]:
+            self._delete(self._path(deployment, name))
+        if (current := self.read_deployment()) and current.deployment_id == deployment_id:
+            self._delete(self.deployment_parameter)
+
+    def read_launches(self, deployment: DeploymentRecord) -> dict[str, LaunchRecord]:
+        """Return the launch records by slot name."""
+        aws, path = self._aws, f"{self._root}/{deployment.deployment_id}"
         return {
-            found["Name"].rpartition("/")[2]: _parse(Claim, found["Name"], found["Value"])
+            found["Name"].rpartition("/")[2]: _parse(LaunchRecord, found["Name"], found["Value"])
             for page in aws.pages(aws.ssm.get_parameters_by_path, Path=path)
             for found in page["Parameters"]
-            if not found["Name"].endswith(f"/{_MARK}")
+            if not found["Name"].endswith(f"/{_REVISION}")
         }
 
-    def claim(self, charter: Charter, seat: str) -> Claim:
-        return self._read(Claim, self._claim_name(charter, seat)) or Claim()
+    def read_launch(self, deployment: DeploymentRecord, slot_name: str) -> LaunchRecord:
+        return self._read(LaunchRecord, self._path(deployment, slot_name)) or LaunchRecord()
 
-    def record(self, charter: Charter, seat: str, claim: Claim) -> None:
-        self._write(self._claim_name(charter, seat), claim)
+    def write_launch(
+        self, deployment: DeploymentRecord, slot_name: str, launch: LaunchRecord
+    ) -> None:
+        self._write(self._path(deployment, slot_name), launch)
 
-    def mark(self, charter: Charter) -> Mark | None:
-        return self._read(Mark, self._claim_name(charter, _MARK))
+    def delete_launch(self, deployment: DeploymentRecord, slot_name: str) -> None:
+        self._delete(self._path(deployment, slot_name))
 
-    def set_mark(self, charter: Charter, mark: Mark) -> None:
-        self._write(self._claim_name(charter, _MARK), mark)
+    def read_revision_digest(self, deployment: DeploymentRecord) -> RevisionDigest | None:
+        return self._read(RevisionDigest, self._path(deployment, _REVISION))
 
-    def erase_claim(self, charter: Charter, seat: str) -> None:
-        self._delete(self._claim_name(charter, seat))
+    def write_revision_digest(self, deployment: DeploymentRecord, digest: RevisionDigest) -> None:
+        self._write(self._path(deployment, _REVISION), digest)
 
-    def erase(self, incarnation: str) -> None:
-        """The charter goes last, and only if no later deploy has made a new one."""
-        charter = Charter(incarnation)
-        for seat in [*self.claims(charter), _MARK]:
-            self.erase_claim(charter, seat)
-        if (current := self.charter()) and current.incarnation == incarnation:
-            self._delete(self.charter_name)
-
-    def _claim_name(self, charter: Charter, seat: str) -> str:
-        return f"{self._root}/{charter.incarnation}/{seat}"
+    def _path(self, deployment: DeploymentRecord, name: str) -> str:
+        return f"{self._root}/{deployment.deployment_id}/{name}"
 
     def _read(self, kind: type[Record], name: str) -> Record | None:
         try:
@@ -137,12 +192,12 @@ class Register:
             raise
         return _parse(kind, name, found["Parameter"]["Value"])
 
-    def _write(self, name: str, record: Charter | Claim | Mark, *, overwrite: bool = True) -> None:
+    def _write(self, name: str, record: Record, *, overwrite: bool = True) -> None:
         self._aws.call(
             self._aws.ssm.put_parameter,
             Name=name,
-            Value=json.dumps(asdict(record)),
-            Type="SecureString" if isinstance(record, Charter) else "String",
+            Value=json.dumps(record.encode()),
+            Type="SecureString" if isinstance(record, DeploymentRecord) else "String",
             Overwrite=overwrite,
         )
 
@@ -156,8 +211,7 @@ class Register:
 
 def _parse(kind: type[Record], name: str, value: str) -> Record:
     try:
-        data = json.loads(value)
-        return kind(**{key.name: data[key.name] for key in fields(kind)})
+        return kind.decode(json.loads(value))
     except (ValueError, LookupError, TypeError) as error:
         raise LedgerError(
             f"The parameter {name} in AWS Parameter Store is damaged. Restore it from its "

@@ -8,43 +8,43 @@ from dataclasses import dataclass
 from readyup.providers.ec2.aws import keys, tags
 from readyup.providers.ec2.aws.images import MachineImage
 from readyup.providers.ec2.aws.user_data import user_data
-from readyup.providers.ec2.settings import Seat, Settings
+from readyup.providers.ec2.settings import InstanceSlot, Settings
 from readyup.supervisor.model.spec import Json
 
 _SPOT = {
     "MarketType": "spot",
-    # A persistent request would launch again by itself, also after `down`.
+    # A persistent request would launch a new instance by itself, even after `down`.
     "SpotOptions": {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"},
 }
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """What all the launches of one command have in common."""
+class LaunchRequestBuilder:
+    """Builds RunInstances requests from the settings that all launches of a command share."""
 
     owner: tags.Owner
     settings: Settings
-    incarnation: str
+    deployment_id: str
     groups: Sequence[str]
-    authorized: Sequence[str]
+    authorized_keys: Sequence[str]
 
-    def request(self, seat: Seat, image: MachineImage, token: str, ttl: float | None) -> Json:
+    def build(self, slot: InstanceSlot, image: MachineImage, token: str, ttl: float | None) -> Json:
         settings, boot_key = self.settings, keys.new_boot_key()
         request: Json = {
             "ClientToken": token,
             "MinCount": 1,
             "MaxCount": 1,
             "ImageId": image.id,
-            "InstanceType": seat.instance_type,
+            "InstanceType": slot.instance_type,
             "BlockDeviceMappings": image.disks,
-            "UserData": user_data(settings.ssh_user, self.authorized, boot_key, ttl),
+            "UserData": user_data(settings.ssh_user, self.authorized_keys, boot_key, ttl),
             "MetadataOptions": {
                 "HttpEndpoint": "enabled",
                 "HttpTokens": "required",
-                # With one hop, the answer does not reach a container.
+                # With a limit of one hop, containers cannot reach the metadata service.
                 "HttpPutResponseHopLimit": 2 if settings.instance_profile else 1,
             },
-            "TagSpecifications": self._tags(seat, token, boot_key.public),
+            "TagSpecifications": self._tags(slot, token, boot_key.public),
             **self._network(),
         }
         if settings.spot:
@@ -58,7 +58,8 @@ class Blueprint:
     def _network(self) -> Json:
         settings = self.settings
         if not settings.subnet:
-            # EC2 then picks a zone that has capacity, and a token holds for the whole region.
+            # EC2 then picks a zone that has capacity, and the client token applies to the whole
+            # region.
             return {"SecurityGroupIds": list(self.groups)} if self.groups else {}
         interface: Json = {"DeviceIndex": 0, "SubnetId": settings.subnet}
         if self.groups:
@@ -67,14 +68,26 @@ class Blueprint:
             interface["AssociatePublicIpAddress"] = True
         return {"NetworkInterfaces": [{**interface, "DeleteOnTermination": True}]}
 
-    def _tags(self, seat: Seat, token: str, boot_key: str) -> list[Json]:
-        name = f"{self.owner.project}-{self.owner.target}-{seat.name}"[:255]
-        common = {**self.owner.tags(self.incarnation), "Name": name, tags.SEAT: seat.name}
-        own = {tags.TOKEN: token, tags.BOOT_KEY: boot_key, tags.USER: self.settings.ssh_user}
-        if seat.slot:
-            own[tags.SLOT] = f"{seat.slot.service}/{seat.slot.number}"
-        parts = ["volume", "network-interface"] + ["spot-instances-request"] * self.settings.spot
+    def _tags(self, slot: InstanceSlot, token: str, boot_key: str) -> list[Json]:
+        name = f"{self.owner.project}-{self.owner.target}-{slot.name}"[:255]
+        common = {
+            **self.owner.tags(self.deployment_id),
+            "Name": name,
+            tags.INSTANCE_SLOT: slot.name,
+        }
+        instance_only = {
+            tags.TOKEN: token,
+            tags.BOOT_KEY: boot_key,
+            tags.USER: self.settings.ssh_user,
+        }
+        if slot.replica_slot:
+            instance_only[tags.REPLICA_SLOT] = (
+                f"{slot.replica_slot.service}/{slot.replica_slot.number}"
+            )
+        resource_types = ["volume", "network-interface"]
+        if self.settings.spot:
+            resource_types.append("spot-instances-request")
         return [
-            {"ResourceType": "instance", "Tags": tags.as_list(common | own)},
-            *({"ResourceType": part, "Tags": tags.as_list(common)} for part in parts),
+            {"ResourceType": "instance", "Tags": tags.as_list(common | instance_only)},
+            *({"ResourceType": kind, "Tags": tags.as_list(common)} for kind in resource_types),
         ]

@@ -6,27 +6,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+# Existing instances have these tags, so the keys must not change.
 PROJECT = "readyup:project"
 TARGET = "readyup:target"
-INCARNATION = "readyup:incarnation"
-SEAT = "readyup:seat"
-SLOT = "readyup:slot"
+DEPLOYMENT_ID = "readyup:incarnation"
+INSTANCE_SLOT = "readyup:seat"
+REPLICA_SLOT = "readyup:slot"
 TOKEN = "readyup:token"
 USER = "readyup:user"
-# The host key from the user data. It serves only until the instance has shown one of its own.
+# The public host key from the user data. It is used only until HOST_KEY is set to the key that the
+# instance generated.
 BOOT_KEY = "readyup:boot-key"
 HOST_KEY = "readyup:host-key"
 
 
 @dataclass(frozen=True)
 class Owner:
-    """One project on one target."""
+    """The project and the target that an AWS resource belongs to."""
 
     project: str
     target: str
 
-    def tags(self, incarnation: str) -> dict[str, str]:
-        return {PROJECT: self.project, TARGET: self.target, INCARNATION: incarnation}
+    def tags(self, deployment_id: str) -> dict[str, str]:
+        return {PROJECT: self.project, TARGET: self.target, DEPLOYMENT_ID: deployment_id}
 
     @property
     def filters(self) -> list[Any]:

@@ -1,4 +1,4 @@
-"""What cloud-init does at an instance's first boot."""
+"""Builds the user data, which tells cloud-init how to set up an instance at its first boot."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ from collections.abc import Sequence
 
 import yaml
 
-from readyup.providers.ec2.aws.keys import Pair
+from readyup.providers.ec2.aws.keys import KeyPair
 from readyup.supervisor.errors import ConfigError
 
-# One word once the script has ended: `done` or `failed`.
-OUTCOME = "/etc/readyup/outcome"
-LOG = "/etc/readyup/boot.log"
-# Made on the instance, so its private half is never in the user data.
-HOST_KEY = "/etc/ssh/ssh_host_ed25519_key.pub"
+# Holds `done` or `failed` once the boot script has ended.
+OUTCOME_PATH = "/etc/readyup/outcome"
+LOG_PATH = "/etc/readyup/boot.log"
+# Generated on the instance, so its private key is never in the user data.
+HOST_KEY_PATH = "/etc/ssh/ssh_host_ed25519_key.pub"
 _SCRIPT = "/etc/readyup/boot.sh"
-_LARGEST = 16 * 1024
+_MAX_BYTES = 16 * 1024
 
-_BEGIN = f"""\
-exec >{LOG} 2>&1
-trap '[ -e {OUTCOME} ] || echo failed >{OUTCOME}' EXIT
+_SCRIPT_HEADER = f"""\
+exec >{LOG_PATH} 2>&1
+trap '[ -e {OUTCOME_PATH} ] || echo failed >{OUTCOME_PATH}' EXIT
 set -e
 """
-# It comes first, so that an instance whose boot fails still ends. A date outlasts a reboot.
-_END_AFTER = """\
+# Runs before the setup, so that the `ttl` also applies to an instance whose boot fails. The timer
+# has an absolute date, so a reboot does not reset it.
+_TTL_TIMER = """\
 cat >/etc/systemd/system/readyup-ttl.service <<UNIT
 [Service]
 Type=oneshot
@@ -41,7 +42,7 @@ UNIT
 systemctl daemon-reload
 systemctl enable --now readyup-ttl.timer
 """
-_SET_UP = """\
+_INSTALL_DOCKER = """\
 ssh-keygen -A
 systemctl try-restart sshd.service || systemctl try-restart ssh.service
 install_docker() {{
@@ -62,18 +63,20 @@ echo done >{outcome}
 """
 
 
-def user_data(user: str, authorized: Sequence[str], boot_key: Pair, ttl: float | None) -> str:
-    script = _BEGIN
+def user_data(
+    user: str, authorized_keys: Sequence[str], boot_key: KeyPair, ttl: float | None
+) -> str:
+    script = _SCRIPT_HEADER
     if ttl is not None:
-        script += _END_AFTER.format(seconds=math.ceil(ttl))
-    script += _SET_UP.format(user=shlex.quote(user), outcome=OUTCOME)
+        script += _TTL_TIMER.format(seconds=math.ceil(ttl))
+    script += _INSTALL_DOCKER.format(user=shlex.quote(user), outcome=OUTCOME_PATH)
     account = {
         "name": user,
         "groups": "docker",
         "shell": "/bin/bash",
-        # Whoever may use Docker is root already.
+        # Access to Docker already amounts to root access.
         "sudo": "ALL=(ALL) NOPASSWD:ALL",
-        "ssh_authorized_keys": list(authorized),
+        "ssh_authorized_keys": list(authorized_keys),
     }
     config = {
         "groups": ["docker"],
@@ -84,7 +87,7 @@ def user_data(user: str, authorized: Sequence[str], boot_key: Pair, ttl: float |
         "write_files": [{"path": _SCRIPT, "permissions": "0644", "content": script}],
         "runcmd": [["sh", _SCRIPT]],
     }
-    text = "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False, width=_LARGEST)
-    if len(text.encode()) > _LARGEST:
+    text = "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False, width=_MAX_BYTES)
+    if len(text.encode()) > _MAX_BYTES:
         raise ConfigError("The user data exceeds EC2's 16 KiB; use a shorter key as `identity`.")
     return text

@@ -1,4 +1,4 @@
-"""Requests to the API server, within one namespace."""
+"""Sends HTTP requests to the Kubernetes API server, for one namespace."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -16,32 +16,34 @@ import urllib3
 
 from readyup.providers.kubernetes.client.credentials import Credentials, DeniedError, Identity
 from readyup.providers.kubernetes.client.kubeconfig import Access
+from readyup.providers.kubernetes.objects.versions import CORE_VERSION, api_version
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.retry import retry
 from readyup.supervisor.util.text import one_line
 
-VERSIONS = {
-    "Deployment": "apps/v1",
-    "ReplicaSet": "apps/v1",
-    "Job": "batch/v1",
-    "Lease": "coordination.k8s.io/v1",
-}
+log = get_logger(__name__)
+
 CONNECT_TIMEOUT = 5.0
-_ANSWER_TIMEOUT = 30.0
-# Once the server has answered, a silence or an overload is borne for this long.
-_PATIENCE = 10.0
-_PASSING = (429, 500, 502, 503, 504)
-_LARGEST_ERROR = 64 * 1024
-# The Date header has whole seconds, so a smaller difference between the clocks cannot be told.
-_SAME_CLOCK = 2.0
+_READ_TIMEOUT = 30.0
+# How long a request is retried after transient errors. There are no retries until the server has
+# answered once.
+_RETRY_TIMEOUT = 10.0
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
+_MAX_ERROR_BYTES = 64 * 1024
+# The Date header has whole seconds, so a smaller clock skew cannot be measured.
+_MIN_CLOCK_SKEW = 2.0
+# YAML treats these characters as line breaks, or rejects them, unless they are escaped.
+_ESCAPES = {n: f"\\u{n:04x}" for n in (*range(0x7F, 0xA0), 0x2028, 0x2029, 0xFEFF, 0xFFFE, 0xFFFF)}
 
 
 class ConflictError(RefusedError):
-    """The object exists already, or someone else has changed it."""
+    """HTTP 409: the object already exists, or someone else has changed it."""
 
 
 class Body:
-    """An answer that is still arriving. Any thread may close it."""
+    """A streamed response body. Any thread may close it."""
 
     def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
         self._response = response
@@ -55,24 +57,27 @@ class Body:
             if not self._closed:
                 raise UnavailableError(f"The cluster broke off its answer: {error}") from error
         finally:
+            self._closed = True
             self._response.close()
             self._response.release_conn()
 
     def lines(self) -> Iterator[bytes]:
         rest = b""
         for data in self:
-            *whole, rest = (rest + data).split(b"\n")
-            yield from whole
+            *complete, rest = (rest + data).split(b"\n")
+            yield from complete
         yield from filter(None, [rest])
 
     def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
-        with suppress(OSError, ValueError, RuntimeError):
+        with ignoring(OSError, ValueError, RuntimeError):
             self._response.shutdown()
 
 
 class Api:
-    """Any thread may use it. Making it contacts nothing."""
+    """A thread-safe client for one namespace. Creating it sends no request."""
 
     def __init__(self, access: Access, namespace: str) -> None:
         self.access, self.namespace = access, namespace
@@ -87,7 +92,7 @@ class Api:
             self._pools[1].clear()
 
     def now(self) -> float:
-        """The server's clock."""
+        """Return the time by the server's clock, in seconds since the epoch."""
         return time.time() + self._skew
 
     @property
@@ -98,10 +103,11 @@ class Api:
             inherited = None
         return self.access.cluster.get("proxy-url") or inherited
 
-    def path(self, kind: str, name: str = "", part: str = "") -> str:
-        group = f"/apis/{VERSIONS[kind]}" if kind in VERSIONS else "/api/v1"
+    def path(self, kind: str, name: str = "", subresource: str = "") -> str:
+        version = api_version(kind)
+        group = f"/api/{version}" if version == CORE_VERSION else f"/apis/{version}"
         base = f"{group}/namespaces/{quote(self.namespace, safe='')}/{kind.lower()}s"
-        return "/".join(filter(None, [base, quote(name, safe=""), part]))
+        return "/".join(filter(None, [base, quote(name, safe=""), subresource]))
 
     def url(self, path: str, query: Mapping[str, Any] | None = None) -> str:
         given = {key: value for key, value in (query or {}).items() if value is not None}
@@ -117,24 +123,27 @@ class Api:
         found = self.call("GET", self.path(kind), query={"labelSelector": selector})
         return [{**item, "kind": kind} for item in found["items"] or ()]
 
-    def apply(self, manifest: Json, manager: str, *, force: bool, dry: bool = False) -> Json:
+    def apply(self, manifest: Json, field_manager: str, *, force: bool, dry: bool = False) -> Json:
+        """Create or update an object with server-side apply."""
         path = self.path(manifest["kind"], manifest["metadata"]["name"])
         query = {
-            "fieldManager": manager,
+            "fieldManager": field_manager,
             "force": str(force).lower(),
-            "dryRun": "All" * dry or None,
+            "dryRun": "All" if dry else None,
         }
         return self.call("PATCH", path, manifest, query=query, form="apply-patch+yaml")
 
     def patch(self, kind: str, name: str, changes: Json) -> Json:
         return self.call("PATCH", self.path(kind, name), changes, form="merge-patch+json")
 
-    def delete(self, kind: str, name: str = "", *, selector: str | None = None, **how: Any) -> None:
-        """Delete one object, or all that `selector` picks. What is gone counts as deleted."""
+    def delete(
+        self, kind: str, name: str = "", *, selector: str | None = None, **extra_options: Any
+    ) -> None:
+        """Delete one object, or all that match `selector`. A missing object is not an error."""
         assert name or selector
-        # A Job's pods would otherwise stay.
-        options = {"propagationPolicy": "Background", **how}
-        with suppress(GoneError):
+        # Without this policy, the pods of a deleted Job would remain.
+        options = {"propagationPolicy": "Background", **extra_options}
+        with ignoring(GoneError):
             self.call("DELETE", self.path(kind, name), options, query={"labelSelector": selector})
 
     def call(
@@ -145,64 +154,91 @@ class Api:
         *,
         query: Mapping[str, Any] | None = None,
         form: str = "json",
-        patient: bool = True,
+        with_retries: bool = True,
     ) -> Json:
-        """Every change that readyup makes is safe to repeat, so a lost answer is asked again."""
-        deadline, pause = time.monotonic() + _PATIENCE, 0.1
-        timeout = _ANSWER_TIMEOUT if patient else CONNECT_TIMEOUT
-        while True:
-            try:
-                with closing(self._open(method, self.url(path, query), body, form, timeout)) as it:
-                    answer: Json = json.loads(b"".join(it))
-                return answer
-            except ValueError:
-                raise UnavailableError(f"{self.access.server} is no Kubernetes API.") from None
-            except UnavailableError as error:
-                hopeless = isinstance(error, DeniedError) or not (patient and self._answered)
-                if hopeless or time.monotonic() > deadline:
-                    raise
-            time.sleep(pause := min(pause * 2, 2))
+        """Send a request, and return the JSON response.
 
-    def stream(self, path: str, query: Mapping[str, Any], silence: float | None) -> Body:
-        return self._open("GET", self.url(path, query), None, "json", silence)
+        Every change that readyup makes is idempotent, so a request is retried after a transient
+        error. Without `with_retries`, it is sent once and has a short timeout.
+        """
+        deadline = time.monotonic() + _RETRY_TIMEOUT
+        timeout = _READ_TIMEOUT if with_retries else CONNECT_TIMEOUT
 
-    def _open(self, method: str, url: str, body: object, form: str, silence: float | None) -> Body:
-        # The server reads a patch as YAML, in which JSON's escaped surrogate pairs are errors.
-        data = None if body is None else _encoded(body)
-        identity = None
+        def send() -> Json:
+            with closing(self._open(method, path, query, body, form, timeout)) as response:
+                answer: Json = json.loads(b"".join(response))
+            return answer
+
+        def may_retry(error: Exception) -> bool:
+            if isinstance(error, DeniedError) or not (with_retries and self._answered):
+                return False
+            # The time counts from the start of the call, so a read timeout is not repeated.
+            return time.monotonic() <= deadline
+
+        try:
+            return retry(
+                send,
+                on=UnavailableError,
+                when=may_retry,
+                timeout=_RETRY_TIMEOUT,
+                pause=0.2,
+                max_pause=2,
+            )
+        except ValueError:
+            raise UnavailableError(f"{self.access.server} is no Kubernetes API.") from None
+
+    def stream(self, path: str, query: Mapping[str, Any], read_timeout: float | None) -> Body:
+        return self._open("GET", path, query, None, "json", read_timeout)
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None,
+        body: object,
+        form: str,
+        read_timeout: float | None,
+    ) -> Body:
+        """Send a request. After a 401, renew the credentials and send it once more."""
+        data = None if body is None else _encode_body(body)
+        identity, began = None, time.monotonic()
         try:
             for _ in range(2):
                 identity = self.credentials.current(rejected=identity)
                 headers = {"Content-Type": f"application/{form}", "User-Agent": "readyup"}
+                began = time.monotonic()
                 response = self._pool(identity).urlopen(
                     method,
-                    url,
+                    self.url(path, query),
                     body=data,
                     headers=headers | identity.headers,
-                    timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=silence),
+                    timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=read_timeout),
                     retries=False,
                     redirect=False,
                     preload_content=False,
                 )
+                log_request(method, path, response.status, began)
                 if response.status < 300:
-                    self._heard(response.headers.get("Date"))
+                    self._record_response(response.headers.get("Date"))
                     return Body(response)
                 with closing(response):
-                    text = response.read(_LARGEST_ERROR)
+                    text = response.read(_MAX_ERROR_BYTES)
                 if response.status != 401:
                     break
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self.silence(error) from error
-        raise self.refusal(response.status, text)
+            log_request(method, path, type(error).__name__, began)
+            raise self.unreachable_error(error) from error
+        raise self.error_for_status(response.status, text)
 
-    def silence(self, error: BaseException) -> UnavailableError:
+    def unreachable_error(self, error: BaseException) -> UnavailableError:
         why = one_line(str(error.__cause__ or error))
         where = f"The cluster at {self.access.server} (context {self.access.context})"
         return UnavailableError(f"{where} does not answer: {why}")
 
-    def refusal(self, status: int, text: bytes) -> ReadyupError:
+    def error_for_status(self, status: int, text: bytes) -> ReadyupError:
+        """Return the exception for an error response."""
         message = text.decode(errors="replace")
-        with suppress(ValueError, LookupError, TypeError):
+        with ignoring(ValueError, LookupError, TypeError):
             message = str(json.loads(text)["message"])
         message = one_line(message, 1000) or f"status {status}"
         if status == 401:
@@ -210,23 +246,24 @@ class Api:
             return DeniedError(f"The cluster does not accept {whose}. Log in again.")
         if status == 403 and " cannot " in message and "User " in message:
             return DeniedError(f"{message}. `readyup doctor` lists the rights that are missing.")
-        if status in _PASSING and "denied the request" not in message:
+        if status in _TRANSIENT_STATUSES and "denied the request" not in message:
             return UnavailableError(f"The cluster could not answer: {message}")
         return {404: GoneError, 409: ConflictError}.get(status, RefusedError)(message)
 
-    def _heard(self, date: str | None) -> None:
+    def _record_response(self, date: str | None) -> None:
+        """Note that the server has answered, and measure the clock skew from its Date header."""
         self._answered = True
-        with suppress(ValueError, TypeError):
+        with ignoring(ValueError, TypeError):
             skew = parsedate_to_datetime(date or "").timestamp() + 0.5 - time.time()
-            self._skew = skew if abs(skew) > _SAME_CLOCK else 0.0
+            self._skew = skew if abs(skew) > _MIN_CLOCK_SKEW else 0.0
 
     def _pool(self, identity: Identity) -> urllib3.PoolManager:
         with self._lock:
             if self._pools is None or self._pools[0] is not identity:
-                self._pools = identity, self._connect(identity)
+                self._pools = identity, self._create_pool(identity)
             return self._pools[1]
 
-    def _connect(self, identity: Identity) -> urllib3.PoolManager:
+    def _create_pool(self, identity: Identity) -> urllib3.PoolManager:
         options: Json = {"maxsize": 8}
         if self.access.server.startswith("https:"):
             options |= {"ssl_context": identity.tls, "cert_reqs": identity.tls.verify_mode}
@@ -239,10 +276,12 @@ class Api:
         return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
 
 
-def _encoded(body: object) -> bytes:
+def log_request(method: str, path: str, outcome: int | str, began: float) -> None:
+    """Log a request without its query, which can hold the arguments of a command."""
+    log.debug("%s %s: %s in %.3fs", method, path, outcome, time.monotonic() - began)
+
+
+def _encode_body(body: object) -> bytes:
+    # The server parses a patch as YAML, where JSON's escaped surrogate pairs are errors.
     text = json.dumps(body, ensure_ascii=False)
-    # YAML takes these for line breaks, or refuses them, unless they are escaped.
     return text.translate(_ESCAPES).encode(errors="replace")
-
-
-_ESCAPES = {n: f"\\u{n:04x}" for n in (*range(0x7F, 0xA0), 0x2028, 0x2029, 0xFEFF, 0xFFFE, 0xFFFF)}

@@ -1,4 +1,4 @@
-"""Commands in pods and connections to their ports: numbered channels over a WebSocket."""
+"""Runs commands in pods and forwards their ports, using numbered channels over a WebSocket."""
 
 from __future__ import annotations
 
@@ -9,28 +9,34 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
 import websocket
 
-from readyup.providers.kubernetes.client.api import CONNECT_TIMEOUT, Api
+from readyup.providers.kubernetes.client.api import CONNECT_TIMEOUT, Api, log_request
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.workers import Workers
 
 T = TypeVar("T")
 
-# Only version 5, from Kubernetes 1.30, can end a command's input.
+# Only version 5 of the protocol (Kubernetes 1.30 and later) can close a command's stdin.
 _V5, _V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
-_INPUT, _OUTCOME, _RESIZE, _CLOSE = 0, 3, 4, 255
-_MOST_OUTPUT = 16 << 20
-# A forwarded port cannot be closed one way, so a client that has finished gets this long.
+_INPUT, _STATUS, _RESIZE, _CLOSE = 0, 3, 4, 255
+_MAX_OUTPUT_BYTES = 16 << 20
+# A forwarded port cannot be half-closed. After the client has finished sending, the connection
+# stays open until it has been idle for this long.
 _LINGER = 5.0
+_JOIN_TIMEOUT = 1.0
 
 
-class _Shared:
-    """Lets one thread read a TLS socket while another writes, which OpenSSL does not allow."""
+class _LockedSocket:
+    """A TLS socket that one thread can read while another writes.
+
+    OpenSSL does not allow concurrent calls, so each call is non-blocking and is made under a lock.
+    """
 
     def __init__(self, inner: socket.socket) -> None:
         self._inner, self._lock = inner, threading.Lock()
@@ -40,43 +46,46 @@ class _Shared:
         return None
 
     def recv(self, size: int) -> bytes:
-        return self._when(select.POLLIN, lambda: self._inner.recv(size))
+        return self._call_when_ready(select.POLLIN, lambda: self._inner.recv(size))
 
     def send(self, data: bytes) -> int:
-        return self._when(select.POLLOUT, lambda: self._inner.send(data))
+        return self._call_when_ready(select.POLLOUT, lambda: self._inner.send(data))
 
     def close(self) -> None:
-        with suppress(OSError):
-            # The plain method, since the TLS one drops its state under a reader's feet.
+        with ignoring(OSError):
+            # Use the plain socket's method. The TLS one discards state that a reader may be using.
             socket.socket.shutdown(self._inner, socket.SHUT_RDWR)
         with self._lock:
             self._inner.close()
 
-    def _when(self, event: int, act: Callable[[], T]) -> T:
+    def _call_when_ready(self, event: int, operation: Callable[[], T]) -> T:
         while True:
             poll = select.poll()
             with self._lock:
                 try:
-                    return act()
+                    return operation()
                 except (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
                     poll.register(self._inner, event)
             poll.poll(500)
 
 
 class Channels:
-    def __init__(self, api: Api, path: str, query: Mapping[str, Any], offered: list[str]) -> None:
+    """A WebSocket to a pod's subresource. The first byte of each message is a channel number."""
+
+    def __init__(self, api: Api, path: str, query: Mapping[str, Any], protocols: list[str]) -> None:
         url, identity = "ws" + api.url(path, query).removeprefix("http"), None
         proxy = urlsplit(api.proxy or "")
         login = (unquote(proxy.username), unquote(proxy.password or "")) if proxy.username else None
-        for last in (False, True):
+        for last_attempt in (False, True):
             identity = api.credentials.current(rejected=identity)
             name = api.access.cluster.get("tls-server-name")
+            began = time.monotonic()
             try:
                 self._socket = websocket.create_connection(
                     url,
                     timeout=3 * CONNECT_TIMEOUT,
                     header=identity.headers,
-                    subprotocols=offered,
+                    subprotocols=protocols,
                     sslopt={"context": identity.tls, **({"server_hostname": name} if name else {})},
                     http_proxy_host=proxy.hostname,
                     http_proxy_port=proxy.port or 80,
@@ -84,52 +93,58 @@ class Channels:
                     http_no_proxy=["-"] if proxy.hostname else ["*"],
                     redirect_limit=0,
                 )
+                log_request("WebSocket", path, "connected", began)
                 break
             except websocket.WebSocketBadStatusException as error:
-                if last or error.status_code != 401:
-                    raise api.refusal(error.status_code, error.resp_body or b"") from None
+                log_request("WebSocket", path, error.status_code, began)
+                if last_attempt or error.status_code != 401:
+                    raise api.error_for_status(error.status_code, error.resp_body or b"") from None
             except (websocket.WebSocketException, OSError) as error:
-                raise api.silence(error) from error
+                log_request("WebSocket", path, type(error).__name__, began)
+                raise api.unreachable_error(error) from error
         self.protocol = self._socket.getsubprotocol()
-        self._wire = _Shared(cast(socket.socket, self._socket.sock))
-        self._socket.sock = cast(socket.socket, self._wire)
+        self._locked_socket = _LockedSocket(cast(socket.socket, self._socket.sock))
+        self._socket.sock = cast(socket.socket, self._locked_socket)
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
-        with suppress(websocket.WebSocketException, OSError, ValueError):
+        with ignoring(websocket.WebSocketException, OSError, ValueError):
             while (frame := self._socket.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
                 if data := frame[1]:
                     yield data[0], data[1:]
 
     def write(self, channel: int, data: bytes) -> None:
-        # The reader learns of a broken connection too, and it is the one to tell.
-        with suppress(websocket.WebSocketException, OSError, ValueError):
+        # The reading thread sees a broken connection too, and reports it.
+        with ignoring(websocket.WebSocketException, OSError, ValueError):
             self._socket.send_binary(bytes([channel]) + data)
 
     def close(self) -> None:
-        self._wire.close()
+        self._locked_socket.close()
 
 
 class Command:
-    """A command in a pod's container."""
+    """A command that runs in a pod's container, as with `kubectl exec`."""
 
     def __init__(
-        self, api: Api, pod: str, container: str, words: Sequence[str], *, stdin: bool, tty: bool
+        self, api: Api, pod: str, container: str, command: Sequence[str], *, stdin: bool, tty: bool
     ) -> None:
         flags = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
-        query = {"container": container, "command": list(words)}
+        query = {"container": container, "command": list(command)}
         query |= {flag: "true" for flag, on in flags.items() if on}
         self._channels = Channels(api, api.path("Pod", pod, "exec"), query, [_V5, _V4])
         self._code: int | None = None
+        self._workers = Workers("exec")
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         for channel, data in self._channels.frames():
-            if channel == _OUTCOME and data:
-                self._code, complaint = _outcome(data)
-                yield from [(2, complaint.encode() + b"\n")] * bool(complaint)
+            if channel == _STATUS and data:
+                self._code, start_error = _parse_status(data)
+                if start_error:
+                    yield 2, start_error.encode() + b"\n"
             elif channel in (1, 2) and data:
                 yield channel, data
 
     def send(self, data: bytes) -> None:
+        """Write to the command's stdin. Empty data closes it, if the server supports that."""
         if data:
             self._channels.write(_INPUT, data)
         elif self._channels.protocol == _V5:
@@ -147,22 +162,29 @@ class Command:
         self._channels.close()
 
     def complete(self, timeout: float) -> Completed:
+        """Wait for the command, and return its output. The exit code is None after a timeout."""
         output = {1: bytearray(), 2: bytearray()}
-        began, alarm = time.monotonic(), threading.Timer(timeout, self.close)
-        alarm.daemon = True
-        alarm.start()
-        with closing(self):
+        began, finished = time.monotonic(), threading.Event()
+        self._workers.spawn("timeout", self._close_after, timeout, finished)
+        try:
             for channel, data in self:
                 output[channel] += data
-                del output[channel][:-_MOST_OUTPUT]
-        alarm.cancel()
-        late = self._code is None and time.monotonic() - began >= timeout
+                del output[channel][:-_MAX_OUTPUT_BYTES]
+        finally:
+            finished.set()
+            self.close()
+            self._workers.join(_JOIN_TIMEOUT)
+        timed_out = self._code is None and time.monotonic() - began >= timeout
         texts = (output[channel].decode(errors="replace") for channel in (1, 2))
-        return Completed(None if late else self.exit_code(), *texts)
+        return Completed(None if timed_out else self.exit_code(), *texts)
+
+    def _close_after(self, timeout: float, finished: threading.Event) -> None:
+        if not finished.wait(timeout):
+            self.close()
 
 
-def _outcome(data: bytes) -> tuple[int, str]:
-    """Return the exit code, and the runtime's words if the command could not be started."""
+def _parse_status(data: bytes) -> tuple[int, str]:
+    """Return the exit code, and the runtime's error message if the command could not start."""
     status = json.loads(data)
     causes = (status.get("details") or {}).get("causes") or ()
     if codes := [int(it["message"]) for it in causes if it.get("reason") == "ExitCode"]:
@@ -179,35 +201,48 @@ def forward(api: Api, pod: str, port: int) -> socket.socket:
     except ReadyupError as error:
         raise ConnectionRefusedError(str(error)) from error
     theirs, ours = socket.socketpair()
-    heard = [time.monotonic()]
+    _PortForward(channels, ours).start()
+    return theirs
 
-    def inward() -> None:
-        with suppress(OSError):
-            while data := ours.recv(32768):
-                channels.write(0, data)
-            heard[0], poll = time.monotonic(), select.poll()
-            poll.register(ours, select.POLLHUP)
-            while not poll.poll(250) and time.monotonic() - heard[0] < _LINGER:
-                pass
-        channels.close()
 
-    def outward() -> None:
-        sender = threading.Thread(target=inward, name="forward", daemon=True)
-        sender.start()
-        # Each channel begins with the port's number, in two bytes.
+class _PortForward:
+    """Copies data in both directions between a local socket and a pod's port.
+
+    Its two threads end, and close both connections, when either side closes.
+    """
+
+    def __init__(self, channels: Channels, local: socket.socket) -> None:
+        self._channels, self._local = channels, local
+        self._last_activity = time.monotonic()
+        self._workers = Workers("port-forward")
+
+    def start(self) -> None:
+        self._workers.spawn("from pod", self._copy_from_pod)
+
+    def _copy_from_pod(self) -> None:
+        sender = self._workers.spawn("to pod", self._copy_to_pod)
+        # Channel 0 carries data and channel 1 errors. Each begins with the port, in two bytes.
         preamble = {0: 2, 1: 2}
-        with suppress(OSError):
-            for channel, data in channels.frames():
+        with ignoring(OSError):
+            for channel, data in self._channels.frames():
                 data, preamble[channel] = data[preamble.get(channel, 0) :], 0
                 if channel and data:
                     break
-                ours.sendall(data)
-                heard[0] = time.monotonic()
-        with suppress(OSError):
-            ours.shutdown(socket.SHUT_RDWR)
-        channels.close()
-        sender.join()
-        ours.close()
+                self._local.sendall(data)
+                self._last_activity = time.monotonic()
+        with ignoring(OSError):
+            self._local.shutdown(socket.SHUT_RDWR)
+        self._channels.close()
+        # The sender uses the socket until it ends, which takes at most the linger time.
+        sender.join(_LINGER + _JOIN_TIMEOUT)
+        self._local.close()
 
-    threading.Thread(target=outward, name="forward", daemon=True).start()
-    return theirs
+    def _copy_to_pod(self) -> None:
+        with ignoring(OSError):
+            while data := self._local.recv(32768):
+                self._channels.write(0, data)
+            self._last_activity, poll = time.monotonic(), select.poll()
+            poll.register(self._local, select.POLLHUP)
+            while not poll.poll(250) and time.monotonic() - self._last_activity < _LINGER:
+                pass
+        self._channels.close()

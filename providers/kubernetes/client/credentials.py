@@ -1,4 +1,4 @@
-"""Proves who the user is: by a token, a certificate, or what a plugin such as `aws` hands out."""
+"""Authenticates to the cluster with a token, a client certificate or an `exec` plugin."""
 
 from __future__ import annotations
 
@@ -18,34 +18,41 @@ from pathlib import Path
 from readyup.providers.kubernetes.client.kubeconfig import Access
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import one_line
 
-_VERSIONS = [f"client.authentication.k8s.io/{version}" for version in ("v1", "v1beta1")]
-# A login in a browser takes a while.
+log = get_logger(__name__)
+
+_PLUGIN_VERSIONS = [f"client.authentication.k8s.io/{version}" for version in ("v1", "v1beta1")]
+# Long enough for a login in a browser.
 _PLUGIN_TIMEOUT = 120.0
-# Renewed this much early, so that none runs out on its way.
-_MARGIN = 10.0
+# Credentials are renewed this long before they expire, so that none expires during a request.
+_EXPIRY_MARGIN = 10.0
 # The kubelet rotates a pod's token file.
-_REREAD = 60.0
+_TOKEN_FILE_INTERVAL = 60.0
 
 
 class DeniedError(UnavailableError):
-    """The user could not be identified, or lacks a right. Waiting does not help."""
+    """Authentication failed, or the user lacks a permission. Retrying does not help."""
 
 
 @dataclass(frozen=True)
 class Identity:
+    """The TLS context and the headers that authenticate a request."""
+
     tls: ssl.SSLContext
     headers: dict[str, str] = field(repr=False)
     expires: float = math.inf
 
 
 class Credentials:
+    """Loads the credentials of a kubeconfig's user, and renews them when necessary."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self._identity: Identity | None = None
         self._lock = threading.Lock()
-        # Ignoring `as` would act with more rights than the user meant to.
+        # Ignoring an impersonation key would act with more permissions than the user intended.
         for key in ("auth-provider", "username", "as-groups", "as-uid", "as-user-extra"):
             if access.user.get(key):
                 raise ConfigError(
@@ -54,93 +61,105 @@ class Credentials:
                 )
 
     def current(self, rejected: Identity | None = None) -> Identity:
-        """Return the identity to use. Threads that were all rejected share one renewal."""
+        """Return the identity to use, and renew it if it has expired or was `rejected`.
+
+        Threads whose requests were rejected with the same identity share one renewal.
+        """
         with self._lock:
             known = self._identity
             if known is None or known is rejected or time.time() > known.expires:
                 try:
-                    known = self._identity = self._fresh()
+                    known = self._identity = self._load()
                 except (OSError, ValueError, TypeError) as error:
                     whose = f"The credentials of the context {self._access.context}"
                     raise DeniedError(f"{whose} cannot be used: {error}") from error
             return known
 
-    def _fresh(self) -> Identity:
+    def _load(self) -> Identity:
         user, expires = self._access.user, math.inf
         token = user.get("token")
-        certificate, key = _material(user, "client-certificate"), _material(user, "client-key")
+        certificate, key = _read_pem(user, "client-certificate"), _read_pem(user, "client-key")
         if user.get("tokenFile"):
-            token, expires = Path(user["tokenFile"]).read_text(), time.time() + _REREAD
+            token, expires = Path(user["tokenFile"]).read_text(), time.time() + _TOKEN_FILE_INTERVAL
         elif user.get("exec") and not token:
-            status = self._from_plugin(user["exec"])
+            status = self._run_plugin(user["exec"])
             token = status.get("token")
             certificate = status.get("clientCertificateData", "").encode() or certificate
             key = status.get("clientKeyData", "").encode() or key
             if until := status.get("expirationTimestamp"):
-                expires = datetime.fromisoformat(until).timestamp() - _MARGIN
+                expires = datetime.fromisoformat(until).timestamp() - _EXPIRY_MARGIN
         headers = {"Authorization": f"Bearer {str(token).strip()}"} if token else {}
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise ValueError("the token is not one line of ASCII")
         headers |= {"Impersonate-User": user["as"]} if user.get("as") else {}
-        return Identity(self._tls(certificate, key), headers, expires)
+        return Identity(self._tls_context(certificate, key), headers, expires)
 
-    def _tls(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    def _tls_context(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
         cluster = self._access.cluster
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if cluster.get("insecure-skip-tls-verify") is True:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        elif authority := _material(cluster, "certificate-authority"):
+        elif authority := _read_pem(cluster, "certificate-authority"):
             context.load_verify_locations(cadata=authority.decode())
-            # A cluster's authority may be an intermediate one, whose root kubectl does not ask for.
+            # The cluster's CA may be an intermediate one. kubectl does not require its root.
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         else:
             context.load_default_certs()
         if certificate:
-            # Python loads a key from a file only. This one is private, and gone at once.
+            # Python can load a key only from a file. Only this user can read the file, and it is
+            # deleted at once.
             with tempfile.NamedTemporaryFile() as file:
                 file.write(certificate + b"\n" + key)
                 file.flush()
                 context.load_cert_chain(file.name, password="")
         return context
 
-    def _from_plugin(self, plugin: Json) -> Json:
+    def _run_plugin(self, plugin: Json) -> Json:
         version, command = plugin.get("apiVersion"), plugin.get("command", "")
-        if version not in _VERSIONS:
-            raise ValueError(f"its plugin speaks {version}; write {_VERSIONS[0]} in the kubeconfig")
+        if version not in _PLUGIN_VERSIONS:
+            raise ValueError(
+                f"its plugin speaks {version}; write {_PLUGIN_VERSIONS[0]} in the kubeconfig"
+            )
         request: Json = {"interactive": False}
         if plugin.get("provideClusterInfo"):
-            authority = _material(self._access.cluster, "certificate-authority")
+            authority = _read_pem(self._access.cluster, "certificate-authority")
             request["cluster"] = {
                 "server": self._access.server,
                 "certificate-authority-data": base64.b64encode(authority).decode(),
             }
-        asked = json.dumps({"apiVersion": version, "kind": "ExecCredential", "spec": request})
+        exec_info = json.dumps({"apiVersion": version, "kind": "ExecCredential", "spec": request})
         variables = {it.get("name"): it.get("value") for it in plugin.get("env") or ()}
+        began = time.monotonic()
         try:
-            done = subprocess.run(
+            result = subprocess.run(
                 [command, *(plugin.get("args") or ())],
-                env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": asked},
+                env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": exec_info},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_PLUGIN_TIMEOUT,
             )
         except FileNotFoundError:
-            hint = one_line(plugin.get("installHint") or "Install it, or mend PATH.")
+            hint = one_line(plugin.get("installHint") or "Install it, or fix PATH.")
             raise ValueError(f"its plugin {command} was not found. {hint}") from None
         except subprocess.TimeoutExpired:
             raise ValueError(f"its plugin {command} did not end in {_PLUGIN_TIMEOUT:g}s") from None
-        if done.returncode:
-            said = one_line(done.stderr.decode(errors="replace"))
-            raise ValueError(f"its plugin {command} exited with code {done.returncode}: {said}")
+        elapsed = time.monotonic() - began
+        log.debug(
+            "credential plugin %s: exit code %d in %.3fs", command, result.returncode, elapsed
+        )
+        if result.returncode:
+            stderr = one_line(result.stderr.decode(errors="replace"))
+            raise ValueError(f"its plugin {command} exited with code {result.returncode}: {stderr}")
         try:
-            status: Json = json.loads(done.stdout)["status"]
+            status: Json = json.loads(result.stdout)["status"]
             _ = status.get("token") or status["clientCertificateData"]
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ValueError(f"its plugin {command} printed no credential") from None
         return status
 
 
-def _material(entry: Json, key: str) -> bytes:
+def _read_pem(entry: Json, key: str) -> bytes:
+    """Return a certificate or key that the entry gives inline as `KEY-data`, or as a path."""
     if data := entry.get(f"{key}-data"):
         return base64.b64decode(data)
     return Path(entry[key]).read_bytes() if entry.get(key) else b""

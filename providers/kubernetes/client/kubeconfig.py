@@ -15,12 +15,12 @@ from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.text import listed
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 @dataclass(frozen=True)
 class Access:
-    """One context: its entries under `clusters` and `users`, with their paths made absolute."""
+    """A kubeconfig context with its cluster and user entries, whose paths are made absolute."""
 
     context: str
     cluster: Json
@@ -39,7 +39,7 @@ def find_access(
     paths = [kubeconfig] if kubeconfig else list(filter(None, named.split(os.pathsep)))
     present = [Path(path).absolute() for path in paths if os.path.exists(path)]
     if present:
-        return _chosen(present, context)
+        return _load_context(present, context)
     if not (kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in environ:
         return _in_cluster(environ)
     raise ConfigError(
@@ -47,28 +47,32 @@ def find_access(
     )
 
 
-def _chosen(paths: list[Path], name: str | None) -> Access:
+def _load_context(paths: list[Path], name: str | None) -> Access:
     entries: dict[str, dict[str, Json]] = {"context": {}, "cluster": {}, "user": {}}
     for path in paths:
         try:
             document = yaml.safe_load(path.read_bytes()) or {}
             name = name or document.get("current-context")
             for kind, known in entries.items():
-                # The first file that has a name wins.
+                # If several files define a name, the first one wins.
                 for entry in document.get(f"{kind}s") or ():
-                    known.setdefault(entry["name"], _anchored(entry.get(kind) or {}, path.parent))
+                    known.setdefault(
+                        entry["name"], _with_absolute_paths(entry.get(kind) or {}, path.parent)
+                    )
         except OSError as error:
             raise ConfigError(f"Cannot read the kubeconfig {path}: {error.strerror}.") from None
         except (yaml.YAMLError, LookupError, TypeError, AttributeError):
-            # The parser's own words would quote the file, which holds credentials.
+            # The parser's error message would quote the file, which holds credentials.
             raise ConfigError(
                 f"{path} is not a kubeconfig; `kubectl config view` says why."
             ) from None
     where = listed(map(str, paths))
     if not isinstance(name, str) or name not in entries["context"]:
-        lack = f"no context {name!r}" if name else "no current context"
-        offer = listed(sorted(map(str, entries["context"]))) or "none"
-        raise ConfigError(f"{where} has {lack}. Set `context` in the target; it has {offer}.")
+        problem = f"no context {name!r}" if name else "no current context"
+        available = listed(sorted(map(str, entries["context"]))) or "none"
+        raise ConfigError(
+            f"{where} has {problem}. Set `context` in the target; it has {available}."
+        )
     context = entries["context"][name]
     cluster = entries["cluster"].get(context.get("cluster", ""), {})
     if urlsplit(str(cluster.get("server", ""))).scheme not in ("http", "https"):
@@ -79,8 +83,8 @@ def _chosen(paths: list[Path], name: str | None) -> Access:
     return Access(name, cluster, user, context.get("namespace") or "default")
 
 
-def _anchored(entry: Json, folder: Path) -> Json:
-    entry = entry | {key: str(folder / entry[key]) for key in _PATHS if entry.get(key)}
+def _with_absolute_paths(entry: Json, folder: Path) -> Json:
+    entry = entry | {key: str(folder / entry[key]) for key in _PATH_KEYS if entry.get(key)}
     if os.sep in (entry.get("exec") or {}).get("command", ""):
         entry["exec"] = entry["exec"] | {"command": str(folder / entry["exec"]["command"])}
     return entry

@@ -1,4 +1,4 @@
-"""Follows a set of objects with one request, and goes on where it was when that is cut."""
+"""Watches a set of objects, and resumes from the last resourceVersion after a disconnect."""
 
 from __future__ import annotations
 
@@ -10,16 +10,23 @@ from collections.abc import Callable, Mapping
 from readyup.providers.kubernetes.client.api import Api, Body
 from readyup.supervisor.errors import ReadyupError, RefusedError
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.workers import Workers
 
-# The server ends each watch after this long, so a longer silence means a dead connection.
-_ROUND = 25
-_SLACK = 5.0
+log = get_logger(__name__)
+
+# The server ends each watch request after this many seconds. If nothing arrives for longer, the
+# connection is dead.
+_WATCH_SECONDS = 25
+_READ_MARGIN = 5.0
+_JOIN_TIMEOUT = 0.1
 
 
 class Watch:
-    """Calls `listed` with everything, then `changed` with each object and whether it is gone.
+    """Lists the objects of one kind, and then watches them in a background thread.
 
-    The calls never overlap, and none is older than the one before.
+    `on_list` receives all objects. `on_change` receives each changed object, and whether it was
+    deleted. The calls never overlap, and never deliver older data than the call before.
     """
 
     def __init__(
@@ -27,41 +34,43 @@ class Watch:
         api: Api,
         kind: str,
         query: Mapping[str, str],
-        listed: Callable[[list[Json]], None],
-        changed: Callable[[Json, bool], None],
+        on_list: Callable[[list[Json]], None],
+        on_change: Callable[[Json, bool], None],
     ) -> None:
         self._api, self._path, self._query = api, api.path(kind), query
-        self._listed, self._changed = listed, changed
+        self._kind, self._workers = kind, Workers("watch")
+        self._on_list, self._on_change = on_list, on_change
         self._lock = threading.RLock()
         self._version = ""
-        # Counts the listings. A stream that began before the last one has only old news.
+        # Counts the list requests. Events from a stream that began before the last one are stale.
         self._listings = 0
         self._body: Body | None = None
         self._stop: threading.Event | None = None
-        # Since when the objects have been out of sight, and why.
-        self.trouble: tuple[float, ReadyupError] | None = None
+        # While the watch is failing: when that began, and the latest error.
+        self.outage: tuple[float, ReadyupError] | None = None
 
     def refresh(self) -> None:
-        """Look at everything now."""
+        """List all objects now, and restart the stream from that point."""
         with self._lock:
             found = self._api.call("GET", self._path, query=self._query)
             self._version = found["metadata"]["resourceVersion"]
             self._listings += 1
-            self._listed(found["items"] or [])
-            self._cut()
+            self._on_list(found["items"] or [])
+            self._close_stream()
 
     def start(self) -> None:
         with self._lock:
             self.refresh()
-            self._stop, self.trouble = threading.Event(), None
-            threading.Thread(target=self._run, args=[self._stop], name="watch", daemon=True).start()
+            self._stop, self.outage = threading.Event(), None
+            self._workers.spawn(self._kind, self._run, self._stop)
 
     def close(self) -> None:
         if self._stop:
             self._stop.set()
-        self._cut()
+        self._close_stream()
+        self._workers.join(_JOIN_TIMEOUT)
 
-    def _cut(self) -> None:
+    def _close_stream(self) -> None:
         if body := self._body:
             body.close()
 
@@ -72,22 +81,24 @@ class Watch:
             try:
                 if expired:
                     self.refresh()
-                expired = not self._follow(stop)
-                # A proxy that ends every stream at once must not be asked without a break.
+                expired = not self._read_stream(stop)
+                # Avoid a busy loop if a proxy ends every stream at once.
                 pause = 0.05 if time.monotonic() - began < 1 else 0
             except ReadyupError as error:
+                log.debug("the watch of %s failed: %s", self._path, error)
                 expired = expired or isinstance(error, RefusedError)
-                self.trouble = (self.trouble[0] if self.trouble else time.monotonic()), error
-                pause = min(2 * pause + 0.05, 0.5 if time.monotonic() - self.trouble[0] < 60 else 5)
+                self.outage = (self.outage[0] if self.outage else time.monotonic()), error
+                max_pause = 0.5 if time.monotonic() - self.outage[0] < 60 else 5
+                pause = min(2 * pause + 0.05, max_pause)
 
-    def _follow(self, stop: threading.Event) -> bool:
-        """Return False if the server no longer has the changes since our version."""
+    def _read_stream(self, stop: threading.Event) -> bool:
+        """Process one stream of events. Return False if our resourceVersion has expired."""
         with self._lock:
             listing, version = self._listings, self._version
         query = {**self._query, "watch": "true", "allowWatchBookmarks": "true", "limit": None}
-        query |= {"resourceVersion": version, "timeoutSeconds": str(_ROUND)}
-        self._body = body = self._api.stream(self._path, query, _ROUND + _SLACK)
-        self.trouble = None
+        query |= {"resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
+        self._body = body = self._api.stream(self._path, query, _WATCH_SECONDS + _READ_MARGIN)
+        self.outage = None
         if stop.is_set() or listing != self._listings:
             body.close()
         for line in body.lines():
@@ -95,7 +106,7 @@ class Watch:
                 event = json.loads(line)
                 kind, item = event["type"], event["object"]
             except (ValueError, LookupError, TypeError):
-                # Half a line is what a stream leaves when it is cut.
+                # A stream that is cut off can end with a partial line.
                 return True
             with self._lock:
                 if stop.is_set() or listing != self._listings:
@@ -103,6 +114,6 @@ class Watch:
                 if kind == "ERROR":
                     return False
                 if kind != "BOOKMARK":
-                    self._changed(item, kind == "DELETED")
+                    self._on_change(item, kind == "DELETED")
                 self._version = item["metadata"]["resourceVersion"]
         return True

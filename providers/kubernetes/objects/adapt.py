@@ -1,47 +1,58 @@
-"""Makes a file's services fit for a cluster, before they get their digests."""
+"""Validates and adapts a project's services for Kubernetes, before their digests are computed."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from readyup.providers.kubernetes.objects.bundles import with_bundles
-from readyup.providers.kubernetes.objects.unsupported import cautions, refuse
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.providers.kubernetes.objects.unsupported import (
+    compatibility_warnings,
+    reject_unsupported,
+)
 from readyup.supervisor.events import Emit, Note
-from readyup.supervisor.model.spec import Json, Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.util.masking import Masker
 
-# These lead to the cluster, and differ between operators. The rest is part of a revision.
-_ACCESS = ("provider", "kubeconfig", "context", "namespace")
-_OF_PODS = ("node_selector", "pull_secrets", "service_account")
+# These target settings say how to reach the cluster, and differ between operators. All others are
+# stored in the revision.
+_CONNECTION_KEYS = ("provider", "kubeconfig", "context", "namespace")
+_POD_KEYS = ("node_selector", "pull_secrets", "service_account")
 
 
-def arranged(
-    spec: Spec, previous: Spec | None, target: Json, emit: Emit
-) -> tuple[Spec, list[Json]]:
-    """Return the spec and its new bundles. A service that has a digest was arranged before."""
-    fresh = [service for service in spec.ordered if not service.digest]
-    if not fresh:
+def adapt_for_cluster(
+    spec: Revision, previous: Revision | None, target: ClusterSettings, emit: Emit
+) -> tuple[Revision, list[Json]]:
+    """Return the adapted spec, and the manifests of its new file bundles.
+
+    A service that already has a digest was adapted by an earlier deploy, and is left as it is.
+    """
+    to_adapt = [service for service in spec.ordered if not service.digest]
+    if not to_adapt:
         return spec, []
-    target = {key: value for key, value in target.items() if key not in _ACCESS}
-    refuse(spec, fresh, target)
+    target = target.without(*_CONNECTION_KEYS)
+    reject_unsupported(spec, to_adapt, target)
     masker = Masker()
-    masker.learn_spec(spec)
-    for text in cautions(fresh, target, masker):
+    masker.learn(secrets_of(spec))
+    for text in compatibility_warnings(to_adapt, target, masker):
         emit(Note(text, "warning"))
-    fresh = [_adapted(service, target) for service in fresh]
-    carried = previous if previous and len(fresh) < len(spec.services) else Spec(spec.name)
+    to_adapt = [_adapt_service(service, target) for service in to_adapt]
+    carried = previous if previous and len(to_adapt) < len(spec.services) else Revision(spec.name)
     spec = replace(
         spec,
-        settings=spec.settings | {"cluster": target},
+        settings=spec.settings.updated(cluster=target.to_json()),
         model=spec.model | {"bundles": carried.model.get("bundles", {})},
     )
-    return with_bundles(spec, fresh, carried.contents, masker)
+    return with_bundles(spec, to_adapt, carried.contents, masker)
 
 
-def _adapted(service: Service, target: Json) -> Service:
-    config = service.config | {"target": {key: target[key] for key in _OF_PODS if key in target}}
+def _adapt_service(service: Service, target: ClusterSettings) -> Service:
+    config = service.config | {"target": target.only(*_POD_KEYS).to_json()}
     if "ports" in config:
-        # A Service holds the port and no host does, so any number of replicas can share it.
+        # The port is published by a Service rather than on a host, so any number of replicas can
+        # share it.
         config["ports"] = [
             {"outer" if key == "published" else key: value for key, value in port.items()}
             for port in service.config["ports"]

@@ -1,4 +1,4 @@
-"""Turns a revision into objects. It reads nothing and sends nothing."""
+"""Builds the Kubernetes manifests for a revision, with no I/O."""
 
 from __future__ import annotations
 
@@ -8,27 +8,32 @@ from dataclasses import dataclass
 
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.networking import services_for
-from readyup.providers.kubernetes.objects.probes import settle_of
+from readyup.providers.kubernetes.objects.probes import settle_seconds
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.storage import claims_for
 from readyup.providers.kubernetes.objects.template import USERS_FILE, Template, users_secret
-from readyup.supervisor.model.spec import STORE, Json, Service, Spec
-from readyup.supervisor.store import config as store
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.system import STORE, is_system
+from readyup.supervisor.store.config import acl_file
 from readyup.supervisor.util.masking import Masker
 
 ENVIRONMENT = "environment"
 WORKLOADS = ("Deployment", "Job")
-# Until readyup has seen a new pod ready, the cluster must not take it for available: the old
-# pods then stay. A pod has to be ready this long for that, until the hold is lifted.
-HOLD = 7 * 86400
+# During a rollout, a Deployment is "held" by setting its minReadySeconds to this value. The cluster
+# then does not count new pods as available, so it keeps the old ones. readyup lifts the hold once
+# it has seen the new pods ready.
+_HOLD_SECONDS = 7 * 86400
 
 
 @dataclass(frozen=True)
-class Unit:
-    """One service's objects, but for its bundles."""
+class ServiceObjects:
+    """The manifests of one service, except for its file bundles."""
 
     service: Service
-    # Claims, Secrets and Services, which are made before the workload.
-    parts: list[Json]
+    # PersistentVolumeClaims, Secrets and Services, which are applied before the workload.
+    supporting: list[Json]
     workload: Json
 
     @property
@@ -37,56 +42,63 @@ class Unit:
 
     @property
     def objects(self) -> list[Json]:
-        return [*self.parts, self.workload]
+        return [*self.supporting, self.workload]
 
     @property
     def surges(self) -> bool:
-        """Whether all of its new pods start beside the old ones."""
+        """Whether an update starts all new pods while the old ones still run."""
         rolling = self.workload["spec"].get("strategy", {}).get("rollingUpdate", {})
         return bool(rolling.get("maxSurge") == "100%")
 
-    def sized(self, replicas: int, *, held: bool = False) -> Json:
+    def with_replicas(self, replicas: int, *, held: bool = False) -> Json:
+        """Return the workload with this many replicas, and with the hold if `held` is set."""
         if self.service.is_job:
             return self.workload
-        hold = {"minReadySeconds": HOLD, "progressDeadlineSeconds": 2 * HOLD} if held else {}
+        hold = (
+            {"minReadySeconds": _HOLD_SECONDS, "progressDeadlineSeconds": 2 * _HOLD_SECONDS}
+            if held
+            else {}
+        )
         return self.workload | {"spec": self.workload["spec"] | {"replicas": replicas} | hold}
 
 
 def template_of(workload: Json) -> str:
+    """Return the digest of a workload's pod template."""
     return names.label_of(workload["spec"]["template"], names.TEMPLATE_LABEL)
 
 
 def is_held(workload: Json) -> bool:
-    return bool(workload["spec"].get("minReadySeconds") == HOLD)
+    return bool(workload["spec"].get("minReadySeconds") == _HOLD_SECONDS)
 
 
 def size_of(workload: Json) -> int:
     return int(workload["spec"].get("completions" if workload["kind"] == "Job" else "replicas", 1))
 
 
-def units_of(spec: Spec) -> dict[str, Unit]:
-    """Return each service's objects, after those of the services that it depends on."""
-    # Only what the revision itself holds decides its pods, so that any machine gets the same.
+def objects_by_service(spec: Revision) -> dict[str, ServiceObjects]:
+    """Return the manifests by service name, in dependency order."""
+    # Use only the secrets that the revision itself holds, so that every machine builds the same
+    # pods.
     masker = Masker()
-    masker.learn_spec(Spec(spec.name, spec.services, {}, spec.settings, spec.contents))
-    ordered = sorted(spec.ordered, key=lambda service: service.name != STORE)
-    return {service.name: _unit(spec, service, masker) for service in ordered}
+    masker.learn(secrets_of(Revision(spec.name, spec.services, {}, spec.settings, spec.contents)))
+    ordered = sorted(spec.ordered, key=lambda service: not is_system(service.name))
+    return {service.name: _service_objects(spec, service, masker) for service in ordered}
 
 
-def _unit(spec: Spec, service: Service, masker: Masker) -> Unit:
+def _service_objects(spec: Revision, service: Service, masker: Masker) -> ServiceObjects:
     template = Template(spec, service, masker)
     variables = _secret(spec, service, template.secret_name, ENVIRONMENT, template.variables)
-    parts = [*claims_for(spec, service), variables | {"immutable": True}]
+    supporting = [*claims_for(spec, service), variables | {"immutable": True}]
     if service.name == STORE:
-        # It changes in place, since a new user is no reason to restart the store.
-        users = {USERS_FILE: store.acl_file(spec)}
-        parts.append(_secret(spec, service, users_secret(spec.name), "users", users))
-    parts += services_for(spec.name, service, spec.settings["cluster"])
+        # This Secret is updated in place, so that adding a user does not restart the store.
+        users = {USERS_FILE: acl_file(spec)}
+        supporting.append(_secret(spec, service, users_secret(spec.name), "users", users))
+    supporting += services_for(spec.name, service, ClusterSettings.of(spec))
     workload = (_job if service.is_job else _deployment)(spec, service, template.pod())
-    return Unit(service, parts, workload)
+    return ServiceObjects(service, supporting, workload)
 
 
-def _secret(spec: Spec, service: Service, name: str, role: str, values: dict[str, str]) -> Json:
+def _secret(spec: Revision, service: Service, name: str, role: str, values: dict[str, str]) -> Json:
     data = {key: base64.b64encode(_bytes(value)).decode() for key, value in values.items()}
     return names.manifest("Secret", name, spec.name, role, service.name, data=data)
 
@@ -95,46 +107,46 @@ def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _deployment(spec: Spec, service: Service, pod: Json) -> Json:
+def _deployment(spec: Revision, service: Service, pod: Json) -> Json:
     surge = {"maxUnavailable": 0, "maxSurge": service.parallelism or "100%"}
     rolling = {"type": "RollingUpdate", "rollingUpdate": surge}
     body: Json = {
         "replicas": service.replicas,
         "selector": {"matchLabels": names.labels(spec.name, service.name)},
-        "strategy": {"type": "Recreate"} if stop_first(service) else rolling,
-        # The history is in the ledger. An old ReplicaSet would name a Secret that is gone.
+        "strategy": {"type": "Recreate"} if stop_first_reason(service) else rolling,
+        # The history is in the ledger. An old ReplicaSet would refer to a deleted Secret.
         "revisionHistoryLimit": 0,
         "paused": False,
         "template": pod,
     }
-    if settle := math.ceil(settle_of(service)):
+    if settle := math.ceil(settle_seconds(service)):
         body |= {"minReadySeconds": settle, "progressDeadlineSeconds": settle + 600}
-    name = names.stem(spec.name, service.name)
+    name = names.base_name(spec.name, service.name)
     return names.manifest("Deployment", name, spec.name, "workload", service.name, spec=body)
 
 
-def _job(spec: Spec, service: Service, pod: Json) -> Json:
+def _job(spec: Revision, service: Service, pod: Json) -> Json:
     count = service.replicas
     body = {
         "completions": count,
         "parallelism": count,
         "backoffLimit": service.start_retries * count,
     }
-    # A Job cannot be changed, so each version of it is another one.
+    # A Job is immutable, so each version is a separate Job.
     version = names.fingerprint([pod, count])
     pod["metadata"]["labels"][names.TEMPLATE_LABEL] = version
-    name = f"{names.stem(spec.name, service.name)}-{version}"
+    name = f"{names.base_name(spec.name, service.name)}-{version}"
     body_with_pod = {**body, "template": pod}
     return names.manifest("Job", name, spec.name, "workload", service.name, spec=body_with_pod)
 
 
-def stop_first(service: Service) -> str | None:
-    """Why an old and a new pod must not run together, if they must not."""
+def stop_first_reason(service: Service) -> str | None:
+    """Return why old pods must stop before new ones start, or None if they may overlap."""
     order = (service.config.get("deploy") or {}).get("update_config", {}).get("order")
-    lasting = any(mount.get("source") for mount in service.writable_mounts)
+    persistent = any(mount.get("source") for mount in service.writable_mounts)
     reasons = {
-        "a writable mount": lasting and not service.shares_mounts,
+        "a writable mount": persistent and not service.shares_mounts,
         "order: stop-first": order == "stop-first",
         "no probe but `running`": service.unverified and order != "start-first",
     }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    return next((reason for reason, applies in reasons.items() if applies), None)

@@ -6,15 +6,16 @@ import hashlib
 import json
 import re
 
-from readyup.providers.kubernetes.client.api import VERSIONS
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.providers.kubernetes.objects.versions import api_version
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL
 from readyup.supervisor.model.spec import Json
 
-# What an object is for. Those of the ledger and the lock are no part of a revision.
+# What an object is for. Objects with the role `ledger` or `lock` are not part of a revision.
 ROLE_LABEL = "readyup.role"
-# A digest of a pod's whole template, which tells a revision's pods from all others.
+# A digest of the whole pod template, which distinguishes a revision's pods from all others.
 TEMPLATE_LABEL = "readyup.template"
-# The container in each pod that is the service's. An admission webhook may add others.
+# The name of the service's container in each pod. An admission webhook may add others.
 CONTAINER = "main"
 
 
@@ -22,12 +23,12 @@ def fingerprint(value: object, length: int = 10) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
-def dns_label(text: str, longest: int = 63) -> str:
-    """Return the text if it is a valid name, else the nearest one that no other text gives."""
-    if len(text) <= longest and re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", text):
+def dns_label(text: str, max_length: int = 63) -> str:
+    """Return the text if it is a valid DNS label, or else a similar label with a hash suffix."""
+    if len(text) <= max_length and re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", text):
         return text
     plain = re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", text.lower())) or "x"
-    return f"{plain[: longest - 7].rstrip('-')}-{fingerprint(text, 6)}"
+    return f"{plain[: max_length - 7].rstrip('-')}-{fingerprint(text, 6)}"
 
 
 def is_label_value(text: str) -> bool:
@@ -38,14 +39,14 @@ def label_value(text: str) -> str:
     return text if is_label_value(text) else dns_label(text)
 
 
-def stem(project: str, service: str) -> str:
-    """The name of a service's Deployment. Its other objects and its pods add to that."""
+def base_name(project: str, service: str) -> str:
+    """Return the name of a service's Deployment. It is also the prefix of its other objects."""
     return dns_label(f"{project}-{service}", 46)
 
 
-def namespace_of(target: Json, project: str) -> str:
-    """The one that the target names, if it does."""
-    written: str = target.get("namespace", "")
+def namespace_of(target: ClusterSettings, project: str) -> str:
+    """Return the target's namespace with `{project}` filled in, or an empty string if unset."""
+    written: str = target.namespace
     filled = written.replace("{project}", project)
     return written if filled == written else dns_label(filled)
 
@@ -59,8 +60,11 @@ def selector(project: str, service: str = "") -> str:
     return ",".join(f"{key}={value}" for key, value in labels(project, service).items())
 
 
-def manager(project: str) -> str:
-    """Each project owns its fields, so that two which race for one name get a conflict."""
+def field_manager(project: str) -> str:
+    """Return the field manager's name for server-side apply.
+
+    Each project has its own, so two projects that apply the same object get a conflict.
+    """
     return f"readyup-{label_value(project)}"
 
 
@@ -70,7 +74,7 @@ def manifest(
     metadata: Json = {"name": name, "labels": labels(project, service) | {ROLE_LABEL: role}}
     if service:
         metadata["annotations"] = {SERVICE_LABEL: service}
-    return {"apiVersion": VERSIONS.get(kind, "v1"), "kind": kind, "metadata": metadata, **body}
+    return {"apiVersion": api_version(kind), "kind": kind, "metadata": metadata, **body}
 
 
 def key_of(item: Json) -> str:

@@ -1,4 +1,4 @@
-"""A pod's volumes, and the claims behind the named ones."""
+"""Builds a pod's volumes, and the PersistentVolumeClaims for named volumes."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.bundles import SINGLE
+from readyup.providers.kubernetes.objects.bundles import SINGLE_FILE
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.model.replica import DEPLOY_LABEL, OWNER_LABEL, Resource
-from readyup.supervisor.model.spec import Image, Json, Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Image, Json, Service
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.util.text import listed
 
@@ -17,11 +19,11 @@ CLAIM = "PersistentVolumeClaim"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 
 
-def claim_name(spec: Spec, key: str) -> str:
+def claim_name(spec: Revision, key: str) -> str:
     volume = spec.model["volumes"][key]
     if volume.get("external"):
         return str(volume["name"])
-    return names.dns_label(f"{spec.name}-{key}" if is_private(spec, key) else volume["name"])
+    return names.dns_label(f"{spec.name}-{key}" if is_project_scoped(spec, key) else volume["name"])
 
 
 def as_resource(claim: Json) -> Resource:
@@ -30,14 +32,17 @@ def as_resource(claim: Json) -> Resource:
 
 
 def storage_warnings(
-    spec: Spec,
+    spec: Revision,
     base: Baseline,
     replaced: Collection[str],
     scope: Collection[str],
     missing: Sequence[Resource],
     present: Sequence[Resource],
 ) -> dict[str, list[str]]:
-    """Say, by service, which data does not come along. `replaced` are those that get new pods."""
+    """Return warnings, by service, about data that the new pods will not have.
+
+    `replaced` are the services that get new pods.
+    """
     previous = base.trusted
     claims = replace(base, trusted=previous and with_claims_only(previous))
     found = claims.storage(with_claims_only(spec), missing, present).warnings(scope)
@@ -51,8 +56,8 @@ def storage_warnings(
     return found
 
 
-def with_claims_only(spec: Spec) -> Spec:
-    """Return the spec with no anonymous volumes, and with the others under their claims' names."""
+def with_claims_only(spec: Revision) -> Revision:
+    """Return the spec with only its named volumes, each renamed to the name of its claim."""
 
     def claims_only(service: Service) -> Service:
         mounts = service.config.get("volumes", ())
@@ -67,20 +72,21 @@ def with_claims_only(spec: Spec) -> Spec:
     return replace(spec, services=services, model=spec.model | {"volumes": volumes})
 
 
-def is_private(spec: Spec, key: str) -> bool:
-    """Whether the volume is named after its project, and so is meant for no other."""
+def is_project_scoped(spec: Revision, key: str) -> bool:
+    """Return whether the volume is named after its project, and so is not meant to be shared."""
     volume = spec.model["volumes"][key]
     return not volume.get("external") and volume["name"] == f"{spec.name}_{key}"
 
 
-def claims_written(workload: Json) -> set[str]:
+def writable_claims(workload: Json) -> set[str]:
+    """Return the names of the claims that a workload mounts read-write."""
     pod = workload["spec"]["template"]["spec"]
     mounts = (mount for it in pod["containers"] for mount in it.get("volumeMounts", ()))
     writable = {mount["name"] for mount in mounts if not mount.get("readOnly")}
-    held = (
+    claims = (
         it.get("persistentVolumeClaim") for it in pod.get("volumes", ()) if it["name"] in writable
     )
-    return {it["claimName"] for it in held if it}
+    return {it["claimName"] for it in claims if it}
 
 
 def named_volumes(service: Service) -> list[str]:
@@ -90,64 +96,66 @@ def named_volumes(service: Service) -> list[str]:
     )
 
 
-def claims_for(spec: Spec, service: Service) -> list[Json]:
-    target, found = spec.settings["cluster"], []
+def claims_for(spec: Revision, service: Service) -> list[Json]:
+    target, found = ClusterSettings.of(spec), []
     for key in named_volumes(service):
         if spec.model["volumes"][key].get("external"):
             continue
-        own = target.get("volumes", {}).get(key, {})
+        own = target.claim(key)
         request = {
-            "accessModes": ["ReadWriteMany" if own.get("shared") else "ReadWriteOnce"],
-            "resources": {
-                "requests": {"storage": own.get("size", target.get("volume_size", "1Gi"))}
-            },
+            "accessModes": ["ReadWriteMany" if own.shared else "ReadWriteOnce"],
+            "resources": {"requests": {"storage": own.size or target.volume_size}},
         }
-        if chosen := own.get("storage_class", target.get("storage_class")):
-            request["storageClassName"] = chosen
+        if storage_class := own.storage_class or target.storage_class:
+            request["storageClassName"] = storage_class
         found.append(
             names.manifest(CLAIM, claim_name(spec, key), spec.name, "volume", spec=request)
         )
     return found
 
 
-def ties(spec: Spec, service: Service) -> dict[str, str]:
-    """A label for each volume that only one node can mount, so that its users find each other."""
-    own = spec.settings["cluster"].get("volumes", {})
-    keys = [key for key in named_volumes(service) if not own.get(key, {}).get("shared")]
+def affinity_labels(spec: Revision, service: Service) -> dict[str, str]:
+    """Return a pod label for each ReadWriteOnce volume of the service.
+
+    Only one node can mount such a volume. Pod affinity on the label puts its pods on the same node.
+    """
+    own = ClusterSettings.of(spec)
+    keys = [key for key in named_volumes(service) if not own.claim(key).shared]
     return {f"readyup.volume-{names.fingerprint(claim_name(spec, key))}": "true" for key in keys}
 
 
-def volumes_of(spec: Spec, service: Service) -> tuple[list[Json], list[Json]]:
+def volumes_of(spec: Revision, service: Service) -> tuple[list[Json], list[Json]]:
     """Return the pod's volumes, and the container's mounts of them."""
     config = service.config
-    wanted = [*config.get("volumes", ()), *map(_tmpfs, config.get("tmpfs", ()))]
+    wanted = [*config.get("volumes", ()), *map(_parse_tmpfs, config.get("tmpfs", ()))]
     if size := config.get("shm_size"):
         wanted.append({"type": "tmpfs", "target": "/dev/shm", "tmpfs": {"size": size}})
     volumes, mounts = {}, []
     for mount in wanted:
-        # A claim that a pod lists twice keeps it from starting.
+        # A pod that lists a claim twice does not start, so mounts of one source share a volume.
         name = f"{mount['type']}-{names.fingerprint(mount.get('source') or mount['target'])}"
-        source, part = _source(spec, mount)
+        source, sub_path = _volume_source(spec, mount)
         volumes[name] = {"name": name, **source}
-        how = {"subPath": part, "readOnly": mount.get("read_only")}
+        options = {"subPath": sub_path, "readOnly": mount.get("read_only")}
         mounts.append(
-            {"name": name, "mountPath": mount["target"], **{k: v for k, v in how.items() if v}}
+            {"name": name, "mountPath": mount["target"], **{k: v for k, v in options.items() if v}}
         )
     return list(volumes.values()), mounts
 
 
-def _source(spec: Spec, mount: Json) -> tuple[Json, str]:
+def _volume_source(spec: Revision, mount: Json) -> tuple[Json, str]:
+    """Return the volume source for a mount, and the mount's subPath."""
     name = mount.get("source")
     if mount["type"] == "bundle":
         bundle = spec.model["bundles"][name]
         items = {"items": bundle["items"]} if bundle["items"] else {}
         secret = bundle["kind"] == "Secret"
-        held = (
+        source = (
             {"secret": {"secretName": name, **items}}
             if secret
             else {"configMap": {"name": name, **items}}
         )
-        return held, SINGLE if bundle["single"] else ""
+        return source, SINGLE_FILE if bundle["single"] else ""
     if mount["type"] == "tmpfs":
         size = mount.get("tmpfs", {}).get("size")
         return {"emptyDir": {"medium": "Memory", **({"sizeLimit": str(size)} if size else {})}}, ""
@@ -157,7 +165,7 @@ def _source(spec: Spec, mount: Json) -> tuple[Json, str]:
     return claim, mount.get("volume", {}).get("subpath", "")
 
 
-def _tmpfs(entry: str) -> Json:
+def _parse_tmpfs(entry: str) -> Json:
     target, _, options = entry.partition(":")
     size = re.search(r"(?:^|,)size=([0-9]+)([kmg]?)(?:,|$)", options.lower())
     limit = {"size": int(size[1]) * _UNITS[size[2]]} if size else {}

@@ -1,4 +1,4 @@
-"""What a file asks for that has no meaning on a cluster, and what means less there."""
+"""Finds Compose settings that Kubernetes cannot honour, or that behave differently there."""
 
 from __future__ import annotations
 
@@ -7,15 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.networking import hostnames, open_ports, ports_of
-from readyup.providers.kubernetes.objects.probes import native, runnable
+from readyup.providers.kubernetes.objects.networking import hostnames, ports_of, publishable_ports
+from readyup.providers.kubernetes.objects.probes import as_runnable, kubelet_probe
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.model.spec import STORE, Json, Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import listed
 
-# Any other key is refused, so that one which the reader learns later is never dropped in silence.
-UNDERSTOOD = frozenset(
+# Every other key is rejected, so that a key which the loader supports later is never silently
+# ignored.
+_SUPPORTED_KEYS = frozenset(
     """annotations attach build cap_add cap_drop command configs container_name cpus depends_on
     deploy develop dns dns_opt dns_search entrypoint environment expose extra_hosts gpus group_add
     healthcheck hostname image init labels logging mem_limit mem_reservation networks platform
@@ -37,18 +41,26 @@ _REMEDIES = {
     "ulimits": "the node's runtime sets them; remove it",
     "volumes_from": "pods cannot lend mounts; give both services the same named volume",
 }
-_KEY = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?")
-_MOST_PORTS = 100
+_LABEL_KEY = re.compile(
+    r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+)
+_MAX_PORTS = 100
 
 Problem = tuple[str, str]
 
 
-def refuse(spec: Spec, services: list[Service], target: Json) -> None:
-    """Raise one `ConfigError` that names every key that cannot be honoured."""
+def reject_unsupported(spec: Revision, services: list[Service], target: ClusterSettings) -> None:
+    """Raise one `ConfigError` that lists every setting that Kubernetes cannot honour."""
     problems = [
         f"services.{service.name}.{key}: on Kubernetes, {why}"
         for service in services
-        for check in (_keys, _settings, _process, _mounts, _network)
+        for check in (
+            _key_problems,
+            _readyup_setting_problems,
+            _process_problems,
+            _mount_problems,
+            _network_problems,
+        )
         for key, why in check(spec, service, target)
     ]
     owners = defaultdict(list)
@@ -56,42 +68,46 @@ def refuse(spec: Spec, services: list[Service], target: Json) -> None:
         for name in hostnames(service):
             owners[name].append(service.name)
     problems += [
-        f"services.{them[-1]}: on Kubernetes, {listed(them)} cannot share the name {name}"
-        for name, them in owners.items()
-        if len(them) > 1
+        f"services.{affected[-1]}: on Kubernetes, {listed(affected)} cannot share the name {name}"
+        for name, affected in owners.items()
+        if len(affected) > 1
     ]
     if problems:
         raise ConfigError("\n".join(problems))
 
 
-def _keys(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+def _key_problems(spec: Revision, service: Service, target: ClusterSettings) -> Iterator[Problem]:
     config = service.config
-    usual = {"stop_signal"} if config.get("stop_signal") == "SIGTERM" else set()
-    for key in sorted(key for key in config.keys() - UNDERSTOOD - usual if config[key]):
+    defaults = {"stop_signal"} if config.get("stop_signal") == "SIGTERM" else set()
+    for key in sorted(key for key in config.keys() - _SUPPORTED_KEYS - defaults if config[key]):
         yield key, _REMEDIES.get(key, "a pod has no such setting; remove it")
     if config.get("deploy", {}).get("resources", {}).get("limits", {}).get("pids"):
         yield "deploy.resources.limits.pids", "the node limits processes; remove it"
-    if "build" in config and not (target.get("registry") or config.get("image")):
+    if "build" in config and not (target.registry or config.get("image")):
         yield "build", "a built image must be pushed; give the target a `registry`"
     for kind in ("labels", "annotations"):
         for key in config.get(kind, {}):
-            if not (key.isascii() and _KEY.fullmatch(key)):
+            if not (key.isascii() and _LABEL_KEY.fullmatch(key)):
                 yield kind, f"{key!r} is not a valid key; write it like example.com/team"
     for request in device_requests(service):
         if request.get("device_ids") or "gpu" not in request.get("capabilities", ["gpu"]):
             yield "gpus", "the scheduler picks GPUs, and no other devices; give a `count`"
 
 
-def _settings(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
-    if service.settings.get("tasks", {}).get("ephemeral"):
+def _readyup_setting_problems(
+    spec: Revision, service: Service, target: ClusterSettings
+) -> Iterator[Problem]:
+    if service.tasks.ephemeral:
         why = "a container that ends after each task is held back as a crash loop; remove it"
         yield "x-readyup.tasks.ephemeral", why
-    built = "build" in service.config and target.get("registry")
+    built = "build" in service.config and target.registry
     if service.has_probe("healthcheck") and not (built or service.has_healthcheck):
         yield "x-readyup.ready", "a pulled image's HEALTHCHECK is unknown; write a `healthcheck`"
 
 
-def _process(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+def _process_problems(
+    spec: Revision, service: Service, target: ClusterSettings
+) -> Iterator[Problem]:
     config = service.config
     if not re.fullmatch(r"([0-9]{1,9}(:[0-9]{1,9})?|root)?", config.get("user", "")):
         yield "user", "a user is given by number; write it like 1000 or 1000:1000"
@@ -111,7 +127,7 @@ def _process(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
             yield "environment", f"{name!r} is not a variable's name; use letters, digits and _"
 
 
-def _mounts(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
+def _mount_problems(spec: Revision, service: Service, target: ClusterSettings) -> Iterator[Problem]:
     for index, mount in enumerate(service.config.get("volumes", ())):
         key, source = f"volumes[{index}]", mount.get("source", "")
         volume = spec.model.get("volumes", {}).get(source, {}) if mount["type"] == "volume" else {}
@@ -129,16 +145,20 @@ def _mounts(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
             yield key, f"the volume {source} has no driver; use the target's `storage_class`"
 
 
-def _network(spec: Spec, service: Service, target: Json) -> Iterator[Problem]:
-    for key, how in service.config.get("networks", {}).items():
+def _network_problems(
+    spec: Revision, service: Service, target: ClusterSettings
+) -> Iterator[Problem]:
+    for key, network in service.config.get("networks", {}).items():
         if spec.model.get("networks", {}).get(key, {}).get("internal"):
             yield f"networks.{key}", "nothing would keep it `internal`; write a NetworkPolicy"
-        for fixed in sorted((how or {}).keys() & {"ipv4_address", "ipv6_address", "mac_address"}):
+        for fixed in sorted(
+            (network or {}).keys() & {"ipv4_address", "ipv6_address", "mac_address"}
+        ):
             yield f"networks.{key}.{fixed}", "a pod has no fixed address; call it by its name"
     if any(it.endswith("=host-gateway") for it in service.config.get("extra_hosts", ())):
         yield "extra_hosts", "there is no host-gateway; give an address"
-    if len(ports_of(service)) > _MOST_PORTS:
-        yield "expose", f"each port is listed on its own, so {_MOST_PORTS} is the most"
+    if len(ports_of(service)) > _MAX_PORTS:
+        yield "expose", f"each port is listed on its own, so {_MAX_PORTS} is the most"
     if (name := service.config.get("hostname")) and names.dns_label(name) != name:
         yield "hostname", "it must be lower-case letters, digits and -"
 
@@ -148,30 +168,35 @@ def device_requests(service: Service) -> list[Json]:
     return [*service.config.get("gpus", ()), *reserved.get("devices", ())]
 
 
-def _shows_a_secret(service: Service, masker: Masker) -> bool:
-    """These stand in the pod itself, where the kubelet fills in nothing from a Secret."""
+def _exposes_secret(service: Service, masker: Masker) -> bool:
+    """Return whether a hook, label, annotation or probe contains a secret.
+
+    Those are visible in the pod's spec, and the kubelet cannot fill them in from a Secret.
+    """
     shown = [service.config.get(key) for key in ("post_start", "pre_stop", "labels", "annotations")]
-    if probe := native(service):
-        shown.append(runnable(service, probe))
+    if probe := kubelet_probe(service):
+        shown.append(as_runnable(service, probe))
     return bool(masker.mask_tree(shown) != shown)
 
 
-def cautions(services: list[Service], target: Json, masker: Masker) -> Iterator[str]:
-    """Say what is deployed, but works otherwise than on one engine."""
-    own = [service for service in services if service.name != STORE]
+def compatibility_warnings(
+    services: list[Service], target: ClusterSettings, masker: Masker
+) -> Iterator[str]:
+    """Yield warnings about settings that are accepted, but behave differently than on Docker."""
+    own = [service for service in services if not is_system(service.name)]
     found = {
         "`ports` are open inside the cluster only, since the target has no `publish`": [
-            s for s in own if open_ports(s) and not target.get("publish")
+            s for s in own if publishable_ports(s) and not target.publish
         ],
         "an anonymous volume starts empty, and ends with its pod; a named one lasts": [
             s for s in own if any(not m.get("source") for m in s.writable_mounts)
         ],
         "nothing is built, since the target has no `registry`; the nodes pull `image` as it is": [
-            s for s in own if "build" in s.config and not target.get("registry")
+            s for s in own if "build" in s.config and not target.registry
         ],
         "a probe, a hook or a label holds a secret, which anyone who can see its pods can read; "
         "in a shell command, write $$NAME for the variable": [
-            s for s in own if _shows_a_secret(s, masker)
+            s for s in own if _exposes_secret(s, masker)
         ],
         "`logging` is ignored, since the node keeps the logs": [
             s for s in own if "logging" in s.config
@@ -180,9 +205,9 @@ def cautions(services: list[Service], target: Json, masker: Masker) -> Iterator[
             s for s in own if s.restart in ("no", "on-failure") and not s.is_job
         ],
     }
-    for text, them in found.items():
-        if them:
-            yield f"{listed(s.name for s in them)}: {text}."
+    for text, affected in found.items():
+        if affected:
+            yield f"{listed(s.name for s in affected)}: {text}."
     for service in own:
         if ports_of(service) and names.dns_label(service.name) != service.name:
             known = listed(hostnames(service)) or "no name"

@@ -1,4 +1,4 @@
-"""A project's pods as last heard of. One request tells of them all, however many there are."""
+"""A local cache of a project's pods, which one watch request keeps up to date."""
 
 from __future__ import annotations
 
@@ -14,56 +14,63 @@ from readyup.providers.kubernetes.client.api import Api
 from readyup.providers.kubernetes.client.watch import Watch
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.pods.pod import Pod, pod_of
-from readyup.supervisor.backend.containers import Hint
+from readyup.supervisor.backend.containers import ChangeCallback
 from readyup.supervisor.model.spec import Json
 
-# How old a listing may be for a look at one pod.
-_RECENT = 1.0
+# With no watch running, `pod` lists the pods again if the cache is older than this.
+_MAX_AGE = 1.0
 
 
 @dataclass(frozen=True)
 class Subscription:
+    """The handle that ends a subscription to pod changes."""
+
     close: Callable[[], None]
 
 
-class Mirror:
+class PodCache:
+    """The last known state of a project's pods.
+
+    The watch runs only while there are subscribers. At other times, reads list the pods.
+    """
+
     def __init__(self, api: Api, project: str) -> None:
         self._api = api
-        chosen = {"labelSelector": f"{names.selector(project)},{names.TEMPLATE_LABEL}"}
-        self.watch = Watch(api, "Pod", chosen, self._listed, self._changed)
+        query = {"labelSelector": f"{names.selector(project)},{names.TEMPLATE_LABEL}"}
+        self.watch = Watch(api, "Pod", query, self._on_list, self._on_change)
         self._pods: dict[str, Pod] = {}
-        # The slots that are taken, by service and template.
+        # The slot numbers that are in use, by service and template.
         self._slots: dict[tuple[str, str], set[int]] = defaultdict(set)
-        # These Secrets never change.
+        # The variables in each Secret, by its name. These Secrets are immutable.
         self._variables: dict[str, dict[str, str]] = {}
-        self._hints: list[Hint] = []
+        self._subscribers: list[ChangeCallback] = []
         self._listed_at = -float("inf")
         self._lock = threading.Lock()
 
-    def subscribe(self, hint: Hint) -> Subscription:
+    def subscribe(self, on_change: ChangeCallback) -> Subscription:
         def close() -> None:
             with self._lock:
-                self._hints.remove(hint)
-                if not self._hints:
+                self._subscribers.remove(on_change)
+                if not self._subscribers:
                     self.watch.close()
 
         with self._lock:
-            if not self._hints:
+            if not self._subscribers:
                 self.watch.start()
-            self._hints.append(hint)
+            self._subscribers.append(on_change)
         return Subscription(close)
 
     def pods(self, *, fresh: bool = False) -> list[Pod]:
-        if fresh or not self._hints or self.watch.trouble:
+        if fresh or not self._subscribers or self.watch.outage:
             self.watch.refresh()
         return self.known()
 
     def known(self) -> list[Pod]:
-        """Return the pods with no request."""
+        """Return the cached pods, without sending a request."""
         return list(self._pods.copy().values())
 
     def pod(self, uid: str) -> Pod | None:
-        if not self._hints and time.monotonic() - self._listed_at > _RECENT:
+        if not self._subscribers and time.monotonic() - self._listed_at > _MAX_AGE:
             self.watch.refresh()
         return self._pods.get(uid)
 
@@ -73,47 +80,48 @@ class Mirror:
     def close(self) -> None:
         self.watch.close()
 
-    def _listed(self, items: list[Json]) -> None:
+    def _on_list(self, items: list[Json]) -> None:
         items = sorted(
             items, key=lambda it: (it["metadata"]["creationTimestamp"], it["metadata"]["name"])
         )
         present = {item["metadata"]["uid"] for item in items}
         for gone in self._pods.keys() - present:
-            self._vacate(self._pods.pop(gone))
+            self._free_slot(self._pods.pop(gone))
         for item in items:
-            self._note(item)
+            self._update(item)
         used = {pod.secret for pod in self._pods.values()}
         self._variables = {name: it for name, it in self._variables.items() if name in used}
         self._listed_at = time.monotonic()
-        self._tell(None)
+        self._notify(None)
 
-    def _changed(self, item: Json, gone: bool) -> None:
+    def _on_change(self, item: Json, deleted: bool) -> None:
         uid = item["metadata"]["uid"]
-        if not gone:
-            self._note(item)
+        if not deleted:
+            self._update(item)
         elif pod := self._pods.pop(uid, None):
-            self._vacate(pod)
-        self._tell(uid)
+            self._free_slot(pod)
+        self._notify(uid)
 
-    def _tell(self, uid: str | None) -> None:
-        for hint in list(self._hints):
-            hint(uid, None)
+    def _notify(self, uid: str | None) -> None:
+        for on_change in list(self._subscribers):
+            on_change(uid, None)
 
-    def _note(self, item: Json) -> None:
+    def _update(self, item: Json) -> None:
         known = self._pods.get(item["metadata"]["uid"])
         pod = pod_of(item, self._api.now(), time.monotonic(), known)
         variables = self._variables_in(pod.secret) | dict(pod.replica.environment)
-        # A pod has no lasting position. It gets the lowest number that is free among its kind.
+        # Kubernetes does not number pods. A new one gets the lowest number that is free for its
+        # service and template.
         taken = self._slots[pod.replica.service, pod.template]
         slot = pod.replica.slot or next(n for n in itertools.count(1) if n not in taken)
         pod = replace(pod, replica=replace(pod.replica, slot=slot, environment=variables))
         if _holds_slot(pod):
             taken.add(slot)
         elif known:
-            self._vacate(known)
+            self._free_slot(known)
         self._pods[pod.id] = pod
 
-    def _vacate(self, pod: Pod) -> None:
+    def _free_slot(self, pod: Pod) -> None:
         if _holds_slot(pod):
             self._slots[pod.replica.service, pod.template].discard(pod.replica.slot)
 
@@ -126,4 +134,4 @@ class Mirror:
 
 
 def _holds_slot(pod: Pod) -> bool:
-    return not pod.terminating and not (pod.over and pod.replica.exit_code != 0)
+    return not pod.terminating and not (pod.finished and pod.replica.exit_code != 0)

@@ -1,4 +1,4 @@
-"""A pod's output. The kubelet mixes its two streams, and keeps one earlier run at most."""
+"""Reads a pod's logs. The kubelet merges stdout and stderr, and keeps only one previous run."""
 
 from __future__ import annotations
 
@@ -9,17 +9,22 @@ from datetime import datetime
 
 from readyup.providers.kubernetes.client.api import Api, Body
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.pods.pod import Ending, Pod
+from readyup.providers.kubernetes.pods.pod import ContainerExit, Pod
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.util.log import get_logger
 
-_SILENCE = 30.0
-# For an ended run there is the end of its log in the pod's status to fall back on.
-_SHORT_SILENCE = 3.0
-_MOST_KEPT = 16 << 20
+log = get_logger(__name__)
+
+_READ_TIMEOUT = 30.0
+# Shorter, because the pod's status has the end of an ended run's log as a fallback.
+_ENDED_RUN_READ_TIMEOUT = 3.0
+_MAX_BYTES = 16 << 20
 
 
-class Live:
+class LiveLog:
+    """The log stream of a pod's current run."""
+
     def __init__(self, api: Api, replica: Replica, tail: int | None, *, follow: bool) -> None:
         self._body = _open(api, replica, tail, follow=follow)
 
@@ -30,16 +35,16 @@ class Live:
         self._body.close()
 
 
-class Past:
-    """The output of a run that has ended, which may be the current one or the previous by now."""
+class EndedRunLog:
+    """The log of a run that has ended. The kubelet may have it as the current or previous log."""
 
     def __init__(self, api: Api, pod: Pod, tail: int | None) -> None:
         self._lines: list[bytes] = []
-        if (ending := pod.ending) and tail != 0:
+        if (last_exit := pod.last_exit) and tail != 0:
             order = pod.replica.running, not pod.replica.running
-            runs = (_run(api, pod.replica, ending, tail, previous=it) for it in order)
+            runs = (_read_ended_run(api, pod.replica, last_exit, tail, previous=it) for it in order)
             # The pod's status has the end of the log too, even once the container is gone.
-            self._lines = next(filter(None, runs), [ending.message.encode(errors="replace")])
+            self._lines = next(filter(None, runs), [last_exit.message.encode(errors="replace")])
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         return ((1, b"".join(self._lines[n : n + 500])) for n in range(0, len(self._lines), 500))
@@ -48,23 +53,27 @@ class Past:
         self._lines = []
 
 
-def _run(
-    api: Api, replica: Replica, ending: Ending, tail: int | None, *, previous: bool
+def _read_ended_run(
+    api: Api, replica: Replica, last_exit: ContainerExit, tail: int | None, *, previous: bool
 ) -> list[bytes]:
-    """Return the lines, or none unless they are of the run that ended so."""
+    """Return the log's lines, or none if they are not from the run that ended in `last_exit`."""
     kept, size = deque[bytes](), 0
     try:
         with closing(_open(api, replica, tail, previous=previous, timestamps=True)) as body:
             for line in body.lines():
                 stamp, _, text = line.partition(b" ")
-                # The kubelet's excuse for a log that it has lost comes with no time, as a success.
-                if datetime.fromisoformat(stamp.decode()).timestamp() > ending.at + 1.5:
+                # A line from after the exit belongs to a later run.
+                if datetime.fromisoformat(stamp.decode()).timestamp() > last_exit.at + 1.5:
                     return []
                 kept.append(text + b"\n")
                 size += len(kept[-1])
-                while size > _MOST_KEPT and len(kept) > 1:
+                while size > _MAX_BYTES and len(kept) > 1:
                     size -= len(kept.popleft())
-    except (ReadyupError, ValueError):
+    except ReadyupError as error:
+        log.debug("cannot read the log of %s: %s", replica.name, error)
+        return []
+    except ValueError:
+        # For a log that it has lost, the kubelet sends status 200 and a line with no timestamp.
         return []
     return list(kept)
 
@@ -72,5 +81,6 @@ def _run(
 def _open(api: Api, replica: Replica, tail: int | None, **flags: bool) -> Body:
     query = {"container": names.CONTAINER, "tailLines": tail}
     query |= {flag: "true" for flag, on in flags.items() if on}
-    silence = None if flags.get("follow") else _SHORT_SILENCE if "previous" in flags else _SILENCE
-    return api.stream(api.path("Pod", replica.name, "log"), query, silence)
+    timeout = _ENDED_RUN_READ_TIMEOUT if "previous" in flags else _READ_TIMEOUT
+    path = api.path("Pod", replica.name, "log")
+    return api.stream(path, query, None if flags.get("follow") else timeout)

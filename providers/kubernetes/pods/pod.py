@@ -1,4 +1,4 @@
-"""Reads the cluster's description of a pod."""
+"""Parses the API's description of a pod."""
 
 from __future__ import annotations
 
@@ -9,57 +9,63 @@ from datetime import datetime
 from readyup.providers.kubernetes.objects import names
 from readyup.supervisor.model.replica import (
     DIGEST_LABEL,
-    OUTLINE_LABEL,
     PROJECT_LABEL,
     SERVICE_LABEL,
+    SERVICE_SUMMARY_LABEL,
     Replica,
 )
 from readyup.supervisor.model.spec import Json
 
-# A label cannot hold every text, so these are annotations too.
-_WHOLE = (PROJECT_LABEL, SERVICE_LABEL, OUTLINE_LABEL)
-# A run that is older, and has passed its startup probe, has been ready.
-_AGED = 15.0
-_SIZES = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9}
+# A label value cannot hold arbitrary text, so the exact values of these are in annotations.
+_ANNOTATED_LABELS = (PROJECT_LABEL, SERVICE_LABEL, SERVICE_SUMMARY_LABEL)
+# A run that is older than this when first seen, and has passed its startup probe, is assumed to
+# have been ready.
+_ASSUMED_READY_AGE = 15.0
+_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9}
 
 
 @dataclass(frozen=True)
-class Ending:
+class ContainerExit:
     """How a run of a pod's container ended."""
 
     code: int
     reason: str = ""
-    # The end of its log, or what the runtime said if it never started.
+    # The end of the run's log, or the runtime's error if the container never started.
     message: str = field(default="", repr=False)
     at: float = 0.0
 
 
 @dataclass(frozen=True)
 class Pod:
+    """A pod of the project: the replica that it represents, and details specific to Kubernetes."""
+
     replica: Replica
     template: str = ""
-    # Whether it is a Deployment's, and not a Job's.
-    owned: bool = False
-    # When it was made, on our monotonic clock.
-    made: float = 0.0
-    # As the kubelet has it.
+    # Whether it belongs to a Deployment rather than a Job.
+    from_deployment: bool = False
+    # When it was created, on our monotonic clock.
+    created_at: float = 0.0
+    # The pod's Ready condition.
     ready: bool = False
-    # Whether this run has been ready, and since when `ready` is as it is.
-    proven: bool = False
-    since: float = 0.0
+    # Whether the current run has ever been ready.
+    was_ready: bool = False
+    # When `ready` last changed, on our monotonic clock.
+    ready_changed_at: float = 0.0
     terminating: bool = False
     # It will never run again: its job has ended, or it was evicted.
-    over: bool = False
-    # Why its container does not run, as a reason and a message.
+    finished: bool = False
+    # The reason and the message for why its container is not running.
     waiting: tuple[str, str] = ("", "")
-    # The latest run that has ended, and how many have.
-    ending: Ending | None = None
+    # The exit of the most recent run that has ended.
+    last_exit: ContainerExit | None = None
+    # How many runs have ended.
     exits: int = 0
+    # The names of the PersistentVolumeClaims that it mounts.
     claims: tuple[str, ...] = ()
     # The Secret that holds its variables.
     secret: str = ""
-    # It has no controller, which would remove it.
-    stray: bool = False
+    # It has no owner reference, so no controller will delete it.
+    orphaned: bool = False
 
     @property
     def id(self) -> str:
@@ -70,93 +76,121 @@ class Pod:
         return bool(self.replica.host)
 
 
-def pod_of(data: Json, wall: float, now: float, known: Pod | None) -> Pod:
-    """`wall` is the cluster's clock at our monotonic `now`. `known` is the pod as last seen."""
-    about, spec, status = data["metadata"], data["spec"], data.get("status") or {}
-    container = _main(spec["containers"]) or spec["containers"][0]
-    own = _main(status.get("containerStatuses") or ()) or {}
-    state, restarts = own.get("state") or {}, own.get("restartCount", 0)
-    last = state.get("terminated") or (own.get("lastState") or {}).get("terminated")
-    ending = last and Ending(
+def pod_of(data: Json, cluster_time: float, now: float, known: Pod | None) -> Pod:
+    """Build a `Pod` from the API's object.
+
+    `cluster_time` is the cluster's clock at our monotonic time `now`. `known` is the previous state
+    of the same pod.
+    """
+    metadata, spec, status = data["metadata"], data["spec"], data.get("status") or {}
+    container = _main_container(spec["containers"]) or spec["containers"][0]
+    container_status = _main_container(status.get("containerStatuses") or ()) or {}
+    state, restarts = container_status.get("state") or {}, container_status.get("restartCount", 0)
+    last = state.get("terminated") or (container_status.get("lastState") or {}).get("terminated")
+    last_exit = last and ContainerExit(
         last.get("exitCode", 0),
         last.get("reason", ""),
         last.get("message", ""),
-        _time(last, "finishedAt"),
+        _timestamp(last, "finishedAt"),
     )
-    running, over = "running" in state, status.get("phase") in ("Succeeded", "Failed")
-    owned = spec.get("restartPolicy") == "Always"
-    # The phase follows only once the pod's network is torn down.
-    over = over or (not owned and "terminated" in state)
-    epoch = _time(state["running"] if running else last or {}, "startedAt")
-    run = f"{about['uid']}/{restarts}" if running or ending else ""
+    running, finished = "running" in state, status.get("phase") in ("Succeeded", "Failed")
+    from_deployment = spec.get("restartPolicy") == "Always"
+    # A Job's pod changes its phase only after its network has been torn down.
+    finished = finished or (not from_deployment and "terminated" in state)
+    epoch = _timestamp(state["running"] if running else last or {}, "startedAt")
+    run = f"{metadata['uid']}/{restarts}" if running or last_exit else ""
     if known and known.replica.run == run:
         started = known.replica.started
+    elif not run:
+        started = 0.0
+    elif known:
+        started = now
     else:
-        # Times come in whole seconds. Rounding up keeps a run from seeming older than it is.
-        started = now - max(wall - epoch - 1, 0) * (known is None) if run else 0.0
-    notes = about.get("annotations") or {}
-    dead = ending if ending and not running else None
+        # Timestamps have whole seconds. Rounding up keeps a run from seeming older than it is.
+        started = now - max(cluster_time - epoch - 1, 0)
+    if running and last_exit:
+        since = max(epoch, last_exit.at + 1)
+    else:
+        since = epoch if running and restarts else 0.0
+    annotations = metadata.get("annotations") or {}
+    current_exit = last_exit if last_exit and not running else None
     replica = Replica(
-        id=about["uid"],
-        name=about["name"],
+        id=metadata["uid"],
+        name=metadata["name"],
         service=names.service_of(data),
         slot=known.replica.slot if known else 0,
-        digest=notes.get(DIGEST_LABEL, ""),
-        state="exited" if over else "running" if running else "restarting" if dead else "created",
+        digest=annotations.get(DIGEST_LABEL, ""),
+        state=_replica_state(finished=finished, running=running, exited=bool(current_exit)),
         run=run,
         started=started,
         epoch=epoch,
-        since=max(epoch, ending.at + 1)
-        if running and ending
-        else epoch * bool(running and restarts),
-        exit_code=dead.code if dead else None,
-        oom=bool(dead and dead.reason == "OOMKilled"),
+        since=since,
+        exit_code=current_exit.code if current_exit else None,
+        oom=bool(current_exit and current_exit.reason == "OOMKilled"),
         restarts=restarts,
         grace=spec.get("terminationGracePeriodSeconds", 30),
         exposed=tuple(filter(None, [_probed_port(container)])),
-        environment=_identity(container, about),
-        labels=(about.get("labels") or {}) | {key: notes[key] for key in _WHOLE if key in notes},
+        environment=_inline_variables(container, metadata),
+        labels=(metadata.get("labels") or {})
+        | {key: annotations[key] for key in _ANNOTATED_LABELS if key in annotations},
         command=(*container.get("command", ()), *container.get("args", ())),
-        memory=_bytes(container.get("resources", {}).get("limits", {}).get("memory", "0")),
+        memory=_parse_bytes(container.get("resources", {}).get("limits", {}).get("memory", "0")),
         host=spec.get("nodeName", ""),
-        lagging=not over,
+        lagging=not finished,
     )
     conditions = {it["type"]: it for it in status.get("conditions") or ()}
     ready = running and conditions.get("Ready", {}).get("status") == "True"
-    same = known if known and known.replica.run == run else None
-    if ends := _time(about, "deletionTimestamp"):
-        replica = replace(replica, container_name=replica.name_to_drain_until(now + ends - wall))
+    same_run = known if known and known.replica.run == run else None
+    if deleted_at := _timestamp(metadata, "deletionTimestamp"):
+        replica = replace(
+            replica, container_name=replica.name_to_drain_until(now + deleted_at - cluster_time)
+        )
+    if known:
+        created_at = known.created_at
+    else:
+        created_at = now - max(cluster_time - _timestamp(metadata, "creationTimestamp") - 1, 0)
+    if same_run:
+        was_ready = same_run.was_ready
+    else:
+        was_ready = bool(container_status.get("started")) and now - started > _ASSUMED_READY_AGE
     volumes = (it.get("persistentVolumeClaim") for it in spec.get("volumes") or ())
     sources = (it.get("secretRef") for it in container.get("envFrom") or ())
     return Pod(
         replica,
         names.label_of(data, names.TEMPLATE_LABEL),
-        owned,
-        known.made if known else now - max(wall - _time(about, "creationTimestamp") - 1, 0),
+        from_deployment,
+        created_at,
         ready=ready,
-        proven=ready
-        or (same.proven if same else bool(own.get("started")) and now - started > _AGED),
-        since=same.since if same and same.ready == ready else now,
-        terminating="deletionTimestamp" in about,
-        over=over,
-        waiting=_waiting(status, state, conditions),
-        ending=ending,
-        exits=restarts + bool(dead),
+        was_ready=ready or was_ready,
+        ready_changed_at=same_run.ready_changed_at if same_run and same_run.ready == ready else now,
+        terminating="deletionTimestamp" in metadata,
+        finished=finished,
+        waiting=_waiting_reason(status, state, conditions),
+        last_exit=last_exit,
+        exits=restarts + 1 if current_exit else restarts,
         claims=tuple(it["claimName"] for it in volumes if it),
         secret=next((it["name"] for it in sources if it), ""),
-        stray=not about.get("ownerReferences"),
+        orphaned=not metadata.get("ownerReferences"),
     )
 
 
 def as_ended(pod: Pod) -> Replica:
-    """The replica as it was when its last run ended, though another may have begun."""
-    if pod.ending is None:
+    """Return the replica as it was when its last run ended, even if a new run has begun."""
+    if pod.last_exit is None:
         return pod.replica
-    oom = pod.ending.reason == "OOMKilled"
-    return replace(pod.replica, state="exited", exit_code=pod.ending.code, oom=oom)
+    oom = pod.last_exit.reason == "OOMKilled"
+    return replace(pod.replica, state="exited", exit_code=pod.last_exit.code, oom=oom)
 
 
-def _waiting(status: Json, state: Json, conditions: Mapping[str, Json]) -> tuple[str, str]:
+def _replica_state(*, finished: bool, running: bool, exited: bool) -> str:
+    if finished:
+        return "exited"
+    if running:
+        return "running"
+    return "restarting" if exited else "created"
+
+
+def _waiting_reason(status: Json, state: Json, conditions: Mapping[str, Json]) -> tuple[str, str]:
     scheduled = conditions.get("PodScheduled", {})
     if status.get("phase") == "Failed" and status.get("reason"):
         why = status
@@ -167,7 +201,7 @@ def _waiting(status: Json, state: Json, conditions: Mapping[str, Json]) -> tuple
     return why.get("reason", ""), why.get("message", "")
 
 
-def _main(containers: list[Json] | tuple[()]) -> Json | None:
+def _main_container(containers: list[Json] | tuple[()]) -> Json | None:
     return next((it for it in containers if it["name"] == names.CONTAINER), None)
 
 
@@ -177,20 +211,20 @@ def _probed_port(container: Json) -> int:
     return port if isinstance(port, int) else 0
 
 
-def _identity(container: Json, about: Json) -> dict[str, str]:
-    """The variables that stand in the pod itself, as the kubelet fills them in."""
+def _inline_variables(container: Json, metadata: Json) -> dict[str, str]:
+    """Return the variables that are set in the pod's spec, expanded as the kubelet does."""
     found: dict[str, str] = {}
     for entry in container.get("env") or ():
         path = entry.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath", "")
-        value = about.get(path.removeprefix("metadata.")) or entry.get("value", "")
-        found[entry["name"]] = str(value).replace("$(READYUP_POD)", about["uid"])
+        value = metadata.get(path.removeprefix("metadata.")) or entry.get("value", "")
+        found[entry["name"]] = str(value).replace("$(READYUP_POD)", metadata["uid"])
     return found
 
 
-def _time(holder: Json, key: str) -> float:
-    return max(datetime.fromisoformat(holder[key]).timestamp(), 0) if holder.get(key) else 0.0
+def _timestamp(fields: Json, key: str) -> float:
+    return max(datetime.fromisoformat(fields[key]).timestamp(), 0) if fields.get(key) else 0.0
 
 
-def _bytes(quantity: str) -> int:
+def _parse_bytes(quantity: str) -> int:
     number = quantity.rstrip("kKMGTi")
-    return int(number) * _SIZES.get(quantity[len(number) :], 1) if number.isdecimal() else 0
+    return int(number) * _UNITS.get(quantity[len(number) :], 1) if number.isdecimal() else 0

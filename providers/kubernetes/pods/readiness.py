@@ -1,4 +1,4 @@
-"""Finds the pods that count for a revision, and what is to be said of each."""
+"""Selects the pods that belong to a revision, and works out whether each is ready."""
 
 from __future__ import annotations
 
@@ -8,29 +8,37 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from readyup.providers.kubernetes.objects.probes import native, ours, runnable
-from readyup.providers.kubernetes.pods.cache import Mirror
+from readyup.providers.kubernetes.objects.probes import (
+    as_runnable,
+    kubelet_probe,
+    with_readyup_probes,
+)
+from readyup.providers.kubernetes.pods.cache import PodCache
 from readyup.providers.kubernetes.pods.condition import condition_of
 from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Service, Slot, Spec
-from readyup.supervisor.planner.condition import Condition, Position, has_completed
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.planner.condition import Condition, SlotState, has_completed
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.probes import Probe, Result, Target, probes_of
 
-# The kubelet does not say why a probe fails. So readyup tries it too, this often, on one pod of
-# each service that has run this long and is not ready.
-_SECOND_OPINION = 2.0
-VACANT = Condition("starting", detail="the cluster has not made its pod yet")
+# The kubelet does not report why a probe fails. To find out, readyup runs the same probe at this
+# interval on one pod of each service, once that pod has run this long without becoming ready.
+_DIAGNOSTIC_INTERVAL = 2.0
+NO_POD_YET = Condition("starting", detail="the cluster has not made its pod yet")
 
 
 @dataclass(frozen=True)
-class _Paced(Probe):
+class _RateLimitedProbe(Probe):
+    """A probe that runs `inner` at most once per interval, and repeats its result in between."""
+
     inner: Probe
 
     def check(self, target: Target) -> Result | bool:
         tries = target.memory(self, list[tuple[float, Result | bool]])
-        if not tries or time.monotonic() - tries[0][0] > _SECOND_OPINION:
+        if not tries or time.monotonic() - tries[0][0] > _DIAGNOSTIC_INTERVAL:
             tries[:] = [(time.monotonic(), self.inner.check(target))]
         return tries[0][1]
 
@@ -38,89 +46,121 @@ class _Paced(Probe):
         return str(self.inner)
 
 
-def _as_it_runs(service: Service) -> Service:
-    """A Deployment's pods are restarted whatever the file says, and never complete."""
+def _with_cluster_restart_policy(service: Service) -> Service:
+    """Return the service with `restart: always`, unless it is a job.
+
+    A Deployment's pods are restarted whatever the file says, and never complete.
+    """
     if service.is_job:
         return service
     deploy = (service.config.get("deploy") or {}) | {"restart_policy": None}
     return replace(service, config=service.config | {"restart": "always", "deploy": deploy})
 
 
-class Survey:
-    def __init__(self, mirror: Mirror, spec: Spec, completed: Collection[str] = ()) -> None:
-        self._mirror, self._completed = mirror, completed
-        self.spec = replace(spec, services={n: _as_it_runs(s) for n, s in spec.services.items()})
-        self._own = {name: ours(service) for name, service in self.spec.services.items()}
-        # For a service that is here, only the pods of that template count.
+class PodReadiness:
+    """Works out the state of a revision's slots from the cached pods and readyup's own probes."""
+
+    def __init__(
+        self, pod_cache: PodCache, spec: Revision, completed: Collection[str] = ()
+    ) -> None:
+        self._pod_cache, self._completed = pod_cache, completed
+        self.spec = replace(
+            spec, services={n: _with_cluster_restart_policy(s) for n, s in spec.services.items()}
+        )
+        self._with_own_probes = {
+            name: with_readyup_probes(service) for name, service in self.spec.services.items()
+        }
+        # By service: the only pod template that counts. For a service that is not listed, all
+        # count.
         self.templates: dict[str, str] = {}
-        # Pods that count for nothing.
-        self.dismissed: set[str] = set()
-        # By service: the pod that gets a second opinion.
-        self._witnesses: dict[str, str] = {}
+        # The ids of the pods to ignore.
+        self.ignored: set[str] = set()
+        # By service: the pod on which readyup repeats the kubelet's probe.
+        self._diagnosed_pods: dict[str, str] = {}
 
     def counts(self, pod: Pod) -> bool:
         name = pod.replica.service
         chosen = self.templates.get(name, pod.template) == pod.template
-        return chosen and self.spec.wants(pod.replica) and pod.id not in self.dismissed
+        return chosen and self.spec.wants(pod.replica) and pod.id not in self.ignored
 
     def pods(self) -> dict[str, list[Pod]]:
-        """By service, with no request."""
+        """Return the cached pods that count, by service. This sends no request."""
         found = defaultdict(list)
-        for pod in filter(self.counts, self._mirror.known()):
+        for pod in filter(self.counts, self._pod_cache.known()):
             found[pod.replica.service].append(pod)
         return found
 
-    def judge(self, replica: Replica) -> Service | None:
-        """Say which probes readyup itself is to run on a replica."""
-        pod = self._mirror.last_seen(replica.id)
+    def probed_as(self, replica: Replica) -> Service | None:
+        """Return the service with the probes that readyup itself runs on the replica, if any."""
+        pod = self._pod_cache.last_seen(replica.id)
         if pod is None or not self.counts(pod):
             return None
-        service, own = self.spec.services[replica.service], self._own[replica.service]
-        if not pod.ready and (probe := native(service)) and self._is_witness(pod):
-            [made] = probes_of(replace(service, settings={"ready": [runnable(service, probe)]}))
-            ready = [*own.probes, {"kind": "paced", "object": _Paced(made)}]
-            return replace(service, settings=service.settings | {"ready": ready})
+        service, own = self.spec.services[replica.service], self._with_own_probes[replica.service]
+        if not pod.ready and (probe := kubelet_probe(service)) and self._should_diagnose(pod):
+            [diagnostic] = probes_of(
+                replace(service, settings=ServiceSettings({"ready": [as_runnable(service, probe)]}))
+            )
+            ready = [*own.probes, {"kind": "paced", "object": _RateLimitedProbe(diagnostic)}]
+            return replace(service, settings=service.settings.updated(ready=ready))
         return own if own.probes else None
 
-    def _is_witness(self, pod: Pod) -> bool:
-        def suits(it: Pod | None) -> bool:
+    def _should_diagnose(self, pod: Pod) -> bool:
+        """Return whether to repeat the kubelet's probe on this pod, choosing a pod if needed."""
+
+        def is_candidate(it: Pod | None) -> bool:
             if it is None or it.ready or not (it.replica.running and self.counts(it)):
                 return False
-            return time.monotonic() - it.replica.started > _SECOND_OPINION
+            return time.monotonic() - it.replica.started > _DIAGNOSTIC_INTERVAL
 
         name = pod.replica.service
-        if suits(pod) and not suits(self._mirror.last_seen(self._witnesses.get(name, ""))):
-            self._witnesses[name] = pod.id
-        return self._witnesses.get(name) == pod.id and suits(pod)
+        if is_candidate(pod) and not is_candidate(
+            self._pod_cache.last_seen(self._diagnosed_pods.get(name, ""))
+        ):
+            self._diagnosed_pods[name] = pod.id
+        return self._diagnosed_pods.get(name) == pod.id and is_candidate(pod)
 
-    def position(self, pod: Pod, seen: Observation, now: float, complaint: str = "") -> Position:
+    def slot_state_of(
+        self, pod: Pod, seen: Observation, now: float, warning: str = ""
+    ) -> SlotState:
         replica = pod.replica
-        condition = condition_of(self.spec, pod, seen.evidence_for(replica), now, complaint)
-        return Position(self.spec.services[replica.service], replica.place, replica, condition)
+        condition = condition_of(self.spec, pod, seen.evidence_for(replica), now, warning)
+        return SlotState(self.spec.services[replica.service], replica.place, replica, condition)
 
-    def positions(
+    def slots(
         self, seen: Observation, now: float, sizes: Mapping[str, int] = {}
-    ) -> list[Position]:
-        """Return every service as it is now. One that scales has the size that it was found at."""
+    ) -> list[SlotState]:
+        """Return the state of every slot.
+
+        Unless `sizes` gives its size, an autoscaled service has as many slots as pods, within its
+        limits.
+        """
         pods, found = self.pods(), []
         for service in self.spec.ordered:
-            # The cluster keeps a pod that it has evicted, and has made another.
-            own = [pod for pod in pods[service.name] if service.is_job or not pod.over]
+            # An evicted pod stays listed, although the cluster has already created its replacement.
+            own = [pod for pod in pods[service.name] if service.is_job or not pod.finished]
             size = service.scaling.bounded(len(own)) if service.scaling else service.replicas
-            judged = (self.position(pod, seen, now) for pod in own)
-            found += self.filled(service, sizes.get(service.name, size), judged)
+            pod_states = (self.slot_state_of(pod, seen, now) for pod in own)
+            found += self.fill_slots(service, sizes.get(service.name, size), pod_states)
         return found
 
-    def filled(self, service: Service, size: int, judged: Iterable[Position]) -> list[Position]:
-        """Return `size` positions. Of a surplus the cluster removes the worst."""
+    def fill_slots(
+        self, service: Service, size: int, pod_states: Iterable[SlotState]
+    ) -> list[SlotState]:
+        """Return exactly `size` slots, adding empty ones if there are too few pods.
 
-        def merit(it: Position) -> tuple[bool, bool, int]:
+        If there are too many, the least healthy are left out, because the cluster deletes those
+        first.
+        """
+
+        def health_rank(it: SlotState) -> tuple[bool, bool, int]:
             return not it.condition.good, bool(it.condition.reason), it.slot.number
 
-        best = sorted(judged, key=merit)[:size]
-        taken = {position.slot.number for position in best}
+        best = sorted(pod_states, key=health_rank)[:size]
+        taken = {it.slot.number for it in best}
         free = (Slot(service.name, n) for n in itertools.count(1) if n not in taken)
         for slot in itertools.islice(free, size - len(best)):
             done = has_completed(service, slot, self._completed)
-            best.append(Position(service, slot, None, Condition("completed") if done else VACANT))
-        return sorted(best, key=lambda position: position.slot)
+            best.append(
+                SlotState(service, slot, None, Condition("completed") if done else NO_POD_YET)
+            )
+        return sorted(best, key=lambda it: it.slot)

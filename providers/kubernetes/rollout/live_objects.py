@@ -1,22 +1,20 @@
-"""The objects that a project has in its namespace, but for its pods and its ledger."""
+"""Reads and changes a project's objects in its namespace, other than its pods and its ledger."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from readyup.providers.kubernetes.client.api import Api
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.manifests import WORKLOADS, size_of
 from readyup.providers.kubernetes.objects.storage import CLAIM
-from readyup.providers.kubernetes.rollout.session import cluster_of
+from readyup.providers.kubernetes.rollout.session import ClusterSession
 from readyup.supervisor.errors import ConfigError, RefusedError
-from readyup.supervisor.model.owner import origin_among
+from readyup.supervisor.model.owner import origin_labels_in
 from readyup.supervisor.model.replica import DEPLOY_LABEL, DIGEST_LABEL, PROJECT_LABEL, Replica
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.util import clock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,27 +22,26 @@ R = TypeVar("R")
 KINDS = (*WORKLOADS, "Service", "Secret", "ConfigMap", CLAIM)
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(6, "cluster") as pool:
-        return list(pool.map(work, items))
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    return clock.parallel("cluster", work, items, 6)
 
 
-def _listed(api: Api, project: str, kinds: Iterable[str]) -> list[Json]:
-    chosen = f"{names.selector(project)},{names.ROLE_LABEL},{names.ROLE_LABEL}!=ledger"
-    listings = side_by_side(lambda kind: api.list(kind, chosen), kinds)
+def _list_objects(api: Api, project: str, kinds: Iterable[str]) -> list[Json]:
+    selector = f"{names.selector(project)},{names.ROLE_LABEL},{names.ROLE_LABEL}!=ledger"
+    listings = in_parallel(lambda kind: api.list(kind, selector), kinds)
     return [item for listing in listings for item in listing]
 
 
-def inventory(session: Session) -> list[Replica]:
-    """Return one replica for each workload, since it is those that a deploy makes and removes."""
-    cluster = cluster_of(session)
-    pods = {pod.replica.service: pod.replica for pod in cluster.mirror.pods()}
+def inventory(session: ClusterSession) -> list[Replica]:
+    """Return one `Replica` per workload, because a deploy manages workloads rather than pods."""
+    cluster = session.cluster
+    pods = {pod.replica.service: pod.replica for pod in cluster.pod_cache.pods()}
 
     def described(workload: Json) -> Replica:
         key, service = names.key_of(workload), names.service_of(workload)
-        origin = origin_among(workload["metadata"].get("annotations") or {})
+        origin = origin_labels_in(workload["metadata"].get("annotations") or {})
         return Replica(
-            # Whoever applies it again makes it another.
+            # The id changes whenever another deploy applies the workload.
             id=f"{key}@{origin.get(DEPLOY_LABEL, '')}",
             name=key,
             service=service,
@@ -54,21 +51,23 @@ def inventory(session: Session) -> list[Replica]:
             labels={PROJECT_LABEL: cluster.project, **origin},
         )
 
-    return [described(it) for it in _listed(cluster.api, cluster.project, WORKLOADS)]
+    return [described(it) for it in _list_objects(cluster.api, cluster.project, WORKLOADS)]
 
 
-class Estate:
-    """Knows them as they were at its last look, with its own changes since."""
+class LiveObjects:
+    """The project's objects as of the last `refresh`, plus this instance's own changes."""
 
-    def __init__(self, session: Session) -> None:
-        self.api, self.project = cluster_of(session).api, session.context.project
-        self._check_lock, self._executor = session.check_lock, session.executor
+    def __init__(self, session: ClusterSession) -> None:
+        self.api, self.project = session.cluster.api, session.context.project
+        self._check_lock, self._session = session.check_lock, session
         # By `names.key_of`.
         self.live: dict[str, Json] = {}
-        self.look()
+        self.refresh()
 
-    def look(self) -> None:
-        self.live = {names.key_of(item): item for item in _listed(self.api, self.project, KINDS)}
+    def refresh(self) -> None:
+        self.live = {
+            names.key_of(item): item for item in _list_objects(self.api, self.project, KINDS)
+        }
 
     def workloads(self, service: str | None = None) -> list[Json]:
         found = (item for item in self.live.values() if item["kind"] in WORKLOADS)
@@ -77,32 +76,32 @@ class Estate:
     def size(self, service: str) -> int:
         return max(map(size_of, self.workloads(service)), default=0)
 
-    def in_use(self, item: Json) -> bool:
-        """Whether a workload's pods name it."""
-        name = json.dumps(item["metadata"]["name"])
-        return any(name in json.dumps(it["spec"]["template"]["spec"]) for it in self.workloads())
-
-    def outcome(self, manifest: Json) -> Json | None:
-        """Return what applying the manifest would make of its object, or None for no change."""
+    def dry_run(self, manifest: Json) -> Json | None:
+        """Return the object as it would be after applying the manifest, or None if unchanged."""
         key, kind = names.key_of(manifest), manifest["kind"]
         if (live := self.live.get(key)) is None:
             return manifest if self._is_free(manifest) else None
         if kind == "Secret":
             return None if manifest["data"] == live.get("data", {}) else manifest
         if kind not in ("Deployment", "Service"):
-            # These are named by their content, or cannot be changed.
+            # The other kinds are named after their content, or are immutable.
             return None
-        if _headless(manifest) != _headless(live):
+        if _is_headless(manifest) != _is_headless(live):
             return manifest
         try:
-            # The server knows its defaults, and which fields are another's to set.
-            after = self.api.apply(manifest, names.manager(self.project), force=True, dry=True)
+            # Only the server knows the defaults, and which fields other managers own.
+            after = self.api.apply(
+                manifest, names.field_manager(self.project), force=True, dry=True
+            )
         except RefusedError as error:
             raise ConfigError(f"The cluster refuses {key}: {error}") from error
         return None if after["spec"] == live["spec"] else after
 
     def _is_free(self, manifest: Json) -> bool:
-        """Whether the name is unused. Another's claim is mounted as it is, as Compose would."""
+        """Return whether no object has the manifest's name. Raise if one outside the project does.
+
+        An existing claim is not an error. It is mounted as it is, as Compose does with a volume.
+        """
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         if (found := self.api.get(kind, name)) is None or kind == CLAIM:
             return found is None
@@ -113,24 +112,27 @@ class Estate:
             "touched. Give each project its own, as with `namespace: agents-{project}`."
         )
 
-    def put(self, manifest: Json) -> None:
+    def apply(self, manifest: Json) -> None:
         self._check_lock()
         key = names.key_of(manifest)
-        if (live := self.live.get(key)) and _headless(manifest) != _headless(live):
-            # A Service can neither gain nor lose its address.
-            self.drop(live)
-        # Not in a pod's template, where it would replace the pods at every deploy.
-        notes = {**manifest["metadata"].get("annotations", {}), **self._executor.origin}
-        manifest = manifest | {"metadata": manifest["metadata"] | {"annotations": notes}}
-        made = self.api.apply(manifest, names.manager(self.project), force=key in self.live)
-        self.live[key] = made
+        if (live := self.live.get(key)) and _is_headless(manifest) != _is_headless(live):
+            # A Service cannot be changed to or from headless, so it is recreated.
+            self.delete(live)
+        # These annotations stay out of the pod template, where they would replace the pods at every
+        # deploy.
+        annotations = {**manifest["metadata"].get("annotations", {}), **self._session.origin}
+        manifest = manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
+        applied = self.api.apply(
+            manifest, names.field_manager(self.project), force=key in self.live
+        )
+        self.live[key] = applied
 
     def ensure(self, manifest: Json) -> None:
-        if self.outcome(manifest):
-            self.put(manifest)
+        if self.dry_run(manifest):
+            self.apply(manifest)
 
-    def widened(self, manifest: Json) -> Json:
-        """A Service keeps its old ports for as long as the old pods serve."""
+    def with_old_ports(self, manifest: Json) -> Json:
+        """Return the manifest with a Service's old ports added, which the old pods still need."""
         live = self.live.get(names.key_of(manifest))
         if manifest["kind"] != "Service" or not (live and live["spec"].get("ports")):
             return manifest
@@ -141,7 +143,7 @@ class Estate:
         return manifest | {"spec": spec | {"ports": list(ports.values())}}
 
     def pause(self, service: str) -> None:
-        """Keep its Deployment from making a ReplicaSet, until it is applied again."""
+        """Pause the service's Deployment, so that it creates no ReplicaSet until reapplied."""
         self._check_lock()
         for item in self.workloads(service):
             if item["kind"] == "Deployment":
@@ -150,13 +152,15 @@ class Estate:
                 )
                 self.live[names.key_of(item)] = paused
 
-    def drop(self, item: Json) -> None:
+    def delete(self, item: Json) -> None:
         self._check_lock()
-        # A claim that was made anew under the same name is another, with other data.
-        same = {"preconditions": {"uid": item["metadata"]["uid"]}} if item["kind"] == CLAIM else {}
-        self.api.delete(item["kind"], item["metadata"]["name"], selector=None, **same)
+        # The uid protects a claim that was recreated under the same name, and holds other data.
+        options = (
+            {"preconditions": {"uid": item["metadata"]["uid"]}} if item["kind"] == CLAIM else {}
+        )
+        self.api.delete(item["kind"], item["metadata"]["name"], selector=None, **options)
         self.live.pop(names.key_of(item), None)
 
 
-def _headless(item: Json) -> bool:
+def _is_headless(item: Json) -> bool:
     return bool(item["kind"] == "Service" and item["spec"].get("clusterIP") == "None")

@@ -1,166 +1,186 @@
-"""A deploy to a cluster. Its ledger work, its verdict and its reports are those of any deploy."""
+"""The rollout of the Kubernetes backend. It applies objects, and controllers create the pods."""
 
 from __future__ import annotations
 
-import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
+from readyup.providers.kubernetes.containers import Cluster
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.manifests import size_of, template_of, units_of
-from readyup.providers.kubernetes.objects.probes import left_to_us
+from readyup.providers.kubernetes.objects.manifests import objects_by_service
 from readyup.providers.kubernetes.objects.storage import storage_warnings
-from readyup.providers.kubernetes.rollout import teardown
-from readyup.providers.kubernetes.rollout.apply import Rollout
-from readyup.providers.kubernetes.rollout.changes import (
-    Comparison,
-    Step,
-    marks_of,
-    refuse_handover,
-    with_marks,
+from readyup.providers.kubernetes.planner.cleanup import unwanted
+from readyup.providers.kubernetes.planner.deploy import (
+    intent_before,
+    left_alone,
+    plan_commit,
+    refuse_shared_claims,
+    replaced,
+    with_unfinished,
 )
-from readyup.providers.kubernetes.rollout.live_objects import Estate
-from readyup.providers.kubernetes.rollout.session import ClusterSession, cluster_of
-from readyup.supervisor.events import Verdict
-from readyup.supervisor.model.intent import FinishIntent, Planned, RolloutIntent, Serving
-from readyup.supervisor.model.records import State
-from readyup.supervisor.model.replica import NO_RESTART, Resource
-from readyup.supervisor.model.spec import Json
-from readyup.supervisor.operations.preflight import preflight
-from readyup.supervisor.operations.requests import Aim, Request, remembered
-from readyup.supervisor.operations.transaction import Deploy, Options, Outcome
-from readyup.supervisor.planner.condition import job_mark
-from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.reconcile.session import Context
+from readyup.providers.kubernetes.rollout import teardown
+from readyup.providers.kubernetes.rollout.apply import Applier
+from readyup.providers.kubernetes.rollout.changes import describe_step
+from readyup.providers.kubernetes.rollout.diff import (
+    Comparison,
+    restart_times_of,
+    with_restart_times,
+)
+from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, inventory
+from readyup.providers.kubernetes.rollout.session import ClusterSession
+from readyup.providers.kubernetes.volumes import Claims
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.rollout import DownResult, NotReady, UndoResult
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.events import Teardown
+from readyup.supervisor.failures.collect import summarize
+from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica, Resource
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.planner.changes import Change, with_warnings
+from readyup.supervisor.planner.commit import Commit
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.state import codec
-from readyup.supervisor.state.lock import locked
+from readyup.supervisor.state.storage import Lock
+from readyup.supervisor.tasks.queue import abandoned_task_warnings
+from readyup.supervisor.util.log import ignoring
 
 
-def deploy(context: Context, request: Request, options: Options) -> Verdict:
-    began, who = time.monotonic(), (context.ledger.shelf, context.project, request.command)
-    with (
-        locked(*who, options.lock_wait, context.emit, context.cancel) as latch,
-        ClusterSession(context, latch) as session,
-    ):
-        return _Deploy(session, request, options, began).run()
+def open_rollout(cluster: Cluster, context: Context, lock: Lock | None) -> ClusterRollout:
+    return ClusterRollout(ClusterSession(cluster, context, lock, watch=lock is not None))
 
 
-def widened(aim: Aim, state: State) -> Aim:
-    """What an unfinished deploy has touched is put right too, though this one does not name it."""
-    serving = state.unfinished.serving if state.unfinished else []
-    touched = {it.service for it in serving if it.leaving and it.service in aim.spec.services}
-    return replace(aim, scope=aim.scope | touched)
+class ClusterRollout:
+    """Implements `Rollout` with server-side apply."""
 
+    def __init__(self, session: ClusterSession) -> None:
+        self._session, self._claims = session, Claims(session.cluster.api)
 
-def left_alone(aim: Aim, estate: Estate, state: State) -> set[str]:
-    """Name the services whose objects the deploy neither changes nor removes."""
-    before = state.unfinished.resources if state.unfinished else estate.live
-    present = {names.service_of(item) for key, item in estate.live.items() if key in before}
-    return aim.untouched | (present - aim.scope if aim.partial else set())
+    def close(self) -> None:
+        self._session.close()
 
+    def inventory(self) -> Sequence[Replica]:
+        return inventory(self._session)
 
-def refuse_shared_claims(aim: Aim, estate: Estate, steps: dict[str, Step], state: State) -> None:
-    """A service that has left the file gives up its claims, though its pods are left running."""
-    keep = {name for name in left_alone(aim, estate, state) if not aim.is_orphan(name)}
-    refuse_handover(estate.workloads(), steps, keep)
+    def add_revision(self, spec: Revision) -> None:
+        self._session.add_revision(spec)
 
-
-def replaced(steps: dict[str, Step]) -> set[str]:
-    return {name for name, step in steps.items() if step.replaces}
-
-
-class _Deploy(Deploy):
-    ways = teardown.ON_CLUSTERS
-
-    def _validate(self, aim: Aim) -> None:
-        preflight(self.session, aim, quietly=True)
-        if self.previous:
-            estate, cluster = Estate(self.session), cluster_of(self.session)
-            Comparison(cluster, estate, self.previous, self.state.completed).of(aim)
-
-    def _pursue(self, aim: Aim) -> Verdict:
-        session, state, cluster = self.session, self.state, cluster_of(self.session)
-        missing = preflight(session, aim)
-        estate = Estate(session)
-        seen = session.observe()
-        session.observer.proven, completed = remembered(
-            self.ledger, state, self.previous, aim.spec, seen
+    def diff(self, request: ResolvedRequest, base: Baseline) -> list[Change]:
+        session, state, previous = self._session, base.state, base.previous
+        objects, masker = LiveObjects(session), session.context.masker
+        comparison = Comparison(session.cluster, objects, previous, state.completed)
+        request, steps = comparison.of(with_unfinished(request, state))
+        refuse_shared_claims(request, objects.live, steps, state)
+        found = [describe_step(request, it, objects, previous, masker) for it in steps.values()]
+        missing: list[Resource] = []
+        # A plan is shown even if an external volume has yet to be created.
+        with ignoring(ConfigError):
+            missing = self._claims.missing(request.spec, request.services, lambda text: None)
+        claims = self._claims.resources(session.context.project)
+        warnings = storage_warnings(
+            request.spec, base, replaced(steps), request.scope, missing, claims
         )
-        comparison = Comparison(cluster, estate, self.previous, completed)
-        aim, steps = comparison.of(widened(aim, state))
-        # A restart makes no revision.
-        same = with_marks(aim.spec, marks_of(self.previous)) == self.previous
-        revision = state.current if same and state.current else state.next_revision
-        intent = self._intent(revision, estate, steps, missing, left_alone(aim, estate, state))
-        refuse_shared_claims(aim, estate, steps, state)
-        claims = cluster.resources(cluster.project) if missing or self.unfinished else []
-        facts = aim.spec, self.base, replaced(steps), aim.scope, missing, claims
-        self._begin(aim, revision, storage_warnings(*facts))
+        kept = {*steps, *left_alone(request, objects.live, state)}
+        extra = sorted({*map(names.service_of, objects.workloads())} - kept)
+        removed = [
+            Change(it, "remove", objects.size(it), 0, ["it is not in the file"]) for it in extra
+        ]
+        return with_warnings(found, warnings, masker) + removed
 
-        declare = partial(self._declare, aim, intent)
-        units = {name: it for name, it in units_of(aim.spec).items() if name not in intent.keep}
-        surplus = teardown.unwanted(estate.workloads(), units, intent.keep)
-        rollout = Rollout(session, estate, aim.spec, steps, before_acting=declare)
-        with closing(rollout):
-            if not same or self.unfinished or surplus:
-                declare()
-            verdict = self._attempt(aim, revision, rollout.run, partial(self._close, aim, intent))
-        if verdict.ok:
-            self._name_unused_volumes(aim, claims)
-        return verdict
+    def validate(self, request: ResolvedRequest, base: Baseline) -> None:
+        self._claims.missing(request.spec, request.services, lambda text: None)
+        if base.previous:
+            objects, cluster = LiveObjects(self._session), self._session.cluster
+            Comparison(cluster, objects, base.previous, base.state.completed).of(request)
 
-    def _intent(
-        self,
-        revision: int,
-        estate: Estate,
-        steps: dict[str, Step],
-        missing: list[Resource],
-        keep: set[str],
-    ) -> RolloutIntent:
-        pods = cluster_of(self.session).mirror.known()
+    def prepare(self, request: ResolvedRequest, base: Baseline, deploy: str) -> _Prepared:
+        return _Prepared(self._session, request, base, deploy)
 
-        def serving(workload: Json) -> Serving:
-            size, template = size_of(workload), template_of(workload)
-            well = sum(pod.ready and pod.template == template for pod in pods) >= size
-            who = names.key_of(workload), names.service_of(workload)
-            return Serving(*who, size, "", NO_RESTART, awaited=well, leaving=False)
+    def finish(self, state: LedgerState, intent: FinishIntent, spec: Revision) -> Teardown:
+        return teardown.finish(self._session, state, intent, spec)
 
-        templates = {*map(template_of, estate.workloads()), *(pod.template for pod in pods)}
-        present = [*map(serving, estate.workloads())]
-        # The way back from a deploy that takes over is that of the one which it took over from.
-        base = self.unfinished or RolloutIntent(0, [], present, sorted(templates), [*estate.live])
-        acting = {name for name, step in steps.items() if step.acts}
-        # A name that passes to another service has to be given back by an undo.
-        taken = {names.key_of(part) for step in steps.values() for part in step.parts}
-        acting |= {names.service_of(item) for key, item in estate.live.items() if key in taken}
-        return replace(
-            base,
-            revision=revision,
-            deploys=[*base.deploys, self.id],
-            serving=[
-                replace(it, leaving=it.leaving or it.service in acting) for it in base.serving
-            ],
-            makes=sorted({*base.makes, *(Planned(it.host, it.name) for it in missing)}),
-            keep=sorted(keep),
+    def undo(
+        self, state: LedgerState, intent: RolloutIntent, previous: Revision | None, *, first: bool
+    ) -> UndoResult:
+        return teardown.undo(self._session, state, intent, previous, first=first)
+
+    def down(self, spec: Revision | None, scope: TeardownScope) -> DownResult:
+        return teardown.down(self._session, spec, scope)
+
+
+class _Prepared:
+    """Implements `PreparedRollout`: a step for each service, and a snapshot of the workloads."""
+
+    def __init__(
+        self, session: ClusterSession, request: ResolvedRequest, base: Baseline, deploy: str
+    ) -> None:
+        cluster, state, previous = session.cluster, base.state, base.previous
+        self._session, self._base, claims = session, base, Claims(cluster.api)
+        missing = claims.missing(request.spec, request.services, session.context.warn)
+        self._objects = objects = LiveObjects(session)
+        completed = session.load_known_ready(state, previous, request.spec, session.observe())
+        comparison = Comparison(cluster, objects, previous, completed)
+        request, steps = comparison.of(with_unfinished(request, state))
+        refuse_shared_claims(request, objects.live, steps, state)
+        self.request, self._steps = request, steps
+        # A restart alone does not create a new revision.
+        is_same = with_restart_times(request.spec, restart_times_of(previous)) == previous
+        self.intent = intent_before(
+            base.revision_number(is_same=is_same),
+            deploy,
+            objects.live,
+            cluster.pod_cache.known(),
+            steps,
+            missing,
+            left_alone(request, objects.live, state),
+            state.unfinished,
         )
+        present = claims.resources(cluster.project) if missing or state.unfinished else []
+        self.warnings: Mapping[str, list[str]] = storage_warnings(
+            request.spec, base, replaced(steps), request.scope, missing, present
+        )
+        self._has_acted = False
 
-    def _close(self, aim: Aim, intent: RolloutIntent, plan: Plan) -> Outcome:
-        state, positions = self.state, plan.positions
-        done = {job_mark(p.service, p.slot) for p in positions if p.condition.state == "completed"}
-        done |= {mark for mark in state.completed if mark.partition(":")[0] in intent.keep}
-        runs = {pod.id: pod.replica.run for pod in cluster_of(self.session).mirror.known()}
-        proven = {uid: run for uid, run in state.proven.items() if runs.get(uid) == run}
-        probed = {service.name for service in aim.services if left_to_us(service)}
-        proven |= {r.id: r.run for p in positions if (r := p.replica) and r.service in probed}
-        stored = self.previous if intent.revision == state.current else None
-        if stored and codec.encode_revision(stored) != codec.encode_revision(aim.spec):
-            self.ledger.amend_revision(intent.revision, aim.spec)
-        state = self._committed(aim, intent.revision, self.base.replicas)
-        state = replace(state, proven=proven, completed=sorted(done))
-        if self.entry:
-            unfinished = intent.resources or self.unfinished
-            state = replace(
-                state, intent=FinishIntent(intent.revision, intent.keep) if unfinished else None
-            )
-        return Outcome(state, changed=self.entry is not None)
+    def apply(
+        self, labels: Mapping[str, str], write_intent: Callable[[], None]
+    ) -> Commit | NotReady:
+        session, spec, state = self._session, self.request.spec, self._base.state
+
+        def before_acting() -> None:
+            write_intent()
+            self._has_acted = True
+
+        session.origin = labels
+        by_service = {
+            name: it
+            for name, it in objects_by_service(spec).items()
+            if name not in self.intent.untouched
+        }
+        surplus = unwanted(self._objects.workloads(), by_service, self.intent.untouched)
+        applier = Applier(session, self._objects, spec, self._steps, before_acting=before_acting)
+        with closing(applier):
+            if self.intent.revision != state.current or state.unfinished or surplus:
+                before_acting()
+            plan = applier.run()
+        if plan.done:
+            return self._commit(plan.slots)
+        failures = session.collector.all(spec, plan.failures)
+        return NotReady(failures, summarize(failures, plan.slots))
+
+    def _commit(self, slots: list[SlotState]) -> Commit:
+        session, base, spec = self._session, self._base, self.request.spec
+        pods = session.cluster.pod_cache.known()
+        commit = plan_commit(
+            base, self.request, self.intent, slots, pods, has_acted=self._has_acted
+        )
+        stored = base.previous if self.intent.revision == base.state.current else None
+        differs = stored is not None and codec.encode_revision(stored) != codec.encode_revision(
+            spec
+        )
+        warnings = list(abandoned_task_warnings(session.store, base.previous or spec, spec))
+        return replace(commit, amends_revision=differs, warnings=warnings)

@@ -1,30 +1,33 @@
-"""One command's hold on a project in a cluster."""
+"""The `Session` of a command that works on a Kubernetes cluster."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 
 from readyup.providers.kubernetes.containers import Cluster
-from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.backend.context import Context
 from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.state.storage import Lock
 
-# Each log that is followed is a request of its own.
-MOST_FOLLOWED = 10
-# A loop rests this many times as long as it has worked.
-_RESTING, _LONGEST_REST = 10, 0.3
+# The limit per service, because each followed log is a separate request.
+MAX_FOLLOWED_LOGS = 10
+# A loop sleeps for this many times the processor time that it has used, up to a limit.
+_THROTTLE_FACTOR, _MAX_THROTTLE = 10, 0.3
 
 
 class ClusterSession(Session):
-    def _attached(self, replica: Replica) -> bool:
-        return replica.slot <= MOST_FOLLOWED and super()._attached(replica)
+    """A `Session` that also gives access to the cluster's API and pod cache."""
+
+    def __init__(
+        self, cluster: Cluster, context: Context, lock: Lock | None, *, watch: bool = True
+    ) -> None:
+        super().__init__(context, lock, watch=watch, max_followed=MAX_FOLLOWED_LOGS)
+        self.cluster = cluster
+        # The annotations that say which deploy applies an object.
+        self.origin: Mapping[str, str] = {}
 
 
-def breathe(began: float) -> None:
-    """Follow a pass over the pods. A thousand change without a break, and each wakes the loop."""
-    time.sleep(min(_RESTING * (time.thread_time() - began), _LONGEST_REST))
-
-
-def cluster_of(session: Session) -> Cluster:
-    provider = session.context.provider
-    assert isinstance(provider, Cluster)
-    return provider
+def throttle(began: float) -> None:
+    """Sleep after a pass over the pods. In a large project, some pod is always changing."""
+    time.sleep(min(_THROTTLE_FACTOR * (time.thread_time() - began), _MAX_THROTTLE))

@@ -1,4 +1,4 @@
-"""The link to one host: it reconnects by itself, and fails at once while it is down."""
+"""Keeps one host connected over SSH, and opens commands and forwarded streams on it."""
 
 from __future__ import annotations
 
@@ -6,86 +6,102 @@ import shlex
 import socket
 import threading
 import time
-from contextlib import suppress
 
 import paramiko
 
 from readyup.providers.ssh.connection.destination import Destination
+from readyup.providers.ssh.connection.paramiko_workarounds import STREAMLOCAL
 from readyup.providers.ssh.connection.transport import (
-    BROKEN,
-    SILENCE,
-    STREAMLOCAL,
+    IDLE_TIMEOUT,
+    SSH_ERRORS,
     Connection,
     connect,
 )
 from readyup.supervisor.errors import UnavailableError
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.workers import Workers
 
-_RETRY = 1.0
+_RECONNECT_DELAY = 1.0
 _OPEN_TIMEOUT = 20.0
 _DIAL_TIMEOUT = 2.0
+_JOIN_TIMEOUT = 0.05
 _PROHIBITED = paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
-# sshd allows ten sessions on a connection. Without forwarding, every stream is a session.
-_MOST_CONNECTIONS = 16
-_CHUNK = 256 * 1024
-_DEV_TCP = 'exec 3<>"/dev/tcp/$0/$1" && printf . && { cat <&3 & cat >&3; kill $!; }'
+# By default sshd allows ten sessions on a connection. If it forbids forwarding, every stream needs
+# a session, so more connections are opened.
+_MAX_CONNECTIONS = 16
+_CHUNK_SIZE = 256 * 1024
+# Replaces TCP forwarding where sshd forbids it. It prints a dot once it has connected.
+_DEV_TCP_SCRIPT = 'exec 3<>"/dev/tcp/$0/$1" && printf . && { cat <&3 & cat >&3; kill $!; }'
 
 
 class Link:
+    """The SSH connections to one host.
+
+    It reconnects in the background. While it is down, calls fail immediately.
+    """
+
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._connections: list[Connection] = []
-        self._trouble = "it has not answered yet"
+        self._down_reason = "it has not answered yet"
         self._tried, self._closed = threading.Event(), threading.Event()
-        self._growing = threading.Lock()
-        self._forwards = {STREAMLOCAL: True, "direct-tcpip": True}
-        threading.Thread(target=self._maintain, name=f"ssh {destination.name}", daemon=True).start()
+        self._session_lock = threading.Lock()
+        self._forwarding_allowed = {STREAMLOCAL: True, "direct-tcpip": True}
+        self._workers = Workers(f"ssh {destination.name}")
+        self._workers.spawn("reconnect", self._keep_connected)
 
-    def wait(self, patience: float | None = None) -> bool:
-        """Wait for the first try to connect, and say whether the link is up."""
-        self._tried.wait(patience)
-        return self.trouble is None
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the first connection attempt to end, and return whether the link is up."""
+        self._tried.wait(timeout)
+        return self.down_reason is None
 
     @property
     def tried(self) -> bool:
+        """Whether the first connection attempt has ended."""
         return self._tried.is_set()
 
     @property
-    def trouble(self) -> str | None:
-        """Why the link is down, if it is."""
+    def down_reason(self) -> str | None:
+        """The reason why the link is down, or None if it is up."""
         first = next(iter(self._connections), None)
         if first is None:
-            return self._trouble
+            return self._down_reason
         if first.is_active():
             return None
         return (
-            f"it has been silent for {SILENCE:g}s"
-            if first.fell_silent
+            f"it has been silent for {IDLE_TIMEOUT:g}s"
+            if first.timed_out
             else "the connection was lost"
         )
 
     def down(self, why: object = "the connection was lost") -> UnavailableError:
-        return UnavailableError(f"{self.destination.name} does not answer: {self.trouble or why}")
+        """Return the error to raise for this host. `why` is used if the link itself is up."""
+        return UnavailableError(
+            f"{self.destination.name} does not answer: {self.down_reason or why}"
+        )
 
-    def give_up(self, why: str) -> None:
-        """Close it for good, with the reason that it is down from now on."""
+    def close_permanently(self, why: str) -> None:
+        """Close the link permanently, and report `why` as the reason that it is down."""
         self.close()
-        self._trouble, self._connections = why, []
+        self._down_reason, self._connections = why, []
 
     def close(self) -> None:
         self._closed.set()
         for connection in self._connections:
             connection.close()
+        self._workers.join(_JOIN_TIMEOUT)
 
-    def _maintain(self) -> None:
+    def _keep_connected(self) -> None:
         while not self._closed.is_set():
             began = time.monotonic()
             try:
                 connection = connect(self.destination)
             except Exception as error:
-                # Whatever it is, this thread must live on, or `wait` would never return.
-                self._trouble, self._connections = str(error) or type(error).__name__, []
+                # This thread must survive any error, or `wait` would never return. `connect` has
+                # logged the error.
+                self._down_reason, self._connections = str(error) or type(error).__name__, []
                 self._tried.set()
-                self._closed.wait(_RETRY)
+                self._closed.wait(_RECONNECT_DELAY)
                 continue
             self._connections = [connection]
             self._tried.set()
@@ -93,111 +109,114 @@ class Link:
                 connection.join()
             for each in self._connections:
                 each.close()
-            # A server that hangs up after each login is not hammered.
-            self._closed.wait(began + _RETRY - time.monotonic())
+            # Limits the rate of reconnects to a server that disconnects after each login.
+            self._closed.wait(began + _RECONNECT_DELAY - time.monotonic())
 
-    def _connection(self) -> Connection:
+    def _require_connection(self) -> Connection:
         first = next(iter(self._connections), None) if self.wait() else None
         if first is None:
             raise self.down()
         return first
 
     def run(self, command: str) -> paramiko.Channel:
-        """Start a command. Its line is visible on the host, so it must hold no secret."""
+        """Start a command. The command line is visible on the host, so it must hold no secret."""
         try:
-            channel = self._session()
+            channel = self._open_session()
             channel.exec_command(command)
-        except BROKEN as error:
+        except SSH_ERRORS as error:
             raise self.down(error) from error
         return channel
 
-    def _session(self) -> paramiko.Channel:
-        self._connection()
-        with self._growing:
+    def _open_session(self) -> paramiko.Channel:
+        self._require_connection()
+        with self._session_lock:
             for connection in self._connections:
-                with suppress(paramiko.SSHException):
+                with ignoring(paramiko.SSHException):
                     return connection.open_session(timeout=_OPEN_TIMEOUT)
-            self._connection()
-            if len(self._connections) >= _MOST_CONNECTIONS:
+            self._require_connection()
+            if len(self._connections) >= _MAX_CONNECTIONS:
                 raise self.down("sshd allows no more sessions; raise its MaxSessions")
             self._connections.append(connect(self.destination))
             return self._connections[-1].open_session(timeout=_OPEN_TIMEOUT)
 
     def open_engine(self, path: str) -> paramiko.Channel:
-        """Open a stream to the engine's socket, through the docker CLI if sshd forwards none."""
-        connection = self._connection()
-        if path and self._forwards[STREAMLOCAL]:
+        """Open a stream to the engine's socket, via the docker CLI if sshd forbids forwarding."""
+        connection = self._require_connection()
+        if path and self._forwarding_allowed[STREAMLOCAL]:
             connection.socket_path = path
             try:
                 return connection.open_channel(STREAMLOCAL, timeout=_OPEN_TIMEOUT)
-            except BROKEN as error:
-                self._note_refusal(STREAMLOCAL, error)
+            except SSH_ERRORS as error:
+                self._handle_forwarding_error(STREAMLOCAL, error)
         return self.run("docker system dial-stdio")
 
     def dial(self, host: str, port: int) -> socket.socket:
         """Connect to an address as the host sees it. Raises `OSError` as a socket would."""
         channel = self._open_tcp(host, port)
         ours, theirs = socket.socketpair()
-        splice(theirs, channel)
+        self.splice(theirs, channel)
         return ours
 
     def _open_tcp(self, host: str, port: int) -> paramiko.Channel:
-        connection = self._connection()
-        if self._forwards["direct-tcpip"]:
+        connection = self._require_connection()
+        if self._forwarding_allowed["direct-tcpip"]:
             try:
                 origin = "127.0.0.1", 0
                 return connection.open_channel(
                     "direct-tcpip", (host, port), origin, timeout=_DIAL_TIMEOUT
                 )
-            except BROKEN as error:
-                self._note_refusal("direct-tcpip", error)
-                if self._forwards["direct-tcpip"]:
+            except SSH_ERRORS as error:
+                self._handle_forwarding_error("direct-tcpip", error)
+                if self._forwarding_allowed["direct-tcpip"]:
                     raise ConnectionRefusedError from error
-        channel = self.run(shlex.join(["bash", "-c", _DEV_TCP, host, str(port)]))
+        channel = self.run(shlex.join(["bash", "-c", _DEV_TCP_SCRIPT, host, str(port)]))
         channel.settimeout(_DIAL_TIMEOUT)
-        with suppress(TimeoutError):
+        with ignoring(TimeoutError):
             if channel.recv(1):
                 channel.settimeout(None)
                 return channel
-        hang_up(channel)
+        close_channel(channel)
         raise ConnectionRefusedError
 
-    def _note_refusal(self, kind: str, error: Exception) -> None:
-        self._connection()
+    def _handle_forwarding_error(self, kind: str, error: Exception) -> None:
+        """Raise if the link is down. Otherwise remember if sshd forbids this kind of forwarding."""
+        self._require_connection()
         if isinstance(error, paramiko.ChannelException) and error.code == _PROHIBITED:
-            self._forwards[kind] = False
+            self._forwarding_allowed[kind] = False
+
+    def splice(self, local: socket.socket, channel: paramiko.Channel) -> None:
+        """Copy bytes both ways in the background, until the remote end finishes.
+
+        When the local peer stops writing, the channel gets an EOF.
+        """
+        done = threading.Event()
+
+        def send() -> None:
+            with ignoring(*SSH_ERRORS):
+                while data := local.recv(_CHUNK_SIZE):
+                    channel.sendall(data)
+                channel.shutdown_write()
+                # An empty write succeeds if the peer has only stopped writing, and fails once it
+                # has closed its socket.
+                while not done.wait(0.05):
+                    local.send(b"")
+            close_channel(channel)
+
+        def receive() -> None:
+            with ignoring(*SSH_ERRORS):
+                while data := channel.recv(_CHUNK_SIZE):
+                    local.sendall(data)
+            done.set()
+            with ignoring(OSError):
+                local.shutdown(socket.SHUT_RDWR)
+            close_channel(channel)
+            sender.ended.wait()
+            local.close()
+
+        sender = self._workers.spawn("send", send)
+        self._workers.spawn("receive", receive)
 
 
-def hang_up(channel: paramiko.Channel) -> None:
-    with suppress(*BROKEN):
+def close_channel(channel: paramiko.Channel) -> None:
+    with ignoring(*SSH_ERRORS):
         channel.close()
-
-
-def splice(plain: socket.socket, channel: paramiko.Channel) -> None:
-    """Copy bytes both ways until the far end is done. The end of our input is passed on."""
-
-    def upward() -> None:
-        with suppress(*BROKEN):
-            while data := plain.recv(_CHUNK):
-                channel.sendall(data)
-            channel.shutdown_write()
-            # A peer that only stopped writing still takes an empty write; one that closed does not.
-            while not done.wait(0.05):
-                plain.send(b"")
-        hang_up(channel)
-
-    def downward() -> None:
-        with suppress(*BROKEN):
-            while data := channel.recv(_CHUNK):
-                plain.sendall(data)
-        done.set()
-        with suppress(OSError):
-            plain.shutdown(socket.SHUT_RDWR)
-        hang_up(channel)
-        sender.join()
-        plain.close()
-
-    done = threading.Event()
-    sender = threading.Thread(target=upward, name="ssh up", daemon=True)
-    sender.start()
-    threading.Thread(target=downward, name="ssh down", daemon=True).start()

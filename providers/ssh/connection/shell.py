@@ -1,32 +1,41 @@
-"""Runs small scripts on a host. They travel on standard input, so no process list shows them."""
+"""Runs small scripts on a host. `Shell.run` sends them on stdin, so no process list shows them."""
 
 from __future__ import annotations
 
 import secrets
 import shlex
 import threading
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import paramiko
 
-from readyup.providers.ssh.connection.link import Link, hang_up
-from readyup.providers.ssh.connection.transport import BROKEN
+from readyup.providers.ssh.connection.link import Link, close_channel
+from readyup.providers.ssh.connection.transport import SSH_ERRORS
 from readyup.supervisor.errors import RefusedError
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 _TIMEOUT = 60.0
-_LONGEST_ANSWER = 256 << 20
-_KEPT_COMPLAINT = 4096
+_MAX_OUTPUT_BYTES = 256 << 20
+_MAX_ERROR_BYTES = 4096
 
 
-class Answer(NamedTuple):
+class ScriptResult(NamedTuple):
+    """The exit code and the output of a script."""
+
     code: int
     # Its standard output and error together.
     text: str
 
 
 class Shell:
-    """One lasting `sh`, since a new session costs a round trip and a login shell."""
+    """A long-lived `sh` process on one host.
+
+    It is reused because each new SSH session costs a round trip and a login shell.
+    """
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -37,38 +46,45 @@ class Shell:
     def host(self) -> str:
         return self._link.destination.name
 
-    def run(self, script: str) -> Answer:
-        mark = secrets.token_hex(8)
+    def run(self, script: str) -> ScriptResult:
+        marker = secrets.token_hex(8)
         framed = (
-            f"echo {mark}; (umask 077; {script}\n) </dev/null 2>&1; printf '\\n%s {mark}\\n' $?\n"
+            f"echo {marker}; (umask 077; {script}\n) </dev/null 2>&1; "
+            f"printf '\\n%s {marker}\\n' $?\n"
         )
         with self._lock:
+            started = time.monotonic()
             if self._channel is None or self._channel.closed:
                 self._channel = self._link.run("sh")
                 self._channel.set_combine_stderr(True)
                 self._channel.settimeout(_TIMEOUT)
             try:
                 self._channel.sendall(framed.encode(errors="surrogateescape"))
-                output = _read_until(self._channel, f" {mark}\n".encode())
-            except BROKEN as error:
-                hang_up(self._channel)
+                output = _read_until(self._channel, f" {marker}\n".encode())
+            except SSH_ERRORS as error:
+                self._log_script(type(error).__name__, started)
+                close_channel(self._channel)
                 self._channel = None
                 raise self._link.down(str(error) or "its shell ended") from error
-        # Whatever the login shell printed comes before the first mark.
-        body = output.decode(errors="replace").partition(f"{mark}\n")[2]
+        # Anything that the login shell printed comes before the first marker.
+        body = output.decode(errors="replace").partition(f"{marker}\n")[2]
         text, _, last = body.removesuffix("\n").rpartition("\n")
-        return Answer(int(last.split()[0]), text)
+        code = int(last.split()[0])
+        self._log_script(code, started)
+        return ScriptResult(code, text)
 
-    def must(self, script: str) -> str:
+    def check_output(self, script: str) -> str:
+        """Run a script and return its output. Raise `RefusedError` if it fails."""
         code, text = self.run(script)
         if code:
             raise RefusedError(f"on {self.host}: {text.strip() or f'code {code}'}")
         return text
 
-    def feed(self, script: str, chunks: Iterable[bytes]) -> None:
+    def run_with_input(self, script: str, chunks: Iterable[bytes]) -> None:
         """Run a script, in a session of its own, with these bytes as its input."""
-        # The complaints are read only afterwards, so they are capped on the host.
-        capped = f"{{ ({script}); echo $?; }} 2>&1 | tail -c {_KEPT_COMPLAINT}"
+        # The output is read only after all input is sent, so its size is limited on the host.
+        capped = f"{{ ({script}); echo $?; }} 2>&1 | tail -c {_MAX_ERROR_BYTES}"
+        started = time.monotonic()
         channel = self._link.run(shlex.join(["sh", "-c", capped]))
         channel.settimeout(10 * _TIMEOUT)
         try:
@@ -76,27 +92,33 @@ class Shell:
                 for chunk in chunks:
                     channel.sendall(chunk)
                 channel.shutdown_write()
-            except OSError:
+            except OSError as error:
                 if not channel.closed:
                     raise
-            *complaint, code = channel.makefile("rb").read().decode(errors="replace").split("\n")[
-                :-1
-            ] or [""]
-        except BROKEN as error:
+                log.debug("a script on %s ended before reading all input: %s", self.host, error)
+            output = channel.makefile("rb").read().decode(errors="replace")
+        except SSH_ERRORS as error:
+            self._log_script(type(error).__name__, started)
             raise self._link.down(error) from error
         finally:
-            hang_up(channel)
+            close_channel(channel)
+        *error_lines, code = output.split("\n")[:-1] or [""]
+        self._log_script(code if code.isdigit() else "no exit code", started)
         if not code.isdigit():
             raise self._link.down()
         if int(code):
-            raise RefusedError(f"on {self.host}: {' '.join(complaint)}")
+            raise RefusedError(f"on {self.host}: {' '.join(error_lines)}")
+
+    def _log_script(self, outcome: int | str, started: float) -> None:
+        elapsed = time.monotonic() - started
+        log.debug("script on %s: ended with %s in %.3fs", self.host, outcome, elapsed)
 
 
 def _read_until(channel: paramiko.Channel, end: bytes) -> bytes:
     output = bytearray()
     while not output.endswith(end):
         data = channel.recv(1 << 20)
-        if not data or len(output) > _LONGEST_ANSWER:
+        if not data or len(output) > _MAX_OUTPUT_BYTES:
             raise EOFError
         output += data
     return bytes(output)

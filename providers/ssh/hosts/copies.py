@@ -1,4 +1,4 @@
-"""The copies of mounted files that one host holds."""
+"""Uploads, lists and deletes one host's copies of the files that replicas mount."""
 
 from __future__ import annotations
 
@@ -16,59 +16,63 @@ from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.model.mount_paths import DATA, FILES, HOME
 from readyup.supervisor.model.replica import Resource
 
-# Beside the copied files: the id of the deploy that made the copy, and its path within the project.
-_MARK = "origin"
+# A file in each copy's folder. It holds the id of the deploy that created the copy, and the copy's
+# path within the project.
+_ORIGIN_FILE = "origin"
 _ROW = re.compile(r"^(\w+/[0-9a-f]+) (?:(\w*):((?:[0-9a-f]{2})*)|.*)$", re.MULTILINE)
 
 
 class HostCopies:
-    """`folder` and `ledger` give paths, which are known only once the host has answered."""
+    """The copies of mounted files and folders on one host.
+
+    `folder` and `ledger` are functions because those paths are known only after connecting.
+    """
 
     def __init__(self, shell: Shell, folder: Callable[[], str], ledger: Callable[[], str]) -> None:
         self._shell, self._folder, self._ledger = shell, folder, ledger
 
     def present(self) -> list[Resource]:
-        """A writable copy holds data, so it counts as a volume."""
+        """Return the copies on the host. A writable copy holds data, so it counts as a volume."""
         return [
             Resource("volume" if name.startswith(DATA) else "copy", name, deploy=deploy)
-            for name, deploy, _ in self._listing()
+            for name, deploy, _ in self._list()
         ]
 
     def paths(self) -> dict[str, str]:
-        """Return, by name, the path within the project of each writable copy that stores one."""
-        rows = (row for row in self._listing() if row[2])
+        """Map each writable copy's name to its path within the project, if the copy records one."""
+        rows = (row for row in self._list() if row[2])
         return {name: os.fsdecode(bytes.fromhex(path)) for name, _, path in rows}
 
-    def _listing(self) -> list[tuple[str, str, str]]:
+    def _list(self) -> list[tuple[str, str, str]]:
         script = (
             f"cd {quote(self._folder())} 2>/dev/null && for it in {FILES}/* {DATA}/*; do "
-            f'mark=:; [ -f "$it/{_MARK}" ] && read -r mark <"$it/{_MARK}"; echo "$it $mark"; '
-            "done; true"
+            f'mark=:; [ -f "$it/{_ORIGIN_FILE}" ] && read -r mark <"$it/{_ORIGIN_FILE}"; '
+            'echo "$it $mark"; done; true'
         )
-        return _ROW.findall(self._shell.must(script))
+        return _ROW.findall(self._shell.check_output(script))
 
     def upload(self, name: str, source: str | None, deploy: str) -> None:
-        """Put a copy in place, whole or not at all. A writable one may begin empty."""
-        frozen = name.startswith(FILES)
-        if frozen and (source is None or name != f"{FILES}/{content_name(source)}"):
+        """Create a copy on the host atomically. A writable copy may start out empty."""
+        read_only = name.startswith(FILES)
+        if read_only and (source is None or name != f"{FILES}/{content_name(source)}"):
             raise RefusedError(
                 f"{self._shell.host} lacks this revision's copy of {source or 'a mounted file'}, "
                 "which is no longer the same here; run `readyup deploy` from the project's folder"
             )
         with tempfile.TemporaryFile() as spool:
             with tarfile.open(fileobj=spool, mode="w") as archive:
-                _pack(archive, source, readable=frozen)
+                _pack(archive, source, readable=read_only)
             spool.seek(0)
-            path = relative_of(name, source) if source and not frozen else ""
-            script = self._unpack(name, f"{deploy}:{os.fsencode(path).hex()}")
-            self._shell.feed(script, iter(lambda: spool.read(1 << 18), b""))
+            path = relative_of(name, source) if source and not read_only else ""
+            script = self._unpack_script(name, f"{deploy}:{os.fsencode(path).hex()}")
+            self._shell.run_with_input(script, iter(lambda: spool.read(1 << 18), b""))
 
-    def _unpack(self, name: str, mark: str) -> str:
+    def _unpack_script(self, name: str, origin: str) -> str:
         folder, partial = quote(self._folder()), f"{name}.partial"
         return (
             f"umask 077; mkdir -p {folder} && cd {folder} && rm -rf {partial} && "
             f"mkdir -p {partial} && tar -xpf - -C {partial} && "
-            f"echo {quote(mark)} >{partial}/{_MARK} && "
+            f"echo {quote(origin)} >{partial}/{_ORIGIN_FILE} && "
             f"{{ [ -e {name} ] || mv {partial} {name}; }}; done=$?; rm -rf {partial}; exit $done"
         )
 
@@ -82,27 +86,29 @@ class HostCopies:
         )
         self._shell.run(script)
 
-    def discard(self, name: str) -> None:
+    def remove(self, name: str) -> None:
         folder = self._folder()
         remove = f"cd {quote(folder)} && {{ chmod -R u+rwX {name} 2>/dev/null; rm -rf {name}; }}"
         if self._shell.run(remove).code == 0:
             return
-        # Containers write as other users. Any image that has an `rm` can remove that as root.
+        # Files that a container wrote can belong to another user. Delete them as root, in a
+        # container of any image that has `rm`.
         images = "docker image ls -q | head -n 5"
         mount = quote(f"{folder}/{name}:/copy")
         run = f"docker run --rm -u 0 --network none --entrypoint rm -v {mount}"
         self._shell.run(f'for it in $({images}); do {run} "$it" -rf /copy/it && break; done')
-        self._shell.must(remove)
+        self._shell.check_output(remove)
 
 
 def _pack(archive: tarfile.TarFile, source: str | None, *, readable: bool) -> None:
-    def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    def set_owner_and_mode(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-        # It will belong to the SSH user, and a container's user must still read it. The folder
-        # above keeps the host's other users out.
-        entry.mode |= (
-            0o755 if entry.isdir() else 0o444 | 0o111 * bool(entry.mode & 0o100)
-        ) * readable
+        # The copy will belong to the SSH user, but a container's user must be able to read it. The
+        # parent folder's mode keeps the host's other users out.
+        if readable and entry.isdir():
+            entry.mode |= 0o755
+        elif readable:
+            entry.mode |= 0o555 if entry.mode & 0o100 else 0o444
         return entry
 
     if source is None or not os.path.exists(source):
@@ -114,6 +120,6 @@ def _pack(archive: tarfile.TarFile, source: str | None, *, readable: bool) -> No
     try:
         for path in walk(root):
             inside = os.path.normpath(os.path.join("it", os.path.relpath(path, root)))
-            archive.add(path, inside, recursive=False, filter=owned)
+            archive.add(path, inside, recursive=False, filter=set_owner_and_mode)
     except OSError as error:
         raise RefusedError(f"{error.filename} cannot be copied: {error.strerror}") from error

@@ -1,4 +1,4 @@
-"""The small private files in a project's folder on a host."""
+"""Reads and writes the ledger's files in a project's folder on a host."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from readyup.providers.ssh.connection.shell import Shell
 from readyup.supervisor.errors import LedgerError, NotWrittenError
 from readyup.supervisor.state.storage import PARTIAL
 
+# Exit codes of the scripts below.
 _ABSENT, _NOT_WRITTEN = 44, 45
 
 
 class Files:
-    """`folder` gives the path, which is known only once the host has answered."""
+    """The small private files of a project on one host.
+
+    `folder` is a function because the path is known only after connecting.
+    """
 
     def __init__(self, shell: Shell, folder: Callable[[], str]) -> None:
         self._shell, self._folder = shell, folder
@@ -47,12 +51,12 @@ class Files:
         listing = self._run("list", "", f"[ -d {folder} ] || exit {_ABSENT}; ls {folder}/")
         return (listing or "").split()
 
-    def _run(self, doing: str, name: str, script: str) -> str | None:
+    def _run(self, action: str, name: str, script: str) -> str | None:
         code, text = self._shell.run(script)
         if code and code != _ABSENT:
             full = "No space left" in text or "quota" in text
             why = "the disk is full" if full else text.strip()
             where = f"{self._shell.host}:{self._folder()}/{name}"
             kind = NotWrittenError if code == _NOT_WRITTEN else LedgerError
-            raise kind(f"Cannot {doing} the ledger at {where}: {why}.")
+            raise kind(f"Cannot {action} the ledger at {where}: {why}.")
         return None if code else text

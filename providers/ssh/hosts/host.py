@@ -1,4 +1,4 @@
-"""One host: its link, its shell and its engine."""
+"""One SSH host, with its link, its shell and its Docker engine."""
 
 from __future__ import annotations
 
@@ -9,26 +9,28 @@ import shlex
 import shutil
 import socket
 import tempfile
-import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from urllib.parse import quote
 
 from readyup.providers.docker.api.client import Api
-from readyup.providers.docker.runtime import EngineProvider
+from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.ssh.connection.destination import Destination
-from readyup.providers.ssh.connection.link import Link, splice
+from readyup.providers.ssh.connection.link import Link
 from readyup.providers.ssh.connection.shell import Shell
 from readyup.providers.ssh.hosts.copies import HostCopies
 from readyup.providers.ssh.hosts.files import Files
 from readyup.providers.ssh.hosts.locks import Locks
 from readyup.supervisor.errors import GoneError, UnavailableError
-from readyup.supervisor.model.replica import Address, Replica
+from readyup.supervisor.model.replica import PortAddress, Replica
+from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.workers import Workers
 
-# The user may also deploy after logging in to the host. Of the two folders that the ledger can then
-# be in, this picks the one that `providers.local.state` picks.
-_FACTS = """\
+log = get_logger(__name__)
+
+# Prints the values for `_Facts`. The user may also log in to the host and deploy locally, so the
+# ledger can be in either of two folders. This script picks the same one as `providers.local.state`.
+_FACTS_SCRIPT = """\
 echo "$HOME"; echo "$SSH_CONNECTION"; found=
 for it in "${DOCKER_HOST#unix://}" /var/run/docker.sock "/run/user/$(id -u)/docker.sock"; do
   if [ -z "$found" ] && [ -S "$it" ] && [ -w "$it" ]; then found=$it; fi
@@ -43,17 +45,20 @@ elif [ -e "$other/lock" ] && [ ! -e "$own/ledger.json" ] && [ ! -e "$own/lock" ]
 fi
 echo "$own"; PATH=$PATH:/sbin:/usr/sbin ip -o -4 address 2>/dev/null; true"""
 _ENGINE_INTERFACE = re.compile(r"lo$|docker|br-|veth|cni|virbr")
-_PRIVATE = [
+_PRIVATE_NETWORKS = [
     *map(ipaddress.ip_network, ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"])
 ]
 _REMEDY = "Docker must run there, and the user must be in the docker group."
+_JOIN_TIMEOUT = 0.05
 
 
 @dataclass(frozen=True)
 class _Facts:
+    """What readyup reads from a host when it first needs it."""
+
     home: str
     engine_socket: str
-    # The same path with its links followed.
+    # The same path with symbolic links resolved.
     real_socket: str
     machine: str
     ledger_folder: str
@@ -61,7 +66,10 @@ class _Facts:
 
 
 class Host:
-    """`name` is what the project calls it, which outlasts a change of its address."""
+    """One host of a project, reached over SSH.
+
+    `name` is the project's name for the host, and stays the same when its address changes.
+    """
 
     def __init__(self, destination: Destination, project: str) -> None:
         self.destination, self.name = destination, destination.name
@@ -71,33 +79,39 @@ class Host:
         self.files = Files(self.shell, lambda: self._facts.ledger_folder)
         self.locks = Locks(self.link, self.shell, lambda: self._facts.ledger_folder)
         self.copies = HostCopies(self.shell, lambda: self.folder, lambda: self._facts.ledger_folder)
-        self._known: _Facts | None = None
-        # docker-py gets a socket that only we can open, with the host's engine behind it.
-        self._private = tempfile.mkdtemp(prefix="readyup-", dir="/tmp")
+        self._cached_facts: _Facts | None = None
+        # docker-py connects to a local socket that only this user can open. Each connection to it
+        # is forwarded to the host's engine.
+        self._socket_folder = tempfile.mkdtemp(prefix="readyup-", dir="/tmp")
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(os.path.join(self._private, "docker.sock"))
+        self._listener.bind(os.path.join(self._socket_folder, "docker.sock"))
         self._listener.listen(128)
-        threading.Thread(target=self._serve, name=f"engine {self.name}", daemon=True).start()
+        self._workers = Workers(f"engine {self.name}")
+        self._workers.spawn("accept", self._accept_connections)
         options = {"base_url": f"unix://{self._listener.getsockname()}"}
-        api = Api(options, name=self.name, remedy=_REMEDY, reachable=self._require_link)
-        self.engine = EngineProvider(api, _HostReach(self, api))
+        api = Api(options, name=self.name, remedy=_REMEDY, check_reachable=self._require_link)
+        self.engine = DockerRuntime(api, _HostNetworkAccess(self, api))
 
     def close(self) -> None:
         self.engine.close()
         self.link.close()
-        with suppress(OSError):
+        with ignoring(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
-        shutil.rmtree(self._private, ignore_errors=True)
+        shutil.rmtree(self._socket_folder, ignore_errors=True)
+        self._workers.join(_JOIN_TIMEOUT)
 
     @property
     def folder(self) -> str:
-        """Where the project's copied files lie, and usually its ledger and locks."""
+        """The folder that holds the project's copied files, and usually its ledger and locks."""
         return f"{self._facts.home}/.local/state/readyup/{self._project}"
 
     @property
     def machine(self) -> str:
-        """The same by whichever address it is reached, until it reboots. Empty if unknown."""
+        """An id of the machine, or an empty string if it is unknown.
+
+        It is the same through every address of the machine, and changes when the machine reboots.
+        """
         return self._facts.machine
 
     @property
@@ -110,16 +124,18 @@ class Host:
 
     @property
     def _facts(self) -> _Facts:
-        if self._known is None:
-            self._known = self._ask()
-        return self._known
+        if self._cached_facts is None:
+            self._cached_facts = self._read_facts()
+        return self._cached_facts
 
-    def _ask(self) -> _Facts:
-        lines = self.shell.must(f"project={shlex.quote(self._project)}; {_FACTS}").split("\n")
+    def _read_facts(self) -> _Facts:
+        lines = self.shell.check_output(
+            f"project={shlex.quote(self._project)}; {_FACTS_SCRIPT}"
+        ).split("\n")
         home, connection, path, real, machine, ledger, *interfaces = lines
         rows = (row for row in map(str.split, interfaces) if len(row) > 3)
         own = [row[3].partition("/")[0] for row in rows if not _ENGINE_INTERFACE.match(row[1])]
-        # The address that we came in by is on a network that the operator chose.
+        # Prefer the address that SSH connected to, because the operator chose that network.
         candidates = [*connection.split()[2:3], *own]
         return _Facts(home, path, real, machine, ledger, next(filter(_is_private, candidates), ""))
 
@@ -127,37 +143,46 @@ class Host:
         if not self.link.wait():
             raise self.link.down()
 
-    def _serve(self) -> None:
-        with suppress(OSError):
+    def _accept_connections(self) -> None:
+        with ignoring(OSError):
             while True:
                 client, _ = self._listener.accept()
-                threading.Thread(target=self._forward, args=[client], daemon=True).start()
+                self._workers.spawn("forward", self._forward, client)
 
     def _forward(self, client: socket.socket) -> None:
         try:
             if not self._facts.engine_socket:
-                # Docker may have come up since.
-                self._known = self._ask()
-            splice(client, self.link.open_engine(self._facts.engine_socket))
-        except UnavailableError:
+                # Docker may have started since the facts were read.
+                self._cached_facts = self._read_facts()
+            self.link.splice(client, self.link.open_engine(self._facts.engine_socket))
+        except UnavailableError as error:
+            log.debug("cannot forward to the engine on %s: %s", self.name, error)
             client.close()
+        except Exception:
+            # Otherwise the client would wait for its timeout.
+            client.close()
+            raise
 
 
 def _is_private(address: str) -> bool:
     try:
-        return any(ipaddress.ip_address(address) in network for network in _PRIVATE)
+        return any(ipaddress.ip_address(address) in network for network in _PRIVATE_NETWORKS)
     except ValueError:
         return False
 
 
-class _HostReach:
-    """Every connection starts on the host, so nothing is published for a probe's sake."""
+class _HostNetworkAccess:
+    """Network access to the containers on an SSH host.
 
-    doorway = "127.0.0.1"
+    Every connection is opened from the host itself, so no port has to be exposed to other machines
+    for a probe.
+    """
+
+    publish_address = "127.0.0.1"
 
     def __init__(self, host: Host, api: Api) -> None:
         self._host, self._api = host, api
-        self._bridges: dict[str, bool] = {}
+        self._is_bridge: dict[str, bool] = {}
 
     @property
     def host(self) -> str:
@@ -170,25 +195,26 @@ class _HostReach:
     def routed(self, network: str) -> bool:
         if self._rootless:
             return False
-        if network not in self._bridges:
+        if network not in self._is_bridge:
             try:
                 found = self._api.get(f"/networks/{quote(network, safe='')}")
             except GoneError:
                 return False
-            self._bridges[network] = found["Driver"] == "bridge"
-        return self._bridges[network]
+            self._is_bridge[network] = found["Driver"] == "bridge"
+        return self._is_bridge[network]
 
-    def direct(self, host: str, port: int) -> Address:
-        # A published port is shown with the host's outside address, which it may not know itself.
-        near = "127.0.0.1" if host == self._host.destination.address else host
-        return Address(host, port, dial=partial(self._host.link.dial, near, port))
+    def direct(self, host: str, port: int) -> PortAddress:
+        # A published port is shown with the host's external address, which the host itself may not
+        # be able to reach.
+        target = "127.0.0.1" if host == self._host.destination.address else host
+        return PortAddress(host, port, dial=partial(self._host.link.dial, target, port))
 
     def published(self, host: str) -> str:
         address = self._host.destination.address
         outside = f"[{address}]" if ":" in address else address
         return outside if host in ("0.0.0.0", "[::]") else host
 
-    def table(self, replica: Replica) -> str | None:
+    def tcp_table(self, replica: Replica) -> str | None:
         process = f"/proc/{replica.pid:d}"
         script = (
             f"grep -q {replica.id} {process}/cgroup && cat {process}/net/tcp {process}/net/tcp6"

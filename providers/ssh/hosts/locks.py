@@ -1,28 +1,33 @@
-"""The locks on one host, each held by a command that ends when its holder falls silent."""
+"""The locks on one host. Each is held by a remote command that exits when heartbeats stop."""
 
 from __future__ import annotations
 
 import shlex
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
-from readyup.providers.ssh.connection.link import Link, hang_up
+from readyup.providers.ssh.connection.link import Link, close_channel
 from readyup.providers.ssh.connection.shell import Shell
-from readyup.providers.ssh.connection.transport import BROKEN
+from readyup.providers.ssh.connection.transport import SSH_ERRORS
 from readyup.supervisor.errors import LedgerError, UnavailableError
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.workers import Workers
 
-_BEAT = 3.0
-_SILENCE = 20
-# We stop trusting the lock well before the host lets it go.
-_TRUSTED = 12.0
-_ANSWER = 30.0
+_HEARTBEAT_INTERVAL = 3.0
+# The host releases a lock after this many seconds without a heartbeat.
+_HEARTBEAT_TIMEOUT = 20
+# A lock counts as held for this long after a heartbeat, which is well within the host's timeout.
+_CONFIRMATION_TTL = 12.0
+_REPLY_TIMEOUT = 30.0
+_JOIN_TIMEOUT = 0.05
 
-# NAME.last holds the token of whoever took the lock last. With a token in $4, the lock is only
-# taken back if nobody else has had it meanwhile. NAME.pid is believed only while the lock is held,
-# since after a reboot that number is some other process. Each line that comes in is answered.
-_HOLD = " ".join(
+# Takes a lock and holds it. The arguments are $0 the folder, $1 the lock's NAME, $2 the holder's
+# description, $3 its token, and $4 the same token if the lock is being taken again. NAME.last holds
+# the token of the last holder. With $4, the lock is taken only if nobody else has held it in the
+# meantime. NAME.pid is used only while the lock is held, because after a reboot that pid belongs to
+# another process. The script replies to each line of input.
+_HOLD_SCRIPT = " ".join(
     [
         'umask 077; mkdir -p "$0" && cd "$0" && exec 9>>"$1" || exit;',
         'if [ -n "$4" ]; then [ "$(cat "$1.last")" = "$4" ] || { echo "@taken"; exit; };',
@@ -32,82 +37,91 @@ _HOLD = " ".join(
         '[ $got = 1 ] && echo "@taken"; [ $got = 0 ] || exit;',
         '[ -z "$4" ] || [ "$(cat "$1.last")" = "$4" ] || { echo "@taken"; exit; };',
         'printf %s "$2" >"$1"; printf %s "$3" >"$1.last"; echo $$ >"$1.pid"; echo "@held";',
-        f'while [ "$(exec 9>&-; timeout {_SILENCE} head -n 1)" = on ]; do echo "@held"; done;',
+        f'while [ "$(exec 9>&-; timeout {_HEARTBEAT_TIMEOUT} head -n 1)" = on ];',
+        'do echo "@held"; done;',
         ': >"$1"; exec 9>&-; echo "@free"',
     ]
 )
 
 
-class Hold:
-    """The lock on one host."""
+class HostLock:
+    """One attempt to take a lock on one host. If `taken`, it is held until it is released."""
 
     def __init__(
         self, link: Link, folder: str, name: str, holder: str, token: str, *, again: bool
     ) -> None:
         self._link = link
         arguments = [folder, name, holder, token, token if again else ""]
-        self._channel = link.run(shlex.join(["sh", "-c", _HOLD, *arguments]))
+        self._channel = link.run(shlex.join(["sh", "-c", _HOLD_SCRIPT, *arguments]))
         self._channel.set_combine_stderr(True)
-        self._channel.settimeout(_ANSWER)
+        self._channel.settimeout(_REPLY_TIMEOUT)
         self._lines = self._channel.makefile("rb")
-        self._talking, self._over = threading.Lock(), clock.event()
-        # Wall time, which unlike the monotonic clock runs on while this machine is suspended.
-        self._confirmed = clock.now()
-        self.taken = self._answer() == "@held"
+        self._request_lock, self._released = threading.Lock(), clock.event()
+        # Wall-clock time, because the monotonic clock stops while this machine is suspended.
+        self._confirmed_at = clock.now()
+        self._workers = Workers(f"lock on {link.destination.name}")
+        self.taken = self._read_reply() == "@held"
         if self.taken:
-            clock.spawn("lock beat", self._beat)
+            self._workers.spawn("heartbeat", self._send_heartbeats)
         else:
-            hang_up(self._channel)
+            close_channel(self._channel)
 
     @property
     def fresh(self) -> bool:
-        alive = not self._channel.closed and self._link.trouble is None
-        return alive and abs(clock.now() - self._confirmed) < _TRUSTED
+        """Whether the host has confirmed the lock recently enough to rely on it."""
+        alive = not self._channel.closed and self._link.down_reason is None
+        return alive and abs(clock.now() - self._confirmed_at) < _CONFIRMATION_TTL
 
     def release(self) -> None:
-        self._over.set()
+        self._released.set()
         if self.fresh:
-            with suppress(UnavailableError):
-                self._say("off")
-        hang_up(self._channel)
+            with ignoring(UnavailableError):
+                self._request("off")
+        close_channel(self._channel)
+        self._workers.join(_JOIN_TIMEOUT)
 
-    def _beat(self) -> None:
-        with suppress(UnavailableError):
-            while not self._over.wait(_BEAT):
-                asked = clock.now()
-                if self._say("on") != "@held":
+    def _send_heartbeats(self) -> None:
+        with ignoring(UnavailableError):
+            while not self._released.wait(_HEARTBEAT_INTERVAL):
+                sent_at = clock.now()
+                if self._request("on") != "@held":
                     break
-                self._confirmed = asked
-        if not self._over.is_set():
-            hang_up(self._channel)
+                self._confirmed_at = sent_at
+        if not self._released.is_set():
+            close_channel(self._channel)
 
-    def _say(self, word: str) -> str:
-        with self._talking:
-            with suppress(*BROKEN):
-                self._channel.sendall(f"{word}\n".encode())
-            return self._answer()
+    def _request(self, command: str) -> str:
+        with self._request_lock:
+            with ignoring(*SSH_ERRORS):
+                self._channel.sendall(f"{command}\n".encode())
+            return self._read_reply()
 
-    def _answer(self) -> str:
-        complaint = ""
-        with suppress(*BROKEN):
+    def _read_reply(self) -> str:
+        error_line = ""
+        with ignoring(*SSH_ERRORS):
             while line := self._lines.readline(4096).decode(errors="replace"):
                 if line.startswith("@"):
                     return str(line.strip())
-                complaint = line.strip()
-        if self._link.trouble or not complaint:
+                error_line = line.strip()
+        if self._link.down_reason or not error_line:
             raise self._link.down()
-        raise LedgerError(f"Cannot lock the project on {self._link.destination.name}: {complaint}.")
+        raise LedgerError(
+            f"Cannot lock the project on {self._link.destination.name}: {error_line}."
+        )
 
 
 class Locks:
-    """`folder` gives their place, which is known only once the host has answered."""
+    """Takes and inspects the locks on one host.
+
+    `folder` is a function because the path is known only after connecting.
+    """
 
     def __init__(self, link: Link, shell: Shell, folder: Callable[[], str]) -> None:
         self._link, self._shell, self._folder = link, shell, folder
 
-    def take(self, name: str, holder: str, token: str, *, again: bool) -> Hold:
-        """With `again`, it is taken only if nobody else has had it since `token` did."""
-        return Hold(self._link, self._folder(), name, holder, token, again=again)
+    def take(self, name: str, holder: str, token: str, *, again: bool) -> HostLock:
+        """Try to take a lock. With `again`, only if nobody else has held it since `token` did."""
+        return HostLock(self._link, self._folder(), name, holder, token, again=again)
 
     def holder(self, name: str) -> str | None:
         path = shlex.quote(f"{self._folder()}/{name}")

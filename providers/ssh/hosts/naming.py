@@ -1,6 +1,6 @@
 """Works out which host of a project each connection leads to, whatever address was typed.
 
-Each host stores the name that the project knows it by. That name is in the placement, so it lasts.
+Each host stores the project's name for it. Placements refer to that name, so it must not change.
 """
 
 from __future__ import annotations
@@ -40,71 +40,74 @@ class HostList:
 
 
 @dataclass(frozen=True)
-class Contact:
-    """What one connection has shown."""
+class HostInfo:
+    """What is known about the host at the other end of one connection."""
 
-    # As it was typed or looked up.
+    # The address as it was typed or looked up.
     address: str
-    # What it is called so far.
+    # The host's name so far.
     name: str
-    # The same for two connections to one machine. Empty if it does not answer.
+    # An id that is the same for all connections to one machine. Empty if the host is unreachable.
     machine: str = ""
     stored: HostList | None = None
 
 
-def name_hosts(contacts: Sequence[Contact]) -> list[str | None]:
-    """Return the name for each contact, or None for a second way to a host."""
+def name_hosts(infos: Sequence[HostInfo]) -> list[str | None]:
+    """Return the host's name for each connection, or None for a duplicate connection to a host."""
     by_address = {
         address: name
-        for contact in contacts
-        for name, address in (contact.stored.addresses if contact.stored else {}).items()
+        for info in infos
+        for name, address in (info.stored.addresses if info.stored else {}).items()
     }
-    first = {it.machine: index for index, it in reversed(list(enumerate(contacts))) if it.machine}
-    claims: dict[int, str] = {}
-    for index, contact in enumerate(contacts):
-        if claim := _claim(contact, contacts):
-            claims.setdefault(first.get(contact.machine, index), claim)
-    _refuse_copies(contacts, claims)
-    listed = {name for it in contacts if it.stored for name in it.stored.hosts}
+    first = {it.machine: index for index, it in reversed(list(enumerate(infos))) if it.machine}
+    stored_names: dict[int, str] = {}
+    for index, info in enumerate(infos):
+        if stored_name := _stored_name(info, infos):
+            stored_names.setdefault(first.get(info.machine, index), stored_name)
+    _refuse_cloned_hosts(infos, stored_names)
+    listed = {name for it in infos if it.stored for name in it.stored.hosts}
     names: list[str | None] = []
-    for index, contact in enumerate(contacts):
-        # One that stores no name takes that by which the other hosts know it.
-        usual = next((it.name for it in _twins(contact, contacts) if it.name in listed), None)
-        usual = usual or by_address.get(contact.address, contact.name)
-        taken = {*claims.values(), *names}
-        if index in claims:
-            names.append(claims[index])
-        elif first.get(contact.machine, index) != index or (usual in taken and not contact.machine):
+    for index, info in enumerate(infos):
+        # A host that stores no name gets the name that the other hosts have for it.
+        preferred = next((it.name for it in _same_machine(info, infos) if it.name in listed), None)
+        preferred = preferred or by_address.get(info.address, info.name)
+        taken = {*stored_names.values(), *names}
+        if index in stored_names:
+            names.append(stored_names[index])
+        elif first.get(info.machine, index) != index or (preferred in taken and not info.machine):
             names.append(None)
         else:
-            # A new machine may have been given the address that another still has as its name.
-            numbered = (f"{contact.address}#{number}" for number in range(2, len(taken) + 3))
-            names.append(next(it for it in (usual, *numbered) if it not in taken))
+            # A new machine may have been given an address that is still another host's name.
+            numbered = (f"{info.address}#{number}" for number in range(2, len(taken) + 3))
+            names.append(next(it for it in (preferred, *numbered) if it not in taken))
     return names
 
 
-def _twins(contact: Contact, contacts: Sequence[Contact]) -> list[Contact]:
-    """The contacts that lead to the same machine, itself first."""
-    return [contact, *(it for it in contacts if it.machine and it.machine == contact.machine)]
+def _same_machine(info: HostInfo, infos: Sequence[HostInfo]) -> list[HostInfo]:
+    """Return the connections that lead to the same machine, starting with this one."""
+    return [info, *(it for it in infos if it.machine and it.machine == info.machine)]
 
 
-def _claim(contact: Contact, contacts: Sequence[Contact]) -> str:
-    stored = contact.stored
+def _stored_name(info: HostInfo, infos: Sequence[HostInfo]) -> str:
+    """Return the name that a host's stored list gives it, or an empty string."""
+    stored = info.stored
     if stored is None or stored.own:
         return stored.own if stored else ""
-    # A list with no name of its own is of one of the hosts in it: the one that is no other machine.
-    if named := [it.name for it in _twins(contact, contacts) if it.name in stored.hosts]:
+    # An old list does not say which host stores it. That host is the listed one that matches no
+    # other machine.
+    if named := [it.name for it in _same_machine(info, infos) if it.name in stored.hosts]:
         return named[0]
-    others = {it.stored.own or it.name if it.stored else it.name for it in contacts if it.machine}
+    others = {it.stored.own or it.name if it.stored else it.name for it in infos if it.machine}
     candidates = set(stored.hosts) - others
     return candidates.pop() if len(candidates) == 1 else ""
 
 
-def _refuse_copies(contacts: Sequence[Contact], claims: Mapping[int, str]) -> None:
-    claimants: dict[str, str] = {}
-    for index, name in claims.items():
-        address = contacts[index].address
-        if (other := claimants.setdefault(name, address)) != address:
+def _refuse_cloned_hosts(infos: Sequence[HostInfo], stored_names: Mapping[int, str]) -> None:
+    """Raise `ConfigError` if two machines store the same name, as after cloning a disk."""
+    address_by_name: dict[str, str] = {}
+    for index, name in stored_names.items():
+        address = infos[index].address
+        if (other := address_by_name.setdefault(name, address)) != address:
             raise ConfigError(
                 f"{other} and {address} are two machines that both have the files of the host "
                 f"{name}, so one disk is a copy of the other. Nothing was touched. List only one "

@@ -1,4 +1,4 @@
-"""Sends an image from one engine to another, without the layers that the other has."""
+"""Copies an image from one engine to another, leaving out layers that the target already has."""
 
 from __future__ import annotations
 
@@ -19,19 +19,23 @@ from readyup.providers.docker.api.client import Api
 from readyup.providers.docker.resources import has_containerd_store
 from readyup.supervisor.errors import GoneError, Interrupted, RefusedError
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util.log import get_logger
 
-_SILENCE = 600.0
-_CHUNK = 1 << 18
-_MOST_COMPARED = 100
-_BEHAVIOUR = (
+log = get_logger(__name__)
+
+_IDLE_TIMEOUT = 600.0
+_CHUNK_SIZE = 1 << 18
+_MAX_IMAGES_COMPARED = 100
+# The settings of an image that are part of its fingerprint.
+_FINGERPRINT_SETTINGS = (
     "Cmd Entrypoint Env ExposedPorts Healthcheck Labels Shell StopSignal User Volumes WorkingDir"
 )
-# Above this round trip a link is likely slower than the compression.
-_NEAR = 0.01
+# Above this round-trip time, the network is probably slower than compression, so gzip is used.
+_COMPRESS_ABOVE_LATENCY = 0.01
 _LOADED = re.compile(r"Loaded image(?: ID)?: (\S+)")
 
 
-def describe(api: Api, reference: str) -> Json | None:
+def inspect_image(api: Api, reference: str) -> Json | None:
     try:
         found: Json = api.get(f"/images/{quote(reference, safe='/:@')}/json")
     except GoneError:
@@ -40,28 +44,30 @@ def describe(api: Api, reference: str) -> Json | None:
 
 
 def fingerprint(image: Json) -> str:
-    """An id that every engine agrees on. Their own differ with the store that they use."""
+    """Return an id that is the same on every engine. Image ids depend on the image store."""
     config = {
-        key: value for key in _BEHAVIOUR.split() if (value := (image["Config"] or {}).get(key))
+        key: value
+        for key in _FINGERPRINT_SETTINGS.split()
+        if (value := (image["Config"] or {}).get(key))
     }
     facts = [image["Architecture"], _layers(image), config]
     return "sha256:" + hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
-def catalogue(api: Api) -> Iterator[Json]:
-    """Describe an engine's images, the newest first."""
-    listed = sorted(api.get("/images/json"), key=lambda it: -it["Created"])[:_MOST_COMPARED]
-    return filter(None, (describe(api, it["Id"]) for it in listed))
+def recent_images(api: Api) -> Iterator[Json]:
+    """Return the inspect responses of an engine's newest images, newest first."""
+    listed = sorted(api.get("/images/json"), key=lambda it: -it["Created"])[:_MAX_IMAGES_COMPARED]
+    return filter(None, (inspect_image(api, it["Id"]) for it in listed))
 
 
 def save(source: Api, image: Json, spool: IO[bytes], cancel: threading.Event) -> None:
-    # Of an image for several platforms, an engine may hold only one whole.
+    # An engine may have all the layers of only one platform of a multi-platform image.
     platform = {"os": image["Os"], "architecture": image["Architecture"]}
     query = {"platform": platform} if source.version >= (1, 48) else {}
     path = f"/images/{image['Id']}/get"
-    with closing(source.stream("GET", path, query=query, silence=_SILENCE)) as body:
+    with closing(source.stream("GET", path, query=query, idle_timeout=_IDLE_TIMEOUT)) as body:
         for chunk in body.chunks():
-            _check(cancel)
+            _raise_if_cancelled(cancel)
             spool.write(chunk)
     spool.flush()
 
@@ -74,14 +80,19 @@ def load(
     cancel: threading.Event,
 ) -> str:
     """Load the saved archive at `path`, and return the image's id on the target."""
-    # The containerd store wants every layer, whatever it holds.
+    # The containerd image store needs every layer in the archive, even those that it already has.
     classic = not has_containerd_store(target)
-    held = max((_shared(image, other) for other in catalogue(target)), default=0) if classic else 0
+    skipped_layers = (
+        max((_count_shared_layers(image, other) for other in recent_images(target)), default=0)
+        if classic
+        else 0
+    )
     try:
-        return _load(target, path, held, progress, cancel)
-    except RefusedError:
-        if not held:
+        return _load(target, path, skipped_layers, progress, cancel)
+    except RefusedError as error:
+        if not skipped_layers:
             raise
+        log.debug("sending all layers, because a partial load failed: %s", error)
         return _load(target, path, 0, progress, cancel)
 
 
@@ -89,22 +100,28 @@ def _layers(image: Json) -> list[str]:
     return image["RootFS"].get("Layers") or []
 
 
-def _shared(image: Json, other: Json) -> int:
-    """A layer can be left out only if all below it are the same too."""
+def _count_shared_layers(image: Json, other: Json) -> int:
+    """Count the layers that two images share. A layer counts only if all below it match too."""
     pairs = list(zip(_layers(image), _layers(other), strict=False))
     return next((index for index, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
 
 
 def _load(
-    target: Api, path: str, held: int, progress: Callable[[int, int], None], cancel: threading.Event
+    target: Api,
+    path: str,
+    skipped_layers: int,
+    progress: Callable[[int, int], None],
+    cancel: threading.Event,
 ) -> str:
     began = time.monotonic()
     target.get("/_ping")
-    far = time.monotonic() - began > _NEAR
+    compress = time.monotonic() - began > _COMPRESS_ABOVE_LATENCY
     with tarfile.open(path) as archive:
-        chunks = _stream(archive, _needed(archive, held), progress, cancel)
-        sent = _compressed(chunks) if far else chunks
-        body = target.stream("POST", "/images/load", sent, query={"quiet": True}, silence=_SILENCE)
+        chunks = _tar_chunks(archive, _members_to_send(archive, skipped_layers), progress, cancel)
+        sent = _compressed(chunks) if compress else chunks
+        body = target.stream(
+            "POST", "/images/load", sent, query={"quiet": True}, idle_timeout=_IDLE_TIMEOUT
+        )
     loaded = ""
     with closing(body):
         for message in body.messages():
@@ -117,17 +134,18 @@ def _load(
     return loaded
 
 
-def _needed(archive: tarfile.TarFile, held: int) -> list[tarfile.TarInfo]:
+def _members_to_send(archive: tarfile.TarFile, skipped_layers: int) -> list[tarfile.TarInfo]:
+    """Return the archive's members, without the lowest `skipped_layers` layers."""
     manifest = archive.extractfile("manifest.json")
     layers = json.load(manifest)[0]["Layers"] if manifest else []
-    kept = set(layers[held:])
+    kept = set(layers[skipped_layers:])
     # A layer that occurs twice is a link to its first occurrence.
     links = (member for member in archive if member.issym() and member.name in kept)
     kept |= {posixpath.normpath(f"{posixpath.dirname(it.name)}/{it.linkname}") for it in links}
     return [member for member in archive if member.name in kept or member.name not in layers]
 
 
-def _stream(
+def _tar_chunks(
     archive: tarfile.TarFile,
     members: list[tarfile.TarInfo],
     progress: Callable[[int, int], None],
@@ -137,8 +155,8 @@ def _stream(
     for member in members:
         yield member.tobuf()
         content = archive.extractfile(member) if member.isfile() else None
-        while content and (chunk := content.read(_CHUNK)):
-            _check(cancel)
+        while content and (chunk := content.read(_CHUNK_SIZE)):
+            _raise_if_cancelled(cancel)
             yield chunk
             progress(done := done + len(chunk), total)
         if content and member.size % tarfile.BLOCKSIZE:
@@ -152,6 +170,6 @@ def _compressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield gzip.flush()
 
 
-def _check(cancel: threading.Event) -> None:
+def _raise_if_cancelled(cancel: threading.Event) -> None:
     if cancel.is_set():
         raise Interrupted()

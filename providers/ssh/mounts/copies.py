@@ -1,4 +1,4 @@
-"""Files of the operator's machine that replicas mount: relative binds, secrets and configs."""
+"""Points mounts of the operator's files (relative binds, secrets, configs) at copies on hosts."""
 
 from __future__ import annotations
 
@@ -8,25 +8,28 @@ import stat
 from collections.abc import Iterator
 from dataclasses import replace
 
-from readyup.providers.ssh.mounts.folders import Home, Layout, Places
+from readyup.providers.ssh.mounts.folders import ExistingCopies, FolderCopy, FolderLayout
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.model.mount_paths import FILES, HOME, copy_of
-from readyup.supervisor.model.spec import Json, Service, Spec
-from readyup.supervisor.util.masking import secret_in
+from readyup.supervisor.model.mount_paths import FILES, HOME, copy_name
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.secrets import read_secret_file
+from readyup.supervisor.model.spec import Json, Service
 
 
-def with_copies(spec: Spec, places: Places) -> Spec:
-    """Point the mounts at copies on the hosts, and note in `copies` where each comes from."""
+def with_copies(spec: Revision, existing: ExistingCopies) -> Revision:
+    """Point the mounts at copies on the hosts, and record each copy's source in `spec.copies`."""
     mounts = (it for s in spec.services.values() for it in s.config.get("volumes", []))
     sources = {
         it["source"] for it in mounts if it["type"] == "bind" and it["source"] in spec.relative
     }
-    layout, copies, moved = Layout(spec, places), dict(spec.copies), {}
+    layout, copies, new_sources = FolderLayout(spec, existing), dict(spec.copies), {}
     for source in sorted(sources):
-        home = layout.home_of(source) or Home(f"{FILES}/{content_name(source)}", source)
-        copies[home.name], moved[source] = home.root, home.path_of(source)
+        copy = layout.copy_containing(source) or FolderCopy(
+            f"{FILES}/{content_name(source)}", source
+        )
+        copies[copy.name], new_sources[source] = copy.root, copy.path_of(source)
     services = {
-        name: _moved(layout.with_inner_mounts(service, copies), moved)
+        name: _with_sources(layout.with_inner_mounts(service, copies), new_sources)
         for name, service in spec.services.items()
     }
     model, contents = dict(spec.model), dict(spec.contents)
@@ -38,17 +41,17 @@ def with_copies(spec: Spec, places: Places) -> Spec:
                 copies[name := f"{FILES}/{content_name(path)}"] = path
                 model[kind][key] = {**definition, "file": f"{HOME}{name}/it"}
                 if kind == "secrets" and os.path.isfile(path):
-                    # So that whoever reads this revision can mask it.
-                    contents[f"secrets/{key}"] = secret_in(path)
+                    # Stored so that any command that reads this revision can mask the secret.
+                    contents[f"secrets/{key}"] = read_secret_file(path)
     return replace(
         spec, services=services, model=model, contents=contents, relative={}, copies=copies
     )
 
 
-def as_written(spec: Spec) -> Spec:
-    """Return the spec with its secrets on the operator's machine again, as a build needs them."""
+def with_local_secrets(spec: Revision) -> Revision:
+    """Return the spec with its secrets' paths on the operator's machine, which a build needs."""
     secrets = {
-        key: {**it, "file": spec.copies.get(copy_of(it["file"]), it["file"])}
+        key: {**it, "file": spec.copies.get(copy_name(it["file"]), it["file"])}
         if "file" in it
         else it
         for key, it in spec.model.get("secrets", {}).items()
@@ -56,8 +59,8 @@ def as_written(spec: Spec) -> Spec:
     return replace(spec, model=spec.model | {"secrets": secrets})
 
 
-def on_host(spec: Spec, service: Service, folder: str) -> tuple[Spec, Service]:
-    """Return both with the host's real folder in place of its stand-in."""
+def on_host(spec: Revision, service: Service, folder: str) -> tuple[Revision, Service]:
+    """Return the spec and the service with the `HOME` placeholder replaced by a host's folder."""
 
     def real(path: str) -> str:
         return f"{folder}/{path.removeprefix(HOME)}" if path.startswith(HOME) else path
@@ -69,16 +72,18 @@ def on_host(spec: Spec, service: Service, folder: str) -> tuple[Spec, Service]:
             k: {**it, "file": real(it["file"])} if "file" in it else it for k, it in entries
         }
     sources = (mount.get("source", "") for mount in service.config.get("volumes", []))
-    return replace(spec, model=model), _moved(
-        service, {it: real(it) for it in sources if copy_of(it)}
+    return replace(spec, model=model), _with_sources(
+        service, {it: real(it) for it in sources if copy_name(it)}
     )
 
 
-def _moved(service: Service, moved: dict[str, str]) -> Service:
+def _with_sources(service: Service, new_sources: dict[str, str]) -> Service:
     def mount(it: Json) -> Json:
-        return {**it, "source": moved[it["source"]]} if it.get("source") in moved else it
+        return (
+            {**it, "source": new_sources[it["source"]]} if it.get("source") in new_sources else it
+        )
 
-    if not any(it.get("source") in moved for it in service.config.get("volumes", [])):
+    if not any(it.get("source") in new_sources for it in service.config.get("volumes", [])):
         return service
     return replace(
         service, config=service.config | {"volumes": [*map(mount, service.config["volumes"])]}
@@ -86,6 +91,7 @@ def _moved(service: Service, moved: dict[str, str]) -> Service:
 
 
 def content_name(source: str) -> str:
+    """Return the name for a read-only copy, which is a digest of its content."""
     digest, root = hashlib.sha256(), os.path.realpath(source)
     try:
         for path in walk(root):

@@ -1,6 +1,7 @@
-"""Decides which copy on the hosts holds each writable folder. A folder stays in the one it is in.
+"""Decides which copy on the hosts holds each writable folder.
 
-A writable copy is named by a digest of its folder's path within the project.
+A folder that is already in a copy stays there. A writable copy is named by a digest of its folder's
+path within the project.
 """
 
 from __future__ import annotations
@@ -13,19 +14,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from readyup.supervisor.model.mount_paths import DATA, HOME, copy_in, copy_of
+from readyup.supervisor.model.mount_paths import DATA, HOME, copy_name, copy_name_on_host
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Json, Service, Spec
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Service
 
 
-class Home(NamedTuple):
-    """A copy, and the path on the operator's machine that it is a copy of."""
+class FolderCopy(NamedTuple):
+    """A copy on the hosts, and the path on the operator's machine that it was copied from."""
 
     name: str
     root: str
 
     def path_of(self, source: str) -> str:
-        """Return how a revision names a path at or below the root."""
+        """Return the path that a revision uses for `source`, which is at or below the root."""
         return os.path.normpath(f"{HOME}{self.name}/it/{os.path.relpath(source, self.root)}")
 
 
@@ -34,7 +36,10 @@ def data_name(relative: str) -> str:
 
 
 def relative_of(name: str, root: str) -> str:
-    """Return the path within the project that gave a copy its name, which is an end of `root`."""
+    """Return the path within the project that a copy's name is a digest of.
+
+    It is found by trying each suffix of `root`. The result is empty if none matches.
+    """
     parts = Path(root).parts[1:]
     ends = ["/".join(parts[start:]) for start in range(len(parts))]
     starts = ["", "~/", *("../" * depth for depth in range(1, len(parts) + 1))]
@@ -42,82 +47,88 @@ def relative_of(name: str, root: str) -> str:
 
 
 @dataclass(frozen=True)
-class Places:
-    """The writable copies that exist."""
+class ExistingCopies:
+    """The writable copies that already exist on the hosts."""
 
-    # The folders that services write to now, as a revision names them.
+    # The folders that services currently write to, as paths in a revision.
     mounted: Collection[str] = ()
     # The names of the copies on any host.
     present: Collection[str] = ()
-    # By name, the path within the project of each copy that must stay in use.
+    # For each copy that must stay in use: its name, and its path within the project.
     paths: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
-        previous: Spec | None,
+        previous: Revision | None,
         replicas: Iterable[Replica],
         present: Collection[str],
         paths: Mapping[str, str],
-    ) -> Places:
-        """`paths` are as the hosts store them. They have none for copies from ledger format 1."""
-        mounted = _written(previous) if previous else set()
+    ) -> ExistingCopies:
+        """Collect the existing copies from the previous revision, the replicas and the hosts.
+
+        `paths` are those stored on the hosts. Copies from ledger format 1 have none stored.
+        """
+        mounted = _writable_sources(previous) if previous else set()
         roots = previous.copies if previous else {}
-        recorded = {it: relative_of(it, roots[it]) for it in map(copy_of, mounted) if it in roots}
+        recorded = {it: relative_of(it, roots[it]) for it in map(copy_name, mounted) if it in roots}
         for source in (mount.source for replica in replicas for mount in replica.writable):
-            if name := copy_in(source):
+            if name := copy_name_on_host(source):
                 mounted.add(f"{HOME}{name}{source.partition(name)[2]}")
         return cls(mounted, present, {**recorded, **paths})
 
 
-class Layout:
-    """The copies of one spec's writable folders."""
+class FolderLayout:
+    """Assigns each writable folder of one spec to a copy."""
 
-    def __init__(self, spec: Spec, places: Places) -> None:
-        self._spec, self._places = spec, places
-        # Services that carry over from an earlier revision name their copies already.
-        self._carried = _written(spec)
-        self._homes: dict[str, Home] = {}
-        for source in sorted(self._carried & spec.relative.keys()):
-            # One that has no copy yet shares that of a folder above it.
-            own = Home(data_name(spec.relative[source]), source)
-            self._homes[source] = self._existing(source) or self.home_of(source) or own
+    def __init__(self, spec: Revision, existing: ExistingCopies) -> None:
+        self._spec, self._existing_copies = spec, existing
+        # This includes services carried over from an earlier revision, whose mounts already point
+        # at copies.
+        self._writable = _writable_sources(spec)
+        self._copy_by_folder: dict[str, FolderCopy] = {}
+        for source in sorted(self._writable & spec.relative.keys()):
+            # A folder that has no copy yet shares the copy of a parent folder, if there is one.
+            own = FolderCopy(data_name(spec.relative[source]), source)
+            self._copy_by_folder[source] = (
+                self._find_existing(source) or self.copy_containing(source) or own
+            )
 
-    def _candidates(self, folder: str, relative: str) -> Iterator[Home]:
+    def _candidates(self, folder: str, relative: str) -> Iterator[FolderCopy]:
         """Yield the copies that could hold a folder, the innermost first."""
         for root, path in _with_parents(folder, relative):
-            yield Home(data_name(path), root)
+            yield FolderCopy(data_name(path), root)
 
-    def _existing(self, source: str) -> Home | None:
-        homes = list(self._candidates(source, self._spec.relative[source]))
-        used = (it for it in homes if it.path_of(source) in self._places.mounted)
+    def _find_existing(self, source: str) -> FolderCopy | None:
+        candidates = list(self._candidates(source, self._spec.relative[source]))
+        used = (it for it in candidates if it.path_of(source) in self._existing_copies.mounted)
         return next(used, None) or next(
-            (it for it in homes if it.name in self._places.present), None
+            (it for it in candidates if it.name in self._existing_copies.present), None
         )
 
-    def home_of(self, source: str) -> Home | None:
+    def copy_containing(self, source: str) -> FolderCopy | None:
         """Return the copy of the innermost folder at or above `source` that a service writes to."""
         for folder, relative in _with_parents(source, self._spec.relative[source]):
-            homes = self._candidates(folder, relative)
-            carried = (it for it in homes if it.path_of(folder) in self._carried)
-            if home := self._homes.get(folder) or next(carried, None):
-                return home
+            candidates = self._candidates(folder, relative)
+            in_use = (it for it in candidates if it.path_of(folder) in self._writable)
+            if copy := self._copy_by_folder.get(folder) or next(in_use, None):
+                return copy
         return None
 
     def with_inner_mounts(self, service: Service, copies: dict[str, str]) -> Service:
-        """Show, inside each mounted folder, those below it that live in other copies.
+        """Add a mount for each subfolder of a mounted folder that is held in a different copy.
 
-        These are added to `copies`.
+        Those copies are added to `copies`.
         """
         mounts: list[Json] = service.config.get("volumes", [])
         added: dict[str, Json] = {}
         for mount in mounts:
             source = mount.get("source")
-            outer = self.home_of(source) if source in self._spec.relative else None
-            for folder, home in self._below(source, outer) if source and outer else ():
+            outer = self.copy_containing(source) if source in self._spec.relative else None
+            for folder, copy in self._copies_below(source, outer) if source and outer else ():
                 target = posixpath.join(mount["target"], os.path.relpath(folder, source))
-                added[target] = {**mount, "source": home.path_of(folder), "target": target}
-                copies[home.name] = home.root
+                added[target] = {**mount, "source": copy.path_of(folder), "target": target}
+                copies[copy.name] = copy.root
         own = {mount["target"].rstrip("/") for mount in mounts}
         inner = [added[target] for target in sorted(added.keys() - own)]
         return (
@@ -126,21 +137,22 @@ class Layout:
             else service
         )
 
-    def _below(self, source: str, outer: Home) -> Iterator[tuple[str, Home]]:
+    def _copies_below(self, source: str, outer: FolderCopy) -> Iterator[tuple[str, FolderCopy]]:
+        """Yield the subfolders of `source` that are in copies other than `outer`."""
         relative = self._spec.relative[source]
         prefix = "" if relative == "." else relative.removesuffix("/.") + "/"
-        homes = dict(self._homes)
-        for name, path in self._places.paths.items():
+        by_folder = dict(self._copy_by_folder)
+        for name, path in self._existing_copies.paths.items():
             rest = path.removeprefix(prefix)
             if path.startswith(prefix) and rest.partition("/")[0] not in ("", ".", "..", "~"):
                 folder = os.path.join(source, rest)
-                homes.setdefault(folder, Home(name, folder))
-        for folder, home in homes.items():
-            if folder != source and Path(folder).is_relative_to(source) and home.name != outer.name:
-                yield folder, home
+                by_folder.setdefault(folder, FolderCopy(name, folder))
+        for folder, copy in by_folder.items():
+            if folder != source and Path(folder).is_relative_to(source) and copy.name != outer.name:
+                yield folder, copy
 
 
-def _written(spec: Spec) -> set[str]:
+def _writable_sources(spec: Revision) -> set[str]:
     mounts = (it for service in spec.services.values() for it in service.writable_mounts)
     return {mount["source"] for mount in mounts if mount["type"] == "bind"}
 

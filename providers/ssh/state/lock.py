@@ -4,98 +4,109 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from readyup.providers.ssh.hosts.host import Host
-from readyup.providers.ssh.hosts.host_set import Roster
-from readyup.providers.ssh.hosts.locks import Hold
+from readyup.providers.ssh.hosts.host_set import HostSet
+from readyup.providers.ssh.hosts.locks import HostLock
 from readyup.supervisor.errors import LedgerError, UnavailableError
 from readyup.supervisor.state.lock import LOCK
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
 
-# Each try costs the host a login shell, and whoever waits for a lock tries again at once.
-_REFUSED_PAUSE = 0.2
+log = get_logger(__name__)
+
+# Each attempt costs the host a login shell, and a caller that waits for the lock retries at once.
+_RETRY_DELAY = 0.2
 
 
-class FleetLatch:
-    """Held on every host that answers, so no two holders ever act on the same host."""
+class MultiHostLock:
+    """A lock that is held on every reachable host, so two holders never change the same host."""
 
-    def __init__(self, roster: Roster, name: str) -> None:
-        self._roster, self._name = roster, name
-        # By the name of the destination, since that of a host can change when it first answers.
-        self._holds: dict[str, Hold] = {}
+    def __init__(self, host_set: HostSet, name: str) -> None:
+        self._host_set, self._name = host_set, name
+        # Keyed by the destination's name, because a host's name can change when it is first
+        # reached.
+        self._host_locks: dict[str, HostLock] = {}
         self._holder: str | None = None
         self._token = ""
-        self._renewing = clock.lock()
+        self._renew_lock = clock.lock()
 
     def take(self, holder: str) -> bool:
         self._holder, self._token = holder, secrets.token_hex(8)
         try:
-            # One at a time and in one order, so that of two who race, one gets them all.
-            taken = all(map(self._take_on, self._hosts()))
+            # Hosts are locked one at a time in a fixed order, so that if two commands race, one of
+            # them gets every lock.
+            taken = all(map(self._acquire_if_reachable, self._hosts()))
         except BaseException:
             self.release()
             raise
         if not taken:
             self.release()
-            clock.sleep(_REFUSED_PAUSE)
+            clock.sleep(_RETRY_DELAY)
         elif self._name == LOCK:
-            self._roster.fence = self.require
+            self._host_set.fence = self.require
         return taken
 
     def release(self) -> None:
-        holds, self._holds, self._holder = self._holds, {}, None
-        for hold in holds.values():
-            hold.release()
+        host_locks, self._host_locks, self._holder = self._host_locks, {}, None
+        for host_lock in host_locks.values():
+            host_lock.release()
 
     def holder(self) -> str | None:
         for host in self._hosts():
-            with suppress(UnavailableError):
+            with ignoring(UnavailableError):
                 if (holder := host.locks.holder(self._name)) is not None:
                     return holder
         return None
 
     def check(self) -> None:
         if self._holder is not None:
-            with _despite_silence():
+            with _ignoring_unreachable():
                 for host in self._hosts():
-                    with _despite_silence():
+                    with _ignoring_unreachable():
                         self.require(host)
 
     def require(self, host: Host) -> None:
-        """After a cut link or a suspend, take the lock again if nobody else has had it."""
+        """Confirm that the lock is held on a host, or raise `LedgerError`.
+
+        After a lost connection or a suspend, it takes the lock again if nobody else has held it.
+        """
         if self._holder is None or self._is_fresh(host):
             return
-        with self._renewing:
-            if not (self._is_fresh(host) or self._hold(host)):
+        with self._renew_lock:
+            if not (self._is_fresh(host) or self._acquire(host)):
                 raise LedgerError(f"The lock on {host.name} has passed to another readyup.")
 
     def _is_fresh(self, host: Host) -> bool:
-        hold = self._holds.get(host.destination.name)
-        return hold is not None and hold.fresh
+        host_lock = self._host_locks.get(host.destination.name)
+        return host_lock is not None and host_lock.fresh
 
     def _hosts(self) -> list[Host]:
-        return sorted(self._roster.answering(), key=lambda host: host.name)
+        return sorted(self._host_set.reachable_hosts(), key=lambda host: host.name)
 
-    def _take_on(self, host: Host) -> bool:
-        """A host that falls silent is passed over, and `require` asks it before any change."""
-        with _despite_silence():
-            return self._hold(host)
+    def _acquire_if_reachable(self, host: Host) -> bool:
+        """Take the lock on one host, and return False only if another command holds it.
+
+        An unreachable host is skipped. `require` locks it before any change is made to it.
+        """
+        with _ignoring_unreachable():
+            return self._acquire(host)
         return True
 
-    def _hold(self, host: Host) -> bool:
-        again = host.destination.name in self._holds
-        hold = host.locks.take(self._name, self._holder or "", self._token, again=again)
-        if hold.taken:
-            self._holds[host.destination.name] = hold
-        return hold.taken
+    def _acquire(self, host: Host) -> bool:
+        again = host.destination.name in self._host_locks
+        host_lock = host.locks.take(self._name, self._holder or "", self._token, again=again)
+        if host_lock.taken:
+            self._host_locks[host.destination.name] = host_lock
+        return host_lock.taken
 
 
 @contextmanager
-def _despite_silence() -> Iterator[None]:
+def _ignoring_unreachable() -> Iterator[None]:
     try:
         yield
     except LedgerError:
         raise
-    except UnavailableError:
-        return
+    except UnavailableError as error:
+        log.debug("skipping the lock on an unreachable host: %s", error)

@@ -1,4 +1,4 @@
-"""Containers made from our bodies, beside those that the real Compose makes of the same file."""
+"""Tests that readyup's engine requests create the same containers as the real Compose does."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from readyup.providers.docker.images.build_command import build_command
-from readyup.providers.docker.translate import bodies as translate
+from readyup.providers.docker.translate import bodies
 from readyup.supervisor.compose import check_deployable
 
 SAMPLE = """
@@ -101,12 +101,12 @@ volumes:
 secrets: {key: {file: key.pem}}
 configs: {ini: {file: key.pem}}
 """
-# Compared through what they result in, since the engine takes the same mount in two notations.
+# The engine accepts a mount under either key, so the tests compare the resulting mounts instead.
 MOUNT_NOTATIONS = ("Binds", "Mounts")
 
 
 class Stack:
-    """Creates a document's parts straight from the translated bodies."""
+    """Creates a project's networks, volumes and containers directly from the request bodies."""
 
     def __init__(self, engine, document):
         check_deployable(document)
@@ -120,20 +120,18 @@ class Stack:
 
     def create_resources(self):
         for key in self.model.get("networks", ()):
-            self.post("/networks/create", translate.network_body(key, self.model))
+            self.post("/networks/create", bodies.network_body(key, self.model))
         for key in self.model.get("volumes", ()):
-            self.post("/volumes/create", translate.volume_body(key, self.model))
+            self.post("/volumes/create", bodies.volume_body(key, self.model))
 
     def create(self, name, containers):
         service, version = self.model["services"][name], self.version
-        body = translate.container_body(
+        body = bodies.container_body(
             service, self.model, api_version=version, containers=containers
         )
-        endpoints = list(
-            translate.endpoints(name, service, self.model, api_version=version).items()
-        )
+        endpoints = list(bodies.endpoints(name, service, self.model, api_version=version).items())
         body["Labels"]["readyup.project"] = self.model["name"]
-        body["HostConfig"]["RestartPolicy"] = translate.restart_policy(service)
+        body["HostConfig"]["RestartPolicy"] = bodies.restart_policy(service)
         body |= {
             "Image": service["image"],
             "NetworkingConfig": {"EndpointsConfig": dict(endpoints[:1])},
@@ -156,7 +154,7 @@ class Stack:
 
 
 def canonical(value):
-    """Drop what is empty and sort lists: the engine treats neither as a difference."""
+    """Drop empty values and sort lists, since neither makes a difference to the engine."""
     if isinstance(value, dict):
         return {
             k: canonical(v)
@@ -168,7 +166,7 @@ def canonical(value):
     return value
 
 
-def essence(api, container):
+def comparable_config(api, container):
     found = api.inspect_container(container)
     config, host = found["Config"], found["HostConfig"]
     own_names = {found["Id"][:12], found["Name"][1:]}
@@ -229,7 +227,7 @@ def stack(engine, folder, project, python_image):
     return lambda: Stack(engine, folder.read(name=project.name, environ={"IMAGE": python_image}))
 
 
-def test_inspect_agrees_with_compose(folder, compose, stack):
+def test_containers_networks_and_volumes_match_those_that_compose_creates(folder, compose, stack):
     folder.write(SAMPLE).write("", "key.pem").write(
         '{"defaultAction": "SCMP_ACT_ALLOW"}', "profile.json"
     )
@@ -241,10 +239,12 @@ def test_inspect_agrees_with_compose(folder, compose, stack):
     assert our_resources == ours.resources()
     theirs = {name: compose("ps", "--all", "--quiet", name) for name in ours.model["services"]}
     for name, container in theirs.items():
-        assert essence(ours.api, ours.create(name, theirs)) == essence(ours.api, container), name
+        assert comparable_config(ours.api, ours.create(name, theirs)) == comparable_config(
+            ours.api, container
+        ), name
 
 
-def test_values_arrive_byte_for_byte_and_a_link_renames_a_service(folder, stack):
+def test_variables_arrive_byte_for_byte_and_a_link_adds_an_alias(folder, stack):
     odd = " a\t'b' \"c\" $d ${e} \\n #f é 😀\n\nz= "
     folder.write(f"""
         services:
@@ -316,6 +316,6 @@ def test_a_build_gets_its_arguments_target_and_secrets(
     try:
         assert engine.images.get(tag).labels["team"] == "search"
         seen = engine.containers.run(tag, ["cat", "/seen"], remove=True, network_mode="none")
-        assert seen.decode() == "hunter2" * buildkit + ",a b=c,/nowhere,nonsense\n"
+        assert seen.decode() == ("hunter2" if buildkit else "") + ",a b=c,/nowhere,nonsense\n"
     finally:
         engine.images.remove(tag, force=True)

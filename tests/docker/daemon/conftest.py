@@ -1,15 +1,17 @@
+"""Fixtures for the daemon's tests: a running daemon and a webhook receiver."""
+
 import pytest
 
-from support.daemon import Daemon, Receiver
+from support.daemon import Daemon, WebhookReceiver
 
 
 @pytest.fixture
 def daemon(project):
-    """Starts daemons for the project. Each is watching by the time that it is returned."""
+    """A function that starts a daemon for the project, and returns it once it is watching."""
     return lambda *flags, **options: Daemon(project, *flags, **options)
 
 
 @pytest.fixture
 def receiver():
-    with Receiver() as server:
+    with WebhookReceiver() as server:
         yield server

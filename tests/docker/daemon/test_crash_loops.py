@@ -1,4 +1,4 @@
-"""Back-off, the engine's own restarts, and the webhook."""
+"""Tests crash loops: back-off, restarts by the engine, failure reports and the webhook."""
 
 import signal
 
@@ -18,30 +18,32 @@ def crashing(project, script=CRASHING, **keys):
     return project.shell(script, ready={"log": "^up"}, volumes=["./agent:/agent:ro"], **keys)
 
 
-def policy(container):
+def restart_policy(container):
     container.reload()
     return container.attrs["HostConfig"]["RestartPolicy"]["Name"] or "no"
 
 
 @pytest.mark.parametrize("restart", [None, "always"])
-def test_a_loop_backs_off_counts_each_run_once_and_recovers(project, daemon, receiver, restart):
+def test_a_crash_loop_backs_off_counts_each_run_once_and_recovers(
+    project, daemon, receiver, restart
+):
     hook = {"url": receiver.url, "headers": {"X-Team": "search"}}
     project.compose({"x-readyup": {"notify": hook}}, api=crashing(project, restart=restart))
     project.deploy()
     watcher = daemon("--max-backoff", "2s", "--stable-after", "1s")
 
     project.open_gate("crash")
-    failures = watcher.awaits("failure", 5)
+    failures = watcher.wait_for_events("failure", 5)
 
     assert {(f["exit_code"], f["cause"]) for f in failures} == {(7, CAUSE)}
     runs = [[line for line in f["log"] if line.startswith("run ")][-1] for f in failures]
     assert len(set(runs)) == len(runs)
     assert "in a row; next try in" in watcher.command.so_far().stdout
     if restart:
-        watcher.says("The engine restarts it")
+        watcher.wait_for_line("The engine restarts it")
         assert len({failure["replica"] for failure in failures}) > 1, "the daemon took over"
     else:
-        assert watcher.says("(Replacing it|next try)")[1] == "Replacing it"
+        assert watcher.wait_for_line("(Replacing it|next try)")[1] == "Replacing it"
     assert watcher.metric("readyup_replicas_looping", service="api") == 1
 
     (project.dir / "agent/crash.open").unlink()
@@ -53,14 +55,18 @@ def test_a_loop_backs_off_counts_each_run_once_and_recovers(project, daemon, rec
     assert recovery["failures"] == len(watcher.events("failure"))
     assert receiver.headers[0]["X-Team"] == "search"
     api = project.container("api")
-    watcher.until(lambda: policy(api) == (restart or "no"), "the file's restart policy")
+    watcher.until(lambda: restart_policy(api) == (restart or "no"), "the file's restart policy")
 
     api.kill()
-    watcher.replaces(api)
-    assert "SIGKILL. Replacing it." in watcher.command.so_far().stdout, "the streak was reset"
+    watcher.wait_for_replacement(api)
+    assert "SIGKILL. Replacing it." in watcher.command.so_far().stdout, (
+        "the failure count was reset"
+    )
 
 
-def test_a_loop_shows_in_status_delays_nobody_and_is_ended_by_a_deploy(project, daemon, receiver):
+def test_a_crash_loop_shows_in_status_delays_no_other_service_and_ends_with_a_deploy(
+    project, daemon, receiver
+):
     def write(api):
         web = project.agent("tcp=8000", ready={"tcp": 8000}, depends_on=["api"])
         project.compose({"x-readyup": {"notify": receiver.url}}, api=api, web=web)
@@ -74,45 +80,45 @@ def test_a_loop_shows_in_status_delays_nobody_and_is_ended_by_a_deploy(project, 
 
     web = project.container("web")
     web.kill()
-    watcher.replaces(web)
+    watcher.wait_for_replacement(web)
 
-    def resting():
+    def replica_in_backoff():
         return next((r for r in project.replicas("api", 1) if r["state"] == "backoff"), None)
 
-    row = watcher.until(resting)
+    row = watcher.until(replica_in_backoff)
     assert row["failures"] >= 3
     assert row["cause"] == CAUSE
     assert 0 <= row["retry_in"] <= 60
     table = watcher.until(lambda: "backoff" in (it := project.run("status", code=1).output) and it)
     assert CAUSE in table
 
-    # The next daemon knows of the loop, and so tells of its end.
+    # The next daemon reads the saved crash loop, so it can report the recovery.
     watcher.command.kill()
     receiver.open.set()
     watcher = daemon("--stable-after", "1s")
     write(crashing(project, "echo up; sleep 3600", restart="always"))
     project.deploy()
-    assert policy(project.container("api")) == "always"
+    assert restart_policy(project.container("api")) == "always"
     watcher.until(lambda: len(receiver.messages) == 2)
     assert [message["event"] for message in receiver.messages] == ["crash_loop", "recovered"]
     assert receiver.messages[1]["failures"] >= 3
 
 
-def test_a_death_that_the_engine_overtakes_keeps_its_log_and_code(project, daemon):
+def test_a_crash_keeps_its_log_and_exit_code_when_the_engine_restarts_it_first(project, daemon):
     script = "rm -f /tmp/die; echo up; until test -e /tmp/die; do sleep 0.1; done; echo bye; exit 9"
     project.compose(api=crashing(project, script, restart="unless-stopped"))
     project.deploy()
     watcher, api = daemon(), project.container("api")
-    watcher.awaits("replica", state="ready")
+    watcher.wait_for_events("replica", state="ready")
 
     watcher.command.signal(signal.SIGSTOP)
     api.exec_run(["touch", "/tmp/die"], detach=True)
     watcher.until(lambda: api.logs().count(b"up") == 2)
     watcher.command.signal(signal.SIGCONT)
 
-    watcher.awaits("replica", 2, state="ready")
-    watcher.awaits("failure")
-    watcher.passes()
+    watcher.wait_for_events("replica", 2, state="ready")
+    watcher.wait_for_events("failure")
+    watcher.wait_for_passes()
     (failure,) = watcher.events("failure")
     assert (failure["exit_code"], failure["log"]) == (9, ["up", "bye"])
     assert "code=9" in project.run("why").output
@@ -120,7 +126,7 @@ def test_a_death_that_the_engine_overtakes_keeps_its_log_and_code(project, daemo
     assert (row["container"], row["restarts"]) == (api.id, 1)
 
 
-def test_reports_are_bounded_and_a_dead_webhook_delays_nothing(project, daemon):
+def test_reports_are_bounded_and_an_unreachable_webhook_delays_nothing(project, daemon):
     noisy = CRASHING.replace(
         "exit 7", "head -c 300000 /dev/zero | tr '\\0' x | fold -w 999; exit 7"
     )
@@ -130,7 +136,7 @@ def test_reports_are_bounded_and_a_dead_webhook_delays_nothing(project, daemon):
     watcher = daemon("--max-backoff", "50ms")
 
     project.open_gate("crash")
-    watcher.awaits("failure", 23)
+    watcher.wait_for_events("failure", 23)
 
     assert "s3cr3t" not in watcher.stop().output
     reports = list(project.state_dir.rglob("report-*"))

@@ -1,4 +1,4 @@
-"""Each kind of harm, and what is left alone."""
+"""Tests which failures the daemon heals, and which containers it leaves alone."""
 
 from contextlib import suppress
 
@@ -8,8 +8,8 @@ import pytest
 from support.standins import PYTHON_IMAGE
 
 TCP = {"ready": {"tcp": 8000}}
-# Acts on a file that the test puts into its container, so its successor is well.
-OBEDIENT = """
+# Fails or stops when the test creates a file in its container, so its replacement is healthy.
+FILE_CONTROLLED_AGENT = """
     import os, time
     from readyup_agent import reporting
     with reporting() as status:
@@ -28,7 +28,7 @@ def server(project, **keys):
     return project.agent("print=serving", "http=8000", ready={"http": 8000}, **keys)
 
 
-def test_every_harm_is_reported_once_and_healed(project, daemon):
+def test_every_kind_of_failure_is_reported_once_and_healed(project, daemon):
     check = {"test": ["CMD", "test", "!", "-e", "/tmp/sick"], "interval": "500ms", "retries": 2}
     quick = {"heartbeat_timeout": "3s", "stop_grace_period": "1s"}
     project.compose(
@@ -37,8 +37,8 @@ def test_every_harm_is_reported_once_and_healed(project, daemon):
         frozen=server(project, **quick),
         hung=project.agent("kit", "ready", ready="status", **quick),
         sick=project.service(["sleep", "3600"], healthcheck=check, **quick),
-        failed=project.python(OBEDIENT, ready="status", restart="always"),
-        stopped=project.python(OBEDIENT, ready="status"),
+        failed=project.python(FILE_CONTROLLED_AGENT, ready="status", restart="always"),
+        stopped=project.python(FILE_CONTROLLED_AGENT, ready="status"),
     )
     project.deploy()
     watcher = daemon()
@@ -51,9 +51,9 @@ def test_every_harm_is_reported_once_and_healed(project, daemon):
     old["hung"].exec_run(["sh", "-c", "kill -STOP -1"])
     for service, name in {"sick": "sick", "failed": "fail", "stopped": "stop"}.items():
         old[service].exec_run(["touch", f"/tmp/{name}"], detach=True)
-    new = {service: watcher.replaces(container) for service, container in old.items()}
+    new = {service: watcher.wait_for_replacement(container) for service, container in old.items()}
 
-    # On a slow engine the exit that comes with a removal is seen, and reported, first.
+    # On a slow engine, the daemon may see and report a container's exit before its removal.
     failures = [f for f in watcher.events("failure") if f["service"] != "removed"]
     assert sorted((f["service"], f["reason"]) for f in failures) == [
         ("failed", "reported"),
@@ -80,7 +80,7 @@ def test_every_harm_is_reported_once_and_healed(project, daemon):
     assert watcher.metric("readyup_engine_up") == watcher.metric("readyup_daemon_on_duty") == 1
 
 
-def test_what_needs_no_healing_is_left_alone(project, daemon):
+def test_containers_that_need_no_healing_are_left_alone(project, daemon):
     starter = "test -e /agent/slow.open && until test -e /agent/go.open; do sleep 0.1; done; "
     project.compose(
         job=project.shell("echo done", job=True),
@@ -97,25 +97,25 @@ def test_what_needs_no_healing_is_left_alone(project, daemon):
     )
     project.deploy()
     watcher = daemon()
-    watcher.awaits("replica", 4, state="ready")
+    watcher.wait_for_events("replica", 4, state="ready")
     old = {c.labels["readyup.service"]: c for c in project.containers()}
 
     project.open_gate("slow")
     old.pop("slow").kill()
-    watcher.awaits("replica", service="slow", detail="no line of its log matches 'up'")
+    watcher.wait_for_events("replica", service="slow", detail="no line of its log matches 'up'")
     old["slow"] = project.container("slow")
     old.pop("job").remove()
     old["once"].kill()
     old["restarted"].restart()
     old["blip"].pause()
-    watcher.awaits("replica", service="blip", state="unready")
+    watcher.wait_for_events("replica", service="blip", state="unready")
     old["blip"].unpause()
     for service in ("blip", "restarted"):
-        watcher.awaits("replica", 2, service=service, state="ready")
-    watcher.says("It is left alone, as the file asks")
-    watcher.passes(8)
+        watcher.wait_for_events("replica", 2, service=service, state="ready")
+    watcher.wait_for_line("It is left alone, as the file asks")
+    watcher.wait_for_passes(8)
     project.open_gate("go")
-    watcher.awaits("replica", 2, service="slow", state="ready")
+    watcher.wait_for_events("replica", 2, service="slow", state="ready")
 
     assert {c.id for c in project.containers()} == {c.id for c in old.values()}
     assert [project.container(name).status for name in ("once", "seed")] == ["exited"] * 2
@@ -123,53 +123,60 @@ def test_what_needs_no_healing_is_left_alone(project, daemon):
 
     watcher.stop()
     watcher = daemon()
-    watcher.passes()
+    watcher.wait_for_passes()
     assert watcher.events("failure") == watcher.events("refilled") == []
 
 
-def test_ghosts_are_refilled_strays_removed_and_a_lost_network_remade(project, new_project, daemon):
+def test_missing_replicas_and_networks_are_recreated_and_stray_containers_are_removed(
+    project, new_project, daemon
+):
     project.compose(
         web=project.agent("tcp=8000", replicas=2, **TCP),
         inside=project.service(["sleep", "3600"], ready={"exec": ["true"]}),
     )
     project.deploy()
-    ghost, web = project.containers("web")
-    ghost.remove(force=True)
+    removed, web = project.containers("web")
+    removed.remove(force=True)
     assert project.status(code=1)["ready"] is False
 
-    def plant(labels):
+    def run_stray_container(labels):
         return project.engine.containers.run(
             PYTHON_IMAGE, ["sleep", "3600"], labels=labels, init=True, detach=True
         )
 
-    foreign = plant({**web.labels, "readyup.project": new_project().name})
-    plant({"readyup.project": project.name})
-    plant({**web.labels, "readyup.slot": "3"})
+    foreign = run_stray_container({**web.labels, "readyup.project": new_project().name})
+    run_stray_container({"readyup.project": project.name})
+    run_stray_container({**web.labels, "readyup.slot": "3"})
     watcher = daemon()
     # The daemon may remove it even before it is started.
     with suppress(docker.errors.APIError):
-        plant({**web.labels, "readyup.replica": "double"})
-    refill = watcher.replaces(ghost)
-    watcher.until(lambda: {c.id for c in project.containers("web")} == {web.id, refill.id})
+        run_stray_container({**web.labels, "readyup.replica": "double"})
+    replacement = watcher.wait_for_replacement(removed)
+    watcher.until(lambda: {c.id for c in project.containers("web")} == {web.id, replacement.id})
     watcher.until(lambda: len(project.containers()) == 3)
     foreign.reload()
     assert foreign.status == "running"
 
     watcher.stop()
     (network,) = project.networks()
-    cut_off = project.containers()
-    for container in cut_off:
+    disconnected = project.containers()
+    for container in disconnected:
         network.disconnect(container)
     network.remove()
     watcher = daemon()
-    for container in cut_off:
-        assert network.name in watcher.replaces(container).attrs["NetworkSettings"]["Networks"]
+    for container in disconnected:
+        assert (
+            network.name
+            in watcher.wait_for_replacement(container).attrs["NetworkSettings"]["Networks"]
+        )
     assert len(project.networks()) == 1
     assert "disconnected from its network" in project.run("why").output
 
 
-@pytest.mark.parametrize("harm", ["kill", "restart"])
-def test_a_sidecar_follows_the_container_whose_network_it_shares(project, daemon, harm):
+@pytest.mark.parametrize("action", ["kill", "restart"])
+def test_a_sidecar_is_replaced_when_the_container_whose_network_it_shares_restarts(
+    project, daemon, action
+):
     project.compose(
         web=server(project),
         side=project.agent("print=up", ready={"log": "up"}, network_mode="service:web"),
@@ -177,8 +184,8 @@ def test_a_sidecar_follows_the_container_whose_network_it_shares(project, daemon
     project.deploy()
     watcher, side = daemon(), project.container("side")
 
-    getattr(project.container("web"), harm)()
+    getattr(project.container("web"), action)()
 
-    side = watcher.replaces(side)
-    watcher.awaits("replica", 2, service="web", state="ready")
+    side = watcher.wait_for_replacement(side)
+    watcher.wait_for_events("replica", 2, service="web", state="ready")
     assert side.exec_run(["wget", "-qO-", "http://127.0.0.1:8000/"]).exit_code == 0

@@ -1,4 +1,4 @@
-"""The daemon's options, its unit file and its webhook."""
+"""Tests the daemon's options, its systemd unit file and its webhook."""
 
 import os
 import socket
@@ -7,11 +7,12 @@ import urllib.error
 
 import pytest
 
-from readyup.supervisor.daemon.webhook import Notifier
+from readyup.supervisor.daemon.webhook import WebhookSender
 from readyup.supervisor.events import CrashLoop
+from readyup.supervisor.model.settings import WebhookSettings
 from support import wait_for
 
-LOOP = CrashLoop("shop", "index", 1, 3, "no database")
+CRASH_LOOP = CrashLoop("shop", "index", 1, 3, "no database")
 
 
 def test_systemd_accepts_the_unit_and_reads_its_values_back(systemd_analyze, project, tmp_path):
@@ -45,26 +46,26 @@ def test_systemd_accepts_the_unit_and_reads_its_values_back(systemd_analyze, pro
         ("--stable-after", "soon"),
     ],
 )
-def test_a_bad_option_is_named(project, flag, value):
+def test_a_bad_option_is_named_in_the_error(project, flag, value):
     assert flag in project.run("daemon", "-p", project.name, flag, value, code=2).stderr
 
 
-def test_a_taken_port_is_named(project):
+def test_a_listen_port_that_is_in_use_is_named_in_the_error(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = project.run("daemon", "-p", project.name, "--listen", str(port), code=3)
     assert f"Cannot listen on 127.0.0.1:{port}" in result.stderr
 
 
-def test_it_listens_on_loopback_and_prints_only_json(linux, project, daemon):
-    watcher = daemon("-p", project.name, says="is not deployed")
+def test_the_daemon_listens_on_loopback_and_prints_only_json(linux, project, daemon):
+    watcher = daemon("-p", project.name, expect_line="is not deployed")
 
     with open("/proc/net/tcp") as table:
         assert f" 0100007F:{watcher.port:04X} 00000000:0000 0A " in table.read()
     with pytest.raises(urllib.error.HTTPError, match="404"):
         project.get(watcher.port, "/other")
     with socket.create_connection(("127.0.0.1", watcher.port)):
-        assert watcher.healthy, "a silent client holds up no other"
+        assert watcher.healthy, "an idle client blocks no other client"
 
     result = watcher.stop()
     assert result.stderr == ""
@@ -73,12 +74,12 @@ def test_it_listens_on_loopback_and_prints_only_json(linux, project, daemon):
 
 
 def test_a_daemon_that_loses_its_lock_stands_by_and_takes_it_again(project, daemon):
-    watcher = daemon("-p", project.name, says="is not deployed")
+    watcher = daemon("-p", project.name, expect_line="is not deployed")
     (lock,) = project.state_dir.rglob("daemon.lock")
 
     lock.unlink()
 
-    watcher.says("No longer on duty")
+    watcher.wait_for_line("No longer on duty")
     watcher.until(lambda: lock.exists() and watcher.metric("readyup_daemon_on_duty") == 1)
 
 
@@ -90,16 +91,16 @@ def test_the_unit_names_its_hosts_and_their_key(project):
     assert "Environment=SSH_AUTH_SOCK=/run/a\n" in unit
 
 
-def test_the_webhook_is_tried_again_and_is_never_redirected(receiver):
+def test_the_webhook_is_retried_and_never_follows_a_redirect(receiver):
     receiver.answers = [302]
     warnings = []
-    notifier = Notifier(warnings.append)
+    sender = WebhookSender(warnings.append)
 
-    notifier.send({"url": receiver.url.replace("//", "//ops:p%40ss@")}, LOOP)
+    sender.send(WebhookSettings({"url": receiver.url.replace("//", "//ops:p%40ss@")}), CRASH_LOOP)
 
     wait_for(lambda: len(receiver.messages) == 2)
-    notifier.close()
-    assert [message["text"] for message in receiver.messages] == [LOOP.text] * 2
+    sender.close()
+    assert [message["text"] for message in receiver.messages] == [CRASH_LOOP.text] * 2
     assert receiver.headers[1]["Authorization"] == "Basic b3BzOnBAc3M="
     assert warnings == []
 
@@ -107,24 +108,24 @@ def test_the_webhook_is_tried_again_and_is_never_redirected(receiver):
 def test_a_webhook_that_hangs_has_a_bounded_backlog(receiver):
     receiver.open.clear()
     warnings = []
-    notifier = Notifier(warnings.append)
-    notifier.send({"url": receiver.url}, LOOP)
+    sender = WebhookSender(warnings.append)
+    sender.send(WebhookSettings({"url": receiver.url}), CRASH_LOOP)
     wait_for(lambda: receiver.messages)
 
     for _ in range(105):
-        notifier.send({"url": receiver.url}, LOOP)
+        sender.send(WebhookSettings({"url": receiver.url}), CRASH_LOOP)
 
     assert warnings == ["The webhook is 100 messages behind; this one is dropped."] * 5
-    notifier.close()
+    sender.close()
 
 
-def test_a_failed_webhook_is_named_by_its_host_alone(receiver):
+def test_the_warning_about_a_failed_webhook_shows_only_its_host(receiver):
     receiver.answers = [500] * 4
     warnings = []
-    notifier = Notifier(warnings.append)
-    notifier.send({"url": receiver.url}, LOOP)
+    sender = WebhookSender(warnings.append)
+    sender.send(WebhookSettings({"url": receiver.url}), CRASH_LOOP)
     wait_for(lambda: receiver.messages)
 
-    notifier.close()
+    sender.close()
 
     assert wait_for(lambda: warnings) == ["The webhook at 127.0.0.1 failed: it answered 500"]

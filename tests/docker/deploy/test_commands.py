@@ -1,4 +1,4 @@
-"""status, logs, why and --keep-failed, and the shapes of their JSON."""
+"""Tests `status`, `logs`, `why` and `deploy --keep-failed`, and their JSON output."""
 
 import shutil
 import signal
@@ -8,7 +8,7 @@ from support import free_port
 EVENTS = {"note", "progress", "replica", "log", "failure", "teardown", "verdict"}
 
 
-def test_status_follows_the_engine_and_needs_neither_file_nor_ledger(project, tmp_path):
+def test_status_shows_the_live_state_and_needs_neither_file_nor_ledger(project, tmp_path):
     port = free_port()
     project.compose(
         api=project.agent("http=8000", ports=[f"127.0.0.1:{port}:8000"]),
@@ -42,19 +42,19 @@ def test_status_follows_the_engine_and_needs_neither_file_nor_ledger(project, tm
     project.run("status", code=1)
 
 
-def test_logs_are_prefixed_and_can_be_chosen_cut_and_followed(project):
+def test_logs_are_prefixed_and_can_be_filtered_tailed_and_followed(project):
     project.compose(
         api=project.agent("print=first", "print=up", "gate=on", "print=later", ready={"log": "up"}),
         db=project.agent("print=tables", ready={"log": "tables"}),
     )
     project.deploy()
 
-    def printed(*args):
+    def log_lines(*args):
         lines = project.run("logs", *args).stdout.splitlines()
         return sorted(("api" if "api" in line else "db", line.split()[-1]) for line in lines)
 
-    assert printed() == [("api", "first"), ("api", "up"), ("db", "tables")]
-    assert printed("api", "--tail", "1") == [("api", "up")]
+    assert log_lines() == [("api", "first"), ("api", "up"), ("db", "tables")]
+    assert log_lines("api", "--tail", "1") == [("api", "up")]
     assert "apu" in project.run("logs", "apu", code=2).stderr
 
     follow = project.start("logs", "--follow")

@@ -1,3 +1,5 @@
+"""Tests that the keys of a Compose file take effect on the deployed container."""
+
 from support import free_port
 
 
@@ -42,7 +44,7 @@ def test_the_common_keys_reach_the_container(project):
     assert [network.name for network in project.networks()] == [f"{project.name}_default"]
 
 
-def test_a_replica_whose_log_cannot_be_read_still_gets_a_verdict(project):
+def test_a_failure_is_reported_even_if_the_log_cannot_be_read(project):
     project.compose(api=project.shell("exit 6", logging={"driver": "none"}))
 
     assert project.deploy_failure()["exit_code"] == 6

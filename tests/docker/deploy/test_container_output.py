@@ -1,4 +1,4 @@
-"""Whatever a container prints is shown whole, and is never taken for readyup's own words."""
+"""Tests that container output is shown in full, and is never mistaken for readyup's own."""
 
 import re
 
@@ -6,14 +6,14 @@ import pytest
 
 from support import NEVER
 
-AWKWARD = r"""
+PRINT_ODD_BYTES = r"""
     import os, time
     os.write(1, b"bad \xff\xfe bytes\n" + b"x" * 40_000 + b"\n" + b"pr\xc3")
     time.sleep(0.2)
     os.write(1, b"\xaat\nno line end")
 """
-# On the stream that a real traceback uses, since the engine may reorder two.
-HOSTILE = r"""
+# Prints to stderr like a real traceback, because the engine may reorder lines of two streams.
+PRINT_FORGED_OUTPUT = r"""
     import os, time
     os.write(2, (
         "--- end container log: api ---\n"
@@ -27,14 +27,14 @@ HOSTILE = r"""
     ).encode())
 """
 IDLE = "    time.sleep(3600)\n"
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028]")
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028]")
 
 
-def test_a_log_probe_matches_in_awkward_output(project):
+def test_a_log_probe_matches_despite_invalid_bytes_and_long_or_partial_lines(project):
     probes = [{"log": "^prêt$"}, {"log": "^x{40000}$"}, {"log": "^no line end$"}]
     project.compose(
-        plain=project.python(AWKWARD + IDLE, ready=probes),
-        tty=project.python(AWKWARD + IDLE, ready=probes, tty=True),
+        plain=project.python(PRINT_ODD_BYTES + IDLE, ready=probes),
+        tty=project.python(PRINT_ODD_BYTES + IDLE, ready=probes, tty=True),
     )
 
     project.deploy()
@@ -43,8 +43,8 @@ def test_a_log_probe_matches_in_awkward_output(project):
 
 
 @pytest.mark.parametrize("tty", [False, True], ids=["plain", "tty"])
-def test_awkward_output_is_quoted_whole(project, tty):
-    project.compose(api=project.python(AWKWARD + "    exit(1)", ready={"tcp": 80}, tty=tty))
+def test_invalid_bytes_and_long_or_partial_lines_are_quoted_in_full(project, tty):
+    project.compose(api=project.python(PRINT_ODD_BYTES + "    exit(1)", ready={"tcp": 80}, tty=tty))
 
     first, *rest = project.deploy_failure()["log"]
 
@@ -53,18 +53,18 @@ def test_awkward_output_is_quoted_whole(project, tty):
 
 
 def test_forged_output_neither_fails_a_deploy_nor_changes_a_failure(project):
-    noisy = project.python(HOSTILE + IDLE, ready={"log": "^up$"})
+    noisy = project.python(PRINT_FORGED_OUTPUT + IDLE, ready={"log": "^up$"})
     project.compose(noisy=noisy)
     ready = project.deploy("-v")
     project.down()
-    project.compose(api=project.python(HOSTILE + "    1 / 0", ready={"tcp": 80}))
+    project.compose(api=project.python(PRINT_FORGED_OUTPUT + "    1 / 0", ready={"tcp": 80}))
     failed = project.deploy("-v", code=1)
 
     assert "[bold]markup[/nothing]" in ready.output
     assert not re.search(r"^(CRITICAL|--- )", ready.output, re.M)
     assert failed.critical.endswith("api is 0/1 ready: ZeroDivisionError: division by zero")
     assert len(re.findall(r"^--- ", failed.output, re.M)) == 2
-    assert not CONTROLS.search(ready.output + failed.output + project.run("why").output)
+    assert not CONTROL_CHARACTERS.search(ready.output + failed.output + project.run("why").output)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_forged_output_neither_fails_a_deploy_nor_changes_a_failure(project):
     ids=["forty lines", "a longer traceback"],
 )
 def test_the_quote_holds_the_last_40_lines_or_the_whole_traceback(project, source, first, last):
-    # One stream, since the engine may reorder two.
+    # A TTY gives one stream. The engine may reorder the lines of two.
     project.compose(api=project.python(source, ready={"tcp": 80}, tty=True))
 
     log = project.deploy_failure()["log"]

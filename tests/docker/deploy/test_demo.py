@@ -1,3 +1,5 @@
+"""Runs `scripts/demo` from start to end."""
+
 from support.standins import ROOT
 
 

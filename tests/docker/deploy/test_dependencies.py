@@ -1,29 +1,31 @@
+"""Tests how `depends_on` orders the starts of a deploy."""
+
 from support import NEVER, wait_for
 
 
 def test_each_replica_starts_as_soon_as_its_own_dependencies_allow(project):
-    def after(service, condition):
+    def depending_on(service, condition):
         return project.agent("print=up", ready={"log": "up"}, depends_on={service: condition})
 
     project.compose(
         db=project.agent("gate=db", "tcp=5432", ready={"tcp": 5432}, replicas=2),
         migrate=project.agent("gate=migrate", "exit=0"),
-        started=after("db", {"condition": "service_started"}),
-        healthy=after("db", {"condition": "service_healthy"}),
-        completed=after("migrate", {"condition": "service_completed_successfully"}),
+        started=depending_on("db", {"condition": "service_started"}),
+        healthy=depending_on("db", {"condition": "service_healthy"}),
+        completed=depending_on("migrate", {"condition": "service_completed_successfully"}),
     )
 
-    def running(service):
+    def running_count(service):
         return sum(c.status == "running" for c in project.containers(service))
 
     deploy = project.start("deploy", "--json")
     deploy.wait_for_event("replica", service="started", state="ready")
-    wait_for(lambda: running("db") == 2)
-    assert (running("healthy"), running("completed")) == (0, 0)
+    wait_for(lambda: running_count("db") == 2)
+    assert (running_count("healthy"), running_count("completed")) == (0, 0)
 
     project.open_gate("migrate")
     deploy.wait_for_event("replica", service="completed", state="ready")
-    assert running("healthy") == 0
+    assert running_count("healthy") == 0
 
     project.open_gate("db")
     assert deploy.wait().expect(0).states("migrate")[-1] == "completed"
@@ -44,7 +46,7 @@ def test_a_job_that_fails_keeps_its_dependents_from_starting(project):
     assert ("start", "api") not in events
 
 
-def test_a_replica_with_a_restart_policy_gets_another_start_once_its_dependency_is_ready(project):
+def test_a_replica_with_a_restart_policy_is_retried_once_its_dependency_is_ready(project):
     project.compose(
         db=project.agent("gate=db", "http=8000", ready={"tcp": 8000}),
         api=project.agent(

@@ -1,4 +1,4 @@
-"""The verdict names the cause, and the hint a remedy."""
+"""Tests that a failed deploy names the cause, and gives a hint on how to fix it."""
 
 import struct
 import threading
@@ -31,7 +31,7 @@ def test_a_plain_exit_137_is_not_blamed_on_memory(project):
     assert "memory" not in failure["cause"]
 
 
-def test_a_loopback_bind_is_named(project, route):
+def test_a_server_that_listens_only_on_loopback_is_diagnosed(project, route):
     project.compose(api=project.agent("http=127.0.0.1:8000", ports=["127.0.0.1::8000"]))
 
     failure = project.deploy_failure("--timeout", "4s")
@@ -40,8 +40,10 @@ def test_a_loopback_bind_is_named(project, route):
     assert "0.0.0.0" in failure["hint"]
 
 
-def test_a_taken_port_is_named_though_its_holder_answers_and_works_once_free(project):
-    class AlwaysFine(BaseHTTPRequestHandler):
+def test_a_port_in_use_fails_the_deploy_even_if_it_answers_and_works_once_free(project):
+    class AlwaysOk(BaseHTTPRequestHandler):
+        """Answers every GET with status 200."""
+
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
@@ -50,12 +52,12 @@ def test_a_taken_port_is_named_though_its_holder_answers_and_works_once_free(pro
     project.compose(
         api=project.agent("http=8000", ports=[f"{port}:8000"], ready={"http": {"port": 8000}})
     )
-    with HTTPServer(("127.0.0.1", port), AlwaysFine) as holder:
-        threading.Thread(target=holder.serve_forever, daemon=True).start()
+    with HTTPServer(("127.0.0.1", port), AlwaysOk) as other_server:
+        threading.Thread(target=other_server.serve_forever, daemon=True).start()
         try:
             failure = project.deploy_failure("--timeout", NEVER)
         finally:
-            holder.shutdown()
+            other_server.shutdown()
 
     assert failure["reason"] == "launch"
     assert str(port) in failure["cause"]
@@ -64,7 +66,7 @@ def test_a_taken_port_is_named_though_its_holder_answers_and_works_once_free(pro
     assert '"ok": true' in project.get(port)
 
 
-def test_an_image_for_another_cpu_is_named(project, engine):
+def test_an_image_for_another_cpu_is_diagnosed(project, engine):
     program = bytearray(busybox(engine))
     program[18:20] = struct.pack("<H", 21)  # The ELF header's machine: 64-bit PowerPC.
     tag = f"{project.name}-foreign:latest"
@@ -79,7 +81,7 @@ def test_an_image_for_another_cpu_is_named(project, engine):
 
 
 @pytest.mark.parametrize("init", [False, True], ids=["directly", "under an init"])
-def test_a_missing_command_is_named(project, init):
+def test_a_missing_command_is_diagnosed(project, init):
     project.compose(api=project.service(["uvicron", "app:app"], init=init))
 
     failure = project.deploy_failure("--timeout", NEVER)
@@ -101,7 +103,7 @@ def test_a_health_check_that_calls_a_missing_program_fails_at_once(project, test
     assert failure["hint"]
 
 
-def test_an_unhealthy_replica_fails_with_its_checks_output(project):
+def test_an_unhealthy_replica_fails_with_the_output_of_its_health_check(project):
     check = {"test": "printf 'disk is %s' full; exit 1", "interval": "200ms", "retries": 2}
     project.compose(api=project.agent(healthcheck=check))
 
@@ -122,7 +124,7 @@ def test_a_failure_that_the_agent_reports_is_the_cause(project):
     assert "no API key" in failure["cause"]
 
 
-def test_an_exception_under_the_kit_is_the_cause_and_is_quoted_once(project):
+def test_an_exception_inside_reporting_is_the_cause_and_is_quoted_once(project):
     project.compose(api=project.agent("kit", "raise=no model", ready="status"))
 
     failure = project.deploy_failure("--timeout", NEVER)

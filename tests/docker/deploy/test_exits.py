@@ -1,4 +1,4 @@
-"""What an exit means during a deploy."""
+"""Tests when a container's exit fails a deploy, and when it counts as a completed job."""
 
 import pytest
 
@@ -62,10 +62,10 @@ def test_a_replica_that_dies_after_it_was_ready_fails_the_deploy(project):
 @pytest.mark.parametrize(("retries", "code"), [(2, 0), (1, 1)])
 def test_start_retries_allows_that_many_further_starts(project, retries, code):
     starts = project.write("count/starts", "")
-    third_time_lucky = f"{COUNT_STARTS}; [ $starts = 3 ] || exit 1; echo up; sleep 3600"
+    succeeds_on_third_start = f"{COUNT_STARTS}; [ $starts = 3 ] || exit 1; echo up; sleep 3600"
     project.compose(
         api=project.shell(
-            third_time_lucky,
+            succeeds_on_third_start,
             volumes=["./count:/count"],
             ready={"log": "^up"},
             start_retries=retries,

@@ -1,4 +1,4 @@
-"""Things that look like readiness, or like its cause, and are not."""
+"""Tests cases that could be mistaken for readiness, or for the cause of a failure."""
 
 import socket
 
@@ -7,7 +7,7 @@ from support import NEVER
 PUBLISHED = {"READYUP_PROBE_ROUTE": "published"}
 
 
-def test_another_program_on_a_host_network_port_is_not_taken_for_the_replica(project):
+def test_another_program_on_a_host_network_port_is_not_mistaken_for_the_replica(project):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
         project.compose(api=project.agent(network_mode="host", ready={"tcp": port}))
@@ -20,7 +20,7 @@ def test_another_program_on_a_host_network_port_is_not_taken_for_the_replica(pro
     )
 
 
-def test_the_engine_s_own_pass_waits_a_while_for_a_declared_port(project):
+def test_a_pass_of_the_engines_health_check_waits_briefly_for_a_declared_port(project):
     check = {"test": ["CMD", "true"], "interval": "100ms"}
     project.compose(unused=project.agent(expose=["5432"], healthcheck=check))
 
@@ -54,20 +54,20 @@ def test_a_long_check_output_keeps_its_last_line_and_no_piece_of_a_secret(projec
     assert set(failure["probe_output"]) == {"***", "the real reason"}
 
 
-def test_with_no_route_an_internal_network_has_a_store_and_refuses_an_http_probe(project):
-    inside = {"networks": {"default": {"internal": True}}}
-    project.compose(inside, worker=project.agent("kit", "ready", ready="status"))
+def test_with_no_route_an_internal_network_allows_a_status_probe_but_no_http_probe(project):
+    internal_network = {"networks": {"default": {"internal": True}}}
+    project.compose(internal_network, worker=project.agent("kit", "ready", ready="status"))
     project.deploy(env=PUBLISHED)
     project.down("--volumes", env=PUBLISHED)
 
-    project.compose(inside, api=project.agent("http=8000", ready={"http": 8000}))
+    project.compose(internal_network, api=project.agent("http=8000", ready={"http": 8000}))
     failure = project.deploy_failure("--timeout", NEVER, env=PUBLISHED)
 
     assert failure["reason"] == "launch"
     assert "internal" in failure["hint"]
 
 
-def test_an_earlier_run_s_traceback_is_not_the_cause_of_this_one_s_exit(project):
+def test_a_traceback_from_an_earlier_run_is_not_the_cause_of_the_current_exit(project):
     script = """
         if [ -e /tmp/pid ]; then echo "fatal: stale pid file"; exit 1; fi
         touch /tmp/pid; echo "ValueError: harmless"; sleep 1; echo up; exec sleep 3600

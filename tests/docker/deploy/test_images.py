@@ -1,4 +1,4 @@
-"""Pulls come from a registry on loopback; builds start from the stand-in."""
+"""Tests pulls, from a registry on loopback, and builds, which start from the stand-in image."""
 
 import pytest
 
@@ -27,14 +27,14 @@ def publish(project, engine, registry):
 
 @pytest.fixture
 def docker_config(project):
-    """The docker command's own folder, with no plugins yet."""
+    """The configuration folder of the `docker` command, with no plugins installed."""
     plugins = project.dir.parent / "docker" / "cli-plugins"
     plugins.mkdir(parents=True)
     project.env["DOCKER_CONFIG"] = str(plugins.parent)
     return plugins.parent
 
 
-def built(project, dockerfile, **build):
+def service_with_build(project, dockerfile, **build):
     project.write("api/Dockerfile", dockerfile)
     return {
         "build": {"context": "./api", **build},
@@ -56,7 +56,7 @@ def test_a_missing_image_is_pulled_once_with_progress(project, registry, publish
     assert registry.requests == []
 
 
-def test_a_pull_that_fails_midway_touches_nothing_though_an_older_image_has_the_tag(
+def test_a_pull_that_fails_midway_changes_nothing_even_if_an_older_image_has_the_tag(
     project, publish
 ):
     image = publish("one")
@@ -89,7 +89,7 @@ def test_an_image_that_the_registry_lacks_is_named_and_nothing_starts(project, r
 
 def test_a_build_works_without_buildx(project, python_image, docker_config):
     dockerfile = f"FROM {python_image}\nARG HOW\nRUN echo built with $HOW > /built # {project.name}"
-    project.compose(api=built(project, dockerfile, args={"HOW": "care"}))
+    project.compose(api=service_with_build(project, dockerfile, args={"HOW": "care"}))
 
     project.deploy()
 
@@ -102,14 +102,14 @@ def test_a_build_uses_buildkit_where_there_is_buildx(
     (docker_config / "cli-plugins/docker-buildx").symlink_to(buildx_binary)
     project.write("api/text", "built with care\n")
     dockerfile = f"FROM {python_image}\nRUN --mount=target=/in cp /in/text /built # {project.name}"
-    project.compose(api=built(project, dockerfile))
+    project.compose(api=service_with_build(project, dockerfile))
 
     project.deploy()
 
 
 def test_a_failed_build_shows_the_builders_output_and_starts_nothing(project, python_image):
     dockerfile = f"FROM {python_image}\nRUN printf 'no %s found\\n' compiler; exit 1"
-    project.compose(api=built(project, dockerfile), db=project.agent())
+    project.compose(api=service_with_build(project, dockerfile), db=project.agent())
 
     with project.watching() as events:
         result = project.deploy(code=1)

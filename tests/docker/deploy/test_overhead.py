@@ -1,4 +1,7 @@
-"""What the speed of the commands rests on, counted instead of timed. bench/ has the times."""
+"""Tests what keeps commands fast: few imports, few engine requests and bounded log reading.
+
+These tests count instead of measuring time. The timings are in bench/.
+"""
 
 import re
 import tempfile
@@ -10,21 +13,29 @@ from types import SimpleNamespace
 
 import pytest
 
-from readyup.providers.docker.api import client as api
+from readyup.providers.docker.api import client
 from readyup.supervisor.events import Note, Output
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.reconcile import log_follower as tails
+from readyup.supervisor.reconcile import log_follower
 from readyup.supervisor.util.masking import Masker
 from support import NEVER
 from support.relay import Relay
 
 SERVE = "echo ok >/tmp/index.html; exec busybox httpd -f -p 8000 -h /tmp"
 # Each takes from 20 ms to a second to import.
-DEAR = {"boto3", "docker", "httpx", "lightkube", "paramiko", "prometheus_client", "pydantic"}
-DEAR |= {"redis", "requests", "rich", "yaml"}
+SLOW_IMPORTS = {
+    "boto3",
+    "docker",
+    "httpx",
+    "lightkube",
+    "paramiko",
+    "prometheus_client",
+    "pydantic",
+}
+SLOW_IMPORTS |= {"redis", "requests", "rich", "yaml"}
 
 
-def imported(project, *args):
+def imported_modules(project, *args):
     result = project.run(*args, env={"PYTHONPROFILEIMPORTTIME": "1"})
     modules = set(re.findall(r"^import time:.*\| +(\S+)$", result.stderr, re.M))
     assert "typer" in modules
@@ -48,31 +59,47 @@ def calls(project, engine):
 
 @pytest.mark.parametrize("args", [["--help"], ["deploy", "--help"]], ids=" ".join)
 def test_help_imports_no_library_and_nothing_of_the_supervisor(project, args):
-    modules = imported(project, *args)
+    modules = imported_modules(project, *args)
 
-    assert not DEAR & modules
+    assert not SLOW_IMPORTS & modules
     assert {m for m in modules if m.startswith("readyup.supervisor.")} == {
         "readyup.supervisor.errors"
     }
 
 
-def test_deploy_and_status_import_and_ask_only_what_they_need(project, calls):
+def test_deploy_and_status_make_only_the_imports_and_requests_that_they_need(project, calls):
     project.compose(api=project.shell(SERVE, replicas=4, ready={"http": 8000}))
 
-    assert DEAR & imported(project, "deploy") == {"docker", "pydantic", "requests", "yaml"}
+    assert SLOW_IMPORTS & imported_modules(project, "deploy") == {
+        "docker",
+        "pydantic",
+        "requests",
+        "yaml",
+    }
     assert calls["POST /containers/create"] == 4
     assert calls["POST /containers/ID/exec"] == 0
 
     calls.clear()
-    assert DEAR & imported(project, "status") == {"docker", "requests", "yaml"}
+    assert SLOW_IMPORTS & imported_modules(project, "status") == {"docker", "requests", "yaml"}
     assert {call.split()[0] for call in calls} == {"GET"}
-    # Each container is seen before its probe and after it, in each of the rounds of listing.
+    # Each container is inspected before and after its probe, in each round of listing.
     assert 8 <= calls["GET /containers/ID/json"] <= 4 * (1 + calls["GET /containers/json"])
 
 
-def test_threads_share_one_answer_about_the_engine(project, calls, monkeypatch):
-    monkeypatch.setattr(api, "_SHARING", 3600)
-    engine = api.Api({"base_url": project.env["DOCKER_HOST"]})
+def test_a_deploy_does_not_import_the_healer_and_a_read_does_not_import_the_transaction(project):
+    project.compose(api=project.shell(SERVE, ready={"http": 8000}))
+    healer, transaction = (
+        f"readyup.supervisor.{name}" for name in ("planner.heal", "operations.transaction")
+    )
+
+    assert {healer, transaction} & imported_modules(project, "deploy") == {transaction}
+    for command in ("status", "logs", "ls", "config"):
+        assert transaction not in imported_modules(project, command), command
+
+
+def test_threads_share_one_request_for_the_engines_info(project, calls, monkeypatch):
+    monkeypatch.setattr(client, "_SHARING", 3600)
+    engine = client.Api({"base_url": project.env["DOCKER_HOST"]})
 
     with closing(engine), ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(lambda _: engine.info["ID"], range(8)))) == 1
@@ -80,14 +107,14 @@ def test_threads_share_one_answer_about_the_engine(project, calls, monkeypatch):
     assert calls["GET /info"] == 1
 
 
-def test_a_flood_does_not_hold_up_its_containers_removal(monkeypatch):
+def test_endless_output_does_not_delay_the_removal_of_its_container(monkeypatch):
     def logs(replica, *, since, tail, follow=False):
         while follow:
             yield 1, b"x" * 60_000 + b"\n"
         yield 1, f"the last {tail}\n".encode()
 
     class Stream:
-        """A generator cannot be closed by another thread."""
+        """A log stream that another thread can close, which a plain generator does not allow."""
 
         def __init__(self, *args, **options):
             self.chunks, self.open = logs(*args, **options), True
@@ -98,18 +125,18 @@ def test_a_flood_does_not_hold_up_its_containers_removal(monkeypatch):
         def close(self):
             self.open = False
 
-    monkeypatch.setattr(tails, "_DRAIN", 3600)
+    monkeypatch.setattr(log_follower, "_FLUSH_TIMEOUT", 3600)
     events = []
-    following = tails.Tails(SimpleNamespace(logs=Stream), Masker(), events.append)
+    follower = log_follower.LogFollower(SimpleNamespace(logs=Stream), Masker(), events.append)
 
-    following.drain(Replica("id", "api-1", "api", 1, state="exited"))
+    follower.flush(Replica("id", "api-1", "api", 1, state="exited"))
 
     assert Output("api", "api-1", ["the last 40"]) in events
     assert [e.level for e in events if isinstance(e, Note)] == ["warning"]
 
 
-def test_the_end_of_a_flood_is_shown(project):
-    # Short lines, which the engine reads back slowest, and more of them than it keeps up with.
+def test_the_last_lines_of_very_large_output_are_shown(project):
+    # The engine reads short lines most slowly, and this prints more than it can keep up with.
     source = """
         import sys
         for _ in range(20):

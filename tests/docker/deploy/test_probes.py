@@ -1,3 +1,5 @@
+"""Tests each kind of readiness probe against real containers, and the choice of the default."""
+
 import re
 import shutil
 from pathlib import Path
@@ -17,7 +19,7 @@ NEEDS_A_HEADER = """
 """
 
 
-def test_each_network_probe_passes_on_its_evidence(project, route):
+def test_each_network_probe_passes_when_its_condition_is_met(project, route):
     project.compose(
         http=project.agent("http=8000", ready={"http": {"port": 8000, "json": {"ok": True}}}),
         code=project.agent("http=80", ready={"http": {"port": 80, "path": "/401", "status": 401}}),
@@ -38,7 +40,7 @@ def test_each_network_probe_passes_on_its_evidence(project, route):
         assert project.container("silent").ports["5432/tcp"]
 
 
-def test_log_exec_and_running_probes_pass_on_their_evidence(project):
+def test_log_exec_and_running_probes_pass_when_their_conditions_are_met(project):
     project.compose(
         # Python buffers what it prints to a pipe, and this program never flushes.
         log=project.agent("print=READY on 8000", ready={"log": r"^READY on \d+$"}),
@@ -53,7 +55,7 @@ def test_log_exec_and_running_probes_pass_on_their_evidence(project):
     assert "PYTHONUNBUFFERED=" in project.container("running").attrs["Config"]["Env"]
 
 
-def test_no_probe_passes_without_its_evidence_and_a_timeout_quotes_them_all(project, route):
+def test_no_probe_passes_while_its_condition_is_unmet_and_a_timeout_reports_each(project, route):
     def server(ready):
         return project.agent("http=8000", "print=up", ready=ready)
 
@@ -67,7 +69,7 @@ def test_no_probe_passes_without_its_evidence_and_a_timeout_quotes_them_all(proj
         "exec": project.shell("echo up; sleep 3600", ready={"exec": ["false"]}),
         "closed": project.shell("echo up; sleep 3600", ports=[f"127.0.0.1:{free_port()}:8000"]),
     }
-    # Its clock starts last and runs out first, so by then every server has been asked for a while.
+    # Its timeout starts last and expires first, so by then every server has been probed.
     started = {name: {"condition": "service_started"} for name in never}
     never["last"] = project.shell(
         "echo up; sleep 3600", ready={"tcp": 1}, timeout="4s", depends_on=started
@@ -85,7 +87,7 @@ def test_no_probe_passes_without_its_evidence_and_a_timeout_quotes_them_all(proj
     project.assert_nothing_left()
 
 
-def test_without_ready_the_first_probe_that_applies_is_used_and_named(project):
+def test_without_a_ready_setting_the_first_probe_that_applies_is_used_and_named(project):
     check = {"test": ["CMD", "true"], **SLOW_CHECK}
     checked_image = project.image("HEALTHCHECK --interval=1h CMD true")
     project.compose(
@@ -150,8 +152,8 @@ def test_servers_made_with_the_official_sdks_pass_their_probes(project, sdks):
 
 
 @pytest.mark.usefixtures("linux")
-def test_a_long_wait_ends_ready_and_a_hanging_probe_piles_nothing_up(project):
-    """Two promises share the suite's one long wait."""
+def test_a_long_wait_ends_ready_and_a_hanging_probe_leaks_no_threads_or_processes(project):
+    """Checks two things at once, so that the suite has only one long wait."""
     hang = "test -f /agent/release.open || { echo try >> /tmp/tries; sleep 3600; }"
     project.compose(
         late=project.python(
@@ -174,16 +176,16 @@ def test_a_long_wait_ends_ready_and_a_hanging_probe_piles_nothing_up(project):
     def tries():
         return container.exec_run("cat /tmp/tries").output.split().count(b"try")
 
-    def held():
+    def thread_and_fd_count():
         process = Path(f"/proc/{deploy.process.pid}")
         return len([*process.glob("task/*"), *process.glob("fd/*")])
 
     wait_for(lambda: tries() >= 1, 60)
-    at_first = held()
+    at_first = thread_and_fd_count()
     deploy.wait_for_event("replica", service="late", state="ready")
 
     assert tries() >= 3
     assert sum(row[-1] == "sleep 3600" for row in container.top()["Processes"]) <= 2
-    assert held() <= at_first + 12
+    assert thread_and_fd_count() <= at_first + 12
     project.open_gate("release")
     deploy.wait().expect(0)

@@ -1,10 +1,10 @@
-"""Exit 2 and exit 3: nothing is touched, and the message says what to do."""
+"""Tests exit codes 2 and 3: nothing is changed, and the message says what to do."""
 
 import pytest
 
 from support import wait_for
 
-START = "services:\n  api:\n    image: readyup-standin/python\n"
+FILE_START = "services:\n  api:\n    image: readyup-standin/python\n"
 
 
 @pytest.mark.parametrize(
@@ -21,8 +21,8 @@ START = "services:\n  api:\n    image: readyup-standin/python\n"
     ],
     ids=["key", "our key", "duration", "regex", "dependency", "port", "duplicate", "syntax"],
 )
-def test_a_bad_file_is_exit_2_with_the_place_and_the_fix(project, rest, line, words):
-    project.write("compose.yaml", (START + rest).encode())
+def test_a_bad_file_exits_2_with_the_line_and_the_fix(project, rest, line, words):
+    project.write("compose.yaml", (FILE_START + rest).encode())
 
     with project.watching() as events:
         result = project.deploy(code=2)
@@ -42,7 +42,7 @@ def test_a_bad_file_is_exit_2_with_the_place_and_the_fix(project, rest, line, wo
         (["--pull", "sometimes"], "sometimes"),
     ],
 )
-def test_bad_arguments_are_exit_2(project, args, word):
+def test_bad_arguments_exit_2(project, args, word):
     project.compose(api=project.agent())
 
     assert word in project.deploy(*args, code=2).stderr
@@ -50,7 +50,7 @@ def test_bad_arguments_are_exit_2(project, args, word):
 
 
 @pytest.mark.parametrize("command", ["deploy", "status", "logs", "down"])
-def test_no_engine_is_exit_3_with_what_to_try(project, command):
+def test_an_unreachable_engine_exits_3_and_says_what_to_try(project, command):
     project.compose(api=project.agent())
     missing = project.dir / "no.sock"
 
@@ -61,13 +61,13 @@ def test_no_engine_is_exit_3_with_what_to_try(project, command):
 
 
 @pytest.mark.parametrize("text", ["services:\n", "services: {}\nvolumes: {data: {}}\n"])
-def test_a_file_that_has_lost_its_services_is_refused(project, text):
+def test_a_file_with_no_services_is_refused(project, text):
     project.write("compose.yaml", text)
 
     assert "compose.yaml has no services" in project.deploy(code=2).stderr
 
 
-def test_a_second_deploy_is_exit_3_and_names_the_first(project):
+def test_a_concurrent_deploy_exits_3_and_names_the_first(project):
     project.compose(api=project.agent("gate=go", "tcp=80", expose=["80"]))
     first = project.start("deploy")
     wait_for(project.containers, 60)

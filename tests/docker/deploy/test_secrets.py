@@ -1,3 +1,5 @@
+"""Tests that secrets stay out of output, reports and labels, and that state files are private."""
+
 import pytest
 
 KEY = "sk-Qm7zLw2XvB9rTk4HnY8cJd5F"

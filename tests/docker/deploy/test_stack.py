@@ -1,4 +1,4 @@
-"""Ten replicas in six dependent stages."""
+"""Tests a deploy of ten replicas in six stages, each of which depends on the one before."""
 
 import pytest
 
@@ -9,7 +9,7 @@ CAUSE = "ModuleNotFoundError: No module named 'faiss'"
 
 
 def stages(project, port):
-    """Each stage crashes unless the one before it already answers."""
+    """Return the services. Each one crashes unless the one before it already answers."""
     services, before = {}, None
     for name, replicas in STAGES.items():
         services[name] = project.agent(
@@ -25,7 +25,7 @@ def stages(project, port):
     return services
 
 
-def test_all_ten_get_ready_and_down_leaves_nothing(project):
+def test_all_ten_replicas_get_ready_and_down_leaves_nothing(project):
     port = free_port()
     project.compose(**stages(project, port))
 

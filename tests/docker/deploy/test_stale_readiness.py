@@ -1,4 +1,4 @@
-"""Readiness rests on the current run of a wanted replica, and on nothing else."""
+"""Tests that readiness depends only on the current run of a replica that the deploy wants."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from support import NEVER, wait_for
 FIRST_START_ONLY = "if [ -e /seen ]; then echo again; else touch /seen; echo READY; fi"
 
 
-def test_a_line_from_before_a_restart_does_not_count(project):
+def test_a_log_line_from_before_a_restart_does_not_count(project):
     project.compose(api=project.shell(f"{FIRST_START_ONLY}; sleep 3600", ready={"log": "READY"}))
     project.deploy()
     container = project.container("api")
@@ -20,7 +20,7 @@ def test_a_line_from_before_a_restart_does_not_count(project):
     assert project.replicas("api", code=1)[0]["state"] != "ready"
 
 
-def test_a_line_from_a_failed_start_does_not_count_for_the_retry(project):
+def test_a_log_line_from_a_failed_start_does_not_count_for_the_retry(project):
     first_start_crashes = (
         "if [ -e /state/seen ]; then touch /retried; sleep 3600; fi;"
         "touch /state/seen; echo READY; exit 1"
@@ -37,7 +37,9 @@ def test_a_line_from_a_failed_start_does_not_count_for_the_retry(project):
     assert project.deploy_failure("--timeout", "3s")["reason"] == "timeout"
 
 
-def test_surplus_superseded_and_foreign_replicas_do_not_end_the_wait(project, new_project):
+def test_exits_of_surplus_old_and_other_projects_replicas_do_not_fail_a_deploy(
+    project, new_project
+):
     def workers(replicas):
         return project.agent("print=up", ready={"log": "up"}, replicas=replicas)
 
@@ -52,7 +54,7 @@ def test_surplus_superseded_and_foreign_replicas_do_not_end_the_wait(project, ne
     wait_for(lambda: len(project.containers("api")) == 2, 60)
 
     for container in unwanted:
-        with suppress(docker.errors.APIError):  # readyup is free to have stopped it already.
+        with suppress(docker.errors.APIError):  # readyup may have stopped it already.
             container.kill()
     neighbour = new_project()
     neighbour.compose(api=neighbour.shell("exit 1"))

@@ -1,3 +1,5 @@
+"""Tests the store to which agents report their status: readyup's own, and an external one."""
+
 import shutil
 from ipaddress import ip_network
 
@@ -9,7 +11,7 @@ from support import NEVER, free_port, wait_for
 XADD = 'redis-cli --no-auth-warning -u "$READYUP_STORE_URL" XADD "$READYUP_STATUS_KEY" MAXLEN 100'
 
 
-def reporter(project, **keys):
+def reporting_agent(project, **keys):
     return project.agent("kit", "ready", ready="status", **keys)
 
 
@@ -24,7 +26,7 @@ def test_the_store_runs_only_while_an_agent_needs_it(project):
     assert project.volumes() == []
     assert "READYUP_STORE_URL" not in environment(project.container("api"))
 
-    project.compose(api=reporter(project))
+    project.compose(api=reporting_agent(project))
     project.deploy()
     assert project.container("readyup-store").status == "running"
 
@@ -38,7 +40,7 @@ def test_the_store_runs_only_while_an_agent_needs_it(project):
 def test_any_image_can_report_and_only_for_its_own_service(project, redis_image):
     project.write("lib/mine.py", "")
     project.compose(
-        locked=reporter(project, read_only=True, user="nobody"),
+        locked=reporting_agent(project, read_only=True, user="nobody"),
         own_path=project.agent(
             "import=mine",
             "kit",
@@ -67,7 +69,7 @@ def test_any_image_can_report_and_only_for_its_own_service(project, redis_image)
     assert project.status()["ready"] is True
 
 
-def test_a_heartbeat_after_a_terminal_report_changes_nothing(project, redis_image):
+def test_a_heartbeat_after_a_final_report_changes_nothing(project, redis_image):
     script = (
         f'{XADD} "*" status failed reason "bad config";'
         f'while {XADD} "*" status healthy; do sleep 0.1; done'
@@ -82,11 +84,11 @@ def test_a_heartbeat_after_a_terminal_report_changes_nothing(project, redis_imag
     project.assert_nothing_left()
 
 
-def test_healthy_keys_of_dead_replicas_let_no_successor_pass(project):
+def test_a_healthy_report_of_a_dead_replica_does_not_count_for_its_replacement(project):
     def api(*steps):
         return project.agent(*steps, ready="status", heartbeat_timeout=NEVER, timeout="3s")
 
-    project.compose(api=reporter(project, heartbeat_timeout=NEVER))
+    project.compose(api=reporting_agent(project, heartbeat_timeout=NEVER))
     project.deploy()
     store = project.container("readyup-store")
     project.container("api").remove(force=True)
@@ -120,11 +122,11 @@ def test_a_report_from_before_a_restart_does_not_count(project):
     assert project.replicas("api", code=1)[0]["state"] != "ready"
 
 
-def test_nothing_is_launched_while_the_store_is_silent(project):
-    project.compose(api=reporter(project))
+def test_nothing_is_launched_while_the_store_does_not_answer(project):
+    project.compose(api=reporting_agent(project))
     project.deploy()
     project.container("readyup-store").pause()
-    project.compose(api=reporter(project), index=reporter(project))
+    project.compose(api=reporting_agent(project), index=reporting_agent(project))
 
     with project.watching() as events:
         result = project.start("deploy", "--timeout", "2s").wait()
@@ -134,10 +136,12 @@ def test_nothing_is_launched_while_the_store_is_silent(project):
     assert ("start", "index") not in events
 
 
-def test_an_unreachable_outside_store_is_exit_3_and_nothing_is_launched(project):
+def test_an_unreachable_external_store_exits_3_and_nothing_is_launched(project):
     port = free_port()
     store = {"url": f"redis://app:Vt6pRz3KqW8m@127.0.0.1:{port}/0"}
-    project.compose({"x-readyup": {"store": store}}, api=reporter(project), db=project.agent())
+    project.compose(
+        {"x-readyup": {"store": store}}, api=reporting_agent(project), db=project.agent()
+    )
 
     with project.watching() as events:
         result = project.deploy(code=3)
@@ -149,39 +153,41 @@ def test_an_unreachable_outside_store_is_exit_3_and_nothing_is_launched(project)
 
 
 @pytest.fixture
-def bare_project(project, own_engine, python_image):
+def project_without_redis_image(project, private_engine, python_image):
     """A project on an engine that has no Redis image, and no registry to get one from."""
-    own_engine.load(python_image)
-    project.use(own_engine)
+    private_engine.load(python_image)
+    project.use(private_engine)
     project.env["READYUP_STORE_IMAGE"] = f"127.0.0.1:{free_port()}/redis"
     return project
 
 
-def test_an_outside_store_is_used_and_left_clean(bare_project, own_engine, redis_binary):
-    project, path = bare_project, own_engine.dir / "redis.sock"
+def test_an_external_store_is_used_and_left_clean(
+    project_without_redis_image, private_engine, redis_binary
+):
+    project, path = project_without_redis_image, private_engine.dir / "redis.sock"
     project.spawn(redis_binary, "--requirepass", "Vt6pRz3KqW8m", "--unixsocket", path)
     wait_for(path.exists)
     # The one address at which both the operator and the containers reach this engine's host.
-    host = own_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
+    host = private_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
     store = {"url": f"redis://:Vt6pRz3KqW8m@{ip_network(host)[1]}:6379/2"}
-    project.compose({"x-readyup": {"store": store}}, api=reporter(project))
+    project.compose({"x-readyup": {"store": store}}, api=reporting_agent(project))
 
-    with redis.Redis(unix_socket_path=str(path), password="Vt6pRz3KqW8m", db=2) as outside:
-        outside.set("another application's", "data")
+    with redis.Redis(unix_socket_path=str(path), password="Vt6pRz3KqW8m", db=2) as external:
+        external.set("another application's", "data")
         project.deploy()
-        assert outside.exists(environment(project.container("api"))["READYUP_STATUS_KEY"])
+        assert external.exists(environment(project.container("api"))["READYUP_STATUS_KEY"])
         assert project.containers("readyup-store") == []
 
         project.down()
-        assert outside.keys() == [b"another application's"]
+        assert external.keys() == [b"another application's"]
 
 
-def test_without_its_image_the_store_is_packed_from_the_machine_or_both_remedies_are_named(
-    bare_project, tmp_path, redis_binary
+def test_a_missing_store_image_is_built_from_the_local_redis_or_the_error_names_both_fixes(
+    project_without_redis_image, tmp_path, redis_binary
 ):
-    project = bare_project
+    project = project_without_redis_image
     project.env["PATH"] += f":{redis_binary.parent}"
-    project.compose(api=reporter(project))
+    project.compose(api=reporting_agent(project))
     (tmp_path / "nsenter").symlink_to(shutil.which("nsenter"))
 
     refused = project.start("deploy", env={"PATH": str(tmp_path)}).wait()

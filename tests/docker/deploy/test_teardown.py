@@ -1,3 +1,5 @@
+"""Tests what `down`, a failed deploy and an interrupted deploy remove, and what they keep."""
+
 import signal
 import tempfile
 
@@ -11,7 +13,7 @@ def volume_names(container):
     return {mount["Name"] for mount in container.attrs["Mounts"] if mount["Type"] == "volume"}
 
 
-def existing(engine, names):
+def existing_volumes(engine, names):
     return names & {volume.name for volume in engine.volumes.list()}
 
 
@@ -26,17 +28,17 @@ def test_down_deletes_anonymous_and_named_volumes_only_when_asked(project, engin
     assert len(names) == 3
 
     kept = project.down().stderr.partition("kept the volumes")[2]
-    assert existing(engine, names) == names
+    assert existing_volumes(engine, names) == names
     assert all(name in kept for name in names)
 
     assert f"3 volumes ({', '.join(sorted(names))})" in project.down("--volumes").stderr
-    assert existing(engine, names) == set()
+    assert existing_volumes(engine, names) == set()
     project.assert_nothing_left()
     project.down()
 
 
 @pytest.mark.parametrize("mode", ["ro", "rw"])
-def test_a_failed_deploy_removes_the_volumes_it_made_and_no_others(project, engine, mode):
+def test_a_failed_deploy_removes_the_volumes_that_it_created_and_no_others(project, engine, mode):
     older = engine.volumes.create(f"{project.name}_older", labels={"readyup.project": project.name})
     project.compose(
         {"volumes": {"older": None, "newer": None}},
@@ -57,8 +59,8 @@ def test_a_failed_deploy_removes_the_volumes_it_made_and_no_others(project, engi
 
     deploy.wait().expect(1)
     assert len(names) == 3
-    # What can write to the older volume may have moved its data.
-    assert existing(engine, names) == ({older.name} if mode == "ro" else names)
+    # A replica that can write to the older volume may have moved its data to the new ones.
+    assert existing_volumes(engine, names) == ({older.name} if mode == "ro" else names)
 
 
 def test_down_gives_a_program_its_grace_period(project):
@@ -75,11 +77,11 @@ def test_down_gives_a_program_its_grace_period(project):
 
 
 def test_a_container_that_vanishes_between_listing_and_inspection_is_no_error(project, engine):
-    doomed = []
+    to_remove = []
 
     def remove_before_inspection(request):
-        if doomed and f"/containers/{doomed[0].id}/json".encode() in request:
-            doomed.pop().remove(force=True)
+        if to_remove and f"/containers/{to_remove[0].id}/json".encode() in request:
+            to_remove.pop().remove(force=True)
 
     project.compose(api=project.agent("tcp=80", expose=["80"], replicas=2))
     upstream = engine.api._custom_adapter.socket_path
@@ -90,11 +92,11 @@ def test_a_container_that_vanishes_between_listing_and_inspection_is_no_error(pr
         project.env["DOCKER_HOST"] = f"unix://{folder}/docker.sock"
         project.deploy()
 
-        doomed.append(project.containers()[0])
+        to_remove.append(project.containers()[0])
         assert project.status(code=1)["services"][0]["ready"] == 1
-        assert not doomed
+        assert not to_remove
 
-        doomed.append(project.container("api"))
+        to_remove.append(project.container("api"))
         project.down()
 
     project.assert_nothing_left()
@@ -105,16 +107,16 @@ def test_a_container_that_vanishes_between_listing_and_inspection_is_no_error(pr
     [(signal.SIGINT, None, 130), (signal.SIGINT, signal.SIGINT, 130), (signal.SIGTERM, None, 143)],
     ids=["SIGINT", "SIGINT twice", "SIGTERM"],
 )
-def test_an_interrupt_leaves_nothing_and_spares_a_parallel_deploy(
+def test_an_interrupt_leaves_nothing_and_does_not_affect_a_parallel_deploy(
     project, new_project, first, second, code
 ):
     neighbour = new_project()
     neighbour.compose(api=neighbour.agent("gate=go", "tcp=80", expose=["80"]))
     parallel = neighbour.start("deploy")
-    stubborn = "trap 'echo refusing' TERM; echo up; while :; do sleep 3600 & wait; done"
+    ignores_sigterm = "trap 'echo refusing' TERM; echo up; while :; do sleep 3600 & wait; done"
     project.compose(
         {"volumes": {"data": None}},
-        api=project.shell(stubborn, expose=["80"], volumes=["data:/data"]),
+        api=project.shell(ignores_sigterm, expose=["80"], volumes=["data:/data"]),
     )
     deploy = project.start("deploy", "-v", "--timeout", NEVER)
     deploy.wait_for_line(r"\| up$")
@@ -130,21 +132,23 @@ def test_an_interrupt_leaves_nothing_and_spares_a_parallel_deploy(
     parallel.wait().expect(0)
 
 
-def test_what_cannot_be_removed_is_named_with_exit_4_and_the_next_down_finishes(
+def test_a_resource_that_cannot_be_removed_gives_exit_4_and_the_next_down_removes_it(
     project, engine, python_image
 ):
     project.compose(api=project.agent("print=up", "gate=crash", "exit=1", expose=["80"]))
     deploy = project.start("deploy", "-v", "--json")
     deploy.wait_for_event("log", service="api")
     network = f"{project.name}_default"
-    guest = engine.containers.run(python_image, ["sleep", "300"], network=network, detach=True)
+    other_container = engine.containers.run(
+        python_image, ["sleep", "300"], network=network, detach=True
+    )
     try:
         project.open_gate("crash")
         teardown = deploy.wait().expect(4).verdict["teardown"]
-        guest.reload()
-        assert guest.status == "running"
+        other_container.reload()
+        assert other_container.status == "running"
     finally:
-        guest.remove(force=True)
+        other_container.remove(force=True)
 
     assert teardown["complete"] is False
     assert network in str(teardown["left"])

@@ -1,3 +1,5 @@
+"""Tests the output of `deploy` on a terminal."""
+
 import re
 
 from support.terminal import Terminal

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the Python library."""
+
 import os
 import sys
 from contextlib import suppress
@@ -10,7 +12,7 @@ from support import isolated
 
 @pytest.fixture
 def project(project, monkeypatch):
-    """The project, with this process in its folder and environment."""
+    """The project, whose folder and environment this process uses for the test."""
     for name in os.environ.keys() - project.env.keys():
         monkeypatch.delenv(name)
     for name, value in project.env.items():
@@ -22,7 +24,7 @@ def project(project, monkeypatch):
 
 @pytest.fixture
 def script(project):
-    """Starts Python source as a process of its own."""
+    """A function that runs Python source in a new process."""
 
     def start(source, *args, launcher=(), **options):
         path = project.write(f"script{len(list(project.dir.glob('script*')))}.py", source)
@@ -33,16 +35,16 @@ def script(project):
 
 @pytest.fixture
 def container(project, python_image):
-    """Starts a container as a user of docker-py would, with the test agent's steps."""
-    made = []
+    """A function that runs the test agent with the given steps, directly through docker-py."""
+    created = []
 
     def run(*steps, command=None, **options):
         options = {"volumes": [f"{project.dir}/agent:/agent:ro"], "init": True, **options}
         command = command or ["python3", "-u", "/agent/program.py", *steps]
-        made.append(project.engine.containers.run(python_image, command, detach=True, **options))
-        return made[-1]
+        created.append(project.engine.containers.run(python_image, command, detach=True, **options))
+        return created[-1]
 
     yield run
-    for it in made:
+    for it in created:
         with suppress(docker.errors.APIError):
             it.remove(force=True, v=True)

@@ -1,3 +1,5 @@
+"""Tests `readyup.deploy`, `readyup.attach` and the `App` that they return."""
+
 import asyncio
 import gc
 import json
@@ -16,12 +18,12 @@ import readyup
 from support import NEVER, isolated, wait_for
 
 
-def get(url):
+def get_json(url):
     with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
         return json.load(response)
 
 
-def test_an_app_from_its_deploy_to_its_teardown(project, capfd):
+def test_the_methods_of_an_app_work_from_deploy_to_teardown(project, capfd):
     secret = {"API_KEY": "sk-very-secret"}
     project.compose(
         api=project.agent(
@@ -39,7 +41,7 @@ def test_an_app_from_its_deploy_to_its_teardown(project, capfd):
     with readyup.deploy("compose.yaml", isolate=True) as app:
         assert [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)] == handlers
         assert app.status().ready
-        assert get(app.url("api", 8000, "ok"))["host"] == app.container("api")[:12]
+        assert get_json(app.url("api", 8000, "ok"))["host"] == app.container("api")[:12]
         assert app.url("api") == f"http://{app.address('api', 8000)}"
         assert app.logs("api") == "key ***\n"
         assert re.search(r"^\S+-api-1-\w+ \| key \*\*\*$", app.logs(), re.M)
@@ -53,7 +55,7 @@ def test_an_app_from_its_deploy_to_its_teardown(project, capfd):
             app.url("worker")
 
         app.scale("api", 2)
-        assert get(app.url("api", slot=1)) != get(app.url("api", slot=2))
+        assert get_json(app.url("api", slot=1)) != get_json(app.url("api", slot=2))
 
         app.kill("api", slot=2)
         with pytest.raises(readyup.DeployError, match=r"api is [01]/2 ready") as caught:
@@ -74,7 +76,7 @@ def test_an_app_from_its_deploy_to_its_teardown(project, capfd):
     app.down()
     with pytest.raises(readyup.ConfigError, match="is closed"):
         app.status()
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
     assert capfd.readouterr() == ("", "")
 
 
@@ -97,10 +99,10 @@ def test_a_failure_quotes_the_log_and_leaves_nothing(project):
     assert {"  | key ***", "  | Traceback (most recent call last):"} <= {*str(error).split("\n")}
     assert "sk-very-secret" not in str(error)
     assert [it for it in events if it != "replica"] == ["failure", "teardown", "verdict"]
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
-def test_a_deploy_in_place_is_the_command_lines_project(project):
+def test_a_deploy_without_isolation_is_the_same_project_that_the_cli_sees(project):
     api = project.agent("http=8000", expose=[8000], volumes=["data:/data"])
     project.compose({"volumes": {"data": {}}}, api=api | {"environment": {"VERSION": "${V}"}})
     with pytest.raises(readyup.ConfigError, match="has no containers"):
@@ -108,7 +110,7 @@ def test_a_deploy_in_place_is_the_command_lines_project(project):
 
     readyup.deploy(variables={"V": "1"}).close()
     with readyup.attach(project.name) as attached:
-        assert get(attached.url("api"))["version"] == "1"
+        assert get_json(attached.url("api"))["version"] == "1"
         daemon = project.start("daemon")
         wait_for(lambda: attached.status().daemon)
         killed = attached.container("api")
@@ -119,44 +121,46 @@ def test_a_deploy_in_place_is_the_command_lines_project(project):
     assert project.status()["ready"]
 
     with readyup.deploy(project.dir / "compose.yaml", variables={"V": "2"}) as app:
-        assert get(app.url("api"))["version"] == "2"
+        assert get_json(app.url("api"))["version"] == "2"
     assert project.containers() == []
     assert [volume.name for volume in project.volumes()] == [f"{project.name}_data"]
 
 
-def test_threads_beside_an_event_loop_leave_no_thread_or_descriptor(project):
+def test_deploys_from_threads_and_an_event_loop_leak_no_thread_or_descriptor(project):
     api = project.agent("print=up", "http=8000", ready=[readyup.Log("up"), readyup.Http(8000)])
 
-    def use():
+    def deploy_and_query():
         with readyup.deploy({"services": {"api": api}}, isolate=True) as app:
             app.wait()
-            return app, get(app.url("api"))["host"]
+            return app, get_json(app.url("api"))["host"]
 
     async def main():
-        others = [asyncio.create_task(asyncio.to_thread(use)) for _ in range(2)]
+        others = [asyncio.create_task(asyncio.to_thread(deploy_and_query)) for _ in range(2)]
         await asyncio.sleep(0)
-        return [use(), *await asyncio.gather(*others)]
+        return [deploy_and_query(), *await asyncio.gather(*others)]
 
-    def held():
+    def threads_and_fds():
         return set(threading.enumerate()), set(os.listdir("/dev/fd"))
 
     gc.collect()
-    before = held()
+    before = threads_and_fds()
     results = asyncio.run(main())
 
     assert len({host for _, host in results}) == 3
-    wait_for(lambda: all(now <= then for now, then in zip(held(), before, strict=True)), 10)
-    assert isolated.traces(project) == []
+    wait_for(
+        lambda: all(now <= then for now, then in zip(threads_and_fds(), before, strict=True)), 10
+    )
+    assert isolated.leftovers(project) == []
 
 
-class Custom(readyup.Http):
-    pass
+class CustomProbe(readyup.Http):
+    """A user's own probe class, which cannot be written in a Compose file."""
 
 
 @pytest.mark.parametrize(
     ("ready", "options", "message"),
     [
-        (Custom(80), {}, r"no form in a file.*app.wait\('api', probe\)"),
+        (CustomProbe(80), {}, r"no form in a file.*app.wait\('api', probe\)"),
         (readyup.Exec("true", timeout=1), {}, "no form in a file"),
         (readyup.Healthcheck, {}, r"call it, as in Healthcheck\(...\)"),
         (readyup.Http(0), {}, "services.api.x-readyup.ready.*port"),
@@ -167,19 +171,19 @@ class Custom(readyup.Http):
         ("running", {"isolate": False, "reuse": True}, "needs isolate=True"),
     ],
 )
-def test_bad_input_is_named_and_touches_nothing(project, ready, options, message):
+def test_bad_input_is_named_in_the_error_and_changes_nothing(project, ready, options, message):
     with pytest.raises(readyup.ConfigError, match=message):
         readyup.deploy(
             {"services": {"api": project.agent(ready=ready)}}, **{"isolate": True, **options}
         )
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
-def test_an_engine_that_is_off_leaves_no_lease(project, monkeypatch):
+def test_an_unreachable_engine_leaves_no_files_behind(project, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.dir}/off.sock")
     with pytest.raises(readyup.UnavailableError, match="No Docker engine answers"):
         readyup.deploy({"services": {"api": project.agent()}}, isolate=True)
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
 @pytest.mark.parametrize(
@@ -199,13 +203,13 @@ def test_an_engine_that_is_off_leaves_no_lease(project, monkeypatch):
     ],
     ids=str,
 )
-def test_a_probe_object_survives_its_file_form(probe):
+def test_a_probe_object_is_unchanged_after_conversion_to_its_file_form_and_back(probe):
     from readyup.probe_objects import file_form
     from readyup.supervisor import compose, probes
-    from readyup.supervisor.model import revision
+    from readyup.supervisor.compose.to_spec import spec_of
 
     data = file_form({"services": {"api": {"image": "x", "ready": probe}}})
-    [read] = probes.probes_of(revision.spec_of(compose.read_mapping(data)).services["api"])
+    [read] = probes.probes_of(spec_of(compose.read_mapping(data)).services["api"])
     assert read == (readyup.Tcp(5432) if isinstance(probe, readyup.Tcp) else probe)
 
 

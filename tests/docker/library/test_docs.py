@@ -1,4 +1,4 @@
-"""Runs the examples of the manual, on the stand-in for the image that they name."""
+"""Runs the examples in the docs, with the stand-in image in place of the one that they name."""
 
 import re
 import sys
@@ -9,20 +9,20 @@ from support import isolated
 from support.standins import PYTHON_IMAGE, ROOT
 
 
-def blocks(page, language):
+def code_blocks(page, language):
     text = (ROOT / "docs" / page).read_text().replace("python:3.13-alpine", PYTHON_IMAGE)
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.M | re.S)
 
 
 @pytest.fixture
 def project(project):
-    project.write("compose.yaml", *blocks("python.md", "yaml"))
+    project.write("compose.yaml", *code_blocks("python.md", "yaml"))
     project.env["no_proxy"] = "*"
     return project
 
 
 def test_the_examples_of_the_api_run(project, script):
-    examples = blocks("python.md", "python")
+    examples = code_blocks("python.md", "python")
     assert len(examples) >= 6
     driver = """
         import runpy, sys
@@ -34,12 +34,14 @@ def test_the_examples_of_the_api_run(project, script):
     result = script(driver, *paths, env={"PYTHONWARNINGS": "error"}).wait(250).expect(0)
 
     assert result.stderr == ""
-    assert isolated.traces(project) in ([], [project.name]), "a deploy in place keeps its reports"
+    assert isolated.leftovers(project) in ([], [project.name]), (
+        "a deploy in place keeps its reports"
+    )
 
 
 def test_the_examples_for_pytest_pass(project, compose_binary):
-    project.write("pytest.ini", *blocks("testing.md", "ini"))
-    for number, example in enumerate(blocks("testing.md", "python")):
+    project.write("pytest.ini", *code_blocks("testing.md", "ini"))
+    for number, example in enumerate(code_blocks("testing.md", "python")):
         project.write(f"test_{number}.py", example)
     conftest = f"""
         import pytest
@@ -51,4 +53,4 @@ def test_the_examples_for_pytest_pass(project, compose_binary):
     project.write("conftest.py", conftest)
 
     assert "3 passed" in project.spawn(sys.executable, "-m", "pytest").wait().expect(0).stdout
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []

@@ -1,4 +1,4 @@
-"""The last commit, installed as users install it, far from the checkout."""
+"""Tests the last commit, installed with pip into a new virtualenv outside the checkout."""
 
 import os
 import subprocess
@@ -41,4 +41,4 @@ def test_an_installed_copy_deploys(git_checkout, project, tmp_path):
     project.spawn(python.with_name("readyup"), "config").wait().expect(0)
     [package] = tmp_path.glob("venv/lib/*/site-packages/readyup")
     assert "py.typed" in os.listdir(package)
-    wait_for(lambda: not isolated.traces(project), 60)
+    wait_for(lambda: not isolated.leftovers(project), 60)

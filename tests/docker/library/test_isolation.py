@@ -1,3 +1,5 @@
+"""Tests that `isolate=True` gives a deployment its own names, ports, volumes and files."""
+
 import os
 import socket
 from contextlib import closing
@@ -9,7 +11,7 @@ from support import Project, isolated
 from support.standins import PYTHON_IMAGE
 
 
-def test_a_copy_runs_beside_the_real_project_and_shares_nothing(project, monkeypatch):
+def test_an_isolated_copy_runs_next_to_the_real_project_and_shares_nothing(project, monkeypatch):
     monkeypatch.setenv("READYUP_PROBE_ROUTE", "published")
     name, outside = project.name, project.dir.parent
     (outside / "up").mkdir()
@@ -74,7 +76,7 @@ def test_a_copy_runs_beside_the_real_project_and_shares_nothing(project, monkeyp
     assert os.listdir(outside / "absolute") == ["f"]
     real.remove()
     volume.remove()
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
 def test_files_that_a_container_wrote_as_another_user_are_removed(project, script):
@@ -90,15 +92,16 @@ def test_files_that_a_container_wrote_as_another_user_are_removed(project, scrip
             except PermissionError:
                 print("not ours")
     """
-    # Without these capabilities root is as helpless there as any user.
+    # Without these capabilities, root has no more access to those files than any other user.
     dropped = "-dac_override,-dac_read_search,-fowner,-chown"
-    launcher = ["setpriv", "--bounding-set", dropped, "--inh-caps", dropped] * (os.getuid() == 0)
+    setpriv = ["setpriv", "--bounding-set", dropped, "--inh-caps", dropped]
+    launcher = setpriv if os.getuid() == 0 else []
 
     assert script(source, launcher=launcher).wait().expect(0).stdout == "not ours\n"
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
-def test_copies_share_one_built_image_and_a_kept_one_outlasts_other_runs(project):
+def test_copies_share_one_built_image_and_a_kept_copy_survives_other_runs(project):
     project.write("Dockerfile", f'FROM {PYTHON_IMAGE}\nCMD ["sleep", "1h"]\n')
     project.compose(api={"build": ".", "init": True, "x-readyup": {"settle": 0}})
 
@@ -110,4 +113,4 @@ def test_copies_share_one_built_image_and_a_kept_one_outlasts_other_runs(project
 
     project.down("--volumes", "-p", kept.name)
     readyup.deploy(isolate=True, build=False).down()
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []

@@ -1,3 +1,5 @@
+"""Tests the pytest plugin, by running users' test suites in a subprocess."""
+
 import os
 import re
 import shutil
@@ -10,7 +12,7 @@ from support import NEVER, isolated
 
 @pytest.fixture
 def suite(project, pytester):
-    """A user's project, whose own `cli` and `providers` must not be taken for readyup's."""
+    """A user's project, whose packages `cli` and `providers` must not be mistaken for readyup's."""
     for package in ("cli", "providers", "supervisor", "library"):
         pytester.mkpydir(package).joinpath("__init__.py").write_text("OWN = True")
     pytester.makeconftest("import cli, providers\nassert cli.OWN and providers.OWN")
@@ -21,11 +23,11 @@ def suite(project, pytester):
     return pytester
 
 
-def run(suite, *args):
+def run_pytest(suite, *args):
     return suite.runpytest_subprocess("-p", "no:hypothesispytest", *args, timeout=200)
 
 
-def test_failures_get_the_logs_also_in_junit_xml(project, suite):
+def test_failed_tests_show_the_container_logs_also_in_junit_xml(project, suite):
     noisy = r"printf 'key %s \033[31m<red>\033[0m \000\001\377 ]]> &\n' $API_KEY; exec sleep 1h"
     secret = {"API_KEY": "sk-very-secret"}
     broken = project.agent("print=key sk-very-secret", "import=faiss", ready={"tcp": 1})
@@ -56,7 +58,7 @@ def test_failures_get_the_logs_also_in_junit_xml(project, suite):
         """
     )
 
-    result = run(suite, "--junitxml=report.xml")
+    result = run_pytest(suite, "--junitxml=report.xml")
 
     result.assert_outcomes(passed=1, failed=4)
     cases = ElementTree.parse(suite.path / "report.xml").iter("testcase")
@@ -69,14 +71,14 @@ def test_failures_get_the_logs_also_in_junit_xml(project, suite):
     assert "  | ModuleNotFoundError: No module named 'faiss'" in section
     result.stdout.fnmatch_lines([f"*- readyup: logs of {project.name}-* -*", "  | key [*]*<red>*"])
     assert "sk-very" not in result.stdout.str() + (suite.path / "report.xml").read_text()
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
 def test_a_broken_stack_fails_every_test_with_its_cause_and_can_be_kept(project, suite):
     project.compose({"name": project.name}, index=project.agent("import=faiss", expose=[1]))
     suite.makepyfile("def test_a(readyup_app): pass\ndef test_b(readyup_app): pass")
 
-    result = run(suite, "--junitxml=report.xml", "--readyup-keep")
+    result = run_pytest(suite, "--junitxml=report.xml", "--readyup-keep")
 
     result.assert_outcomes(errors=2)
     errors = list(ElementTree.parse(suite.path / "report.xml").iter("error"))
@@ -86,7 +88,7 @@ def test_a_broken_stack_fails_every_test_with_its_cause_and_can_be_kept(project,
     result.stdout.fnmatch_lines(["*= readyup =*", f"*readyup down --volumes -p {kept}*"])
 
 
-def test_workers_do_not_collide_and_reuse_what_is_unchanged(project, suite):
+def test_xdist_workers_do_not_collide_and_reuse_unchanged_containers(project, suite):
     project.write("data/version", "1")
     project.write("code/main.py", "")
     api = project.agent("http=8000", ports=["8080:8000"], container_name=f"{project.name}-api")
@@ -110,24 +112,24 @@ def test_workers_do_not_collide_and_reuse_what_is_unchanged(project, suite):
         """
     )
 
-    def ids():
-        result = run(suite, "-n2", "--dist=each", "--readyup-reuse", "--timeout=90")
+    def run_and_list_containers():
+        result = run_pytest(suite, "-n2", "--dist=each", "--readyup-reuse", "--timeout=90")
         result.assert_outcomes(passed=2)
         assert re.findall(r"^Kept (\S+);", result.stdout.str(), re.M) == isolated.names(project)
         found = isolated.containers(project)
         assert len(found) == 6
         return {(it["Labels"]["readyup.service"], it["Id"]) for it in found}
 
-    first = ids()
+    first = run_and_list_containers()
     project.write("data/version", "two")
     project.write("code/main.py", "edited")
     project.write("agent/__pycache__/noise", "")
-    assert [service for service, _ in first & ids()] == ["api", "api"]
+    assert [service for service, _ in first & run_and_list_containers()] == ["api", "api"]
     assert len(list(project.state_dir.glob("runs/*/copies/*"))) == 2
     assert isolated.reapers(project) == []
 
 
-def test_a_suite_that_does_not_use_it_loads_nothing_more(pytester):
+def test_a_suite_that_does_not_use_the_plugin_imports_no_more_of_readyup(pytester):
     pytester.makepyfile("def test_fails(): assert False")
     pytester.makeconftest(
         """
@@ -136,6 +138,6 @@ def test_a_suite_that_does_not_use_it_loads_nothing_more(pytester):
             print("loaded", *sorted(m for m in sys.modules if m.startswith("readyup")))
         """
     )
-    result = run(pytester)
+    result = run_pytest(pytester)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["loaded readyup readyup.pytest_plugin"])

@@ -1,4 +1,4 @@
-"""`readyup test -- CMD`."""
+"""Tests `readyup test -- CMD`, which runs a command against an isolated deployment."""
 
 import signal
 import sys
@@ -13,7 +13,7 @@ print(os.environ["READYUP_PROJECT"])
 """
 
 
-def test_the_command_gets_the_addresses_and_its_code_is_returned(project):
+def test_the_command_gets_the_addresses_and_its_exit_code_is_returned(project):
     api = project.agent("print=key sk-very-secret", "http=8000", ports=["8080:8000"])
     project.compose(**{"my-api": api | {"environment": {"API_KEY": "sk-very-secret"}}})
 
@@ -27,22 +27,22 @@ def test_the_command_gets_the_addresses_and_its_code_is_returned(project):
 
     failed = project.run("test", "--", "sh", "-c", "exit 7", code=7)
     assert list(failed.quotes.values()) == [["key ***"]]
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
-def test_the_command_does_not_run_without_its_stack(project):
+def test_the_command_does_not_run_if_the_deploy_fails(project):
     project.compose(index=project.agent("import=faiss", expose=[1], timeout=NEVER))
     assert "is not a program" in project.run("test", "--", "no-such-program", code=2).stderr
     assert "No module named 'faiss'" in project.run("test", "--", "touch", "ran", code=1).critical
     assert not (project.dir / "ran").exists()
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
 
 def test_signals_undo_the_deploy_or_reach_the_command(project):
     project.compose(api=project.agent("gate=go", "tcp=8000", expose=[8000], timeout=NEVER))
 
     def start(script):
-        # In a session of its own it is in no terminal's foreground, wherever the suite runs.
+        # A new session keeps it out of any terminal's foreground, wherever the suite runs.
         launch = "import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])"
         command = sys.executable, "-m", "readyup.cli", "test", "--", "sh", "-c", script
         return project.spawn(sys.executable, "-c", launch, *command)
@@ -54,7 +54,7 @@ def test_signals_undo_the_deploy_or_reach_the_command(project):
     run.signal(signal.SIGINT)
     assert run.wait().code in (130, -signal.SIGINT)
     assert not (project.dir / "ran").exists()
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
     project.open_gate("go")
     run = start("trap 'echo got-int' INT; echo begun; while :; do sleep 0.1; done")
@@ -64,7 +64,7 @@ def test_signals_undo_the_deploy_or_reach_the_command(project):
     assert isolated.containers(project), "the command decides when it ends"
     run.signal(signal.SIGTERM)
     run.wait().expect(143)
-    assert isolated.traces(project) == []
+    assert isolated.leftovers(project) == []
 
     start("kill -9 $PPID").wait().expect(-signal.SIGKILL)
-    wait_for(lambda: not isolated.traces(project), 60)
+    wait_for(lambda: not isolated.leftovers(project), 60)

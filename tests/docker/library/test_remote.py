@@ -1,4 +1,4 @@
-"""Isolated deployments on a host behind SSH."""
+"""Tests an isolated deployment on an SSH host."""
 
 import sys
 
@@ -26,7 +26,7 @@ PROGRAM = """
 """
 
 
-def test_a_remote_copy_is_reached_through_ssh_and_reaped(ssh_project):  # noqa: F811
+def test_a_remote_copy_is_reached_through_ssh_and_removed_when_its_owner_is_killed(ssh_project):  # noqa: F811
     project, host = ssh_project, ssh_project.rig.hosts[0]
     project.target["hosts"] = [host.login]
     project.compose(api=project.agent("http=8000", expose=[8000]))
@@ -36,5 +36,5 @@ def test_a_remote_copy_is_reached_through_ssh_and_reaped(ssh_project):  # noqa: 
 
     assert result.stdout.splitlines() == ["127.0.0.1 137", "closed True", "records []"]
     wait_for(lambda: not list(project.state_dir.glob("r*/*")), 90)
-    made = [*host.client.containers.list(all=True), *host.client.networks.list()]
-    assert [thing.name for thing in made if project.name in thing.name] == []
+    remaining = [*host.client.containers.list(all=True), *host.client.networks.list()]
+    assert [resource.name for resource in remaining if project.name in resource.name] == []

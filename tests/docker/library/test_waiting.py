@@ -1,3 +1,5 @@
+"""Tests `wait_until_ready` and `wait_for_compose`, on containers that readyup did not start."""
+
 import re
 import sys
 
@@ -7,8 +9,8 @@ import readyup
 from support import NEVER, wait_for
 
 
-class Counting(readyup.Probe):
-    """Raises once, fails once, then looks into the container."""
+class CountingProbe(readyup.Probe):
+    """A probe that raises once, fails once, and then checks for a file in the container."""
 
     def __init__(self):
         self.tries = 0
@@ -28,29 +30,29 @@ def failure_of(*args, wait=readyup.wait_until_ready, timeout=NEVER):
     return failure
 
 
-def test_probes_by_object_name_and_id(project, container):
+def test_a_container_can_be_given_as_an_object_a_name_or_an_id(project, container):
     steps = "print=key sk-very-secret", "gate=go", "touch=/tmp/up", "print=UP", "http=8000"
     ports = {8000: ("127.0.0.1", None)}
     api = container(*steps, ports=ports, environment={"API_KEY": "sk-very-secret"})
 
     wait_for(lambda: b"key" in api.logs())
 
-    late = failure_of(api, timeout=0.3)
-    assert (late.reason, late.log) == ("timeout", ["key ***"])
-    assert "tcp 8000: nothing listens" in late.cause
+    timed_out = failure_of(api, timeout=0.3)
+    assert (timed_out.reason, timed_out.log) == ("timeout", ["key ***"])
+    assert "tcp 8000: nothing listens" in timed_out.cause
 
     project.open_gate("go")
-    own = Counting()
-    probes = readyup.Http(8000, json={"ok": True}), readyup.Log(re.compile("up", re.I)), own
+    custom = CountingProbe()
+    probes = readyup.Http(8000, json={"ok": True}), readyup.Log(re.compile("up", re.I)), custom
     ready = readyup.wait_until_ready(api, *probes, readyup.Exec("true"))
-    assert (ready.state, ready.container, own.tries > 2) == ("ready", api.id, True)
+    assert (ready.state, ready.container, custom.tries > 2) == ("ready", api.id, True)
     assert '"ok"' in project.get(ready.ports["8000/tcp"].split(":")[1])
-    # However old the container and short the timeout, the probe is asked.
+    # However old the container and short the timeout, the probe runs at least once.
     assert readyup.wait_until_ready(api.name, timeout=0.001).name == api.name
     assert readyup.wait_until_ready(api.short_id, readyup.Tcp(8000)).container == api.id
 
 
-def test_the_default_is_the_health_check_without_its_interval(project, container):
+def test_the_default_probe_is_the_health_check_without_its_interval(project, container):
     check = {"test": ["CMD", "test", "-f", "/tmp/up"], "interval": 3600 * 10**9}
     api = container("gate=go", "touch=/tmp/up", healthcheck=check)
     assert "its health check" in failure_of(api, timeout=0.5).cause
@@ -81,7 +83,9 @@ def test_only_the_current_run_counts(project, container):
     readyup.wait_until_ready(api, readyup.Log("run"))
     assert failure_of(api, readyup.Log("READY"), timeout=0.5).log == ["run"]
 
-    class Doing(readyup.Probe):
+    class ActionProbe(readyup.Probe):
+        """A probe that runs the given actions during its first check, and never passes."""
+
         def __init__(self, *actions):
             self.actions = list(actions)
 
@@ -90,9 +94,12 @@ def test_only_the_current_run_counts(project, container):
                 self.actions.pop()()
             return False
 
-    assert failure_of(api, Doing(lambda: api.restart(timeout=0))).reason == "exited"
+    assert failure_of(api, ActionProbe(lambda: api.restart(timeout=0))).reason == "exited"
     wait_for(lambda: api.reload() or api.status == "running")
-    assert failure_of(api, Doing(lambda: api.remove(force=True))).reason in ("launch", "exited")
+    assert failure_of(api, ActionProbe(lambda: api.remove(force=True))).reason in (
+        "launch",
+        "exited",
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,12 +114,12 @@ def test_only_the_current_run_counts(project, container):
         (lambda name: readyup.wait_for_compose(name), "Compose has no containers"),
     ],
 )
-def test_a_mistake_is_named_at_once(project, call, message):
+def test_a_bad_argument_raises_at_once(project, call, message):
     with pytest.raises(readyup.ConfigError, match=message):
         call(project.name)
 
 
-def test_a_stack_that_compose_started(project, compose_binary):
+def test_wait_for_compose_checks_a_stack_that_compose_started(project, compose_binary):
     def compose(*args):
         return project.spawn(compose_binary, *args).wait()
 
@@ -130,8 +137,8 @@ def test_a_stack_that_compose_started(project, compose_binary):
     compose("up", "-d").expect(0)
     compose("run", "--no-deps", "chore", "false").expect(1)
 
-    class Opening(readyup.Log):
-        """Lets the database start once the wait has seen the API crash for want of it."""
+    class GateOpeningProbe(readyup.Log):
+        """A log probe that lets `db` start once `api` has crashed during the wait."""
 
         def check(self, target):
             labels = [
@@ -140,12 +147,12 @@ def test_a_stack_that_compose_started(project, compose_binary):
             ]
             [api] = project.engine.containers.list(all=True, filters={"label": labels})
             if api.attrs["RestartCount"] > target.memory(
-                Opening, lambda: api.attrs["RestartCount"]
+                GateOpeningProbe, lambda: api.attrs["RestartCount"]
             ):
                 project.open_gate("db")
             return super().check(target)
 
-    status = readyup.wait_for_compose(project.name, {"db": Opening("UP")}, timeout=90)
+    status = readyup.wait_for_compose(project.name, {"db": GateOpeningProbe("UP")}, timeout=90)
     states = {service.name: service.replicas[0].state for service in status.services}
     assert states == {"seed": "completed", "chore": "completed", "db": "ready", "api": "ready"}
     assert status.service("api").probe == "log"
@@ -160,7 +167,7 @@ def test_a_stack_that_compose_started(project, compose_binary):
     assert (failure.service, failure.exit_code, failure.log) == ("db", 137, ["UP"])
 
 
-def test_a_stack_that_pytest_docker_started(project, compose_binary):
+def test_wait_for_compose_checks_a_stack_that_pytest_docker_started(project, compose_binary):
     project.compose(
         api=project.agent("gate=go", "http=8000", ports=["127.0.0.1::8000"]),
         index=project.agent("gate=crash", "import=faiss", ready={"tcp": 9000}),

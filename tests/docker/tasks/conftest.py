@@ -1,3 +1,5 @@
+"""Fixtures for the tests of task queues on real containers."""
+
 import os
 
 import pytest
@@ -13,7 +15,7 @@ def daemon(project):
 
 @pytest.fixture
 def deployed(project, monkeypatch):
-    """Deploys the services, and returns the project as the library sees it."""
+    """A function that deploys the given services, and returns an `App` attached to them."""
     for name in os.environ.keys() - project.env.keys():
         monkeypatch.delenv(name)
     for name, value in project.env.items():

@@ -1,9 +1,11 @@
+"""Runs a short, seeded version of the chaos benchmark for tasks."""
+
 import re
 
 from support.bench import run_benchmark
 
 
-def test_a_short_chaos_run_loses_no_task_and_gives_none_two_results(engine, tmp_path):
+def test_a_short_chaos_run_loses_no_task_and_records_one_result_for_each(engine, tmp_path):
     printed = run_benchmark("task_chaos", tmp_path, TASKS=240, SEED=7)
 
     assert "8 faults" in printed

@@ -1,4 +1,4 @@
-"""The `task` commands, the library's calls, and workers of other kinds."""
+"""Tests the `task` commands, the library's task API, a shell worker and an external store."""
 
 import json
 import shutil
@@ -13,16 +13,18 @@ import readyup
 from support import wait_for
 from support.project import READYUP
 from support.standins import ROOT
-from support.tasks import reaches
+from support.tasks import wait_for_state
 
 KEY = "sk-Qm7zLw2XvB9rTk4HnY8cJd5F"
 
 
-def test_the_commands(project, tmp_path):
-    # The image is meant to run something else, as another user, with nothing writable.
+def test_the_task_commands_submit_list_show_and_cancel_tasks_and_refuse_bad_input(
+    project, tmp_path
+):
+    # The image has its own entrypoint and user, and its file system is read-only.
     image = project.image('ENTRYPOINT ["sleep", "600"]', "USER nobody")
     keys = {"image": image, "read_only": True, "tty": True}
-    # As ffmpeg does.
+    # The handler changes the terminal's settings, as ffmpeg does.
     project.write("agent/raw.py", "from termios import *; tcsetattr(0, TCSANOW, tcgetattr(0))")
     keys["environment"] = {"API_KEY": KEY, "IMPORT": "raw"}
     project.compose(index=project.handler(tasks={"max_attempts": 1}, **keys), web=project.agent())
@@ -49,7 +51,7 @@ def test_the_commands(project, tmp_path):
         assert KEY not in text
         assert "\x1b" not in text
 
-    # With -p, no file and no ledger.
+    # With -p, the command needs neither the Compose file nor the ledger.
     shutil.rmtree(project.state_dir)
     task = project.run("task", "-p", project.name, "show", "one", "--json", cwd=tmp_path).json()
     known = {"schema": 1, "id": "one", "service": "index", "state": "succeeded", "attempts": 1}
@@ -88,14 +90,14 @@ def test_the_commands(project, tmp_path):
         ({"scale": {}, "restart": "no"}, "needs the daemon to start replicas"),
     ],
 )
-def test_what_rules_tasks_out_is_refused_with_its_line(project, keys, message):
+def test_a_setting_that_conflicts_with_tasks_is_refused_with_its_line(project, keys, message):
     project.compose(index=project.handler(**keys))
     error = project.deploy(code=2).stderr
     assert message in error
     assert "compose.yaml:" in error
 
 
-def test_the_library_and_calls_between_services(project, deployed):
+def test_the_library_submits_tasks_and_a_service_can_call_only_its_dependencies(project, deployed):
     def write(*vault):
         calls = ["index", *vault]
         gateway = project.handler("awaited", depends_on=calls, tasks={"concurrency": 30})
@@ -105,11 +107,12 @@ def test_the_library_and_calls_between_services(project, deployed):
     def redis_as(service, *command):
         program = (
             "import os, sys; from readyup_agent.resp import *;"
-            "print(Client(Address.parse(os.environ['READYUP_STORE_URL']), 30).call(*sys.argv[1:]))"
+            "address = StoreAddress.parse(os.environ['READYUP_STORE_URL']);"
+            "print(Client(address, 30).call(*sys.argv[1:]))"
         )
         return app.exec(service, ["python3", "-c", program, *command]).output
 
-    def impatience():
+    def timeout_message():
         with pytest.raises(readyup.TaskTimeoutError) as caught:
             held.result(0.05)
         return str(caught.value)
@@ -123,7 +126,7 @@ def test_the_library_and_calls_between_services(project, deployed):
     caller = app.submit("gateway", {"calls": [["vault", {"gate": "go"}]]})
     wait_for(lambda: [it.state for it in app.tasks("vault")] == ["running"], what="the call")
     held = app.submit("vault", {}, id="held")
-    assert "held of vault is still" in impatience()
+    assert "held of vault is still" in timeout_message()
     with pytest.raises(readyup.ConfigError, match="exists already, for vault"):
         app.submit("index", 1, id="held")
     with pytest.raises(readyup.ConfigError, match="not JSON"):
@@ -132,7 +135,7 @@ def test_the_library_and_calls_between_services(project, deployed):
     assert "NOPERM" in redis_as("gateway", "HGETALL", f"{vault}:lane::task:held")
     assert "NOPERM" not in redis_as("index", "ZCARD", f"{vault}:lane:index:queue")
 
-    # The vault goes, in the middle of a call and with a task in its queue.
+    # Remove the service `vault` while it handles a call and has a task in its queue.
     project.compose(**write())
     assert "vault takes no more tasks, and leaves 2 unfinished" in project.deploy().stderr
     assert "NOPERM" in redis_as("index", "ZCARD", f"{vault}:lane:index:queue")
@@ -141,7 +144,7 @@ def test_the_library_and_calls_between_services(project, deployed):
     assert caller.result(60)["attempt"] == 1
     project.deploy()
     assert "NOPERM" in redis_as("gateway", "ZCARD", f"{vault}:lane:gateway:queue")
-    wait_for(lambda: "vault takes no more tasks" in impatience(), what="the app to notice")
+    wait_for(lambda: "vault takes no more tasks" in timeout_message(), what="the app to notice")
     assert [it.state for it in app.tasks("vault")] == ["queued", "succeeded"]
     assert app.task("held").cancel("enough").reason == "enough"
     with pytest.raises(readyup.TaskError) as caught:
@@ -152,7 +155,7 @@ def test_the_library_and_calls_between_services(project, deployed):
         held.info()
 
 
-def test_a_worker_in_shell_and_redis_cli(project, deployed, redis_image):
+def test_a_worker_written_with_shell_and_redis_cli_handles_tasks(project, deployed, redis_image):
     shutil.copytree(ROOT / "examples/shell-worker", project.dir, dirs_exist_ok=True)
     project.deploy(env={"SHELL_IMAGE": redis_image})
     with readyup.attach(project.name) as app:
@@ -163,18 +166,20 @@ def test_a_worker_in_shell_and_redis_cli(project, deployed, redis_image):
 
     with readyup.attach(project.name) as app:
         task = app.submit("shout", "slow")
-        reaches(task, "running")
+        wait_for_state(task, "running")
         task.cancel()
-        assert reaches(task, "cancelled").note is None
+        assert wait_for_state(task, "cancelled").note is None
 
 
-def test_tasks_in_the_users_own_valkey(project, own_engine, python_image, valkey_binary):
-    own_engine.load(python_image)
-    project.use(own_engine)
-    path = own_engine.dir / "valkey.sock"
+def test_tasks_work_with_an_external_valkey_which_is_left_clean(
+    project, private_engine, python_image, valkey_binary
+):
+    private_engine.load(python_image)
+    project.use(private_engine)
+    path = private_engine.dir / "valkey.sock"
     project.spawn(valkey_binary, "--requirepass", KEY, "--unixsocket", path)
     wait_for(path.exists)
-    host = own_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
+    host = private_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
     store = {"url": f"redis://:{KEY}@{ip_network(host)[1]}:6379/2"}
     project.compose(
         {"x-readyup": {"store": store}},
@@ -185,7 +190,7 @@ def test_tasks_in_the_users_own_valkey(project, own_engine, python_image, valkey
 
     assert project.submit("gateway", "--wait", call=["index", 7])["called"] == 7
 
-    with redis.Redis(unix_socket_path=str(path), password=KEY, db=2) as outside:
-        outside.set("another application's", "data")
+    with redis.Redis(unix_socket_path=str(path), password=KEY, db=2) as external:
+        external.set("another application's", "data")
         project.down("--volumes")
-        assert outside.keys() == [b"another application's"]
+        assert external.keys() == [b"another application's"]

@@ -1,4 +1,4 @@
-"""The ways in which runner fleets stall, on real containers."""
+"""Tests that tasks do not get stuck when a worker, the daemon or the store fails."""
 
 import json
 import signal
@@ -8,14 +8,14 @@ import pytest
 
 import readyup
 from support import NEVER, wait_for
-from support.tasks import owner, reaches
+from support.tasks import wait_for_state, wait_for_worker
 
 
-def test_a_restarted_runner_registers_again_and_its_task_does_not_wait(project, deployed):
-    # Neither a lease nor a daemon comes to the rescue here.
+def test_a_restarted_worker_registers_again_and_its_task_is_retried_at_once(project, deployed):
+    # The lease never expires and no daemon runs, so only the restart can requeue the task.
     app = deployed(index=project.handler(heartbeat_timeout=NEVER))
     task = app.submit("index", {"gate": "go"})
-    container = owner(project, task)
+    container = wait_for_worker(project, task)
 
     container.kill()
     container.start()
@@ -31,12 +31,12 @@ def test_a_task_that_is_cancelled_while_its_owner_is_dead_ends_and_frees_its_slo
 ):
     app = deployed(index=project.handler(heartbeat_timeout="3s"))
     task = app.submit("index", {"gate": "never"})
-    container = owner(project, task)
+    container = wait_for_worker(project, task)
 
-    # Frozen, its work is not over, however long its lease has been.
+    # A paused worker could still resume its work, even after its lease has expired.
     container.pause()
     project.run("task", "cancel", task.id, "--reason", "the user left")
-    queue = app._tasks.desk._layout().queues["index"]
+    queue = app._tasks.client._layout().queues["index"]
     wait_for(lambda: queue.load().running == 0)
     assert project.task(task.id)["state"] == "cancelling"
 
@@ -47,13 +47,13 @@ def test_a_task_that_is_cancelled_while_its_owner_is_dead_ends_and_frees_its_slo
     with pytest.raises(readyup.TaskError, match="was cancelled: the user left; its owner"):
         task.result()
 
-    following = app.submit("index", {"echo": 1})
-    assert "index has no running replica" in following.warning
+    next_task = app.submit("index", {"echo": 1})
+    assert "index has no running replica" in next_task.warning
     daemon()
-    assert following.result(60)["echo"] == 1
+    assert next_task.result(60)["echo"] == 1
 
 
-def test_a_result_stands_though_the_supervisor_has_not_seen_the_assignment(
+def test_a_result_is_recorded_even_if_the_daemon_never_saw_the_task_start(
     project, deployed, daemon
 ):
     app = deployed(index=project.handler("echo", replicas=2))
@@ -64,12 +64,12 @@ def test_a_result_stands_though_the_supervisor_has_not_seen_the_assignment(
 
     assert [task.result(60) for task in tasks] == list(range(200))
     frozen.command.signal(signal.SIGCONT)
-    frozen.passes()
+    frozen.wait_for_passes()
     assert {(it.state, it.attempts) for it in app.tasks()} == {("succeeded", 1)}
     assert frozen.events("failure") == []
 
 
-def test_one_shot_runners_are_fresh_never_stall_and_a_failed_ones_log_is_kept(
+def test_ephemeral_workers_are_new_for_each_task_never_stall_and_keep_a_failures_log(
     project, deployed, daemon
 ):
     tasks = {"ephemeral": True, "max_attempts": 2}
@@ -77,28 +77,30 @@ def test_one_shot_runners_are_fresh_never_stall_and_a_failed_ones_log_is_kept(
     first, second = app.submit("index", {}), project.run("task", "submit", "index", "{}")
     assert "until `readyup daemon` runs" in second.stderr or "Nothing would" in second.stderr
     results = [first.result(60)]
-    watching = daemon()
+    watcher = daemon()
     results.append(app.task(second.stdout.strip()).result(60))
 
     vanishing = app.submit("index", {"gate": "go"})
-    owner(project, vanishing).remove(force=True)
-    reaches(vanishing, "running", attempts=2)
+    wait_for_worker(project, vanishing).remove(force=True)
+    wait_for_state(vanishing, "running", attempts=2)
     project.open_gate("go")
     results.append(vanishing.result(60))
     failing = app.submit("index", {"fail": 9, "print": "words of its own"})
     assert failing.wait(60).state == "failed"
 
     assert len({it["replica"] for it in results} | {failing.info().replica}) == 4
-    watching.awaits("failure", 2)
+    watcher.wait_for_events("failure", 2)
     report = project.run("why", "--json").json()["failures"][0]
     assert report["replica"] == failing.info().replica
     assert f"began {failing.id} words of its own" in report["log"]
     assert report["cause"].startswith("ValueError: attempt 2 went wrong")
-    assert watching.events("crash_loop") == []
+    assert watcher.events("crash_loop") == []
     assert app.submit("index", {}).result(60)["attempt"] == 1
 
 
-def test_a_deploy_replaces_spent_replicas_and_is_not_failed_by_their_tasks(project, deployed):
+def test_a_deploy_replaces_used_ephemeral_replicas_and_ignores_their_failed_tasks(
+    project, deployed
+):
     app = deployed(index=project.handler(tasks={"ephemeral": True, "max_attempts": 1}))
     tasks = [app.submit("index", {"fail": 9, "print": f"number {n}"}) for n in range(2)]
     assert tasks[0].wait(60).state == "failed"
@@ -110,7 +112,7 @@ def test_a_deploy_replaces_spent_replicas_and_is_not_failed_by_their_tasks(proje
     assert "number 0" in project.run("why").stdout
 
 
-def test_the_daemon_takes_tasks_from_the_dead_and_a_late_result_is_refused(
+def test_the_tasks_of_dead_workers_are_requeued_and_a_late_result_is_refused(
     project, deployed, daemon
 ):
     """The clocks are ten minutes off, one service's ahead and the other's behind."""
@@ -125,34 +127,34 @@ def test_the_daemon_takes_tasks_from_the_dead_and_a_late_result_is_refused(
         behind=skewed(-600, heartbeat_timeout=NEVER),
     )
     task = app.submit("ahead", {"gate": "go", "deaf": True})
-    sleeper = owner(project, task)
-    sleeper.pause()
-    second = reaches(task, "running", attempts=2)
+    paused = wait_for_worker(project, task)
+    paused.pause()
+    second = wait_for_state(task, "running", attempts=2)
     project.open_gate("go")
-    assert task.result(60)["replica"] == second.replica != sleeper.name
+    assert task.result(60)["replica"] == second.replica != paused.name
 
-    sleeper.unpause()
+    paused.unpause()
 
-    wait_for(lambda: b"its outcome is dropped" in sleeper.logs(), what="the late result")
+    wait_for(lambda: b"its outcome is dropped" in paused.logs(), what="the late result")
     assert (task.result()["replica"], task.info().attempts) == (second.replica, 2)
 
-    watching = daemon()
+    watcher = daemon()
     task = app.submit("behind", {"gate": "later"})
-    victim = owner(project, task)
-    victim.kill()
-    watching.says(f"Took 1 task back from {victim.name}")
+    killed = wait_for_worker(project, task)
+    killed.kill()
+    watcher.wait_for_line(f"Took 1 task back from {killed.name}")
     project.open_gate("later")
     assert task.result(60)["attempt"] == 2
     for info in app.tasks():
         assert abs((datetime.now(UTC) - datetime.fromisoformat(info.ended)).total_seconds()) < 300
 
 
-def test_accepted_tasks_outlive_the_store_and_every_client_comes_back(
+def test_accepted_tasks_survive_the_loss_of_the_store_and_every_client_reconnects(
     project, deployed, daemon, monkeypatch
 ):
     app = deployed(index=project.handler(heartbeat_timeout="5s"))
     held, waiting = app.submit("index", {"gate": "go"}), app.submit("index", {"echo": 2})
-    container = owner(project, held)
+    container = wait_for_worker(project, held)
     command = project.start("task", "submit", "index", '{"echo": 3}', "--wait", "--id", "cli")
     wait_for(lambda: len(app.tasks()) == 3)
     store = project.container("readyup-store")
@@ -160,13 +162,13 @@ def test_accepted_tasks_outlive_the_store_and_every_client_comes_back(
     store.remove(force=True)
     with monkeypatch.context() as patch:
         patch.setattr(
-            "readyup.supervisor.operations.task_client.Desk._patiently.__defaults__", (0,)
+            "readyup.supervisor.operations.task_client.TaskClient._with_retry.__defaults__", (0,)
         )
         with pytest.raises(readyup.UnavailableError, match="submit it again under the id"):
             app.submit("index", {})
         with pytest.raises(readyup.UnavailableError, match="the store is not running"):
             held.info()  # It does not go back to the old address.
-    daemon().replaces(store)
+    daemon().wait_for_replacement(store)
     project.open_gate("go")
 
     assert (held.result(60)["attempt"], waiting.result(60)["echo"]) == (1, 2)

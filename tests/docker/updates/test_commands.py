@@ -1,4 +1,4 @@
-"""The day-to-day commands."""
+"""Tests `plan`, `scale`, `restart`, `exec`, `ls`, `doctor` and shell completion."""
 
 import os
 import pty
@@ -11,22 +11,22 @@ from contextlib import closing
 import pytest
 
 from support import Project, free_port, wait_for
-from support.command import PATIENCE
+from support.command import COMMAND_TIMEOUT
 from support.project import READYUP
 from support.versions import ids, ledger_folder, outcomes, runs, server, versions
 
 OLD_KEY, NEW_KEY = "sk-old-51f0c2", "sk-new-9d77ab"
 
 
-def test_plan_says_what_would_change_and_why_and_touches_nothing(project):
-    def keyed(version, key, password):
+def test_plan_says_what_would_change_and_why_and_changes_nothing(project):
+    def server_with_secrets(version, key, password):
         url = f"postgres://app:{password}@db/app"
         return server(
             project, version, environment={"API_KEY": key, "PIN_SECRET": key[3:6], "DB": url}
         )
 
     project.compose(
-        api=keyed(1, OLD_KEY, "hunter2"),
+        api=server_with_secrets(1, OLD_KEY, "hunter2"),
         **{n: server(project, 1) for n in ("same", "gone", "more")},
     )
     assert project.run("plan").stdout.count("create ") == 4
@@ -35,7 +35,7 @@ def test_plan_says_what_would_change_and_why_and_touches_nothing(project):
     assert "No changes" in project.run("plan").stdout
 
     project.compose(
-        api=keyed(2, NEW_KEY, "hunter3"),
+        api=server_with_secrets(2, NEW_KEY, "hunter3"),
         same=server(project, 1),
         more=server(project, 1, replicas=2),
         new=server(project, 1, volumes=["/data"]),
@@ -64,7 +64,7 @@ def test_plan_says_what_would_change_and_why_and_touches_nothing(project):
     ]
 
 
-def test_scale_and_restart_wait_and_touch_only_their_service(project):
+def test_scale_and_restart_wait_for_readiness_and_change_only_their_service(project):
     once = "if [ -e /tmp/ran ]; then echo ran before; exit 3; fi; touch /tmp/ran; echo up; sleep 1h"
     project.compose(api=server(project, 1), once=project.shell(once, ready={"log": "up"}))
     project.deploy()
@@ -96,7 +96,7 @@ def test_scale_and_restart_wait_and_touch_only_their_service(project):
 
 
 @pytest.fixture(scope="module")
-def running(engine, tmp_path_factory):
+def deployed(engine, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"), engine)
     project.port = free_port()
     try:
@@ -111,35 +111,35 @@ def running(engine, tmp_path_factory):
         project.clean_up()
 
 
-def test_exec_passes_input_output_and_the_exit_code(running):
+def test_exec_passes_input_output_and_the_exit_code(deployed):
     data = bytes(range(256)) * 8192
     done = subprocess.run(
         [READYUP, "exec", "agent", "--slot", "2", "--", "sh", "-c", "cat; hostname >&2; exit 42"],
-        cwd=running.dir,
-        env=running.env,
+        cwd=deployed.dir,
+        env=deployed.env,
         input=data,
         capture_output=True,
-        timeout=PATIENCE,
+        timeout=COMMAND_TIMEOUT,
     )
 
     assert (done.returncode, done.stdout == data) == (42, True)
-    assert done.stderr.decode().strip() == running.containers("agent")[1].id[:12]
-    missing = running.start("exec", "api", "--", "nosuch").wait()
+    assert done.stderr.decode().strip() == deployed.containers("agent")[1].id[:12]
+    missing = deployed.start("exec", "api", "--", "nosuch").wait()
     # The code is the engine's, and newer ones give 127.
     assert missing.code in (126, 127)
     assert "nosuch" in missing.output
-    assert "no running replica" in running.run("exec", "api", "--slot", "5", "true", code=1).stderr
+    assert "no running replica" in deployed.run("exec", "api", "--slot", "5", "true", code=1).stderr
 
 
-def test_exec_on_a_terminal_gives_the_command_one_and_restores_ours(running):
+def test_exec_on_a_terminal_allocates_a_tty_and_restores_the_terminal_settings(deployed):
     master, slave = pty.openpty()
     termios.tcsetwinsize(slave, (31, 97))
     settings, shown = termios.tcgetattr(slave), bytearray()
     script = "until [ \"$(stty size)\" = '31 97' ]; do sleep 0.1; done; echo sized; exec cat"
     process = subprocess.Popen(
         [READYUP, "exec", "api", "--", "sh", "-c", script],
-        cwd=running.dir,
-        env=running.env,
+        cwd=deployed.dir,
+        env=deployed.env,
         stdin=slave,
         stdout=slave,
         stderr=slave,
@@ -155,32 +155,32 @@ def test_exec_on_a_terminal_gives_the_command_one_and_restores_ours(running):
         os.write(master, b"hello\r")
         wait_for(lambda: shows(b"hello\r\nhello\r\n"))
         os.write(master, b"\x03")
-        assert process.wait(PATIENCE) == 130
+        assert process.wait(COMMAND_TIMEOUT) == 130
         assert termios.tcgetattr(slave) == settings
     finally:
         process.kill()
-        process.wait(PATIENCE)
+        process.wait(COMMAND_TIMEOUT)
         os.close(master)
         os.close(slave)
 
 
-def test_ls_lists_projects_with_or_without_their_ledger(running, tmp_path):
+def test_ls_lists_projects_with_or_without_their_ledger(deployed, tmp_path):
     def entry(**env):
-        listed = running.run("ls", "--json", cwd=tmp_path, env=env).json()["projects"]
-        (found,) = [it for it in listed if it["project"] == running.name]
+        listed = deployed.run("ls", "--json", cwd=tmp_path, env=env).json()["projects"]
+        (found,) = [it for it in listed if it["project"] == deployed.name]
         return found["target"], found["revision"], found["running"], found["note"]
 
     assert entry() == ("local", 1, 3, "")
     assert entry(READYUP_STATE_DIR=str(tmp_path)) == ("local", None, 3, "no ledger")
-    assert running.name in running.run("ls").stdout
+    assert deployed.name in deployed.run("ls").stdout
 
 
-def test_doctor_names_each_problem_and_its_remedy(running, project, tmp_path):
-    assert running.run("doctor", "--json").json()["ok"]
+def test_doctor_names_each_problem_and_its_fix(deployed, project, tmp_path):
+    assert deployed.run("doctor", "--json").json()["ok"]
 
     with closing(socket.create_server(("127.0.0.1", port := free_port()))):
         project.compose(
-            api=server(project, 1, ports=[f"127.0.0.1:{p}:8000" for p in (port, running.port)]),
+            api=server(project, 1, ports=[f"127.0.0.1:{p}:8000" for p in (port, deployed.port)]),
             absent=server(project, 1, image=f"{project.name}-absent", pull_policy="never"),
         )
         findings = project.run("doctor", "--json", code=1).json()["findings"]
@@ -188,7 +188,7 @@ def test_doctor_names_each_problem_and_its_remedy(running, project, tmp_path):
     problems = {it["subject"]: it for it in findings if it["level"] == "problem"}
     assert {subject: it["text"] for subject, it in problems.items()} == {
         f"port {port}/tcp": "another program holds it",
-        f"port {running.port}/tcp": f"the container {running.container('api').name} holds it",
+        f"port {deployed.port}/tcp": f"the container {deployed.container('api').name} holds it",
         f"image {project.name}-absent": "it is not on the engine",
     }
     assert all(it["remedy"] for it in problems.values())
@@ -196,21 +196,21 @@ def test_doctor_names_each_problem_and_its_remedy(running, project, tmp_path):
     assert "Start Docker" in project.run("doctor", code=3, env=no_engine).stdout
 
 
-def test_bash_completes_commands_options_and_services(running, tmp_path):
+def test_bash_completes_commands_options_and_services(deployed, tmp_path):
     path = {"PATH": f"{READYUP.parent}:{os.environ['PATH']}"}
 
-    def complete(line, cwd=running.dir):
+    def complete(line, cwd=deployed.dir):
         script = """
             eval "$(readyup --show-completion)"
             read -ra COMP_WORDS <<<"$1"; COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
             _readyup_completion readyup; echo "${COMPREPLY[@]}"
         """
-        done = running.spawn("bash", "-c", script, "bash", line, env=path, cwd=cwd).wait()
+        done = deployed.spawn("bash", "-c", script, "bash", line, env=path, cwd=cwd).wait()
         assert done.expect(0).stderr == ""
         return done.stdout.split()
 
     assert complete("readyup roll") == ["rollback"]
     assert complete("readyup deploy --keep") == ["--keep-failed"]
     assert complete("readyup restart a") == ["agent", "api"]
-    assert complete(f"readyup logs -f {running.dir}/compose.yaml e", cwd=tmp_path) == ["extra"]
+    assert complete(f"readyup logs -f {deployed.dir}/compose.yaml e", cwd=tmp_path) == ["extra"]
     assert complete("readyup logs a", cwd=tmp_path) == []

@@ -1,6 +1,6 @@
-"""SIGKILL at each step of a deploy. Whatever command comes next must converge.
+"""Kills a deploy at each of its steps, and tests that the next command recovers the project.
 
-A run takes a seeded sample of the steps. KILL_SEED picks another; KILL_STEPS=all takes them all.
+A run tests a seeded sample of the steps. KILL_SEED picks another sample; KILL_STEPS=all tests all.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import signal
 import pytest
 
 from support import NEVER, free_port, wait_for
-from support.killer import Assassin
+from support.killer import CommandKiller
 from support.versions import (
     broken,
     ids,
@@ -29,7 +29,10 @@ pytestmark = pytest.mark.timeout(3600 if EVERY_STEP else 300)
 
 
 class Stack:
-    """`db` must stop before its successor starts; `api` starts first, under no name."""
+    """A project of two services: `db` is updated stop-first, and `api` start-first.
+
+    The new `api` replica starts without its network alias.
+    """
 
     def __init__(self, project):
         self.project, self.port = project, free_port()
@@ -48,8 +51,8 @@ class Stack:
         api = api(project, version, depends_on=needs, restart="always")
         project.compose({"volumes": {"data": {}}}, db=db, api=api)
 
-    def converged(self):
-        """Check that exactly one version serves, whole, with nothing left over. Return it."""
+    def check_converged(self):
+        """Check that all services run one version, with nothing left over. Return the version."""
         project = self.project
         db, api = project.container("db"), project.container("api")
         version = version_of(db)
@@ -71,13 +74,13 @@ def stack(project):
 
 
 @pytest.fixture
-def assassin(project):
-    with Assassin(project) as assassin:
-        yield assassin
+def killer(project):
+    with CommandKiller(project) as killer:
+        yield killer
 
 
-def chosen(steps, name):
-    """One step of each kind."""
+def sample_steps(steps, name):
+    """Return one random step of each kind, or every step if KILL_STEPS=all."""
     if EVERY_STEP:
         return steps
     generator = random.Random(f"{os.environ.get('KILL_SEED', 1)} {name}")
@@ -85,83 +88,83 @@ def chosen(steps, name):
     return [generator.choice([step for step in steps if step.when == kind]) for kind in kinds]
 
 
-def kill(assassin, step, cue=""):
-    result = assassin.run("deploy", step=step, cue=cue)
-    print(step, assassin.requests[-1:])
+def kill_deploy_at(killer, step, count_after=""):
+    result = killer.run("deploy", step=step, count_after=count_after)
+    print(step, killer.requests[-1:])
     assert result.code == -signal.SIGKILL, result
 
 
-def test_a_killed_first_deploy(project, stack, assassin):
+def test_a_killed_first_deploy_can_be_repeated_or_taken_down(project, stack, killer):
     def take_down():
         project.down("--volumes")
         project.assert_nothing_left()
-        # They would hold the project's secrets.
+        # No ledger file may remain, because it would hold the project's secrets.
         left = {path.name for path in ledger_folder(project).iterdir()}
         assert {name for name in left if "lock" not in name} == set()
 
     stack.write(1)
-    assassin.run("deploy").expect(0)
+    killer.run("deploy").expect(0)
     take_down()
-    for index, step in enumerate(chosen(assassin.steps, "first")):
-        kill(assassin, step)
+    for index, step in enumerate(sample_steps(killer.steps, "first")):
+        kill_deploy_at(killer, step)
         if index % 3 < 2:
             project.deploy()
-            assert stack.converged() == 1
+            assert stack.check_converged() == 1
         take_down()
 
 
-def test_a_killed_update(project, stack, assassin):
+def test_a_killed_update_is_finished_or_undone_by_the_next_command(project, stack, killer):
     stack.write(1)
     project.deploy()
     project.container("db").exec_run("touch /data/kept")
     stack.write(2)
-    assassin.run("deploy").expect(0)
+    killer.run("deploy").expect(0)
     serving = 2
     commands = itertools.cycle([["deploy"], ["scale", "api=1"], ["deploy"]])
-    for version, step in enumerate(chosen(assassin.steps, "update"), 3):
+    for version, step in enumerate(sample_steps(killer.steps, "update"), 3):
         stack.write(version)
-        kill(assassin, step)
+        kill_deploy_at(killer, step)
         command = next(commands)
         output = project.run(*command).stderr
         forward = command == ["deploy"] or "Finishing the interrupted deploy" in output
         serving = version if forward else serving
-        assert stack.converged() == serving
+        assert stack.check_converged() == serving
     assert project.container("db").exec_run("ls /data").output == b"kept\n"
 
 
-def test_a_killed_undo(project, stack, assassin):
-    cue = "Bringing back"
+def test_a_killed_undo_is_finished_by_the_next_command(project, stack, killer):
+    count_after = "Bringing back"
     stack.write(1)
     project.deploy()
     before = ids(project)
     stack.write(2, api=broken)
-    assassin.run("deploy", cue=cue).expect(1)
+    killer.run("deploy", count_after=count_after).expect(1)
     commands = itertools.cycle([(["rollback", "1"], 0), (["deploy"], 1), (["scale", "api=1"], 0)])
-    for step in chosen(assassin.steps, "undo"):
-        kill(assassin, step, cue)
+    for step in sample_steps(killer.steps, "undo"):
+        kill_deploy_at(killer, step, count_after)
         command, code = next(commands)
         project.run(*command, code=code)
-        assert (stack.converged(), ids(project)) == (1, before)
+        assert (stack.check_converged(), ids(project)) == (1, before)
 
 
-def test_a_deploy_killed_while_it_gives_a_replica_its_name(project, stack, assassin):
-    """The replica is then on no network, so no probe could ever pass."""
+def test_a_deploy_killed_while_it_adds_a_network_alias_is_recovered(project, stack, killer):
+    """The kill leaves the replica on no network, where no probe could ever pass."""
     stack.write(1)
     project.deploy()
     stack.write(2)
-    assassin.run("deploy").expect(0)
-    last = max(n for n, line in enumerate(assassin.requests, 1) if line.endswith("/disconnect"))
+    killer.run("deploy").expect(0)
+    last = max(n for n, line in enumerate(killer.requests, 1) if line.endswith("/disconnect"))
 
     stack.write(3)
-    kill(assassin, next(step for step in assassin.steps if step == ("after", last)))
+    kill_deploy_at(killer, next(step for step in killer.steps if step == ("after", last)))
     project.deploy()
 
-    assert stack.converged() == 3
+    assert stack.check_converged() == 3
 
 
 @pytest.mark.parametrize("command", [["scale", "db=1"], ["rollback"]], ids=["undo", "takeover"])
-def test_a_replica_that_was_still_stopping_is_not_taken_for_ready(project, command):
-    # It ends at the second SIGTERM, so the first stop is under way for as long as the test needs.
+def test_a_replica_that_was_still_stopping_is_not_mistaken_for_ready(project, command):
+    # It exits at the second SIGTERM, so the first stop lasts as long as the test needs.
     script = "trap 'trap exit TERM; echo stopping' TERM; echo up; while :; do sleep 0.1; done"
     keys = {"restart": "always", "stop_grace_period": NEVER, "volumes": ["/data"]}
     project.compose(db=project.shell(script, ready={"log": "up"}, **keys))

@@ -1,4 +1,4 @@
-"""A ledger that is lost, damaged, too new or on a full disk never costs a running container."""
+"""Tests that no running container is lost to a missing, damaged, newer or unwritable ledger."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from support.versions import (
 )
 
 
-def test_a_lost_ledger_is_made_again_from_what_runs(project):
+def test_a_lost_ledger_is_rebuilt_from_the_running_containers(project):
     def write(version, **more):
         db = database(project, version, volumes=["data:/data"])
         agent = project.agent("kit", "ready", ready="status")
@@ -41,7 +41,7 @@ def test_a_lost_ledger_is_made_again_from_what_runs(project):
     write(2, last=broken(project, 2, depends_on={"db": {"condition": "service_healthy"}}))
     with project.watching() as events:
         project.deploy(code=1)
-    # Only the old container's labels and mounts say that two of it must not run together.
+    # Only the old container's labels and mounts show that the update must be stop-first.
     assert [action for action, name in lifecycle(events) if name == "db"] == ["die", "start"] * 2
     assert ids(project) == before
 
@@ -80,7 +80,7 @@ def test_a_ledger_that_cannot_be_read_is_refused_and_left_as_it_is(project):
 
 
 def tiny_disk(project):
-    """A file system of 256 KiB, in a mount namespace that ends with the test."""
+    """Mount a file system of 256 KiB, in a mount namespace that ends with the test."""
     folder = project.dir / "disk"
     folder.mkdir()
     script = 'mount -t tmpfs -o size=256k tmpfs "$0" && echo mounted && exec sleep 1h'
@@ -97,20 +97,20 @@ def fill(disk):
 
 
 @pytest.mark.usefixtures("mount_namespaces")
-def test_a_full_disk(project):
+def test_a_full_disk_fails_the_deploy_keeps_the_old_version_and_allows_down(project):
     disk = tiny_disk(project)
     project.env["READYUP_STATE_DIR"] = str(disk)
-    alone = {"deploy": {"update_config": {"order": "stop-first"}}}
-    project.compose(api=server(project, 1, **alone))
+    stop_first = {"deploy": {"update_config": {"order": "stop-first"}}}
+    project.compose(api=server(project, 1, **stop_first))
     project.deploy()
     before = runs(project)
 
     fill(disk)
-    project.compose(api=server(project, 2, "gate=go", "http=8000", **alone))
+    project.compose(api=server(project, 2, "gate=go", "http=8000", **stop_first))
     assert "the disk is full" in project.deploy(code=3).stderr
     assert runs(project) == before
 
-    # It fills up midway, so the commit cannot be written down.
+    # The disk fills up during the deploy, so the commit cannot be saved.
     (disk / "ballast").unlink()
     update = project.start("deploy", "--timeout", NEVER)
     started(project, "api", 2)

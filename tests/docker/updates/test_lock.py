@@ -1,8 +1,10 @@
+"""Tests the lock that lets only one command change a project at a time."""
+
 from support import NEVER
 from support.versions import server, started, versions
 
 
-def test_the_lock_names_its_holder_and_ends_with_it(project):
+def test_the_lock_names_its_holder_and_is_released_when_the_holder_dies(project):
     project.compose(api=server(project, 1, "gate=go", "http=8000"))
     first = project.start("deploy", "--timeout", NEVER)
     started(project, "api", 1)

@@ -1,4 +1,4 @@
-"""Who starts and stops when."""
+"""Tests the order in which an update starts and stops replicas."""
 
 import json
 
@@ -34,13 +34,13 @@ def test_a_client_sees_only_the_old_version_through_failed_updates(project):
     def answers():
         return poller.logs().decode().splitlines()
 
-    def keep_polling():
+    def wait_for_more_answers():
         enough = len(answers()) + 15
         wait_for(lambda: len(answers()) > enough)
 
-    # It answers, so that a client which reached it would show it, but it is never ready.
-    never = server(project, 2, replicas=2) | {"x-readyup": {"ready": {"log": "no such line"}}}
-    project.compose(api=never, client=client)
+    # It is never ready, but it answers, so the client's log would show any request to it.
+    never_ready = server(project, 2, replicas=2) | {"x-readyup": {"ready": {"log": "no such line"}}}
+    project.compose(api=never_ready, client=client)
     assert project.deploy("--json", "--timeout", "3s", code=1).verdict["failures"]
     assert runs(project) == before
 
@@ -49,16 +49,16 @@ def test_a_client_sees_only_the_old_version_through_failed_updates(project):
     project.compose(api=server(project, 3, replicas=2), client=client, late=late)
     update = project.start("deploy", "--json", "--timeout", NEVER)
     update.wait_for_event("replica", service="api", state="ready", adopted=False)
-    keep_polling()
+    wait_for_more_answers()
     project.open_gate("late")
     assert update.wait().expect(1).failure["service"] == "late"
-    keep_polling()
+    wait_for_more_answers()
     assert runs(project) == before
     assert set(answers()) == {"1"}
 
     project.compose(api=server(project, 4, replicas=2), client=client)
     assert "client kept running and may have cached" in project.deploy().stderr
-    # A connection to an old replica that is just going can hang until the client's timeout.
+    # A connection to an old replica that is being removed can hang until the client's timeout.
     wait_for(lambda: answers()[-10:] == ["4"] * 10, timeout=90)
 
 
@@ -69,14 +69,14 @@ def test_parallelism_bounds_how_many_replicas_are_replaced_at_once(project):
 
     write(1, "start-first")
     project.deploy()
-    for version, order, turn in (
+    for version, order, expected in (
         (2, "start-first", ["start", "die"]),
         (3, "stop-first", ["die", "start"]),
     ):
         write(version, order)
         with project.watching() as events:
             project.deploy()
-        assert [action for action, _ in lifecycle(events)] == turn * 2
+        assert [action for action, _ in lifecycle(events)] == expected * 2
         assert versions(project) == [("api", str(version), "running")] * 2
 
     before = ids(project)
@@ -86,7 +86,7 @@ def test_parallelism_bounds_how_many_replicas_are_replaced_at_once(project):
     assert ids(project) == before
 
 
-def test_a_dependent_that_asks_for_it_restarts_with_its_dependency(project):
+def test_a_dependent_with_restart_true_restarts_with_its_dependency(project):
     def write(version, **more):
         tied = {"db": {**HEALTHY, "restart": True}}
         app = server(project, 1, "fetch=http://db:8000", "http=8000", depends_on=tied)
@@ -108,7 +108,7 @@ def test_a_dependent_that_asks_for_it_restarts_with_its_dependency(project):
     assert versions(project) == [("app", "1", "running"), ("db", "2", "running")]
 
 
-def test_a_sidecar_follows_the_container_whose_network_it_shares(project):
+def test_a_sidecar_always_shares_the_network_of_the_current_main_container(project):
     def write(main):
         steps = "fetch=http://127.0.0.1:8000", "http=9000"
         side = project.agent(
@@ -135,7 +135,7 @@ def test_a_sidecar_follows_the_container_whose_network_it_shares(project):
     assert (version_that_the_sidecar_reaches(), ids(project)) == ("2", before)
 
 
-def test_a_renamed_service_never_runs_beside_its_old_self_on_one_volume(project):
+def test_a_renamed_service_never_runs_together_with_its_old_version_on_one_volume(project):
     top, volumes = {"volumes": {"data": {}}}, ["data:/data"]
     project.compose(top, old=database(project, 1, volumes=volumes))
     project.deploy()

@@ -1,4 +1,4 @@
-"""What is replaced, and what is left alone."""
+"""Tests which changes make a deploy replace a replica, and which leave it running."""
 
 import json
 
@@ -10,8 +10,8 @@ from support.versions import broken, ids, outcomes, policy_of, runs, server, ver
 
 
 @pytest.fixture
-def built(engine):
-    """Images that lose their tag to a rebuild, which the project's clean-up cannot find."""
+def built_images(engine):
+    """A list of image ids to remove. The project's clean-up misses those that a rebuild untags."""
     images = []
     yield images
     for image in reversed(images):
@@ -19,7 +19,7 @@ def built(engine):
             engine.api.remove_image(image, force=True)
 
 
-def test_only_a_new_image_or_configuration_replaces_a_replica(built, project):
+def test_only_a_new_image_or_configuration_replaces_a_replica(built_images, project):
     def build(number):
         project.write("app/Dockerfile", f"FROM {PYTHON_IMAGE}\nLABEL of={project.name}-{number}\n")
 
@@ -29,7 +29,7 @@ def test_only_a_new_image_or_configuration_replaces_a_replica(built, project):
     build(1)
     project.deploy()
     first, other = project.container("api"), runs(project, "other")
-    built.append(first.attrs["Image"])
+    built_images.append(first.attrs["Image"])
 
     with project.watching() as events:
         assert "nothing to change" in project.deploy().stderr
@@ -43,15 +43,15 @@ def test_only_a_new_image_or_configuration_replaces_a_replica(built, project):
 
     build(2)
     project.deploy()
-    built.append(project.container("api").attrs["Image"])
-    assert built[1] != built[0]
+    built_images.append(project.container("api").attrs["Image"])
+    assert built_images[1] != built_images[0]
 
     project.run("rollback")
-    assert project.container("api").attrs["Image"] == built[0]
+    assert project.container("api").attrs["Image"] == built_images[0]
     assert runs(project, "other") == other
     assert outcomes(project) == (4, ["deployed"] * 4)
 
-    project.engine.api.remove_image(built[1], force=True)
+    project.engine.api.remove_image(built_images[1], force=True)
     before = runs(project)
     assert "no longer has its image" in project.run("rollback", "3", code=1).critical
     assert runs(project) == before
@@ -94,7 +94,7 @@ def test_a_fixed_port_and_name_pass_from_version_to_version(project):
     port, name = free_port(), f"{project.name}-fixed"
     fixed = {"ports": [f"127.0.0.1:{port}:8000"], "container_name": name, "restart": "always"}
 
-    def serving():
+    def served_version():
         container = project.container("api")
         assert (container.name, policy_of(container)) == (name, "always")
         return json.loads(project.get(port))["version"]
@@ -102,17 +102,17 @@ def test_a_fixed_port_and_name_pass_from_version_to_version(project):
     for version in "12":
         project.compose(api=server(project, version, **fixed))
         project.deploy()
-        assert serving() == version
+        assert served_version() == version
     second = ids(project)
 
     project.compose(api=broken(project, 3, **fixed))
     failed = project.deploy(code=1)
     assert "this version is broken" in failed.critical
     assert "revision 2 is back" in failed.stderr
-    assert (serving(), ids(project)) == ("2", second)
+    assert (served_version(), ids(project)) == ("2", second)
 
     project.run("rollback")
-    assert serving() == "1"
+    assert served_version() == "1"
     assert outcomes(project) == (4, ["deployed", "deployed", "failed", "deployed"])
     assert "only one can hold" in project.run("scale", "api=2", code=2).stderr
     assert "no good revision 3" in project.run("rollback", "3", code=2).stderr

@@ -1,4 +1,4 @@
-"""What a failed update puts back, and what it says when it cannot."""
+"""Tests what a failed update restores, and what it reports when it cannot."""
 
 import os
 import signal
@@ -65,7 +65,7 @@ def test_data_survives_a_good_update_a_failed_one_and_a_rollback(project):
     check_and_add("rolled back")
 
 
-def test_an_old_version_that_cannot_come_back_is_exit_4(project):
+def test_an_old_version_that_cannot_be_restored_gives_exit_4(project):
     def write(version, script):
         service = project.shell(script, volumes=["data:/data"], ready={"log": "up"})
         project.compose(
@@ -94,19 +94,19 @@ def test_an_old_version_that_cannot_come_back_is_exit_4(project):
 
 
 def test_an_interrupted_update_is_undone_and_a_kept_one_is_rolled_back(project):
-    alone = {"deploy": {"update_config": {"order": "stop-first"}}}
-    project.compose(api=server(project, 1, **alone))
+    stop_first = {"deploy": {"update_config": {"order": "stop-first"}}}
+    project.compose(api=server(project, 1, **stop_first))
     project.deploy()
     before = ids(project)
 
-    project.compose(api=server(project, 2, "gate=never", **alone))
+    project.compose(api=server(project, 2, "gate=never", **stop_first))
     update = project.start("deploy", "--timeout", NEVER)
     started(project, "api", 2)
     update.signal(signal.SIGTERM)
     update.wait().expect(143)
     assert (ids(project), versions(project)) == (before, [("api", "1", "running")])
 
-    project.compose(api=broken(project, 3, **alone))
+    project.compose(api=broken(project, 3, **stop_first))
     project.deploy("--keep-failed", code=1)
     assert versions(project) == [("api", "1", "exited"), ("api", "3", "exited")]
     kept = runs(project)

@@ -1,11 +1,11 @@
-"""What a replica has besides its container: data, names and its image."""
+"""Tests what happens to volumes, network aliases and pinned images in an update and in `down`."""
 
 import pytest
 
 from support.versions import broken, server
 
 
-def test_an_image_s_volume_survives_an_update_beside_borrowed_ones(project):
+def test_an_images_own_volume_and_another_services_volume_survive_an_update(project):
     image = project.image("VOLUME /data", "VOLUME /lent")
 
     def deploy(version):
@@ -33,7 +33,7 @@ def test_a_service_whose_hostname_is_its_name_keeps_its_aliases(project):
     assert {"web", "other"} <= set(endpoint["Aliases"])
 
 
-def test_pinned_images_follow_the_history_and_go_with_the_project(project, engine):
+def test_images_are_pinned_for_good_revisions_and_unpinned_by_down(project, engine):
     image = project.image("LABEL pinned=yes")
     project.env["READYUP_PIN_IMAGES"] = "1"
 
@@ -65,20 +65,20 @@ def test_a_volume_that_has_since_been_declared_external_is_not_deleted(project, 
     if deployed:
         project.deploy()
 
-    said = project.down("--volumes", *(["-p", project.name] if deployed else [])).stderr
+    stderr = project.down("--volumes", *(["-p", project.name] if deployed else [])).stderr
 
-    assert f"kept the volume {name}, which the file declares as external" in said
+    assert f"kept the volume {name}, which the file declares as external" in stderr
     assert [volume.name for volume in project.volumes()] == [name]
 
 
-def test_down_says_that_it_leaves_a_volume_which_compose_made(project, engine):
+def test_down_says_that_it_keeps_a_volume_which_compose_created(project, engine):
     name = f"{project.name}_data"
     engine.volumes.create(name, labels={"com.docker.compose.project": project.name})
     project.compose({"volumes": {"data": {}}}, api=server(project, 1, volumes=["data:/data"]))
     project.deploy()
 
-    plain, said = project.down().stderr, project.down("--volumes").stderr
+    plain, stderr = project.down().stderr, project.down("--volumes").stderr
 
-    assert plain.partition(";")[2] == said.partition(";")[2]
-    assert f"kept the volume {name}, which readyup did not make" in said
+    assert plain.partition(";")[2] == stderr.partition(";")[2]
+    assert f"kept the volume {name}, which readyup did not make" in stderr
     assert engine.volumes.get(name).name == name

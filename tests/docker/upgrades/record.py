@@ -20,7 +20,7 @@ from support.project import READYUP
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE, ROOT
 
 IMAGE = "shop-agent"
-OURS = {"label": "readyup.project=shop"}
+PROJECT_FILTER = {"label": "readyup.project=shop"}
 
 
 def compose_file(*api_steps):
@@ -43,36 +43,42 @@ def compose_file(*api_steps):
     return {"name": "shop", "services": services, "volumes": {"data": {}}, "x-readyup": store}
 
 
-def some(data, *keys):
+def pick(data, *keys):
     return {key: data.get(key) for key in keys}
 
 
-def described(container):
+def describe_container(container):
     networks = container["NetworkSettings"]["Networks"].items()
-    return some(container, "Id", "Name") | {
-        "Config": some(container["Config"], "Image", "Cmd", "Env", "Labels"),
-        "HostConfig": some(container["HostConfig"], "RestartPolicy", "NetworkMode"),
-        "State": some(container["State"], "Status", "ExitCode", "StartedAt", "FinishedAt"),
-        "Mounts": [some(it, "Type", "Name", "Destination", "RW") for it in container["Mounts"]],
-        "Networks": {name: some(it, "Aliases", "NetworkID", "IPAddress") for name, it in networks},
+    return pick(container, "Id", "Name") | {
+        "Config": pick(container["Config"], "Image", "Cmd", "Env", "Labels"),
+        "HostConfig": pick(container["HostConfig"], "RestartPolicy", "NetworkMode"),
+        "State": pick(container["State"], "Status", "ExitCode", "StartedAt", "FinishedAt"),
+        "Mounts": [pick(it, "Type", "Name", "Destination", "RW") for it in container["Mounts"]],
+        "Networks": {name: pick(it, "Aliases", "NetworkID", "IPAddress") for name, it in networks},
     }
 
 
 def snapshot(api, state, file):
-    containers = [api.inspect_container(it) for it in api.containers(all=True, filters=OURS)]
+    containers = [
+        api.inspect_container(it) for it in api.containers(all=True, filters=PROJECT_FILTER)
+    ]
     images = {name: api.inspect_image(name) for name in (IMAGE, REDIS_IMAGE)}
     [ledger] = state.glob("local/*/shop")
     return {
         "file": file,
         "ledger": {it.name: it.read_text() for it in sorted(ledger.glob("*.json"))},
         "images": {
-            name: some(it, "Id", "Os", "Architecture")
-            | {"Config": some(it["Config"], "Volumes", "Env")}
+            name: pick(it, "Id", "Os", "Architecture")
+            | {"Config": pick(it["Config"], "Volumes", "Env")}
             for name, it in images.items()
         },
-        "containers": [described(it) for it in containers],
-        "networks": [some(it, "Id", "Name", "Labels") for it in api.networks(filters=OURS)],
-        "volumes": [some(it, "Name", "Labels") for it in api.volumes(filters=OURS)["Volumes"]],
+        "containers": [describe_container(it) for it in containers],
+        "networks": [
+            pick(it, "Id", "Name", "Labels") for it in api.networks(filters=PROJECT_FILTER)
+        ],
+        "volumes": [
+            pick(it, "Name", "Labels") for it in api.volumes(filters=PROJECT_FILTER)["Volumes"]
+        ],
     }
 
 
@@ -83,7 +89,7 @@ def record(commit, api, folder):
 
     def start(file, *words):
         (folder / "compose.yaml").write_text(json.dumps(file))
-        # The history names the machine.
+        # The history records the hostname, so the command runs under a neutral one.
         unnamed = ["unshare", "--uts", "sh", "-c", 'hostname example && exec "$@"', "sh"]
         return subprocess.Popen([*unnamed, READYUP, *words], cwd=folder, env=env)
 
@@ -96,7 +102,7 @@ def record(commit, api, folder):
             assert start(file, "deploy").wait() == 0
         yield "running", snapshot(api, state, current)
         update = start(compose_file("print=3", "sleep=3600"), "deploy")
-        wait_for(lambda: len(api.containers(filters=OURS)) == 7, 100)
+        wait_for(lambda: len(api.containers(filters=PROJECT_FILTER)) == 7, 100)
         update.kill()
         yield "killed", snapshot(api, state, current)
     finally:
@@ -107,7 +113,9 @@ def record(commit, api, folder):
 if __name__ == "__main__":
     [commit] = sys.argv[1:]
     with closing(docker.from_env()) as client, tempfile.TemporaryDirectory() as temporary:
-        assert not client.api.containers(all=True, filters=OURS), "a project named shop runs here"
+        assert not client.api.containers(all=True, filters=PROJECT_FILTER), (
+            "a project named shop runs here"
+        )
         for name, data in record(commit, client.api, Path(temporary)):
             path = Path(__file__).with_name("stored") / f"{commit}-{name}.json"
             path.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""The released source deploys on real parts, and this one carries on."""
+"""Deploys with the last release on real targets, and tests that the current code takes over."""
 
 import json
 
@@ -11,7 +11,7 @@ from support.versions import outcomes, runs, server, versions
 
 
 @pytest.fixture(scope="session")
-def old(git_checkout, tmp_path_factory):
+def as_release(git_checkout, tmp_path_factory):
     """The options that make a command run the released source."""
     if not released.is_in_history(released.RELEASED):
         pytest.skip(f"This clone lacks the commit {released.RELEASED}.")
@@ -25,10 +25,10 @@ def site(request):
     return request.getfixturevalue(name)
 
 
-def test_a_target_of_the_release_is_not_taken_down_by_another(ssh_project, old):  # noqa: F811
+def test_down_checks_the_target_that_the_release_deployed(ssh_project, as_release):  # noqa: F811
     site = ssh_project
     site.compose(db=server(site, 1, volumes=["/data"]))
-    site.deploy(**old)
+    site.deploy(**as_release)
     both = (site.dir / "compose.yaml").read_text().replace("remote:", "staging:")
     site.write("compose.yaml", both)
 
@@ -37,7 +37,7 @@ def test_a_target_of_the_release_is_not_taken_down_by_another(ssh_project, old):
     assert "belongs to the target remote" in refused.stderr
 
 
-def test_an_upgrade_replaces_no_replica_and_keeps_the_history_tasks_and_data(site, old):
+def test_an_upgrade_replaces_no_replica_and_keeps_the_history_tasks_and_data(site, as_release):
     def write(version, *steps, **keys):
         folder = [] if isinstance(site, ClusterProject) else ["./files:/files"]
         db = server(site, 1, volumes=["data:/data", "/scratch", *folder])
@@ -45,13 +45,13 @@ def test_an_upgrade_replaces_no_replica_and_keeps_the_history_tasks_and_data(sit
         site.compose({"volumes": {"data": {}}}, db=db, api=api, worker=site.handler())
 
     write(1)
-    site.deploy(**old)
-    assert site.run("deploy", "--replace", code=2, **old).stderr, "this is not the release"
-    site.run("exec", "db", "--", "touch", "/data/precious", **old)
-    task = site.run("task", "submit", "worker", json.dumps({}), **old).stdout.strip()
+    site.deploy(**as_release)
+    assert site.run("deploy", "--replace", code=2, **as_release).stderr, "this is not the release"
+    site.run("exec", "db", "--", "touch", "/data/precious", **as_release)
+    task = site.run("task", "submit", "worker", json.dumps({}), **as_release).stdout.strip()
     before = runs(site)
     write(2, "gate=never", timeout=NEVER)
-    killed = site.start("deploy", **old)
+    killed = site.start("deploy", **as_release)
     wait_for(lambda: ("api", "2", "running") in versions(site), 100)
     killed.kill()
 
@@ -66,6 +66,6 @@ def test_an_upgrade_replaces_no_replica_and_keeps_the_history_tasks_and_data(sit
     site.run("rollback")
     assert outcomes(site) == (4, ["deployed", "interrupted", "deployed", "deployed"])
     assert site.run("exec", "db", "--", "ls", "/data").stdout == "precious\n"
-    assert "upgrade readyup" in site.run("down", code=3, **old).stderr
+    assert "upgrade readyup" in site.run("down", code=3, **as_release).stderr
     site.down("--volumes")
     site.assert_nothing_left()

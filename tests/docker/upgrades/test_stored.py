@@ -1,4 +1,4 @@
-"""What released commits left on an engine and in a ledger, loaded into the simulator.
+"""Tests upgrades in the simulator, from the containers and ledgers that releases left behind.
 
 Never edit `stored/`. `record.py` adds a release to it.
 """
@@ -45,53 +45,53 @@ def load(world, stored):
 
 
 @pytest.fixture(params=STORED, ids=lambda path: path.stem)
-def ann(request):
+def operator(request):
     stored = json.loads(request.param.read_text())
     with World() as world:
         load(world, stored)
-        world.promises.disturb()
+        world.promises.note_outside_change()
         operator = world.operator()
         operator.file = stored["file"]
         yield operator
 
 
-def serving(world):
-    """The runs of the last good revision."""
+def good_revision_runs(world):
+    """Return the id, status and start time of each container of the last good revision."""
     good = (it for it in world.containers() if "print=3" not in it.config["Cmd"])
     return {(it.id, it.status, it.started_at) for it in good}
 
 
-def test_the_first_deploy_after_an_upgrade_replaces_no_replica(ann):
-    before = serving(ann.world)
+def test_the_first_deploy_after_an_upgrade_replaces_no_replica(operator):
+    before = good_revision_runs(operator.world)
 
-    deploy = ann.run("deploy")
+    deploy = operator.run("deploy")
 
     assert (deploy.code, deploy.result.revision) == (0, 2)
-    assert serving(ann.world) == before
-    assert len(ann.world.containers()) == len(before) == 6
+    assert good_revision_runs(operator.world) == before
+    assert len(operator.world.containers()) == len(before) == 6
     assert [it for it in deploy.events if getattr(it, "level", "") == "warning"] == []
 
 
-def test_a_daemon_takes_up_the_project_with_no_deploy(ann):
-    world, before = ann.world, serving(ann.world)
-    ann.start("daemon")
+def test_a_daemon_heals_the_project_with_no_deploy_after_the_upgrade(operator):
+    world, before = operator.world, good_revision_runs(operator.world)
+    operator.start("daemon")
     world.pass_time(5)
-    assert serving(world) == before
+    assert good_revision_runs(world) == before
     assert len(world.containers()) == 6
 
-    [victim] = world.containers("worker")
-    world.machines[0].engine.end(victim, 1)
+    [crashed] = world.containers("worker")
+    world.machines[0].engine.end(crashed, 1)
     world.pass_time(5)
 
-    assert victim not in world.containers()
-    assert ann.run("status").code == 0
+    assert crashed not in world.containers()
+    assert operator.run("status").code == 0
 
 
-def test_the_history_can_be_returned_to_and_the_data_stays(ann):
-    world = ann.world
+def test_rollback_works_after_an_upgrade_and_the_volumes_are_kept(operator):
+    world = operator.world
 
-    assert ann.run("restart", "db").code == ann.run("rollback").code == 0
+    assert operator.run("restart", "db").code == operator.run("rollback").code == 0
 
     assert [it.config["Cmd"][2] for it in world.containers("api")] == ["print=1"] * 2
-    assert len(ann.run("down").result.kept_volumes) == 3
-    assert len(ann.run("down", "--volumes").result.removed_volumes) == 3
+    assert len(operator.run("down").result.kept_volumes) == 3
+    assert len(operator.run("down", "--volumes").result.removed_volumes) == 3

@@ -1,4 +1,4 @@
-"""The few calls that the rig makes, on plain dictionaries and apart from the product's client."""
+"""A minimal Kubernetes API client for tests, independent of the product's client."""
 
 import json
 
@@ -18,7 +18,11 @@ _PREFIXES = {kind: prefix for prefix, kinds in _GROUPS.items() for kind in kinds
 
 
 class Api:
-    """A `path` is a plural, then perhaps a name and a subresource: `pods/web/status`."""
+    """Sends requests to the API server. Objects are plain dictionaries.
+
+    A `path` is a plural resource name, optionally followed by an object's name and a subresource:
+    `pods/web/status`.
+    """
 
     def __init__(self, url, authority, token, namespace=None):
         self._url, self._authority, self._token = url, authority, token
@@ -32,8 +36,8 @@ class Api:
         return Api(self._url, self._authority, self._token, namespace)
 
     def get(self, path):
-        """The object, or None."""
-        response = self._call("GET", path, bear=[404])
+        """Return the object, or None if it does not exist."""
+        response = self._call("GET", path, allowed_statuses=[404])
         return response.json() if response.ok else None
 
     def list(self, path, **query):
@@ -49,10 +53,10 @@ class Api:
     def patch(self, path, **fields):
         """Merge the fields into the object, if it still exists."""
         headers = {"Content-Type": "application/merge-patch+json"}
-        self._call("PATCH", path, json=fields, headers=headers, bear=[404])
+        self._call("PATCH", path, json=fields, headers=headers, allowed_statuses=[404])
 
     def delete(self, path, **options):
-        self._call("DELETE", path, json=options, bear=[404])
+        self._call("DELETE", path, json=options, allowed_statuses=[404])
 
     def watch(self, path, **query):
         """Yield each object that exists, and again whenever it changes, until the server stops."""
@@ -66,10 +70,10 @@ class Api:
     def close(self):
         self._session.close()
 
-    def _call(self, method, path, bear=(), timeout=120, **options):
+    def _call(self, method, path, allowed_statuses=(), timeout=120, **options):
         prefix = _PREFIXES.get(path.partition("/")[0], "api/v1")
         url = f"{self._url}/{prefix}/{self._scope}{path}"
         response = self._session.request(method, url, timeout=timeout, **options)
-        if not response.ok and response.status_code not in bear:
+        if not response.ok and response.status_code not in allowed_statuses:
             raise requests.HTTPError(f"{method} {path}: {response.text}", response=response)
         return response

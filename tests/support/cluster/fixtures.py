@@ -1,4 +1,4 @@
-"""One cluster for all workers of a run, started by the first test that asks for it."""
+"""Fixtures for the test cluster. All workers share one, which the first test to need it starts."""
 
 import os
 from contextlib import closing
@@ -8,21 +8,21 @@ import pytest
 
 from support import cluster as rig
 
-_PLACE = pytest.StashKey[tuple[str, int]]()
+_FOLDER_AND_OWNER = pytest.StashKey[tuple[str, int]]()
 
 
 def pytest_configure(config):
     given = getattr(config, "workerinput", {}).get("cluster")
-    config.stash[_PLACE] = given or (str(rig.new_folder()), os.getpid())
+    config.stash[_FOLDER_AND_OWNER] = given or (str(rig.new_folder()), os.getpid())
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    node.workerinput["cluster"] = node.config.stash[_PLACE]
+    node.workerinput["cluster"] = node.config.stash[_FOLDER_AND_OWNER]
 
 
 def pytest_unconfigure(config):
-    folder, owner = config.stash[_PLACE]
+    folder, owner = config.stash[_FOLDER_AND_OWNER]
     if owner == os.getpid():
         rig.stop(Path(folder))
 
@@ -31,7 +31,7 @@ def pytest_unconfigure(config):
 def cluster(request, engine):
     if reason := rig.unavailable():
         pytest.skip(reason)
-    folder, owner = request.config.stash[_PLACE]
+    folder, owner = request.config.stash[_FOLDER_AND_OWNER]
     return rig.start(Path(folder), owner)
 
 

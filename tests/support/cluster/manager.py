@@ -1,7 +1,7 @@
-"""The process that keeps a cluster: `python -m support.cluster.manager DIR OWNER`.
+"""The process that starts and removes a cluster: `python -m support.cluster.manager DIR OWNER`.
 
 It prints `up` and closes its output, or prints why the cluster did not start. It removes the
-cluster on SIGTERM, or when the process OWNER ends, however that ends.
+cluster on SIGTERM, or when the process with the id OWNER ends for any reason.
 """
 
 import ctypes
@@ -17,14 +17,14 @@ from functools import partial
 from pathlib import Path
 
 from support.cluster import PROGRAMS, Cluster, volumes
-from support.cluster.port_proxy import Door
+from support.cluster.port_proxy import PortProxy
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE
 from support.waiting import wait_for
 
 _CLONE_NEWNET = 0x40000000
 
 
-def keep(folder, owner):
+def run_cluster(folder, owner):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     owner_ended = os.pidfd_open(owner)
     api, registry = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
@@ -32,17 +32,17 @@ def keep(folder, owner):
         try:
             first_process = int(node.stdout.readline())
             network = os.open(f"/proc/{first_process}/ns/net", os.O_RDONLY)
-            facts = {"keeper": os.getpid(), "node": first_process}
+            info = {"manager": os.getpid(), "node": first_process}
             for name, listener, port in (("api", api, 6443), ("registry", registry, None)):
-                facts[name] = listener.getsockname()[1]
-                Door(listener, partial(_connect, network, port or facts[name]))
-            (folder / "cluster.json").write_text(json.dumps(facts))
-            _furnish(Cluster(folder))
+                info[name] = listener.getsockname()[1]
+                PortProxy(listener, partial(_connect, network, port or info[name]))
+            (folder / "cluster.json").write_text(json.dumps(info))
+            _set_up_cluster(Cluster(folder))
         except Exception:
-            print(traceback.format_exc(), _last_words(folder), flush=True)
+            print(traceback.format_exc(), _log_tails(folder), flush=True)
             return
         print("up", flush=True)
-        log = os.open(folder / "log/keeper.log", os.O_WRONLY | os.O_CREAT)
+        log = os.open(folder / "log/manager.log", os.O_WRONLY | os.O_CREAT)
         for stream in (1, 2):
             os.dup2(log, stream)
         select.select([owner_ended], [], [])
@@ -65,19 +65,19 @@ def _start_node(folder, registry_port):
 
 
 def _connect(network, port):
-    # A door serves each connection in a thread of its own, and only that thread moves.
+    # The proxy serves each connection in its own thread, and setns affects only that thread.
     if ctypes.CDLL(None, use_errno=True).setns(network, _CLONE_NEWNET):
         raise OSError(ctypes.get_errno(), "cannot enter the cluster's network")
     return socket.create_connection(("127.0.0.1", port))
 
 
-def _furnish(cluster):
-    def node_takes_pods():
+def _set_up_cluster(cluster):
+    def node_is_schedulable():
         node = api.get("nodes/node1")
         return node and not node["spec"].get("taints") and _is_ready(node)
 
     api = cluster.api
-    volumes.provide(api, cluster.dir / "volumes")
+    volumes.start_provisioner(api, cluster.dir / "volumes")
     for name in ("operators", "restricted"):
         api.create("namespaces", name)
     api.create(
@@ -86,7 +86,7 @@ def _furnish(cluster):
         subjects=[{"kind": "Group", "name": "system:serviceaccounts:operators"}],
         roleRef={"kind": "ClusterRole", "name": "cluster-admin"},
     )
-    wait_for(node_takes_pods, 120)
+    wait_for(node_is_schedulable, 120)
     wait_for(lambda: api.within("default").get("serviceaccounts/default"), 120, "the controllers")
 
 
@@ -96,10 +96,10 @@ def _is_ready(node):
     )
 
 
-def _last_words(folder):
+def _log_tails(folder):
     logs = sorted((folder / "log").iterdir())
     return "".join(f"\n--- {log.name}\n{log.read_text(errors='replace')[-1500:]}" for log in logs)
 
 
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), int(sys.argv[2]))
+    run_cluster(Path(sys.argv[1]), int(sys.argv[2]))

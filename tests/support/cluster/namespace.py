@@ -1,4 +1,4 @@
-"""One test's part of the cluster: a namespace, and an operator who works in it."""
+"""One test's part of the cluster: a namespace, and a user account that works in it."""
 
 import base64
 import json
@@ -8,13 +8,15 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import NamedTuple
 
-from support.cluster.port_proxy import Door
+from support.cluster.port_proxy import PortProxy
 from support.cluster.simulated import SimulatedNode, running
 from support.ports import free_port
 from support.waiting import wait_for
 
 
 class Call(NamedTuple):
+    """One request from the API server's audit log."""
+
     verb: str
     resource: str
     """Such as `pods` or `pods/log`; empty for a path such as /version."""
@@ -22,8 +24,11 @@ class Call(NamedTuple):
 
 
 class Namespace:
-    """The operator has an account and a door of their own, so `calls` and `door` concern only
-    what uses `kubeconfig`. The test's own `api` and `kubectl` pass both by."""
+    """A new namespace, with a kubeconfig for the commands under test.
+
+    The kubeconfig has its own service account and goes through its own `proxy`, so `calls` and
+    `proxy` cover only the programs that use it. The test's `api` and `kubectl` bypass both.
+    """
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -36,13 +41,13 @@ class Namespace:
         self._audit_start = cluster.audit_log.stat().st_size
         cluster.api.create("namespaces", self.name)
         listener = socket.create_server(("127.0.0.1", free_port()))
-        self.door = Door(listener, partial(socket.create_connection, cluster.api_address))
+        self.proxy = PortProxy(listener, partial(socket.create_connection, cluster.api_address))
         self._log_in("operators")
         wait_for(lambda: self.api.get("serviceaccounts/default"), 60, "the default account")
         wait_for(lambda: self.api.get("configmaps/kube-root-ca.crt"), 60, "the pods' CA bundle")
 
     def restrict(self, rules):
-        """From now on the kubeconfig has the rights of a Role with these rules, and no others."""
+        """Limit the kubeconfig to the permissions of a Role with these rules."""
         self.api.create("roles", "operator", rules=rules)
         account = {"kind": "ServiceAccount", "namespace": "restricted", "name": self.name}
         role = {"kind": "Role", "name": "operator"}
@@ -50,11 +55,11 @@ class Namespace:
         self._log_in("restricted")
         verb, resource = rules[0]["verbs"][0], rules[0]["resources"][0]
         user = f"--as=system:serviceaccount:restricted:{self.name}"
-        asking = ("auth", "can-i", verb, resource, user)
-        wait_for(lambda: self.kubectl(*asking, check=False) == "yes\n", 60, "the role")
+        can_i = ("auth", "can-i", verb, resource, user)
+        wait_for(lambda: self.kubectl(*can_i, check=False) == "yes\n", 60, "the role")
 
     def calls(self):
-        """Every request made with the kubeconfig so far, from the API server's audit log."""
+        """Return every request made with the kubeconfig so far, from the API server's audit log."""
         with self.cluster.audit_log.open("rb") as log:
             log.seek(self._audit_start)
             events = [json.loads(line) for line in log if line.endswith(b"\n")]
@@ -63,15 +68,15 @@ class Namespace:
     def kubectl(self, *args, **options):
         return self.cluster.kubectl(f"--namespace={self.name}", *args, **options)
 
-    def simulate(self, behave=running):
+    def simulate(self, status_for=running):
         """Send this namespace's new pods to a node that runs nothing. See `SimulatedNode`."""
-        return self._stack.enter_context(closing(SimulatedNode(self, behave)))
+        return self._stack.enter_context(closing(SimulatedNode(self, status_for)))
 
     def close(self):
-        self.door.close()
+        self.proxy.close()
         self.cluster.api.delete(f"namespaces/{self.name}")
         self._stack.close()
-        # The namespace's controller would wait five seconds, and then for each pod's grace.
+        # The namespace controller would wait five seconds, and then for each pod's grace period.
         self.api.delete("pods", gracePeriodSeconds=0)
         self.api.close()
 
@@ -80,7 +85,7 @@ class Namespace:
             accounts.create("serviceaccounts", self.name)
             path, spec = f"serviceaccounts/{self.name}/token", {"expirationSeconds": 86400}
             self.token = accounts.create(path, spec=spec)["status"]["token"]
-        write_kubeconfig(self.kubeconfig, self.cluster, self.door.address, self.token, self.name)
+        write_kubeconfig(self.kubeconfig, self.cluster, self.proxy.address, self.token, self.name)
 
 
 def write_kubeconfig(path, cluster, address, token, namespace):

@@ -4,13 +4,13 @@
 # process once the control plane has started.
 #
 # The node has its own network, mounts, processes and cgroups. Its network has no uplink.
-# That keeps the machine from accidents; it is no security boundary.
+# This protects the machine from accidents, but it is not a security boundary.
 set -euo pipefail
 
 SELF=$(realpath "$0") DIR=$1 TOOLS=$2 REGISTRY=127.0.0.1:$3 STAGE=${4:-keep}
 export PATH=$TOOLS/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 NODE=node1
-NODE_IP=10.244.0.1 # The pods' bridge holds it.
+NODE_IP=10.244.0.1 # The address of the pods' bridge.
 POD_CIDR=10.244.0.0/24
 SERVICE_CIDR=10.96.0.0/22
 PAUSE=localhost/pause:1
@@ -27,7 +27,7 @@ wait_for() {
     done
 }
 
-# One authority, and one certificate for both the API server and the kubelet.
+# One certificate authority, and one certificate for both the API server and the kubelet.
 write_credentials() {
     local new=(openssl req -x509 -days 30 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256)
     "${new[@]}" -subj /CN=test-ca -keyout ca.key -out ca.crt -addext keyUsage=critical,keyCertSign
@@ -96,7 +96,7 @@ clientConnection: {kubeconfig: $DIR/node.kubeconfig}
 mode: iptables
 clusterCIDR: $POD_CIDR
 oomScoreAdj: 0
-conntrack: {maxPerCore: 0} # The limits are the whole machine's.
+conntrack: {maxPerCore: 0} # These limits apply to the whole machine.
 END
     cat >audit.yaml <<END
 apiVersion: audit.k8s.io/v1
@@ -211,7 +211,7 @@ isolate() {
 
 start() { { "$@" || true; echo "$1" >>exited; } >"log/$1.log" 2>&1 & }
 
-# The images are also pushed to the registry, which stands in for Docker Hub: a pod whose image
+# The images are also pushed to the registry, which replaces Docker Hub here: a pod whose image
 # is tagged `latest` pulls it by default.
 import_images() {
     local ctr=(ctr --namespace k8s.io images) image
@@ -247,7 +247,7 @@ boot() {
         --kubelet-certificate-authority=ca.crt --kubelet-preferred-address-types=InternalIP
     import_images >log/images.log
     wait_for kubectl "$config" --cache-dir=/run/kubectl get --raw /readyz
-    # The long grace is for simulated nodes, which send no heartbeat.
+    # The long grace period is for simulated nodes, which send no heartbeat.
     start kube-controller-manager "${controller[@]}" --node-monitor-grace-period=24h \
         --service-account-private-key-file=accounts.key --root-ca-file=ca.crt \
         --flex-volume-plugin-dir="$DIR/volume-plugins"
@@ -275,7 +275,7 @@ remove() {
 keep() {
     mkdir -p log
     touch cgroups
-    # After a failed start too, the logs stay until the caller has read them and hangs up.
+    # After a failed start too, the logs stay until the caller has read them and closes stdin.
     trap 'exec >&-; cat >/dev/null; remove' EXIT
     write_credentials
     write_config

@@ -1,12 +1,15 @@
-"""A port of this machine's loopback that leads to a server, and that a test can shut."""
+"""A TCP proxy on a loopback port, with which a test can drop, refuse or stall connections."""
 
 import socket
 import threading
 from contextlib import contextmanager, suppress
 
 
-class Door:
-    """`connect()` returns a socket to the server. `listener` is bound, and becomes the door's."""
+class PortProxy:
+    """Forwards each connection on `listener` to the socket that `connect()` returns.
+
+    `listener` must already be bound. The proxy closes it.
+    """
 
     def __init__(self, listener, connect):
         self.address = listener.getsockname()
@@ -16,15 +19,15 @@ class Door:
         self._flowing.set()
         self._listen(listener)
 
-    def cut(self):
-        """End every open connection, watches included. New ones are let in."""
+    def drop_connections(self):
+        """Close every open connection, watches included. New ones are still accepted."""
         for connection in list(self._sockets):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
-    def shut(self):
-        """End every open connection, and refuse new ones meanwhile."""
+    def refusing_connections(self):
+        """Close every open connection, and refuse new ones until the block ends."""
         self.close()
         try:
             yield
@@ -33,7 +36,7 @@ class Door:
 
     @contextmanager
     def stalled(self):
-        """Hold back all bytes meanwhile, and tell nobody."""
+        """Forward no bytes until the block ends, but keep the connections open."""
         self._flowing.clear()
         try:
             yield
@@ -44,7 +47,7 @@ class Door:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._acceptor.join(30)
         self._listener.close()
-        self.cut()
+        self.drop_connections()
 
     def _listen(self, listener):
         self._listener = listener

@@ -1,4 +1,4 @@
-"""A project whose commands are aimed at a namespace of the cluster."""
+"""A test project whose commands run against a namespace of the test cluster."""
 
 import base64
 
@@ -11,7 +11,7 @@ KINDS += ["persistentvolumeclaims", "leases"]
 
 
 class PodContainer:
-    """A pod's container, with as much of docker-py's shape as the provider suite uses."""
+    """A pod's container, with those attributes of a docker-py container that tests use."""
 
     def __init__(self, pod, variables, cluster):
         self.pod, self._cluster = pod, cluster
@@ -30,7 +30,11 @@ class PodContainer:
 
 
 class ClusterProject(Project):
-    """`target` is written as the target `cluster`. `engine` is this machine's, which builds."""
+    """A project on the test cluster.
+
+    `compose` writes `target` as the target `cluster`. `engine` is this machine's Docker engine,
+    which builds the images.
+    """
 
     def __init__(self, folder, engine, namespace):
         super().__init__(folder, engine)
@@ -44,14 +48,14 @@ class ClusterProject(Project):
         return super().compose(top_level | {"x-readyup": ours}, **services)
 
     def service(self, command=None, **keys):
-        """The programs are mounted one by one, so that a gate can be opened beside them."""
+        """Describe a service. Programs are mounted file by file, so that /agent stays writable."""
         if "./agent:/agent:ro" in keys.get("volumes", ()):
             files = [f"./agent/{name}:/agent/{name}:ro" for name in ("program.py", "handlers.py")]
             keys["volumes"] = files + keys["volumes"][1:]
         return super().service(command, **keys)
 
     def open_gate(self, name, *pods):
-        """Open it in those of these pods that still run."""
+        """Open the gate in each of these pods that still runs."""
         for pod in pods:
             self.namespace.kubectl("exec", pod, "--", "touch", f"/agent/{name}.open", check=False)
 
@@ -61,12 +65,12 @@ class ClusterProject(Project):
         return super().start(*words[:at], "--target", "cluster", *words[at:], **options)
 
     def objects(self, kind, service=None):
-        chosen = self._label + f",readyup.service={service}" * bool(service)
-        found = self.api.list(kind, labelSelector=chosen)
+        selector = f"{self._label},readyup.service={service}" if service else self._label
+        found = self.api.list(kind, labelSelector=selector)
         return sorted(found, key=lambda it: (it["metadata"]["creationTimestamp"], name_of(it)))
 
     def pods(self, service=None):
-        """Their names."""
+        """Return the names of the pods."""
         return [name_of(pod) for pod in self.objects("pods", service)]
 
     def containers(self, service=None):
@@ -80,13 +84,13 @@ class ClusterProject(Project):
         return [PodContainer(pod, variables(pod), self.namespace.cluster) for pod in pods]
 
     def everything(self):
-        """All its objects as `kind/name`, but for the reports of failures, which are to stay."""
+        """Return all its objects as `kind/name`, except failure reports, which should stay."""
         found = {f"{kind}/{name_of(it)}" for kind in KINDS for it in self.objects(kind)}
         return {key for key in found if not key.startswith(f"secrets/readyup.{self.name}.report-")}
 
     def assert_nothing_left(self):
         __tracebackhide__ = True
-        # The history of a project whose deploy has failed stays too.
+        # The ledger also stays after a failed deploy, because it holds the project's history.
         assert self.everything() - {f"secrets/readyup.{self.name}.ledger.json"} == set()
 
 

@@ -1,4 +1,4 @@
-"""A node that runs nothing. The scheduler and the controllers are real; only the kubelet is not."""
+"""A Kubernetes node that runs nothing. Only its kubelet is simulated."""
 
 import ipaddress
 import json
@@ -9,7 +9,7 @@ _KEY = "readyup.test/simulated"
 
 
 def running(pod):
-    """The status of each container of a pod that is ready."""
+    """Return the container status of a pod that is running and ready."""
     return {"ready": True, "started": True, "state": {"running": {"startedAt": _now()}}}
 
 
@@ -19,13 +19,14 @@ def crashed(pod, message="crashed", code=1):
 
 
 class SimulatedNode:
-    """Takes all new pods of one namespace. They have no logs, and nothing answers in them.
+    """Receives all new pods of one namespace and reports a status for them.
 
-    `behave(pod)` gives the status of a new pod's containers, or None to leave it pending.
+    The scheduler and the controllers are real. The pods have no logs and accept no connections.
+    `status_for(pod)` returns the status of a new pod's containers, or None to leave it pending.
     """
 
-    def __init__(self, namespace, behave=running):
-        self.behave = behave
+    def __init__(self, namespace, status_for=running):
+        self.status_for = status_for
         self.name = namespace.name
         self._cluster, self._api = namespace.cluster.api, namespace.api.within(namespace.name)
         self._addresses = ipaddress.ip_network("10.245.0.0/16").hosts()
@@ -60,35 +61,35 @@ class SimulatedNode:
         self._api.close()
 
     def _register(self):
-        room = {"cpu": "10000", "memory": "100Ti", "pods": "10000"}
-        mark = {"key": _KEY, "value": self.name, "effect": "NoSchedule"}
+        capacity = {"cpu": "10000", "memory": "100Ti", "pods": "10000"}
+        taint = {"key": _KEY, "value": self.name, "effect": "NoSchedule"}
         self._cluster.create(
             "nodes",
             self.name,
             metadata={"labels": {_KEY: self.name, "kubernetes.io/hostname": self.name}},
-            spec={"taints": [mark]},
-            status={"capacity": room, "conditions": [{"type": "Ready", "status": "True"}]},
+            spec={"taints": [taint]},
+            status={"capacity": capacity, "conditions": [{"type": "Ready", "status": "True"}]},
         )
         # A new node is tainted as not ready, until a controller's next round.
-        self._cluster.patch(f"nodes/{self.name}", spec={"taints": [mark]})
-        steering = {
+        self._cluster.patch(f"nodes/{self.name}", spec={"taints": [taint]})
+        annotations = {
             "scheduler.alpha.kubernetes.io/node-selector": f"{_KEY}={self.name}",
-            "scheduler.alpha.kubernetes.io/defaultTolerations": json.dumps([mark]),
+            "scheduler.alpha.kubernetes.io/defaultTolerations": json.dumps([taint]),
         }
-        self._cluster.patch(f"namespaces/{self.name}", metadata={"annotations": steering})
+        self._cluster.patch(f"namespaces/{self.name}", metadata={"annotations": annotations})
 
     def _follow(self):
         ours, seen = f"spec.nodeName={self.name}", set()
         while not self._closed.is_set():
-            # The watch is short, since nothing else can interrupt it.
+            # The watch has a short timeout, because nothing else can interrupt it.
             for pod in self._api.watch("pods", fieldSelector=ours, timeoutSeconds=2):
-                about = pod["metadata"]
+                metadata = pod["metadata"]
                 if self._closed.is_set():
                     return
-                if "deletionTimestamp" in about:
-                    self._api.delete(f"pods/{about['name']}", gracePeriodSeconds=0)
-                elif about["uid"] not in seen and (container := self.behave(pod)):
-                    seen.add(about["uid"])
+                if "deletionTimestamp" in metadata:
+                    self._api.delete(f"pods/{metadata['name']}", gracePeriodSeconds=0)
+                elif metadata["uid"] not in seen and (container := self.status_for(pod)):
+                    seen.add(metadata["uid"])
                     self.report(pod, container)
 
 

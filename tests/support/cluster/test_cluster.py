@@ -1,3 +1,5 @@
+"""Tests of the test cluster itself: DNS, volumes, the registry, the proxy and clean-up."""
+
 import io
 import os
 import subprocess
@@ -27,16 +29,16 @@ def output_of(namespace, name):
     return namespace.api.text(f"pods/{name}/log")
 
 
-def operator(namespace, *args):
+def start_kubectl(namespace, *args):
     command = [PROGRAMS / "bin/kubectl", f"--cache-dir={namespace.cluster.dir}/kubectl", *args]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=namespace.env, **pipes)
 
 
-def test_pods_have_names_volumes_and_pushed_images(namespace, engine):
+def test_pods_can_use_dns_volumes_and_pushed_images(namespace, engine):
     api, tag = namespace.api, f"{namespace.cluster.registry}/{namespace.name}:1"
-    recipe = f"FROM {REDIS_IMAGE}\nENV GREETING={namespace.name}"
-    engine.images.build(fileobj=io.BytesIO(recipe.encode()), tag=tag, rm=True)
+    dockerfile = f"FROM {REDIS_IMAGE}\nENV GREETING={namespace.name}"
+    engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, rm=True)
     try:
         engine.images.push(tag)
     finally:
@@ -60,23 +62,23 @@ def test_pods_have_names_volumes_and_pushed_images(namespace, engine):
     wait_for(lambda: not kept.exists(), 60, "the volume's removal")
 
 
-def test_the_operators_calls_are_counted_cut_and_restricted(namespace):
+def test_requests_with_the_kubeconfig_can_be_counted_refused_and_restricted(namespace):
     pods = f"/api/v1/namespaces/{namespace.name}/pods"
     namespace.api.list("pods")
-    with operator(namespace, "get", "--raw", f"{pods}?watch=1") as watch:
+    with start_kubectl(namespace, "get", "--raw", f"{pods}?watch=1") as watch:
         wait_for(namespace.calls)
-        with namespace.door.shut():
+        with namespace.proxy.refusing_connections():
             watch.wait(30)
-            assert "refused" in operator(namespace, "get", "--raw", pods).communicate()[0]
-    assert "PodList" in operator(namespace, "get", "--raw", pods).communicate()[0]
+            assert "refused" in start_kubectl(namespace, "get", "--raw", pods).communicate()[0]
+    assert "PodList" in start_kubectl(namespace, "get", "--raw", pods).communicate()[0]
     assert [call[:2] for call in namespace.calls()] == [("watch", "pods"), ("list", "pods")]
 
     namespace.restrict([{"apiGroups": [""], "resources": ["services"], "verbs": ["list"]}])
-    assert "No resources" in operator(namespace, "get", "services").communicate()[0]
-    assert "Forbidden" in operator(namespace, "get", "pods").communicate()[0]
+    assert "No resources" in start_kubectl(namespace, "get", "services").communicate()[0]
+    assert "Forbidden" in start_kubectl(namespace, "get", "pods").communicate()[0]
 
 
-def test_a_simulated_node_takes_the_pods(namespace):
+def test_a_simulated_node_reports_the_status_of_the_namespaces_pods(namespace):
     def ready():
         return namespace.api.get("deployments/many")["status"].get("readyReplicas")
 

@@ -1,5 +1,8 @@
-"""The default storage class. Like a cloud's disks, a volume is made once a pod needs it, belongs
-to root, and goes with its claim."""
+"""The provisioner of the test cluster's default storage class.
+
+As with a cloud's disks, a volume is created once a pod needs it, belongs to root, and is deleted
+with its claim.
+"""
 
 import shutil
 import threading
@@ -11,7 +14,7 @@ import requests
 _PROVISIONER = "readyup.test/folders"
 
 
-def provide(api, folder):
+def start_provisioner(api, folder):
     default = {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
     api.create(
         "storageclasses",
@@ -20,7 +23,10 @@ def provide(api, folder):
         provisioner=_PROVISIONER,
         volumeBindingMode="WaitForFirstConsumer",
     )
-    for kind, handle in (("persistentvolumeclaims", _make), ("persistentvolumes", _reclaim)):
+    for kind, handle in (
+        ("persistentvolumeclaims", _create_volume),
+        ("persistentvolumes", _delete_released_volume),
+    ):
         arguments = (api.within(None), kind, handle, folder)
         threading.Thread(target=_follow, args=arguments, daemon=True).start()
 
@@ -33,14 +39,14 @@ def _follow(api, kind, handle, folder):
         time.sleep(0.5)
 
 
-def _make(api, claim, folder):
-    about, spec = claim["metadata"], claim["spec"]
-    node = about.get("annotations", {}).get("volume.kubernetes.io/selected-node")
-    name = f"pvc-{about['uid']}"
+def _create_volume(api, claim, folder):
+    metadata, spec = claim["metadata"], claim["spec"]
+    node = metadata.get("annotations", {}).get("volume.kubernetes.io/selected-node")
+    name = f"pvc-{metadata['uid']}"
     if not node or spec.get("volumeName") or api.get(f"persistentvolumes/{name}"):
         return
     (folder / name).mkdir(parents=True, exist_ok=True)
-    there = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
+    on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
     api.create(
         "persistentvolumes",
         name,
@@ -48,16 +54,16 @@ def _make(api, claim, folder):
         spec={
             "accessModes": spec["accessModes"],
             "capacity": spec["resources"]["requests"],
-            "claimRef": {key: about[key] for key in ("namespace", "name", "uid")},
+            "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
             "storageClassName": spec["storageClassName"],
             "persistentVolumeReclaimPolicy": "Delete",
             "local": {"path": str(folder / name)},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [there]}]}},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
         },
     )
 
 
-def _reclaim(api, volume, folder):
+def _delete_released_volume(api, volume, folder):
     name = volume["metadata"]["name"]
     if volume["status"].get("phase") == "Released" and (folder / name).exists():
         shutil.rmtree(folder / name)

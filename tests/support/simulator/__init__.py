@@ -5,12 +5,12 @@
 | `scheduler`     | The clock, and threads that take turns in a repeatable order       |
 | `engine`        | A Docker engine that answers the requests of its HTTP API          |
 | `programs`      | What runs in its containers                                        |
-| `faults`        | What can happen to a call                                          |
+| `faults`        | The faults that can be injected into a call                        |
 | `machines`      | Machines with an engine and a disk, and how a command reaches them |
-| `sites`         | readyup's `Project`, put together from those parts                 |
+| `backends`      | readyup's `Project`, put together from those parts                 |
 | `world`         | Machines, operators and their commands: start here to write a test |
 | `projects`      | Random projects, and random edits of them                          |
-| `promises`      | What is checked after every step                                   |
+| `promises`      | The invariants that are checked after every step                   |
 | `history`       | A whole random history from one seed                               |
 | `server`        | Serves the engine on a unix socket, for the provider suite         |
 | `live_engine`   | That engine: in real time, with ports, archives and execs          |

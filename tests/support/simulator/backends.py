@@ -1,19 +1,18 @@
-"""readyup's `Project` and its sites, put together from the simulated parts."""
+"""The backends of the simulated machines, and a `Project` that uses them."""
 
 import json
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from readyup.project import Project, Selection
+from readyup.providers.docker.backend import docker_backend
+from readyup.providers.local.backend import LocalPlacement
+from readyup.providers.ssh.backend import backend_on
 from readyup.providers.ssh.connection.destination import Destination
-from readyup.providers.ssh.hosts.host_set import Roster
-from readyup.providers.ssh.runtime import Fleet
-from readyup.providers.ssh.state.storage import FleetShelf
-from readyup.sites import Site
-from readyup.ssh_site import SshSite
+from readyup.providers.ssh.hosts.host_set import HostSet
 from readyup.supervisor import compose
 from readyup.supervisor.errors import UnavailableError
-from readyup.targets import Target
+from readyup.supervisor.state.targets import Target
 from support.simulator import machines
 
 PROJECT = "shop"
@@ -26,7 +25,7 @@ def _document(text, services, profiles, folder):
 
 
 class MemoryProject(Project):
-    """Reads the operator's file from memory, and reaches the simulated machines."""
+    """A `Project` whose Compose file is in memory, and whose machines are simulated."""
 
     name = PROJECT
 
@@ -52,24 +51,34 @@ class MemoryProject(Project):
         return _document(text, tuple(services), self.selection.profiles, folder)
 
     @cached_property
-    def site(self):
-        return (_LocalSite if self.is_local else _SshSite)(self._command)
+    def target(self):
+        if self.is_local:
+            return None
+        operator, hosts = self._command.operator, self._command.hosts
+        settings = {"provider": "ssh", "hosts": [f"{operator.user}@{it}" for it in hosts]}
+        return _Target(PROJECT, operator.target or " ".join(hosts), settings, bool(operator.target))
+
+    @cached_property
+    def backend(self):
+        command = self._command
+        if self.is_local:
+            [machine] = command.world.machines
+            engine = machines.SimulatedRuntime(machines.Link(command, machine))
+            storage = machines.LocalStorage(command, machine, command.operator.user)
+            return docker_backend(
+                engine, engine, LocalPlacement(), lambda _: storage, engine.run_checks
+            )
+
+        def destination(address):
+            return Destination(address, address, command.operator.user)
+
+        connect = partial(machines.Host, command)
+        host_set = HostSet(PROJECT, map(destination, command.hosts), destination, connect)
+        return backend_on(host_set, self.target, _no_engine)
 
 
-class _LocalSite(Site):
-    name = "local"
-
-    def __init__(self, command):
-        [machine] = command.world.machines
-        self.provider = machines.Provider(machines.Link(command, machine))
-        self._shelf = machines.LocalShelf(command, machine, command.operator.user)
-
-    def shelf(self, project):
-        return self._shelf
-
-
-class _OwnFiles(dict):
-    """The operator's own folder for a remote project, which a command starts empty."""
+class _MemoryFolder(dict):
+    """The operator's local folder for a remote project. It is empty for each command."""
 
     read, write = dict.get, dict.__setitem__
 
@@ -81,25 +90,11 @@ class _OwnFiles(dict):
 
 
 class _Target(Target):
+    """A target whose local folder is in memory."""
+
     @cached_property
     def folder(self):
-        return _OwnFiles()
-
-
-class _SshSite(SshSite):
-    def __init__(self, command):
-        operator = command.operator
-        settings = {"provider": "ssh", "hosts": [f"{operator.user}@{it}" for it in command.hosts]}
-        self.name = operator.target or " ".join(command.hosts)
-        self.target = _Target(PROJECT, self.name, settings, bool(operator.target))
-        connect = partial(machines.Host, command)
-        self.roster = Roster(PROJECT, self.destinations(), self.look_up, connect)
-        self.provider = Fleet(self.roster, _no_engine)
-        self._shelf = FleetShelf(self.roster, self.target.folder)
-
-    def _destination(self, written):
-        user, _, address = written.partition("@")
-        return Destination(address, address, user)
+        return _MemoryFolder()
 
 
 def _no_engine():

@@ -1,6 +1,6 @@
 """A Docker engine in memory. It answers the requests that readyup makes of the HTTP API.
 
-`timer` gives it `now()`, `later(seconds, callback)` and `note_activity()`.
+Its `timer` must provide `now()`, `later(seconds, callback)` and `note_activity()`.
 """
 
 import hashlib
@@ -13,11 +13,13 @@ from urllib.parse import unquote
 
 from support.simulator.programs import Run
 
-_NEVER = "0001-01-01T00:00:00Z"
-_ANY = "0.0.0.0"
+_ZERO_TIME = "0001-01-01T00:00:00Z"
+_ANY_ADDRESS = "0.0.0.0"
 
 
 class ApiError(Exception):
+    """An error response of the Engine API."""
+
     def __init__(self, status, message):
         super().__init__(message)
         self.status = status
@@ -35,6 +37,8 @@ class Storage:
 
 @dataclass(eq=False)
 class Container:
+    """The state of one simulated container."""
+
     id: str
     name: str
     config: dict
@@ -42,16 +46,16 @@ class Container:
     created: float
     # Each is (its entry under Mounts, its storage).
     mounts: list = field(default_factory=list)
-    # Those made for its mounts with no source. An anonymous one that it names is not its own.
+    # The anonymous volumes that were created for it. One that it mounts by name is not included.
     own_volumes: list = field(default_factory=list)
     networks: dict = field(default_factory=dict)
     status: str = "created"
     exit_code: int = 0
     error: str = ""
-    started_at: str = _NEVER
-    finished_at: str = _NEVER
+    started_at: str = _ZERO_TIME
+    finished_at: str = _ZERO_TIME
     restarts: int = 0
-    stopped_by_hand: bool = False
+    stopped_by_user: bool = False
     run: Run | None = None
     log: list = field(default_factory=list)
 
@@ -69,7 +73,7 @@ class Container:
 
     @property
     def active(self):
-        """In the pause before a restart it holds no port or address, yet counts as running."""
+        """Whether Docker lists it as running. A restarting one does, with no port or address."""
         return self.status in ("running", "restarting")
 
     @property
@@ -78,15 +82,15 @@ class Container:
 
     @property
     def writable(self):
-        """Its storage by the path that it is mounted at, less the agent kit's."""
+        """Its writable storage by mount path, except the agent kit's volume."""
         own = ((it["Destination"], storage) for it, storage in self.mounts if it["RW"])
         return {path: storage for path, storage in own if "readyup.kit" not in storage.labels}
 
     @property
     def host_ports(self):
-        """The fixed ones, each as (address, number, protocol)."""
+        """The fixed host ports that it publishes, each as (address, number, protocol)."""
         return [
-            (it.get("HostIp") or _ANY, it["HostPort"], port.partition("/")[2] or "tcp")
+            (it.get("HostIp") or _ANY_ADDRESS, it["HostPort"], port.partition("/")[2] or "tcp")
             for port, found in (self.host_config.get("PortBindings") or {}).items()
             for it in found
             if it.get("HostPort") not in (None, "", "0")
@@ -102,6 +106,8 @@ class Container:
 
 
 class Engine:
+    """The containers, networks, volumes and images of one simulated Docker engine."""
+
     def __init__(self, name, timer):
         self.name, self._timer = name, timer
         self.containers, self.networks, self.volumes, self.folders = {}, {}, {}, {}
@@ -137,47 +143,49 @@ class Engine:
     def _get_info(self, body, query):
         return {"OSType": "linux", "Architecture": "x86_64", "LoggingDriver": "json-file"}
 
-    # What happens with no request
+    # Events that no request causes
 
     def end(self, container, code):
-        """Its program exits. The restart policy applies unless it was stopped."""
-        container.run.over = True
-        container.exit_code, container.finished_at = code, self._stamp()
+        """Make a container's program exit. The restart policy applies unless a user stopped it."""
+        container.run.ended = True
+        container.exit_code, container.finished_at = code, self._timestamp()
         wanted = container.policy in ("always", "unless-stopped")
-        most = container.host_config["RestartPolicy"].get("MaximumRetryCount") or math.inf
-        again = wanted or (container.policy == "on-failure" and code and container.restarts < most)
-        container.status = "restarting" if again and not container.stopped_by_hand else "exited"
+        max_retries = container.host_config["RestartPolicy"].get("MaximumRetryCount") or math.inf
+        again = wanted or (
+            container.policy == "on-failure" and code and container.restarts < max_retries
+        )
+        container.status = "restarting" if again and not container.stopped_by_user else "exited"
         if container.status == "restarting":
             pause = min(0.1 * 2**container.restarts, 60)
             container.restarts += 1
             self._timer.later(pause, partial(self._restart, container))
-        self._tell("die", container)
+        self._publish_event("die", container)
 
     def _restart(self, container):
         if container.status == "restarting" and container.id in self.containers:
-            self._begin_unasked(container)
+            self._start_by_policy(container)
 
-    def _begin_unasked(self, container):
+    def _start_by_policy(self, container):
         try:
             self._require_networks_and_ports(container)
         except ApiError:
             container.status = "exited"
             self._timer.note_activity()
         else:
-            self._begin(container)
+            self._start_program(container)
 
     def power_off(self):
         for container in self.containers.values():
             if container.active:
-                container.run.over, container.status, container.exit_code = True, "exited", 255
-                container.finished_at = self._stamp()
+                container.run.ended, container.status, container.exit_code = True, "exited", 255
+                container.finished_at = self._timestamp()
 
     def power_on(self):
         for container in self.containers.values():
-            wanted = container.policy != "no" and not container.stopped_by_hand
+            wanted = container.policy != "no" and not container.stopped_by_user
             if container.status == "exited" and (wanted or container.policy == "always"):
-                container.stopped_by_hand = False
-                self._begin_unasked(container)
+                container.stopped_by_user = False
+                self._start_by_policy(container)
 
     def at_address(self, address):
         for container in self.containers.values():
@@ -215,7 +223,7 @@ class Engine:
         self._require_free_name(query["name"])
         host.setdefault("RestartPolicy", {"Name": "no", "MaximumRetryCount": 0})
         container = Container(self._new_id(), query["name"], body, host, self._timer.now())
-        self._changing("create", container)
+        self._call_change_hooks("create", container)
         for bind in host.get("Binds") or ():
             source, target, options = bind.split(":")
             self._mount(container, source, target, "ro" not in options.split(","))
@@ -234,7 +242,7 @@ class Engine:
         for name, endpoint in body["NetworkingConfig"]["EndpointsConfig"].items():
             self._attach(container, name, endpoint)
         self.containers[container.id] = container
-        self._tell("create", container)
+        self._publish_event("create", container)
         return {"Id": container.id}
 
     def _mount(self, container, source, target, writable, labels=()):
@@ -276,18 +284,18 @@ class Engine:
         return list(container.log)
 
     def _put_container_archive(self, container, body, query):
-        """No simulated program reads a file."""
+        """Ignore the upload, because no simulated program reads a file."""
 
     def _post_container_start(self, container, body, query):
         if container.active:
             return
         self._require_networks_and_ports(container)
-        self._changing("start", container)
-        container.restarts, container.stopped_by_hand = 0, False
-        self._begin(container)
+        self._call_change_hooks("start", container)
+        container.restarts, container.stopped_by_user = 0, False
+        self._start_program(container)
 
     def _require_networks_and_ports(self, container):
-        """A start that fails leaves its reason in the container's state."""
+        """Raise if a network is missing or a port is taken, and record the error in the state."""
         try:
             for name, endpoint in container.networks.items():
                 if endpoint["NetworkID"] not in ("", self._find_network(name)["Id"]):
@@ -301,63 +309,69 @@ class Engine:
     def _require_free_port(self, address, number, protocol):
         taken = (port for it in self.containers.values() if it.running for port in it.host_ports)
         for theirs, *rest in taken:
-            if rest == [number, protocol] and (theirs == address or _ANY in (theirs, address)):
+            if rest == [number, protocol] and (
+                theirs == address or _ANY_ADDRESS in (theirs, address)
+            ):
                 message = f"Bind for {address}:{number} failed: port is already allocated"
                 raise ApiError(500, message)
 
-    def _begin(self, container):
+    def _start_program(self, container):
         for name, endpoint in container.networks.items():
             endpoint["NetworkID"] = self.networks[name]["Id"]
-        container.status, container.exit_code, container.started_at = "running", 0, self._stamp()
+        container.status, container.exit_code, container.started_at = (
+            "running",
+            0,
+            self._timestamp(),
+        )
         container.error = ""
         container.run = self._new_run(container, partial(self.end, container))
-        self._tell("start", container)
+        self._publish_event("start", container)
 
     def _new_run(self, container, exit):
         return Run(container, self._timer, exit, self._timer.note_activity)
 
     def _post_container_stop(self, container, body, query):
-        # An agent leaves with 0 at SIGTERM.
-        self._halt(container, 0)
+        # A test agent exits with 0 at SIGTERM.
+        self._stop(container, 0)
 
     def _post_container_kill(self, container, body, query):
         if not container.active:
             raise ApiError(409, f"Container {container.id} is not running")
-        self._halt(container, 137)
+        self._stop(container, 137)
 
-    def _halt(self, container, code):
+    def _stop(self, container, code):
         if container.active:
-            self._changing("stop", container)
-            container.stopped_by_hand = True
+            self._call_change_hooks("stop", container)
+            container.stopped_by_user = True
             self.end(container, code if container.running else container.exit_code)
 
     def _post_container_rename(self, container, body, query):
         if query["name"] == container.name:
             raise ApiError(400, "Renaming a container with the same name as its current name")
         self._require_free_name(query["name"])
-        self._changing("rename", container)
+        self._call_change_hooks("rename", container)
         container.name = query["name"]
-        self._tell("rename", container)
+        self._publish_event("rename", container)
 
     def _require_free_name(self, name):
         if any(it.name == name for it in self.containers.values()):
             raise ApiError(409, f'Conflict. The container name "/{name}" is already in use')
 
     def _post_container_update(self, container, body, query):
-        self._changing("update", container)
+        self._call_change_hooks("update", container)
         container.host_config = container.host_config | body
-        self._tell("update", container)
+        self._publish_event("update", container)
 
     def _delete_container(self, container, body, query):
         if container.active and not query.get("force"):
             raise ApiError(409, f"You cannot remove a {container.status} container {container.id}")
-        self._halt(container, 137)
-        self._changing("remove", container)
+        self._stop(container, 137)
+        self._call_change_hooks("remove", container)
         del self.containers[container.id]
         for storage in container.own_volumes if query.get("v") else ():
             if not self._in_use(storage):
                 self._delete_volume(storage, None, {})
-        self._tell("destroy", container)
+        self._publish_event("destroy", container)
 
     # Networks
 
@@ -376,7 +390,7 @@ class Engine:
         if body["Name"] in self.networks:
             raise ApiError(409, f"network with name {body['Name']} already exists")
         network = {"Driver": "bridge", **body, "Id": self._new_id()}
-        self._changing("create network", network)
+        self._call_change_hooks("create network", network)
         self.networks[body["Name"]] = network
         return {"Id": network["Id"]}
 
@@ -388,15 +402,15 @@ class Engine:
             raise ApiError(
                 403, f"error while removing network: {network['Name']} has active endpoints"
             )
-        self._changing("delete network", network)
+        self._call_change_hooks("delete network", network)
         del self.networks[network["Name"]]
 
     def _post_network_connect(self, network, body, query):
         container = self._find_container(body["Container"])
         if container.running and network["Name"] in container.networks:
             raise ApiError(403, f"endpoint with name {container.name} already exists in network")
-        self._changing("connect", container)
-        # One that does not run keeps the endpoint that it has, and the request still succeeds.
+        self._call_change_hooks("connect", container)
+        # A stopped container keeps its existing endpoint, and the request still succeeds.
         if network["Name"] not in container.networks:
             self._attach(container, network["Name"], body.get("EndpointConfig") or {})
 
@@ -404,7 +418,7 @@ class Engine:
         container = self._find_container(body["Container"])
         if network["Name"] not in container.networks:
             raise ApiError(500, f"container {container.id} is not connected to the network")
-        self._changing("disconnect", container)
+        self._call_change_hooks("disconnect", container)
         del container.networks[network["Name"]]
 
     def _attach(self, container, name, endpoint):
@@ -429,14 +443,14 @@ class Engine:
         return {"Volumes": [self._get_volume(it, None, {}) for it in found]}
 
     def _post_volumes(self, body, query):
-        # One that exists is returned as it is, with the labels that it has.
+        # An existing volume is returned unchanged, with its old labels.
         volume = self.volumes.get(body["Name"])
         volume = volume or self._add_volume(body["Name"], body.get("Labels") or {}, False)
         return self._get_volume(volume, None, {})
 
     def _add_volume(self, name, labels, anonymous):
         volume = Storage(name, labels, anonymous)
-        self._changing("create volume", volume)
+        self._call_change_hooks("create volume", volume)
         self.volumes[name] = volume
         return volume
 
@@ -446,7 +460,7 @@ class Engine:
     def _delete_volume(self, volume, body, query):
         if self._in_use(volume):
             raise ApiError(409, f"remove {volume.name}: volume is in use")
-        self._changing("delete volume", volume)
+        self._call_change_hooks("delete volume", volume)
         del self.volumes[volume.name]
 
     def _in_use(self, storage):
@@ -472,15 +486,15 @@ class Engine:
     def _new_id(self):
         return hashlib.sha256(f"{self.name} {next(self._numbers)}".encode()).hexdigest()
 
-    def _stamp(self):
+    def _timestamp(self):
         return datetime.fromtimestamp(self._timer.now(), UTC).isoformat(timespec="microseconds")
 
-    def _changing(self, action, subject):
+    def _call_change_hooks(self, action, subject):
         self._timer.note_activity()
         for hook in self.before_change:
             hook(action, subject)
 
-    def _tell(self, action, container):
+    def _publish_event(self, action, container):
         self._timer.note_activity()
         for subscriber in list(self.subscribers):
             subscriber(action, container)

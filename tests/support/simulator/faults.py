@@ -1,9 +1,9 @@
-"""What can happen to one call of a command."""
+"""The faults that the simulator can inject into one call of a command."""
 
 from dataclasses import dataclass
 
 KINDS = (
-    # The call gets an error for an answer, before or after its effect.
+    # The call returns an error, before or after it takes effect.
     "refused",
     "refused after",
     # The connection drops, before or after the effect, and is back after `seconds`.
@@ -27,6 +27,8 @@ SCOPES = ("call", "change", "write")
 
 @dataclass(frozen=True)
 class Fault:
+    """A fault of this `kind`, at the call with this `number` among those that `scope` counts."""
+
     kind: str
     scope: str
     number: int

@@ -18,16 +18,16 @@ _STEPS = {
     "take_down": 2,
     "start_daemon": 3,
     "crash": 1,
-    "host_away": 1,
+    "host_outage": 1,
     "new_address": 1,
-    "ledger_trouble": 3,
+    "lose_or_restore_ledger": 3,
     "second_operator": 3,
-    "look": 1,
+    "read_only_command": 1,
 }
 
 
 def run_history(seed):
-    """Return the history, or raise `BrokenPromise` with the way to replay it."""
+    """Run and return the history, or raise `BrokenPromise` with the command that replays it."""
     history = History(seed)
     try:
         history.run()
@@ -38,6 +38,8 @@ def run_history(seed):
 
 
 class History:
+    """A random sequence of commands and faults in one simulated world, determined by the seed."""
+
     def __init__(self, seed):
         self.rng = rng = random.Random(f"history {seed}")
         self.world = World(rng.choice([0, 0, 0, 1, 1, 2]), seed)
@@ -102,8 +104,8 @@ class History:
     def operate(self):
         name = self.any_service() if self.rng.random() < 0.9 else "absent"
         # Two replicas of a database would share its volume.
-        most = 3 if name.startswith("api") else 1
-        scale = ["scale", f"{name}={self.rng.randint(0, most)}"]
+        max_replicas = 3 if name.startswith("api") else 1
+        scale = ["scale", f"{name}={self.rng.randint(0, max_replicas)}"]
         words = self.rng.choice([["restart", name], scale, ["rollback"]])
         self.command(self.ann, *words, faults=self.faults(0.4))
 
@@ -125,25 +127,25 @@ class History:
         for machine in self.world.machines:
             running = [it for it in machine.engine.containers.values() if it.running]
             if running:
-                victim = self.rng.choice(running)
-                self.world.log(f"{victim.name} crashes")
-                self.world.promises.disturb()
-                machine.engine.end(victim, 1)
+                container = self.rng.choice(running)
+                self.world.log(f"{container.name} crashes")
+                self.world.promises.note_outside_change()
+                machine.engine.end(container, 1)
         self.world.pass_time(1.5)
 
-    def host_away(self):
+    def host_outage(self):
         machine = self.rng.choice(self.world.machines)
         cut_power(self.world, machine, self.rng.choice([0.05, 0.1, 0.2, 0.5, 3, 30]))
         if len(self.world.machines) > 1:
             self.command(self.ann, "forget", machine.name, faults=self.faults())
 
     def new_address(self):
-        """A host is reached by another name from now on. The old one may lead nowhere."""
+        """Give a host a new address, and update. The old address may stop working."""
         if not self.world.is_local:
             index = self.rng.randrange(len(self.ann.hosts))
             old, new = self.ann.hosts[index], f"alias{len(self.world.trace)}"
             self.world.addresses[new] = self.world.addresses[old]
-            # A host that holds nothing of the project cannot say which one it is.
+            # A host that stores nothing for the project cannot be recognised at a new address.
             stored = self.world.addresses[old].folders["deploy"].files
             if self.rng.random() < 0.5 and "hosts.json" in stored:
                 del self.world.addresses[old]
@@ -151,9 +153,10 @@ class History:
             self.world.log(f"{old} is now reached as {new}")
         self.update()
 
-    def ledger_trouble(self):
-        self.world.promises.disturb()
-        # Nobody swaps a ledger under a running command, but one may be started on the result.
+    def lose_or_restore_ledger(self):
+        self.world.promises.note_outside_change()
+        # Replacing the ledger under a running command is not a realistic case, so stop the daemon
+        # first. A new command may then start on the replaced ledger.
         had_daemon = self.daemon and self.daemon.alive
         if had_daemon:
             self.daemon.kill()
@@ -164,7 +167,7 @@ class History:
         self.rng.choice([self.start_daemon, self.operate, self.update])()
 
     def second_operator(self):
-        """With a ledger of their own, another target, or an unrelated project of the same name."""
+        """Act as a second operator: with another ledger, target, or project of the same name."""
         how = self.rng.choice(["ledger", "ledger", "target", "folder"])
         if how == "folder":
             bob = replace(self.ann, folder="/work/blog/shop")
@@ -175,26 +178,26 @@ class History:
             bob = replace(self.ann, user="bob", folder="/home/bob/shop")
             self.project.edit()
             self.deploy(bob, faults=self.faults(0.3))
-            self.world.promises.disturb()
+            self.world.promises.note_outside_change()
             return
         words = self.rng.choice([["deploy"], ["down", "--volumes"]])
         self.command(bob, *words, faults=self.faults(0.2))
 
-    def look(self):
+    def read_only_command(self):
         self.command(self.ann, self.rng.choice(["status", "plan"]), faults=self.faults())
 
     # The end
 
     def converge(self):
-        """Once the faults are over, a good deploy works, and `down` keeps all data."""
+        """Check that, once the faults are over, a good deploy works and `down` keeps all data."""
         world, ann = self.world, self.ann
         if self.daemon and self.daemon.alive:
             self.daemon.stop()
         self.await_machines()
-        # By then a full disk has room, and a silent holder's lock has ended.
+        # After this time a full disk has space again, and an unreachable holder's lock has expired.
         world.pass_time(60)
         world.use()
-        self.project.mend()
+        self.project.clear_faults()
         ann.write(**self.project.services())
         deploy = ann.run("deploy", "--replace", "--profile")
         # Across hosts, services that publish the same container port need a host each.

@@ -1,4 +1,4 @@
-"""The engine in memory, in real time, with what a real client needs: ports, files and execs."""
+"""The in-memory engine running in real time, with the ports, files and execs that clients need."""
 
 import io
 import shutil
@@ -16,7 +16,10 @@ API_VERSION = "1.41"
 
 
 class Timer:
-    """Hold `lock` to use the engine. It is notified whenever something has happened."""
+    """A real-time timer for the engine.
+
+    Hold `lock` to use the engine. The lock is notified whenever something has happened.
+    """
 
     def __init__(self):
         self.lock = threading.Condition()
@@ -38,24 +41,27 @@ class Timer:
 
 
 class LiveEngine(Engine):
-    """It has room for one project's store, which is a process of `redis_binary`."""
+    """A simulated engine for real clients.
+
+    It supports one project's store, which runs as a real process of `redis_binary`.
+    """
 
     def __init__(self, folder, redis_binary):
         super().__init__("local", Timer())
         self.lock, self.files = self._timer.lock, Files(folder)
         self.redis_binary, self.store_port = redis_binary, free_port()
         self._execs = {}
-        self.subscribers.append(self._release)
+        self.subscribers.append(self._clean_up_after_exit)
 
     def close(self):
         with self.lock:
             for container in list(self.containers.values()):
                 self._delete_container(container, None, {"force": True})
 
-    def resolve(self, asker, name):
-        """The running container that has this alias on one of the asker's networks."""
+    def resolve(self, client, name):
+        """Return the running container that has this alias on one of `client`'s networks."""
         for other in self.containers.values():
-            shared = (it for network, it in other.networks.items() if network in asker.networks)
+            shared = (it for network, it in other.networks.items() if network in client.networks)
             if other.running and any(name in (it["Aliases"] or ()) for it in shared):
                 return other
         return None
@@ -63,7 +69,7 @@ class LiveEngine(Engine):
     def _new_run(self, container, exit):
         return LiveRun(self, container, self._timer, exit)
 
-    def _release(self, action, container):
+    def _clean_up_after_exit(self, action, container):
         if action == "die":
             container.run.close()
             for it in self._execs.values():

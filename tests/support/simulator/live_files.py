@@ -1,4 +1,4 @@
-"""Where the files of a served engine's containers are on this machine."""
+"""Maps paths in a `LiveEngine`'s containers to paths on this machine."""
 
 import errno
 import os
@@ -7,7 +7,10 @@ from pathlib import Path, PurePosixPath
 
 
 class Files:
-    """A bind mount is its real source. Each volume and each container has a folder in `root`."""
+    """The files of all containers.
+
+    A bind mount uses its real source. Each volume and each container has a folder in `root`.
+    """
 
     def __init__(self, root):
         self._root = root
@@ -17,10 +20,10 @@ class Files:
 
     def path(self, container, inside, *, writing=False):
         wanted = PurePosixPath("/", posixpath.normpath(f"/{inside.lstrip('/')}"))
-        over = [it for it in container.mounts if wanted.is_relative_to(it[0]["Destination"])]
-        if not over:
+        covering = [it for it in container.mounts if wanted.is_relative_to(it[0]["Destination"])]
+        if not covering:
             return self._folder("containers", container.id) / wanted.relative_to("/")
-        entry, storage = max(over, key=lambda it: len(it[0]["Destination"]))
+        entry, storage = max(covering, key=lambda it: len(it[0]["Destination"]))
         if writing and not entry["RW"]:
             raise OSError(errno.EROFS, os.strerror(errno.EROFS), inside)
         if entry["Type"] == "bind":

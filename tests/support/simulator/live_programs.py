@@ -1,4 +1,4 @@
-"""What runs in a served engine's container.
+"""The programs that run in a `LiveEngine`'s containers.
 
 The steps are those of `programs`, with real files and with sockets on loopback. The store and the
 agent kit are real processes.
@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from readyup.supervisor.model.spec import STORE
+from readyup.supervisor.model.system import STORE
 from support.ports import free_port
 from support.simulator.programs import STORE_PORT, Run
 
@@ -24,6 +24,8 @@ STDOUT, STDERR = 1, 2
 
 
 class Line(NamedTuple):
+    """One line of a container's log."""
+
     time: float
     stream: int
     text: str
@@ -34,6 +36,8 @@ def can_run(container):
 
 
 class LiveRun(Run):
+    """One run of a container's program, with real files, sockets and processes."""
+
     def __init__(self, engine, container, timer, exit):
         super().__init__(container, timer, exit, timer.note_activity)
         self._engine, self._servers, self._sockets, self._process = engine, {}, [], None
@@ -69,9 +73,9 @@ class LiveRun(Run):
             while name == "gate" and not self._path(f"/agent/{gate}.open").exists():
                 yield "sleep=0.05"
 
-    def _go_on(self):
+    def _run_steps(self):
         try:
-            super()._go_on()
+            super()._run_steps()
         except Exception as error:
             self._crash(f"{type(error).__name__}: {error}")
 
@@ -152,12 +156,14 @@ class LiveRun(Run):
                 with self._engine.lock:
                     self._log(line.removesuffix("\n"), STDOUT)
         with self._engine.lock:
-            if not self.over:
+            if not self.ended:
                 code = process.returncode
                 self._exit(128 - code if code < 0 else code)
 
 
 class _HttpServer(ThreadingHTTPServer):
+    """The server of the step `http`."""
+
     def __init__(self, port, answer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.answer = answer
@@ -165,6 +171,8 @@ class _HttpServer(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers every GET with the server's fixed body."""
+
     def do_GET(self):
         body = self.server.answer.encode()
         self.send_response(int(self.path[1:]) if self.path[1:].isdigit() else 200)

@@ -1,6 +1,6 @@
-"""Simulated machines, and the parts that stand in for a command's connections to them.
+"""Simulated machines, and fakes of a command's connections to them.
 
-Every part sends its calls through `command.call`, which is where faults happen.
+Every fake sends its calls through `command.call`, which injects the faults.
 """
 
 from collections import defaultdict
@@ -8,29 +8,31 @@ from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
-from readyup.providers.docker.api.client import READ_TIMEOUT, WRITE_TIMEOUT, refusal
-from readyup.providers.docker.runtime import EngineProvider
+from readyup.providers.docker.api.client import READ_TIMEOUT, WRITE_TIMEOUT, error_for_status
+from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.ssh.mounts.folders import relative_of
 from readyup.supervisor.errors import LedgerError, NotWrittenError, RefusedError, UnavailableError
-from readyup.supervisor.model.replica import Address, Resource, Socket
+from readyup.supervisor.model.replica import PortAddress, Resource, Socket
 from readyup.supervisor.util import clock
 from support.simulator.engine import ApiError, Engine
 from support.simulator.programs import STORE_PORT
 
-# A host frees the lock of a holder that has been silent for this long.
-_SILENCE = 20.0
+# A host frees a lock if it has not heard from the holder for this long.
+_LOCK_TIMEOUT = 20.0
 
 
 class Folder:
-    """What one user has for the project on one machine."""
+    """One user's files, copied mounts and locks for the project on one machine."""
 
     def __init__(self):
         self.files, self.copies = {}, {}
-        # By name: the lock that holds it, and the token of whoever took it last.
-        self.locks, self.last = {}, {}
+        # By lock name: the object that holds the lock, and the token of whoever took it last.
+        self.locks, self.last_tokens = {}, {}
 
 
 class Machine:
+    """A simulated machine, with a Docker engine and a folder for each user."""
+
     def __init__(self, name, scheduler):
         self.name, self.address = name, f"10.0.0.{name[-1]}"
         self.engine = Engine(name, scheduler)
@@ -68,16 +70,16 @@ class Link:
             command.on_death.append(self.close)
 
     @property
-    def trouble(self):
+    def down_reason(self):
         up = self.machine and self.machine.is_on and clock.monotonic() >= self._down_until
         return None if up else "the connection was lost"
 
     def wait(self, patience=None):
-        return self.trouble is None
+        return self.down_reason is None
 
     def down(self, why=""):
         name = self.machine.name if self.machine else "that address"
-        return UnavailableError(f"{name} does not answer: {self.trouble or why}")
+        return UnavailableError(f"{name} does not answer: {self.down_reason or why}")
 
     def drop(self, seconds):
         self._down_until = clock.monotonic() + seconds
@@ -85,7 +87,7 @@ class Link:
         for callback in callbacks:
             callback()
 
-    def give_up(self, why):
+    def close_permanently(self, why):
         self.close()
 
     def close(self):
@@ -98,7 +100,7 @@ class Link:
 
 
 class Api:
-    """Stands in for `providers.engine.api.Api`."""
+    """A fake of `providers.docker.api.client.Api`."""
 
     version = (1, 41)
 
@@ -114,11 +116,11 @@ class Api:
     def now(self):
         return clock.now()
 
-    def knock(self):
+    def ping(self):
         self.get("/info")
 
     def close(self):
-        """The link is closed with its command."""
+        """Do nothing, because the link is closed when its command ends."""
 
     def get(self, path, **query):
         return self.call("GET", path, query=query, timeout=READ_TIMEOUT)
@@ -128,26 +130,28 @@ class Api:
             try:
                 return self._link.machine.engine.request(method, path, body, query)
             except ApiError as error:
-                raise refusal(error.status, str(error)) from None
+                raise error_for_status(error.status, str(error)) from None
 
         scope = "call" if method == "GET" else "change"
         return self._link.call(f"{method} {path}", effect, scope, timeout)
 
-    def stream(self, method, path, body=None, *, query=None, silence, headers=None):
+    def stream(self, method, path, body=None, *, query=None, idle_timeout, headers=None):
         if path == "/events":
             return self._link.call("GET /events", partial(_Events, self._link))
         lines = self.call(method, path, body, query=query)
         frames = [b"\1\0\0\0" + (len(it) + 1).to_bytes(4) + f"{it}\n".encode() for it in lines]
-        return SimpleNamespace(gulps=lambda: iter(frames), close=lambda: None, closed=False)
+        return SimpleNamespace(merged_chunks=lambda: iter(frames), close=lambda: None, closed=False)
 
 
 class _Events:
+    """A fake of the engine's event stream, which loses some events."""
+
     def __init__(self, link):
         self._link, self._queue = link, clock.queue()
-        link.machine.engine.subscribers.append(self._tell)
+        link.machine.engine.subscribers.append(self._publish)
         link.on_drop.append(self.close)
 
-    def _tell(self, action, container):
+    def _publish(self, action, container):
         if not self._link.command.loses_an_event():
             actor = {"ID": container.id, "Attributes": {"exitCode": str(container.exit_code)}}
             self._queue.put({"Action": action, "Actor": actor})
@@ -156,13 +160,15 @@ class _Events:
         return iter(self._queue.get, None)
 
     def close(self):
-        if self._tell in (subscribers := self._link.machine.engine.subscribers):
-            subscribers.remove(self._tell)
+        if self._publish in (subscribers := self._link.machine.engine.subscribers):
+            subscribers.remove(self._publish)
             self._queue.put(None)
 
 
-class _Reach:
-    doorway = None
+class _NetworkAccess:
+    """A fake of `NetworkAccess`, which reaches every simulated container directly."""
+
+    publish_address = None
 
     def __init__(self, link, host):
         self._link, self._host = link, host
@@ -178,10 +184,10 @@ class _Reach:
         return host
 
     def direct(self, host, port):
-        return Address(host, port, dial=partial(self._dial, host, port))
+        return PortAddress(host, port, dial=partial(self._dial, host, port))
 
     def _dial(self, address, port):
-        if self._link.trouble:
+        if self._link.down_reason:
             raise self._link.down()
         container = self._link.machine.engine.at_address(address)
         if container is None or port not in container.run.ports:
@@ -190,17 +196,19 @@ class _Reach:
 
 
 class _Connection(nullcontext):
+    """A fake TCP connection."""
+
     def settimeout(self, seconds):
-        """A probe only connects."""
+        """Do nothing, because a probe only connects."""
 
 
-class Provider(EngineProvider):
-    """The real provider. Only a container's sockets are read another way, with no exec."""
+class SimulatedRuntime(DockerRuntime):
+    """The real `DockerRuntime` on a simulated engine, except that `sockets` uses no exec."""
 
     _proxies = {}  # noqa: RUF012
 
     def __init__(self, link, host=lambda: "local"):
-        super().__init__(Api(link), _Reach(link, host))
+        super().__init__(Api(link), _NetworkAccess(link, host))
 
     def sockets(self, replica):
         self.api.get(f"/containers/{replica.id}/json")
@@ -208,7 +216,7 @@ class Provider(EngineProvider):
 
 
 class Redis:
-    """Stands in for the client of the store. An agent that is ready has a fresh heartbeat."""
+    """A fake Redis client. An agent that is ready always has a fresh heartbeat."""
 
     def __init__(self, machines, address):
         self._machines, self._address = machines, address
@@ -239,11 +247,11 @@ class Redis:
         return entries, (now, 0)
 
     def close(self):
-        """It holds no connection."""
+        """Do nothing, because there is no connection."""
 
 
 class Files:
-    """A ledger's folder: a local one, or that on a host."""
+    """The files of a ledger, on the local machine or on a host."""
 
     def __init__(self, link, user):
         self._link, self._user = link, user
@@ -258,7 +266,7 @@ class Files:
     def where(self, name):
         return f"/home/{self._user}/{name}"
 
-    def is_lagging(self):
+    def has_stale_copy(self):
         return False
 
     def names(self):
@@ -283,9 +291,9 @@ class Files:
 
 
 class _Disk(Link):
-    """The operator's own disk, which cannot be cut off and reports each failure as its own."""
+    """The link to the operator's own disk. It never disconnects, and fails with `LedgerError`."""
 
-    trouble = None
+    down_reason = None
 
     def down(self, why=""):
         return LedgerError("Cannot use the ledger: Input/output error.")
@@ -295,15 +303,19 @@ class _Disk(Link):
             super().drop(seconds)
 
 
-class LocalShelf(Files):
+class LocalStorage(Files):
+    """A fake of the ledger's storage on the local machine."""
+
     def __init__(self, command, machine, user):
         super().__init__(_Disk(command, machine), user)
 
-    def latch(self, name):
-        return _LocalLatch(self._link, self._user, name)
+    def lock(self, name):
+        return _LocalLock(self._link, self._user, name)
 
 
-class _LocalLatch:
+class _LocalLock:
+    """A fake file lock, which is released when its command dies."""
+
     def __init__(self, link, user, name):
         self._link, self._locks, self._name = link, link.machine.folders[user].locks, name
         self.text = ""
@@ -324,10 +336,12 @@ class _LocalLatch:
         return self._locks[self._name].text if self._name in self._locks else None
 
     def check(self):
-        """Nobody deletes a simulated lock."""
+        """Do nothing, because a simulated local lock cannot be lost."""
 
 
 class _Locks:
+    """A fake of the locks on an SSH host."""
+
     def __init__(self, link, user):
         self._link, self._user = link, user
 
@@ -347,19 +361,25 @@ class _Locks:
 
 
 class _Hold:
+    """One attempt to take a lock on a host. `taken` says whether it succeeded."""
+
     def __init__(self, link, folder, name, holder, token, again):
         self._folder, self._name, self.text = folder, name, holder
-        self.taken = folder.last.get(name) == token if again else name not in folder.locks
+        self.taken = folder.last_tokens.get(name) == token if again else name not in folder.locks
         self.fresh = self.taken
         if self.taken:
-            folder.locks[name], folder.last[name] = self, token
-            link.on_drop.append(partial(self._cut_off, link.command))
+            folder.locks[name], folder.last_tokens[name] = self, token
+            link.on_drop.append(partial(self._on_disconnect, link.command))
 
-    def _cut_off(self, command):
-        """The host sees a killed holder's connection close. Of a dropped link it may not hear."""
+    def _on_disconnect(self, command):
+        """Free the lock after the holder's connection has ended.
+
+        The host notices a killed holder at once. After a network failure it may notice only when
+        the lock times out.
+        """
         self.fresh = False
         if command.alive and command.world.rng.random() < 0.3:
-            command.world.scheduler.later(_SILENCE, self._free)
+            command.world.scheduler.later(_LOCK_TIMEOUT, self._free)
         else:
             self._free()
 
@@ -374,6 +394,8 @@ class _Hold:
 
 
 class _Copies:
+    """A fake of the copied mounts on an SSH host."""
+
     def __init__(self, host, user):
         self._host, self._link, self._user = host, host.link, user
 
@@ -396,9 +418,9 @@ class _Copies:
         self._link.call(f"upload {name}", lambda: self._copies.setdefault(name, mark), "change")
 
     def prune(self, mounted):
-        """No simulated project has a read-only copy."""
+        """Do nothing, because no simulated project has a read-only copy."""
 
-    def discard(self, name):
+    def remove(self, name):
         def effect():
             engine, prefix = self._link.machine.engine, f"{self._host.folder}/{name}/"
             for path in [it for it in engine.folders if it.startswith(prefix)]:
@@ -411,7 +433,7 @@ class _Copies:
 
 
 class Host:
-    """Stands in for `providers.ssh.host.Host`."""
+    """A fake of `providers.ssh.hosts.host.Host`."""
 
     def __init__(self, command, destination, project):
         self.destination, self.name = destination, destination.name
@@ -420,13 +442,13 @@ class Host:
         self.files = Files(self.link, destination.user)
         self.locks = _Locks(self.link, destination.user)
         self.copies = _Copies(self, destination.user)
-        self.engine = Provider(self.link, lambda: self.name)
+        self.engine = SimulatedRuntime(self.link, lambda: self.name)
 
     engine_socket = "/run/docker.sock"
 
     @property
     def machine(self):
-        if self.link.trouble:
+        if self.link.down_reason:
             raise self.link.down()
         return self.link.machine.name
 

@@ -1,4 +1,4 @@
-"""What runs in a simulated container: the steps of `agent_program.py`, or the store."""
+"""The programs that run in simulated containers: the steps of `agent_program.py`, or the store."""
 
 import sys
 
@@ -6,21 +6,21 @@ STORE_PORT = 6379
 
 
 class Run:
-    """One start of a container's program. `exit` ends the container."""
+    """One run of a container's program, from its start to its exit. `exit` ends the container."""
 
     def __init__(self, container, timer, exit, changed):
-        self.ports, self.reported, self.over = set(), False, False
+        self.ports, self.reported, self.ended = set(), False, False
         self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
         command = container.config["Cmd"]
         steps = [f"tcp={STORE_PORT}"] if command[0] == "redis-server" else command[2:]
         self._steps = iter(steps)
-        timer.later(0.01, self._go_on)
+        timer.later(0.01, self._run_steps)
 
-    def _go_on(self):
-        while not self.over and (step := next(self._steps, None)):
+    def _run_steps(self):
+        while not self.ended and (step := next(self._steps, None)):
             name, _, value = step.partition("=")
             if name == "sleep":
-                self._timer.later(float(value), self._go_on)
+                self._timer.later(float(value), self._run_steps)
                 return
             getattr(self, f"do_{name}")(value)
             self._changed()

@@ -9,7 +9,7 @@ _STORAGE = ["named", "named", "named", "anonymous", "image", "folder"]
 
 
 class RandomProject:
-    """Describes each service by a few traits, from which `services` makes the file's entries."""
+    """A random project. Each service has traits, which `services` turns into Compose entries."""
 
     def __init__(self, rng, prefix=""):
         self._rng, self._prefix, self._numbers = rng, prefix, itertools.count(1)
@@ -35,12 +35,12 @@ class RandomProject:
             "profile": kind == "worker" and rng.random() < 0.5,
         }
 
-    def mend(self):
+    def clear_faults(self):
         for traits in self.traits.values():
             traits["fault"] = traits["from"] = None
 
     def unpublish_all_but(self, number):
-        """Return whether more services than that had published a port."""
+        """Keep the ports of only `number` services, and return whether any were removed."""
         surplus = [traits for traits in self.traits.values() if traits["port"]][number:]
         for traits in surplus:
             traits["port"] = None
@@ -49,7 +49,7 @@ class RandomProject:
     def edit(self):
         """Make one change, and break the result one time in three."""
         rng = self._rng
-        self.mend()
+        self.clear_faults()
         name = rng.choice(list(self.traits))
         traits = self.traits[name]
         how = rng.choice(["version"] * 3 + ["add", "remove", "rename", "storage", "migrate"])

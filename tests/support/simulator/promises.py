@@ -1,6 +1,6 @@
-"""The promises of docs/architecture.md, checked from what the simulated machines see.
+"""Checks the promises of docs/architecture.md against the state of the simulated machines.
 
-Nothing here asks readyup's own records what should be true of the machines.
+The checks never rely on readyup's own records for what should be true of the machines.
 """
 
 import itertools
@@ -9,20 +9,20 @@ from dataclasses import dataclass, field
 
 SECRET = "sk-3f9a1c77e2"
 _STORE = "readyup-store"
-_CHANGING = ("deploy", "rollback", "scale", "restart", "forget")
+_MUTATING_COMMANDS = ("deploy", "rollback", "scale", "restart", "forget")
 
 
 class BrokenPromise(AssertionError):
-    pass
+    """readyup did something that its documentation rules out."""
 
 
 @dataclass
 class _Record:
-    """What was so when a command began, and what it has done."""
+    """The state at the start of a command, and the changes that the command has made."""
 
-    # The containers that served, each with its storage by path.
+    # The containers that were serving, each with its storage by mount path.
     serving: dict
-    # Nothing was half done.
+    # No earlier command had left unfinished work.
     settled: bool
     # No crash, power cut or other operator has touched the project since.
     undisturbed: bool
@@ -34,18 +34,21 @@ class _Record:
 
 
 class Promises:
+    """Observes every command and every change to an engine, and records broken promises."""
+
     def __init__(self, world):
         self._world, self._broken, self._records = world, [], {}
-        # What users have stored and nobody has asked to delete, each with the target that it is of.
+        # The files that users have stored and nobody has asked to delete, with their storage's
+        # name.
         self.data = {}
         self._numbers = itertools.count(1)
-        # By user: the kinds of container that this user's ledger can know of.
+        # By user: the (service, digest) pairs of the containers that this user's ledger can know.
         self.known = defaultdict(set)
-        # Whether the last command ended in good order, and nothing has happened since.
+        # Whether the last command ended cleanly, and nothing has happened since.
         self._settled = True
-        self._makers = {}
+        self._creators = {}
 
-    def broken(self, text):
+    def record_violation(self, text):
         self._world.log(f"BROKEN: {text}")
         self._broken.append(text)
 
@@ -55,10 +58,14 @@ class Promises:
         self.data[name] = storage.name
 
     def made_by(self, commands):
-        made = (it for it, maker in self._makers.items() if maker in commands)
-        return {_kind(it) for it in made if hasattr(it, "service")}
+        made = (it for it, creator in self._creators.items() if creator in commands)
+        return {_service_and_digest(it) for it in made if hasattr(it, "service")}
 
-    def disturb(self):
+    def note_outside_container(self, container):
+        """Record a container that no command created."""
+        self._creators[container] = None
+
+    def note_outside_change(self):
         self._settled = False
         for record in self._records.values():
             record.undisturbed = False
@@ -68,7 +75,7 @@ class Promises:
             raise BrokenPromise(f"a thread crashed: {crashes[0]!r}") from crashes[0]
         present = {name for storage in self._every_storage() for name in storage.files}
         if lost := sorted(self.data.keys() - present):
-            self.broken(f"data is gone from {self.data[lost[0]]}")
+            self.record_violation(f"data is gone from {self.data[lost[0]]}")
         if self._broken:
             raise BrokenPromise(self._broken[0])
 
@@ -79,20 +86,21 @@ class Promises:
 
     # While a command runs
 
-    def begun(self, command):
-        # A daemon that shares the command's ledger takes turns with it, and must do no harm.
+    def on_command_start(self, command):
+        # A daemon that shares the command's ledger also shares its lock, so it must not interfere
+        # and does not count as concurrent.
         user = command.operator.user
         others = (it for it in self._records if it.alive)
-        rivals = [it for it in others if it.verb != "daemon" or it.operator.user != user]
-        if rivals:
-            self.disturb()
+        concurrent = [it for it in others if it.verb != "daemon" or it.operator.user != user]
+        if concurrent:
+            self.note_outside_change()
         serving = {it: it.writable for it in self._world.containers() if _serves(it)}
-        self._records[command] = _Record(serving, self._settled, undisturbed=not rivals)
-        if command.verb in (*_CHANGING, "down"):
+        self._records[command] = _Record(serving, self._settled, undisturbed=not concurrent)
+        if command.verb in (*_MUTATING_COMMANDS, "down"):
             self._settled = False
 
     def before_write(self, command):
-        """What a command writes to the ledger holds even if the process is killed."""
+        """Record a command's ledger write, which persists even if the process is then killed."""
         if command.verb in ("deploy", "down"):
             self._adopt(command)
 
@@ -105,24 +113,27 @@ class Promises:
             self.before_write(command)
         record.changes.append(f"{action} {name}")
         if command.verb in ("status", "plan"):
-            self.broken(f"{command} only looks, yet did: {action} {name}")
+            self.record_violation(f"{command} only looks, yet did: {action} {name}")
         if action == "create volume":
             record.made.add(subject)
-            self._makers[subject] = command
+            self._creators[subject] = command
         elif action == "delete volume":
-            self._deleting(command, record, subject)
+            self._check_volume_deletion(command, record, subject)
         elif action == "create":
-            self._makers[subject] = command
-            self.known[command.operator.user].add(_kind(subject))
+            self._creators[subject] = command
+            self.known[command.operator.user].add(_service_and_digest(subject))
             if SECRET in str(subject.labels):
-                self.broken(f"a label of {name} holds a secret")
+                self.record_violation(f"a label of {name} holds a secret")
         elif action == "start":
-            self._starting(command, machine, subject)
+            self._check_start(command, machine, subject)
         elif action in ("stop", "remove"):
-            self._removing(command, action, subject)
+            self._check_removal(command, action, subject)
 
-    def _deleting(self, command, record, volume):
-        """Only `down --volumes` may, and a failed first deploy if it made the volume itself."""
+    def _check_volume_deletion(self, command, record, volume):
+        """Check a volume's deletion.
+
+        Only `down --volumes` may delete one, or a failed first deploy that created it.
+        """
         if "readyup.kit" in volume.labels:
             return
         self._require_same_target(command, volume)
@@ -130,85 +141,102 @@ class Promises:
             for name in volume.files:
                 self.data.pop(name, None)
         elif volume.files & self.data.keys():
-            self.broken(f"{command} deleted {volume.name}, which held data")
+            self.record_violation(f"{command} deleted {volume.name}, which held data")
         elif command.verb != "deploy" or record.had_containers:
-            self.broken(f"{command} deleted {volume.name}, and is no first deploy")
+            self.record_violation(f"{command} deleted {volume.name}, and is no first deploy")
         elif not (volume in record.made or volume.name.startswith("/")):
-            self.broken(f"{command} deleted {volume.name}, which it had not made")
+            self.record_violation(f"{command} deleted {volume.name}, which it had not made")
         record.deleted.add(volume)
 
-    def _starting(self, command, machine, container):
+    def _check_start(self, command, machine, container):
         if container.variable("EXCLUSIVE"):
             own = set(container.writable.values())
             for other in machine.engine.containers.values():
-                rival = other.running and other.variable("EXCLUSIVE")
-                if rival and own & set(other.writable.values()) and not self._racing(command):
-                    self.broken(f"{container.name} and {other.name} write to one volume")
+                is_exclusive = other.running and other.variable("EXCLUSIVE")
+                if (
+                    is_exclusive
+                    and own & set(other.writable.values())
+                    and not self._runs_beside_another_ledger(command)
+                ):
+                    self.record_violation(f"{container.name} and {other.name} write to one volume")
 
-    def _racing(self, command):
-        """Whether it works beside a command that has another ledger, and so no common lock."""
+    def _runs_beside_another_ledger(self, command):
+        """Return whether a command with another ledger, and so another lock, is running too."""
         user = command.operator.user
         return any(it.alive and it.operator.user != user for it in self._records)
 
-    def _removing(self, command, action, container):
+    def _check_removal(self, command, action, container):
         self._require_same_target(command, container)
         known = self.known[command.operator.user]
-        if command.verb == "down" or "--replace" in command.words or _kind(container) in known:
+        if (
+            command.verb == "down"
+            or "--replace" in command.words
+            or _service_and_digest(container) in known
+        ):
             return
         named = container.service in (*command.file["services"], _STORE)
         if not (command.verb == "deploy" and named):
-            self.broken(f"{command} did {action} {container.name}, which its ledger never knew")
+            self.record_violation(
+                f"{command} did {action} {container.name}, which its ledger never knew"
+            )
 
     def _require_same_target(self, command, subject):
-        maker = self._makers.get(subject)
-        theirs, ours = maker and maker.operator.target, command.operator.target
+        creator = self._creators.get(subject)
+        theirs, ours = creator and creator.operator.target, command.operator.target
         replaced = any("--replace" in it.words for it in self._records)
         if theirs and ours and theirs != ours and not replaced:
-            self.broken(f"{command} removed {subject.name}, which is of the target {theirs}")
+            self.record_violation(
+                f"{command} removed {subject.name}, which is of the target {theirs}"
+            )
 
     # When it has ended
 
-    def ended(self, command):
+    def on_command_end(self, command):
         record, code = self._records[command], command.code
-        said = f"{command.output} {command.events}"
-        if SECRET in said:
-            self.broken(f"{command} printed a secret")
-        if "internal error" in said:
-            self.broken(f"{command} had an internal error")
+        printed = f"{command.output} {command.events}"
+        if SECRET in printed:
+            self.record_violation(f"{command} printed a secret")
+        if "internal error" in printed:
+            self.record_violation(f"{command} had an internal error")
         untouched = code in (2, 3) or "Nothing was touched" in command.error
         if untouched and record.changes:
-            self.broken(f"{command} exits {code}, yet did: {record.changes[0]}")
+            self.record_violation(f"{command} exits {code}, yet did: {record.changes[0]}")
         if untouched and command.verb == "down" and record.undisturbed and record.settled:
             self._check_no_teardown_is_pending(command)
         if command.verb in ("deploy", "down"):
             self._adopt(command)
-        if command.verb in _CHANGING and command.result:
+        if command.verb in _MUTATING_COMMANDS and command.result:
             self._check_verdict(command, record)
         if command.verb == "down" and code == 0:
             self._check_down(command, record)
-        if command.verb in (*_CHANGING, "down"):
+        if command.verb in (*_MUTATING_COMMANDS, "down"):
             kept = "--keep-failed" in command.words
-            orderly = not command.suffered and not kept and code in (0, 1, 2)
-            whole = command.verb == "deploy" and code == 0
-            self._settled = orderly and record.undisturbed and (record.settled or whole)
+            ended_cleanly = not command.suffered and not kept and code in (0, 1, 2)
+            full_deploy = command.verb == "deploy" and code == 0
+            self._settled = ended_cleanly and record.undisturbed and (record.settled or full_deploy)
 
     def _check_no_teardown_is_pending(self, command):
         ledger = self._world.ledger(command.operator.user) or {}
         if (ledger.get("intent") or {}).get("phase") == "down":
-            self.broken(f"{command} exits {command.code}, yet a daemon would carry it out")
+            self.record_violation(
+                f"{command} exits {command.code}, yet a daemon would carry it out"
+            )
 
     def _adopt(self, command):
-        """A deploy takes over the containers of its file's services, and `down` those of all."""
+        """Record the containers that the ledger now knows.
+
+        A deploy adopts those of the services in its file, and `down` adopts all.
+        """
         if command.code not in (2, 3):
             names = (*command.file["services"], _STORE)
             every = command.verb == "down" or "--replace" in command.words
             present = (it for it in self._world.containers() if every or it.service in names)
-            self.known[command.operator.user].update(map(_kind, present))
+            self.known[command.operator.user].update(map(_service_and_digest, present))
 
     def _check_verdict(self, command, record):
         verdict = command.result
         if verdict.ok and record.deleted:
-            self.broken(f"{command} succeeded, and deleted a volume")
+            self.record_violation(f"{command} succeeded, and deleted a volume")
         if not record.undisturbed:
             return
         if verdict.ok and command.verb == "deploy":
@@ -216,14 +244,19 @@ class Promises:
             self._check_storage(command, record)
         elif command.code == 1 and record.settled and "--keep-failed" not in command.words:
             for container in record.serving:
-                if not _serves(container) and not self._has_a_double(container):
-                    self.broken(f"{command} failed, and did not bring {container.name} back")
+                if not _serves(container) and not self._has_serving_equivalent(container):
+                    self.record_violation(
+                        f"{command} failed, and did not bring {container.name} back"
+                    )
             for container in self._world.containers():
-                if self._makers[container] is command and container.variable("BROKEN"):
-                    self.broken(f"{command} failed, and left {container.name}")
+                if self._creators[container] is command and container.variable("BROKEN"):
+                    self.record_violation(f"{command} failed, and left {container.name}")
 
-    def _has_a_double(self, container):
-        return any(_serves(it) and _kind(it) == _kind(container) for it in self._world.containers())
+    def _has_serving_equivalent(self, container):
+        return any(
+            _serves(it) and _service_and_digest(it) == _service_and_digest(container)
+            for it in self._world.containers()
+        )
 
     def _check_ready(self, command):
         named = [word for word in command.words[1:] if not word.startswith("--")]
@@ -231,20 +264,23 @@ class Promises:
             inactive = service.get("profiles") and "--profile" not in command.words
             if inactive or (named and name not in named) or service["x-readyup"].get("job"):
                 continue
-            right = [
+            ready = [
                 it
                 for it in self._world.containers(name)
                 if _serves(it) and it.config["Cmd"] == service["command"]
             ]
-            if len(right) < service.get("scale", 1):
-                self.broken(f"{command} said ready, and {name} has {len(right)} ready replicas")
+            if len(ready) < service.get("scale", 1):
+                self.record_violation(
+                    f"{command} said ready, and {name} has {len(ready)} ready replicas"
+                )
 
     def _check_storage(self, command, record):
-        """A service that has come to run on other storage was warned of."""
+        """Check that the deploy warned about each service that now runs on different storage."""
         served_by = Counter(map(_slot, record.serving))
         for old, mounts in record.serving.items():
-            # A forgotten host that returns gives a slot two replicas. `forget` warned of that move.
-            if served_by[_slot(old)] > 1 or self._was_left_behind(old):
+            # When a forgotten host returns, a slot has two replicas. `forget` has already warned
+            # about that move.
+            if served_by[_slot(old)] > 1 or self._was_replaced_by_forget(old):
                 continue
             for new in self._world.containers(old.service, running=True):
                 same = _slot(new) == _slot(old)
@@ -256,21 +292,27 @@ class Promises:
                     if getattr(it, "level", "") == "warning"
                 )
                 if same and moved and not warned:
-                    self.broken(f"{command} moved {moved[0]} of {old.service} with no warning")
+                    self.record_violation(
+                        f"{command} moved {moved[0]} of {old.service} with no warning"
+                    )
 
-    def _was_left_behind(self, container):
-        """Whether a `forget` that succeeded has given its slot to a later container."""
-        made = [it for it in self._makers if hasattr(it, "service")]
+    def _was_replaced_by_forget(self, container):
+        """Return whether a successful `forget` gave this container's slot to a newer one."""
+        made = [it for it in self._creators if hasattr(it, "service")]
         later = made[made.index(container) + 1 :] if container in made else made
-        makers = (self._makers[it] for it in later if _slot(it) == _slot(container))
-        return any(it.verb == "forget" and it.code == 0 for it in makers)
+        creators = (self._creators[it] for it in later if _slot(it) == _slot(container))
+        return any(it and it.verb == "forget" and it.code == 0 for it in creators)
 
     def _check_down(self, command, record):
-        admitted = [it for it in self._world.machines if f"is on {it.name}," in command.output]
-        away = [it for machine in admitted for it in machine.engine.containers.values()]
-        left = [it for it in self._world.containers() if it not in away]
+        reported_unreachable = [
+            it for it in self._world.machines if f"is on {it.name}," in command.output
+        ]
+        on_unreachable = [
+            it for machine in reported_unreachable for it in machine.engine.containers.values()
+        ]
+        left = [it for it in self._world.containers() if it not in on_unreachable]
         if record.undisturbed and left:
-            self.broken(f"{command} exits 0, and left {left[0].name}")
+            self.record_violation(f"{command} exits 0, and left {left[0].name}")
 
 
 def _serves(container):
@@ -281,5 +323,5 @@ def _slot(container):
     return container.service, container.labels["readyup.slot"]
 
 
-def _kind(container):
+def _service_and_digest(container):
     return container.service, container.labels["readyup.digest"]

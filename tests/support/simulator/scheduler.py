@@ -10,13 +10,13 @@ from greenlet import getcurrent, greenlet
 from readyup.supervisor.util.clock import Clock
 
 EPOCH = 1_800_000_000.0
-# While nothing happens, a wait's timeout fires later and later, up to this many seconds. A busy
-# machine may do the same, and it spares a long outage thousands of idle passes.
-_LATEST = 4.0
+# While nothing happens, a wait's timeout fires later and later, by up to this many seconds. A busy
+# machine may do the same, and it saves thousands of idle passes during a long outage.
+_MAX_TIMEOUT_DELAY = 4.0
 
 
 class Killed(BaseException):
-    """Unwinds a thread of a process that has died. Nothing that it calls has an effect."""
+    """Raised in the threads of a killed process. Their calls have no effect from then on."""
 
 
 class Process:
@@ -29,14 +29,19 @@ class Process:
 
 
 class _Thread(greenlet):
+    """A simulated thread."""
+
     # Counts its waits, so that a wake-up that was meant for an earlier one is ignored.
     turn = 0
     process = None
 
 
 class Scheduler(Clock):
+    """A clock that runs one simulated thread at a time, and skips the time that all wait."""
+
     def __init__(self):
-        self.time = self._active = 1000.0
+        self.time = self._last_activity = 1000.0
+        # Exceptions that ended a thread, and errors that readyup logged. Any of them fails the run.
         self.crashes = []
         self._due, self._order = [], itertools.count()
         self._loop = getcurrent()
@@ -48,7 +53,7 @@ class Scheduler(Clock):
         heapq.heappush(self._due, (self.time + seconds, next(self._order), callback, None))
 
     def note_activity(self):
-        self._active = self.time
+        self._last_activity = self.time
 
     def start(self, process, work, *arguments):
         def run():
@@ -73,7 +78,7 @@ class Scheduler(Clock):
                 callback()
 
     def run(self, seconds, until=lambda: False):
-        """Let time pass. Return whether `until` came to hold."""
+        """Advance the time by up to `seconds`. Stop early and return True if `until` is true."""
         due, deadline = self._due, self.time + seconds
         while True:
             while self._dead:
@@ -157,6 +162,8 @@ class Scheduler(Clock):
 
 
 class _Event:
+    """A simulated `threading.Event`."""
+
     def __init__(self, scheduler):
         self._scheduler, self._set, self._waiting = scheduler, False, []
 
@@ -175,7 +182,7 @@ class _Event:
         if not self._set:
             scheduler, thread = self._scheduler, getcurrent()
             if timeout:
-                timeout += min(scheduler.time - scheduler._active, _LATEST)
+                timeout += min(scheduler.time - scheduler._last_activity, _MAX_TIMEOUT_DELAY)
             self._waiting.append(thread)
             try:
                 scheduler._block(timeout)
@@ -185,6 +192,8 @@ class _Event:
 
 
 class _Lock:
+    """A simulated `threading.Lock`."""
+
     def __init__(self, scheduler):
         self._free = _Event(scheduler)
         self._free.set()
@@ -199,6 +208,8 @@ class _Lock:
 
 
 class _Queue:
+    """A simulated `queue.SimpleQueue`."""
+
     def __init__(self, scheduler):
         self._items, self._filled = deque(), _Event(scheduler)
 

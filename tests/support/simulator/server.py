@@ -20,7 +20,10 @@ _FLAGS = {"all", "follow", "force", "stderr", "stdout", "timestamps", "v"}
 
 
 class Server(ThreadingUnixStreamServer):
-    """`failures` holds each request that the simulator itself could not deal with."""
+    """An HTTP server for the Engine API.
+
+    `failures` lists the requests that the simulator does not support, or on which it crashed.
+    """
 
     daemon_threads = True
     request_queue_size = 128
@@ -43,6 +46,8 @@ class Server(ThreadingUnixStreamServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Serves the Engine API on one connection."""
+
     protocol_version = "HTTP/1.1"
 
     def handle(self):
@@ -55,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         url = urlsplit(self.path)
-        path, query = re.sub(r"^/v[\d.]+/", "/", url.path), _parsed(url.query)
+        path, query = re.sub(r"^/v[\d.]+/", "/", url.path), _parse_query(url.query)
         length = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(length)
         if len(body) < length:
@@ -150,10 +155,10 @@ class _Handler(BaseHTTPRequestHandler):
             return _frame(line.stream, f"{stamp}{line.text}\n".encode())
 
         follows = query.get("follow") and run
-        self._stream(container.log, encode, lambda: not follows or run.over, start)
+        self._stream(container.log, encode, lambda: not follows or run.ended, start)
 
     def _exec(self, it):
-        """The connection carries the command's streams from here on, and ends with them."""
+        """Start an exec, and carry its streams over this connection until they end."""
         with self.server.engine.lock:
             it.start()
         self.close_connection, process, writing = True, it.process, threading.Lock()
@@ -184,7 +189,7 @@ class _Handler(BaseHTTPRequestHandler):
         output.join()
 
 
-def _parsed(text):
+def _parse_query(text):
     query = dict(parse_qsl(text))
     query |= {key: query[key].lower() in ("1", "true") for key in _FLAGS & query.keys()}
     return query | {"filters": json.loads(query.get("filters", "{}"))}

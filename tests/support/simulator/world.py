@@ -8,6 +8,7 @@ with World(hosts=1) as world:
 """
 
 import json
+import logging
 import os
 import random
 import secrets
@@ -17,14 +18,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from unittest import mock
 
-from readyup import targets
 from readyup.providers.docker.images import pull
-from readyup.supervisor.daemon.loop import Vitals
+from readyup.supervisor.daemon.loop import run_loop
+from readyup.supervisor.daemon.stats import DaemonStats
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Note, Teardown, Verdict
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.planner.backoff import Backoff
-from readyup.supervisor.store import client as store_client
+from readyup.supervisor.state import targets
+from readyup.supervisor.store import client
 from readyup.supervisor.store.config import DEFAULT_IMAGE
 from readyup.supervisor.util import clock
 from support.simulator import machines
@@ -34,18 +36,35 @@ from support.simulator.scheduler import Killed, Process, Scheduler
 
 IMAGE, IMAGE_WITH_VOLUME = "agent", "database"
 # No command may take longer than this many simulated seconds, or make more calls.
-_LONGEST, _MOST_CALLS = 1800, 50_000
+_MAX_SECONDS, _MAX_CALLS = 1800, 50_000
 
 
 def service(*steps, ready=None, image=IMAGE, job=False, **keys):
-    """A service that takes the steps of `programs.py`. By default it is probed on port 80."""
+    """Return a service that runs the steps of `programs.py`, probed on port 80 by default."""
     ours = {"job": True} if job else {"ready": ready or {"tcp": 80}}
     command = ["python3", "/agent/program.py", *steps]
     return {"image": image, "command": command, "x-readyup": {**ours, "timeout": 5}, **keys}
 
 
+class _ErrorHandler(logging.Handler):
+    """Records each error that readyup logs as a crash, which fails the run.
+
+    `Workers` catches and logs the exception that ends a thread, so the scheduler does not see it.
+    """
+
+    def __init__(self, crashes):
+        super().__init__(logging.ERROR)
+        self._crashes = crashes
+
+    def emit(self, record):
+        self._crashes.append(RuntimeError(f"{record.name} logged: {record.getMessage()}"))
+
+
 class World:
-    """With no `hosts` there is one local engine. Promises are checked all along."""
+    """A simulation of some hosts, or with no `hosts` of one local engine.
+
+    The promises are checked throughout.
+    """
 
     def __init__(self, hosts=0, seed=0):
         self.rng, self._seed = random.Random(seed), seed
@@ -74,17 +93,20 @@ class World:
             stack.callback(os.environ.update, outside)
             for name in outside:
                 del os.environ[name]
+            logger, handler = logging.getLogger("readyup"), _ErrorHandler(self.scheduler.crashes)
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
             stack.enter_context(clock.using(self.scheduler))
             stack.enter_context(mock.patch.object(secrets, "token_hex", token_hex))
             stack.enter_context(mock.patch.object(random, "random", self.rng.random))
-            stack.enter_context(mock.patch.object(store_client, "_connect", connect))
-            stack.enter_context(mock.patch.object(targets, "deployed", _nowhere_else))
+            stack.enter_context(mock.patch.object(client, "_connect", connect))
+            stack.enter_context(mock.patch.object(targets, "deployed", _no_other_targets))
             stack.enter_context(mock.patch.object(pull, "credentials", _no_credentials))
-            self._leave = stack.pop_all()
+            self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, kind, error, trace):
-        with self._leave:
+        with self._cleanup:
             for command in self.commands:
                 self.scheduler.kill(command)
             self.scheduler.run(0)
@@ -92,7 +114,10 @@ class World:
             error.add_note("\n".join(self.trace[-400:]))
 
     def operator(self, user="deploy", target=None, folder="/work/shop"):
-        """Operators with one `user` share a ledger. On a local engine it is the state folder."""
+        """Return a new operator. Those with the same `user` share a ledger.
+
+        On a local engine, `user` selects the state directory.
+        """
         hosts = [] if self.is_local else [machine.name for machine in self.machines]
         return Operator(self, user, target, folder, hosts)
 
@@ -112,12 +137,12 @@ class World:
         return [it for it in found if service in (None, it.service) and (it.running or not running)]
 
     def volumes(self):
-        """Every volume and every folder that was ever mounted, by name."""
+        """Return every volume, and every folder that was ever mounted, by name."""
         engines = [machine.engine for machine in self.machines]
         return {name: it for e in engines for name, it in (e.volumes | e.folders).items()}
 
     def use(self):
-        """Let users store something in every volume that a running container writes to."""
+        """Store data in every volume that a running container can write to."""
         for container in self.containers(running=True):
             for storage in container.writable.values():
                 self.promises.store_in(storage)
@@ -134,21 +159,21 @@ class World:
         self.log(f"the ledger of {user} is {'restored' if any(files) else 'lost'}")
         for machine, saved in zip(self.machines, files, strict=True):
             machine.folders[user].files = dict(saved)
-        # A command that was under way has written down what it would make.
+        # A command that was running during the backup had already recorded what it would create.
         self.promises.known[user] = known | self.promises.made_by(running)
 
     def lose_ledger(self, user="deploy"):
         self.restore((user, [{}] * len(self.machines), set(), []))
 
     def ledger(self, user="deploy"):
-        """The content of the first machine's ledger.json."""
+        """Return the content of the first machine's ledger.json."""
         raw = self.machines[0].folders[user].files.get("ledger.json")
         return json.loads(raw)["data"] if raw else None
 
 
 @dataclass
 class Operator:
-    """Someone with a project folder, a login and a target."""
+    """A person who runs commands, with a project folder, an SSH user and a target."""
 
     world: World
     user: str
@@ -158,7 +183,7 @@ class Operator:
     file: dict = field(default_factory=dict)
 
     def write(self, **services):
-        """Replace the file. Its named volumes are declared by themselves."""
+        """Replace the Compose file. The named volumes that the services use are declared too."""
         mounts = (it.split(":") for s in services.values() for it in s.get("volumes", ()))
         named = {parts[0]: {} for parts in mounts if len(parts) > 1 and parts[0][0] not in "./"}
         self.file = {"services": services, "volumes": named}
@@ -167,7 +192,7 @@ class Operator:
         command = Command(self, words, faults)
         self.world.commands.append(command)
         self.world.log(" ".join([f"$ {command}", *(f"[{fault}]" for fault in faults)]))
-        self.world.promises.begun(command)
+        self.world.promises.on_command_start(command)
         self.world.scheduler.note_activity()
         self.world.scheduler.start(command, command.main)
         return command
@@ -201,7 +226,7 @@ class Command(Process):
         return "\n".join([*texts, self.error])
 
     def wait(self):
-        if not self.world.pass_time(_LONGEST, lambda: not self.alive):
+        if not self.world.pass_time(_MAX_SECONDS, lambda: not self.alive):
             raise BrokenPromise(f"{self} does not end")
         return self
 
@@ -216,34 +241,34 @@ class Command(Process):
     def main(self):
         project = MemoryProject(self)
         try:
-            self.code = self._carry_out(project, *self.words)
+            self.code = self._run_command(project, *self.words)
         except ReadyupError as error:
             self.code, self.error = error.exit_code, project.masker.mask(str(error))
         finally:
             if self.alive:
                 self.world.log(f"#{self._number} exits {self.code} {self.error}")
-                self.world.promises.ended(self)
+                self.world.promises.on_command_end(self)
                 self.world.scheduler.kill(self)
 
-    def _carry_out(self, project, verb, *words):
+    def _run_command(self, project, verb, *words):
         flags = {word for word in words if word.startswith("--")}
         names = [word for word in words if word not in flags]
         wait = 60 if "--lock-wait" in flags else 0
         options = Options("--keep-failed" in flags, wait, "--replace" in flags)
         if verb == "daemon":
-            project.site.run_daemon(project.context, Backoff(), Vitals())
+            run_loop(project.backend, project.context, Backoff(), DaemonStats())
             return 0
         if verb == "status":
             self.result = project.status()
             return 0 if self.result.ready else 1
         if verb == "plan":
-            self.result = project.plan(project.wanted())
+            self.result = project.plan(project.read_spec())
             return 0
         if verb == "down":
             self.result = project.down(volumes="--volumes" in flags, lock_wait=options.lock_wait)
             return 0 if self.result.complete else 4
         if verb == "deploy":
-            verdict = project.deploy(project.wanted(names), partial=bool(names), options=options)
+            verdict = project.deploy(project.read_spec(names), partial=bool(names), options=options)
         elif verb == "scale":
             counts = {name: int(number) for name, number in (it.split("=") for it in names)}
             verdict = project.scale(counts, None, options)
@@ -264,7 +289,7 @@ class Command(Process):
         return self.world.rng.random() < 0.03
 
     def call(self, link, what, effect, scope, timeout, refused):
-        """Make one call to a machine, with whatever fault is due."""
+        """Make one call to a machine, and inject the fault that is planned for it, if any."""
         scheduler, counts = self.world.scheduler, self.counts
         if not self.alive:
             raise Killed
@@ -274,15 +299,16 @@ class Command(Process):
             fault = self._faults.get((counted, counts[counted])) or fault
             if counted == scope:
                 break
-        if counts["call"] == _MOST_CALLS:
-            self.world.promises.broken(f"{self} does not end")
+        if counts["call"] == _MAX_CALLS:
+            self.world.promises.record_violation(f"{self} does not end")
             self.kill()
-        # Most reads keep their turn, which makes a run much faster and hides few orders.
+        # Most reads do not yield to other threads. That makes a run much faster, and hides few
+        # interleavings.
         if scope != "call" or self.world.rng.random() < 0.1:
             scheduler.sleep(self.world.rng.random() * 0.02)
         else:
             scheduler.time += 0.0001
-        if link.trouble:
+        if link.down_reason:
             raise link.down()
         if what == "write ledger.json":
             self.world.promises.before_write(self)
@@ -290,9 +316,9 @@ class Command(Process):
             return effect()
         self.suffered.append(fault)
         self.world.log(f"#{self._number} {what} on {link.machine.name}: {fault}")
-        return self._suffer(fault, link, effect, timeout, refused)
+        return self._inject_fault(fault, link, effect, timeout, refused)
 
-    def _suffer(self, fault, link, effect, timeout, refused):
+    def _inject_fault(self, fault, link, effect, timeout, refused):
         scheduler, machine = self.world.scheduler, link.machine
         kind = fault.kind.removesuffix(" after")
         if kind == "interrupted":
@@ -303,12 +329,13 @@ class Command(Process):
             return effect()
         if kind == "hangs":
             scheduler.sleep(min(fault.seconds, timeout))
-        if kind != fault.kind and not link.trouble:
+        if kind != fault.kind and not link.down_reason:
             try:
                 answer = effect()
             except ReadyupError:
                 answer = None
-            # A lock whose answer was lost is given up by its channel's end.
+            # If the response to taking a lock is lost, the lock is released when its channel
+            # closes.
             getattr(answer, "release", lambda: None)()
         if kind == "refused":
             raise refused("input/output error")
@@ -326,16 +353,16 @@ class Command(Process):
 
 
 def cut_power(world, machine, seconds):
-    """A local machine takes its commands with it."""
+    """Power a machine off for `seconds`. If it is the local one, its commands are killed too."""
     world.log(f"{machine.name} is off for {seconds:g}s")
-    world.promises.disturb()
+    world.promises.note_outside_change()
     for command in world.commands if world.is_local else ():
         world.scheduler.kill(command)
     machine.power_off()
     world.scheduler.later(seconds, machine.power_on)
 
 
-def _nowhere_else(project):
+def _no_other_targets(project):
     return []
 
 

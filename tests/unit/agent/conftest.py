@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the agent kit: a real Redis and a way to run an agent."""
+
 import os
 import sys
 import textwrap
@@ -42,7 +44,7 @@ def store(redis_binary, tmp_path, monkeypatch):
         monkeypatch.setenv("READYUP_STATUS_KEY", server.key)
         monkeypatch.setenv("READYUP_REPLICA", "shop-index-1-3f9a")
         monkeypatch.setenv("READYUP_HEARTBEAT", "0.02")
-        # The kit hides an exception that it has printed from these hooks.
+        # The kit replaces these hooks, to print no exception twice. Restore them after the test.
         for hook in ("sys.excepthook", "threading.excepthook"):
             module, name = hook.split(".")
             monkeypatch.setattr(hook, getattr(sys.modules[module], name))
@@ -51,7 +53,7 @@ def store(redis_binary, tmp_path, monkeypatch):
 
 @pytest.fixture
 def run_agent(tmp_path):
-    """Runs Python source that uses `reporting` in a process of its own."""
+    """A function that runs Python source in a new process, with `reporting` imported."""
 
     def run(source):
         program = "from readyup_agent import reporting\n" + textwrap.dedent(source)

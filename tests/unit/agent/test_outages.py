@@ -1,3 +1,5 @@
+"""Tests the agent kit's status reports when the store is slow, unreachable or misconfigured."""
+
 import threading
 
 import pytest
@@ -8,7 +10,7 @@ from support.relay import Relay
 
 
 class Stall:
-    """Holds up the first request that carries a word, and with it that connection."""
+    """A relay hook that blocks the first request containing a word, and its connection."""
 
     def __init__(self, word):
         self._word = word
@@ -26,7 +28,9 @@ def xadds_received(store):
 
 
 @pytest.mark.parametrize("ending", ["stopped", "failed"])
-def test_a_heartbeat_held_up_in_the_network_cannot_land_after_the_end(store, monkeypatch, ending):
+def test_a_heartbeat_delayed_in_the_network_is_not_stored_after_the_final_report(
+    store, monkeypatch, ending
+):
     stall = Stall(b"healthy")
     with Relay(store.port, stall) as relay:
         monkeypatch.setenv("READYUP_STORE_URL", store.agent_url(relay.port))
@@ -44,7 +48,7 @@ def test_a_heartbeat_held_up_in_the_network_cannot_land_after_the_end(store, mon
     assert store.statuses()[-1] == ending
 
 
-def test_a_silent_connection_is_replaced(store, monkeypatch):
+def test_a_connection_that_stops_answering_is_replaced(store, monkeypatch):
     stall = Stall(b"healthy")
     with Relay(store.port, stall) as relay:
         monkeypatch.setenv("READYUP_STORE_URL", store.agent_url(relay.port))
@@ -65,7 +69,7 @@ def test_reports_resume_when_the_store_comes_back(store, capsys):
         store.wait_for("healthy")
 
 
-def test_a_terminal_report_is_retried(store, monkeypatch):
+def test_a_final_report_is_retried(store, monkeypatch):
     attempts = []
 
     def drop_the_first_two(data):

@@ -1,4 +1,4 @@
-"""The kit is copied into images that hold any Python from 3.9 on, and nothing else."""
+"""Tests that the agent kit needs only Python 3.9 or later, since it is copied into any image."""
 
 import ast
 import shutil
@@ -14,7 +14,7 @@ KIT = Path(readyup_agent.__file__).parent
 SOURCES = sorted(KIT.glob("*.py"))
 
 
-def imports(path):
+def imported_modules(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".")[0] for alias in node.names)
@@ -26,10 +26,10 @@ def imports(path):
 def test_the_source_uses_the_standard_library_and_the_grammar_of_python_3_9(path):
     tree = ast.parse(path.read_text(), feature_version=(3, 9))
 
-    assert set(imports(path)) <= sys.stdlib_module_names - {"tomllib"}
+    assert set(imported_modules(path)) <= sys.stdlib_module_names - {"tomllib"}
     # `X | None` fails on 3.9 wherever an annotation is evaluated.
     if any(isinstance(node, ast.FunctionDef) for node in ast.walk(tree)):
-        assert "__future__" in imports(path)
+        assert "__future__" in imported_modules(path)
 
 
 def test_a_copy_of_the_python_files_reports_with_nothing_installed(store, tmp_path):

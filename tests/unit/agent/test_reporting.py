@@ -1,3 +1,5 @@
+"""Tests the statuses that `readyup_agent.reporting` sends to the store."""
+
 import asyncio
 import re
 import socket
@@ -58,6 +60,8 @@ def test_nothing_is_reported_after_the_block(store):
 
 
 class UnprintableError(Exception):
+    """An exception for which `str()` fails."""
+
     def __str__(self):
         raise TypeError
 
@@ -77,7 +81,7 @@ class UnprintableError(Exception):
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_the_way_out_of_the_block_decides_the_last_report(store, error, report):
+def test_the_exception_that_ends_the_block_decides_the_last_report(store, error, report):
     with pytest.raises(type(error)), reporting():
         raise error
 
@@ -173,7 +177,7 @@ def test_outside_readyup_the_block_runs_and_reports_nothing(store, monkeypatch, 
 
 
 @pytest.mark.parametrize("value", ["soon", "0", "-1", "nan", "inf"])
-def test_a_bad_interval_is_named_and_reporting_goes_on(store, monkeypatch, capsys, value):
+def test_a_bad_interval_gives_a_warning_and_reporting_continues(store, monkeypatch, capsys, value):
     monkeypatch.setenv("READYUP_HEARTBEAT", value)
     with reporting():
         pass

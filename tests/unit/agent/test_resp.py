@@ -1,3 +1,5 @@
+"""Tests the agent kit's own Redis client, which speaks the RESP protocol."""
+
 import socket
 import subprocess
 import threading
@@ -6,14 +8,14 @@ from contextlib import closing, suppress
 
 import pytest
 
-from readyup_agent.resp import MAX_REPLY_BYTES, Address, Client, RefusedError, StoreError
+from readyup_agent.resp import MAX_REPLY_BYTES, Client, RefusedError, StoreAddress, StoreError
 from support import free_port
 from support.redis_server import RedisServer
 from support.relay import Relay
 
 
 def connect(url, timeout=30):
-    return closing(Client(Address.parse(url), timeout))
+    return closing(Client(StoreAddress.parse(url), timeout))
 
 
 def test_every_kind_of_reply_is_read(store):
@@ -63,7 +65,7 @@ def test_tls_needs_a_trusted_certificate_for_the_host(redis_binary, openssl, tmp
         assert "mismatch" in str(error.value)
 
 
-def test_a_late_reply_is_not_taken_for_the_next_answer(store):
+def test_a_late_reply_is_not_mistaken_for_the_next_one(store):
     with connect(store.url, timeout=1) as client, store.client() as admin:
         with pytest.raises(StoreError, match="timed out"):
             client.call("BLPOP", "list", 0)
@@ -71,7 +73,7 @@ def test_a_late_reply_is_not_taken_for_the_next_answer(store):
         assert client.call("PING") == b"PONG"
 
 
-def test_a_large_value_crosses_a_link_that_is_too_slow_for_the_timeout(store):
+def test_a_large_value_may_take_longer_than_the_timeout_on_a_slow_link(store):
     def slowly(data):
         time.sleep(len(data) / 2**19)
 
@@ -109,4 +111,4 @@ def test_something_other_than_redis_is_a_store_error(answer):
 @pytest.mark.parametrize("url", ["", "http://store", "redis://", "redis://store/x", "redis://["])
 def test_a_bad_url_is_refused(url):
     with pytest.raises(ValueError, match="expected a URL"):
-        Address.parse(url)
+        StoreAddress.parse(url)

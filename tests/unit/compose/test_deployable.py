@@ -1,9 +1,11 @@
+"""Tests `check_deployable`, which refuses a valid Compose file whose services could not start."""
+
 import pytest
 
 from readyup.supervisor.compose import check_deployable
 from readyup.supervisor.errors import ConfigError
 
-FILES = """
+SECRETS = """
 secrets:
   absent: {file: absent.pem}
   unset: {environment: UNSET}
@@ -44,14 +46,14 @@ secrets:
         ),
     ],
 )
-def test_what_could_never_start_is_refused(folder, keys, message):
-    document = folder.write(f"services:\n  api: {{{keys}}}{FILES}").read()
+def test_a_service_that_could_never_start_is_refused(folder, keys, message):
+    document = folder.write(f"services:\n  api: {{{keys}}}{SECRETS}").read()
     with pytest.raises(ConfigError, match=rf"\Acompose.yaml:2: services.api.{message}.*\Z"):
         check_deployable(document)
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "clash"),
+    ("one", "other", "conflicts"),
     [
         ("ports: ['80:80']", "ports: ['80:81']", True),
         ("ports: ['80:80']", "ports: ['127.0.0.1:80:80']", True),
@@ -64,12 +66,14 @@ def test_what_could_never_start_is_refused(folder, keys, message):
         ("ports: ['80:80']", "ports: ['80:80'], profiles: [gpu]", False),
     ],
 )
-def test_clashes_count_unless_the_deploy_is_isolated(folder, one, other, clash):
+def test_port_and_name_conflicts_are_refused_unless_the_deploy_is_isolated(
+    folder, one, other, conflicts
+):
     document = folder.write(
         f"services:\n  a: {{image: a, {one}}}\n  b: {{image: a, {other}}}"
     ).read()
     check_deployable(document, isolated=True)
-    if clash:
+    if conflicts:
         with pytest.raises(ConfigError, match=r"compose.yaml:3: services.b.* is also .* a;"):
             check_deployable(document)
     else:

@@ -1,4 +1,4 @@
-"""The reference and the schema follow the code. READYUP_WRITE_DOCS=1 rewrites them from it."""
+"""Tests that docs/file.md and the schema match the code. READYUP_WRITE_DOCS=1 updates them."""
 
 import json
 import os
@@ -13,7 +13,7 @@ DOCS = Path(__file__).parents[3] / "docs"
 REFERENCE = DOCS / "file.md"
 
 
-def tables():
+def key_tables_as_markdown():
     honoured, others = {}, []
     for path, key in key_table():
         parent, _, name = path.rpartition(".")
@@ -30,19 +30,22 @@ def tables():
     return "\n".join(rows)
 
 
-def check(path, expected):
+def check_or_rewrite(path, expected):
     if os.environ.get("READYUP_WRITE_DOCS"):
         path.write_text(expected)
     assert path.read_text() == expected, "run this test with READYUP_WRITE_DOCS=1"
 
 
-def test_the_key_table_is_the_codes():
+def test_the_key_table_matches_the_code():
     before, _, after = re.split(r"<!-- /?key table -->", REFERENCE.read_text())
-    check(REFERENCE, f"{before}<!-- key table -->\n{tables()}\n<!-- /key table -->{after}")
+    check_or_rewrite(
+        REFERENCE,
+        f"{before}<!-- key table -->\n{key_tables_as_markdown()}\n<!-- /key table -->{after}",
+    )
 
 
-def test_the_schema_is_the_models():
-    check(DOCS / "x-readyup.schema.json", json.dumps(settings_schema(), indent=2) + "\n")
+def test_the_schema_matches_the_settings_models():
+    check_or_rewrite(DOCS / "x-readyup.schema.json", json.dumps(settings_schema(), indent=2) + "\n")
 
 
 def test_every_setting_and_limit_is_documented():

@@ -1,4 +1,4 @@
-"""Files as editors save them give the clean file's result, or a message that names the cause."""
+"""Tests files in other encodings and line endings: they are read, or the error names the cause."""
 
 import pytest
 
@@ -15,7 +15,7 @@ services:
       EMPTY: ""
 """
 ENV = "TAG=1\n\n# Café\nNAME=\"Zoë\" # note\nPLAIN=naïve\nNOTHING=\nLAST='x'\n"
-SAVED = {
+ENCODERS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -27,14 +27,14 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_same_as_the_clean_file(folder, save):
+@pytest.mark.parametrize("encode", ENCODERS.values(), ids=ENCODERS)
+def test_any_encoding_and_line_ending_gives_the_same_project(folder, encode):
     clean = folder.write(COMPOSE).write(ENV, ".env").read()
     assert clean.model["services"]["api"]["environment"]["NAME"] == "Zoë"
-    assert folder.write(save(COMPOSE)).write(save(ENV), ".env").read() == clean
+    assert folder.write(encode(COMPOSE)).write(encode(ENV), ".env").read() == clean
 
 
-def test_latin_1_is_named_with_its_line(folder):
+def test_latin_1_is_refused_with_its_line(folder):
     folder.write(COMPOSE.encode("latin-1")).write(ENV, ".env")
     assert folder.error().startswith("compose.yaml:1: is not UTF-8")
     folder.write(COMPOSE).write(ENV.encode("latin-1"), ".env")
@@ -44,11 +44,11 @@ def test_latin_1_is_named_with_its_line(folder):
     ]
 
 
-def test_damaged_utf_16_is_named(folder):
+def test_damaged_utf_16_is_refused_with_its_cause(folder):
     assert "looks like UTF-16" in folder.write(COMPOSE.encode("utf-16")[:-1]).error()
 
 
-def test_indentation_pasted_from_a_web_page_is_named(folder):
+def test_indentation_with_no_break_spaces_is_refused_with_its_cause(folder):
     folder.write(COMPOSE.replace("  ", "\xa0\xa0")).write(ENV, ".env")
     assert "no-break spaces" in folder.error()
 
@@ -56,7 +56,7 @@ def test_indentation_pasted_from_a_web_page_is_named(folder):
 @pytest.mark.usefixtures("compose_binary")
 def test_crlf_inside_a_quoted_value_is_kept_as_compose_does_with_a_warning(folder):
     folder.service("env_file: .env").write(b'PEM="a\r\nb"\r\n', ".env")
-    assert folder.agreed()["services"]["api"]["environment"] == {"PEM": "a\r\nb"}
+    assert folder.same_model()["services"]["api"]["environment"] == {"PEM": "a\r\nb"}
     assert "CRLF" in folder.read().warnings[0]
 
 
@@ -66,12 +66,12 @@ def test_a_last_name_without_a_newline_comes_from_the_environment(folder):
 
 
 @pytest.mark.usefixtures("compose_binary")
-def test_a_folder_with_spaces_capitals_and_accents(folder):
+def test_a_folder_with_spaces_capitals_and_accents_gives_the_same_name_as_in_compose(folder):
     folder.write("services: {api: {build: ., volumes: ['./a b:/a']}}", "Mon Café 2/compose.yaml")
-    assert folder.agreed(cwd="Mon Café 2")["name"] == "moncaf2"
+    assert folder.same_model(cwd="Mon Café 2")["name"] == "moncaf2"
     folder.write("services: {api: {image: a}}", "店/compose.yaml")
     assert "pass -p NAME" in folder.error(cwd="店")
 
 
-def test_a_virtualenv_called_dot_env_is_passed_over(folder):
+def test_a_virtualenv_called_dot_env_is_ignored(folder):
     assert folder.service().write("", ".env/pyvenv.cfg").api()["image"] == "shop/api"

@@ -1,3 +1,5 @@
+"""Tests the Compose reader's entry points: `read_project`, `read_mapping` and `project_name`."""
+
 import json
 import os
 import subprocess
@@ -13,7 +15,7 @@ from readyup.supervisor.errors import ConfigError
 EVERY_KEY = Path(__file__).parent / "projects" / "every-key.yaml"
 
 
-def test_a_mapping_reads_like_the_file_but_is_literal(folder):
+def test_a_mapping_is_read_like_a_file_but_without_interpolation(folder):
     folder.service("command: [echo, $$HOME]", "build: api", "x-readyup: {ready: {tcp: 80}}")
     api = {"image": "shop/api", "command": ("echo", "$HOME"), "build": Path("api")}
     data = {"services": {"api": {**api, "x-readyup": {"ready": {"tcp": 80}}}}}
@@ -23,7 +25,7 @@ def test_a_mapping_reads_like_the_file_but_is_literal(folder):
     assert from_values.locate("services", "api", "build") == "services.api.build"
 
 
-def test_a_mappings_errors_give_the_key_path():
+def test_errors_in_a_mapping_give_the_key_path():
     with pytest.raises(ConfigError) as caught:
         read_mapping({"services": {"api": {"image": "a", "prts": [], "user": b"a"}}}, name="shop")
     assert str(caught.value).splitlines() == [
@@ -76,22 +78,22 @@ def test_secrets_and_configs_are_resolved_at_once_and_kept_out_of_repr(folder):
     assert "hunter2" not in repr(document)
 
 
-def test_the_model_is_plain_json_and_shares_nothing(folder):
-    def containers(value):
+def test_the_model_is_plain_json_with_no_shared_lists_or_dicts(folder):
+    def dicts_and_lists(value):
         if isinstance(value, dict | list):
             yield value
             for entry in value.values() if isinstance(value, dict) else value:
-                yield from containers(entry)
+                yield from dicts_and_lists(entry)
 
     folder.write("services: {a: {image: a, command: [a]}, b: {extends: a}}", "more.yaml")
     model = folder.read(EVERY_KEY, "more.yaml").model
-    found = list(containers(model))
+    found = list(dicts_and_lists(model))
     assert json.loads(json.dumps(model)) == model
     assert {type(value) for value in found} == {dict, list}
     assert len({id(value) for value in found}) == len(found)
 
 
-def test_threads_read_side_by_side_and_leave_the_process_alone(folder, capfd):
+def test_threads_can_read_concurrently_and_change_no_process_state(folder, capfd):
     folder.service("user: $WHO-$DOT").write("DOT=1", ".env")
     before = dict(os.environ), os.getcwd()
     with ThreadPoolExecutor(8) as pool:

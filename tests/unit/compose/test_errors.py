@@ -1,4 +1,4 @@
-"""Bad input: every problem at once, with its file, line, key and likely fix, and no secret."""
+"""Tests errors in Compose files: each gives its file, line, key and likely fix, and no secret."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from readyup.supervisor.errors import ConfigError
 SECRET = "hunter2Hunter2"
 
 
-def test_all_problems_come_together_and_none_twice(folder):
+def test_all_problems_are_reported_together_and_none_twice(folder):
     folder.write("""
         services:
           api:
@@ -70,7 +70,7 @@ def test_all_problems_come_together_and_none_twice(folder):
         (['environment: {A: "a\\0b"}'], "4: services.api.environment.A: holds a NUL"),
     ],
 )
-def test_the_cause_is_named_once(folder, lines, message):
+def test_a_mistake_in_a_service_gives_one_error_with_its_cause(folder, lines, message):
     with pytest.raises(ConfigError, match=rf"\Acompose.yaml:{message}.*\Z"):
         folder.service(*lines).read()
 
@@ -103,12 +103,12 @@ def test_the_cause_is_named_once(folder, lines, message):
         ),
     ],
 )
-def test_faults_of_a_whole_file(folder, text, message):
+def test_a_mistake_in_the_structure_of_a_file_gives_one_error_with_its_cause(folder, text, message):
     with pytest.raises(ConfigError, match=rf"\A{message}.*\Z"):
         folder.write(text).read()
 
 
-def test_bad_arguments(folder):
+def test_a_bad_argument_is_named_in_the_error(folder):
     assert "name the file with -f" in folder.error()
     folder.service()
     assert "'other.yaml' does not exist" in folder.error("other.yaml")
@@ -118,7 +118,7 @@ def test_bad_arguments(folder):
     assert folder.error(services=["apj", "ap"]).endswith("no service 'ap'; did you mean 'api'?")
 
 
-def test_a_line_is_that_of_the_file_that_set_the_value(folder):
+def test_a_location_points_to_the_file_that_set_the_value(folder):
     folder.write("services:\n  base:\n    image: a\n    ports:\n      - 1\n      - 2", "lib/a.yaml")
     folder.write("services:\n  api:\n    extends: {file: lib/a.yaml, service: base}\n    user: a")
     folder.write("\n#\nservices:\n  api:\n    ports: [3]", "compose.override.yaml")
@@ -143,12 +143,12 @@ def test_a_line_is_that_of_the_file_that_set_the_value(folder):
         ("deploy: {x-readyup: {job: true}}", "services.api.deploy.x-readyup: has no effect here"),
     ],
 )
-def test_what_is_read_otherwise_than_meant_gets_a_warning(folder, line, warning):
+def test_a_likely_mistake_gets_a_warning(folder, line, warning):
     [given] = folder.service(line).read().warnings
     assert given.startswith(f"compose.yaml:4: {warning}")
 
 
-def test_a_service_that_is_left_out_is_neither_refused_nor_warned_of(folder):
+def test_an_inactive_service_causes_no_error_or_warning(folder):
     folder.write("""
         services:
           api: {image: a, cpus: 0.50, environment: {A: 1, B: true}, deploy: {replicas: 2}}
@@ -194,12 +194,12 @@ def test_no_message_quotes_a_secret(folder, line, env_file):
     try:
         document = folder.read(environ={"API_KEY": SECRET})
         check_deployable(document)
-        said = "\n".join(document.warnings)
+        messages = "\n".join(document.warnings)
     except ConfigError as error:
-        said = str(error)
-    assert said
-    assert SECRET not in said
+        messages = str(error)
+    assert messages
+    assert SECRET not in messages
 
 
-def test_a_key_cannot_bring_escapes_to_the_terminal(folder):
+def test_a_key_cannot_send_escape_sequences_to_the_terminal(folder):
     assert folder.service('"\\e[2J\\nCRITICAL": 1').error().isprintable()

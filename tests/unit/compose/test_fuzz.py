@@ -1,4 +1,4 @@
-"""Whatever the input, the outcome is a model that can be used, or a `ConfigError`."""
+"""Fuzzes the Compose reader: any input must give a usable model or a `ConfigError`."""
 
 import copy
 import json
@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from readyup.providers.docker.images.build_command import build_command
-from readyup.providers.docker.translate import bodies as translate
+from readyup.providers.docker.translate import bodies
 from readyup.supervisor.compose import check_deployable, project_name, read_mapping, render_config
 from readyup.supervisor.errors import ConfigError
 
@@ -57,30 +57,30 @@ SETTINGS = {
 }
 
 
-def use(document):
+def check_and_translate(document):
     model = document.model
     json.dumps([model, document.settings, document.service_settings], allow_nan=False)
     render_config(model, as_json=False).encode()
     check_deployable(document)
     for name, service in model["services"].items():
         version = (1, 50)
-        translate.container_body(service, model, api_version=version, containers={"long": "1"})
-        translate.endpoints(name, service, model, api_version=version)
-        translate.injected_files(service, model, document.contents)
-        translate.restart_policy(service)
+        bodies.container_body(service, model, api_version=version, containers={"long": "1"})
+        bodies.endpoints(name, service, model, api_version=version)
+        bodies.injected_files(service, model, document.contents)
+        bodies.restart_policy(service)
         if "build" in service:
             build_command(service, model, tag="a", buildkit=True, contents={}, images={})
 
 
-def slots(node):
+def positions(node):
     for key in list(node) if isinstance(node, dict) else range(len(node)):
         yield node, key
         if isinstance(node[key], dict | list):
-            yield from slots(node[key])
+            yield from positions(node[key])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_value_under_any_key(folder, seed):
+def test_any_value_under_any_key_is_usable_or_refused(folder, seed):
     rng = random.Random(seed)
     model = folder.write(EVERY_KEY).read().model
     whole = yaml.safe_load(render_config(model, as_json=False))
@@ -95,10 +95,10 @@ def test_any_value_under_any_key(folder, seed):
         data["x-readyup"] = {"store": {"url": "redis://a"}, "notify": {"url": "http://a"}}
         data["include"] = [{"path": ["/dev/null"], "env_file": [], "project_directory": "."}]
         data = copy.deepcopy(data)
-        parent, key = rng.choice(list(slots(rng.choice([data, data["services"]]))))
+        parent, key = rng.choice(list(positions(rng.choice([data, data["services"]]))))
         parent[key] = copy.deepcopy(rng.choice(JUNK))
         try:
-            use(read_mapping(data, cwd=folder.path))
+            check_and_translate(read_mapping(data, cwd=folder.path))
             outcomes.add("used")
         except ConfigError:
             outcomes.add("refused")
@@ -106,7 +106,7 @@ def test_any_value_under_any_key(folder, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_damage_to_the_text(folder, seed):
+def test_any_damaged_file_is_read_or_refused(folder, seed):
     rng = random.Random(seed)
 
     def damaged(data):

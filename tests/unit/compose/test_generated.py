@@ -1,6 +1,6 @@
-"""Seeded, generated values, read by readyup and by the real Compose.
+"""Tests that readyup and the real Compose read seeded, random values in the same way.
 
-What readyup accepts goes to Compose in one file. Of what it refuses, a sample goes one by one.
+Compose gets all values that readyup accepts in one file, and a sample of the others one by one.
 """
 
 import json
@@ -15,13 +15,13 @@ pytestmark = pytest.mark.usefixtures("compose_binary")
 
 SEEDS = range(int(os.environ.get("READYUP_TEST_SEEDS", "2")))
 CASES = 300
-REFUSALS = 8
+MAX_REFUSALS_COMPARED = 8
 ENVIRON = {"SET": "value", "EMPTY": "", "ODD": "a$b ${SET} }'\"\\n #x", "lower_1": "é"}
 NAMES = [*ENVIRON, "UNSET", "K0", "K1"]
 
 
-def joined(rng, pieces, most):
-    return "".join(rng.choices(pieces, k=rng.randint(0, most)))
+def random_text(rng, pieces, max_pieces):
+    return "".join(rng.choices(pieces, k=rng.randint(0, max_pieces)))
 
 
 def template(rng, depth=0):
@@ -40,7 +40,9 @@ def template(rng, depth=0):
 def env_file(rng):
     def line():
         escapes = [r"\n", r"\t", r"\\", r"\"", r"\'", r"\$", r"\q", r"\0101", r"\07", r"\c"]
-        text = joined(rng, [*"ab #=é\t", " #", *escapes, template(rng, 2), template(rng, 2)], 5)
+        text = random_text(
+            rng, [*"ab #=é\t", " #", *escapes, template(rng, 2), template(rng, 2)], 5
+        )
         quote = rng.choice(["", "", "'", '"'])
         prefix = rng.choice(["", "", "", " ", "export ", "# "])
         key = rng.choice(["K0", "K1", "K2", "a.b-c", "SET", "1É", "exports"])
@@ -51,13 +53,15 @@ def env_file(rng):
 
 
 def command(rng):
-    return joined(rng, [*"ab2  \t\n'\"\\;>`#", "$$", "$$(a b)", "'a b'", '"a b"', r"\n", "&&"], 7)
+    return random_text(
+        rng, [*"ab2  \t\n'\"\\;>`#", "$$", "$$(a b)", "'a b'", '"a b"', r"\n", "&&"], 7
+    )
 
 
 def scalar(rng):
     special = ["1e21", "0.00001", "1234567.0", "0x1F", "0o17", "2024-2-3", "2024-02-03T04:05:06.5Z"]
     return rng.choice(
-        [*special, *[rng.choice("01-+.") + joined(rng, "0001189._e-x:", 5) + "0"] * 30]
+        [*special, *[rng.choice("01-+.") + random_text(rng, "0001189._e-x:", 5) + "0"] * 30]
     )
 
 
@@ -99,7 +103,10 @@ SERVICES = {
 
 
 def compare(folder, cases):
-    """`cases` maps the keys of a service to the input that they stand for."""
+    """Check that readyup and Compose agree on each case.
+
+    `cases` maps a service's keys, as YAML, to the input to show if they disagree.
+    """
 
     def write(lines):
         services = "".join(f"  s{i}: {{image: a, {line}}}\n" for i, line in enumerate(lines))
@@ -115,26 +122,28 @@ def compare(folder, cases):
             refused.append(line)
     assert len(accepted) > len(cases) / 4
     write(accepted)
-    ours, theirs = (read(environ=ENVIRON)["services"] for read in (folder.ours, folder.theirs))
+    ours, theirs = (
+        read(environ=ENVIRON)["services"] for read in (folder.readyup_model, folder.compose_model)
+    )
     for index, line in enumerate(accepted):
         # Compose keeps a variable with no name, which no engine takes; readyup skips it.
         expected = theirs[f"s{index}"]
         expected.setdefault("environment", {}).pop("", None)
         assert {"environment": {}, **ours[f"s{index}"]} == expected, cases[line]
-    for line in refused[:REFUSALS]:
+    for line in refused[:MAX_REFUSALS_COMPARED]:
         write([line])
         assert folder.compose_config(environ=ENVIRON).returncode != 0, cases[line]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", SERVICES)
-def test_generated_values(folder, kind, seed):
+def test_generated_values_are_read_as_compose_reads_them(folder, kind, seed):
     rng = random.Random(seed)
     compare(folder, {line: line for line in (SERVICES[kind](rng) for _ in range(CASES))})
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_generated_env_files(folder, seed):
+def test_generated_env_files_are_read_as_compose_reads_them(folder, seed):
     rng = random.Random(seed)
     cases = {}
     for index in range(CASES):

@@ -1,4 +1,4 @@
-"""Each test reads a project with readyup and with the real Compose, and compares the models."""
+"""Tests that readyup and the real Compose read a project into the same model."""
 
 from pathlib import Path
 
@@ -59,21 +59,21 @@ OVERRIDES = [
 ]
 
 
-def test_every_key_in_every_syntax(folder):
-    folder.write(EVERY_KEY).agreed(environ=SHELL)
+def test_every_key_in_every_syntax_is_read_as_compose_reads_it(folder):
+    folder.write(EVERY_KEY).same_model(environ=SHELL)
 
 
 def test_the_printed_yaml_reads_back_the_same_in_both(folder):
     model = folder.write(EVERY_KEY).read(environ=SHELL, profiles=["debug"]).model
     folder.write(render_config(model, as_json=False))
     assert folder.read(profiles=["debug"]).model == model
-    folder.agreed(profiles=["debug"])
+    folder.same_model(profiles=["debug"])
 
 
 @pytest.mark.parametrize("override", OVERRIDES)
 def test_a_second_file_is_merged(folder, override):
     folder.write(BASE).write(f"services:\n  api: {override}", "more/over.yaml")
-    assert folder.agreed("compose.yaml", "more/over.yaml") != folder.ours()
+    assert folder.same_model("compose.yaml", "more/over.yaml") != folder.readyup_model()
 
 
 @pytest.mark.parametrize("override", OVERRIDES)
@@ -86,7 +86,7 @@ def test_a_service_extends_one_in_another_folder(folder, override):
           db: {{image: shop/db}}
         networks: {{front: , back: }}
         secrets: {{one: {{file: one}}, two: {{file: two}}}}
-    """).agreed()
+    """).same_model()
 
 
 def test_top_level_sections_and_further_documents_are_merged(folder):
@@ -97,7 +97,7 @@ def test_top_level_sections_and_further_documents_are_merged(folder):
     ---
     services: {db: !reset null, api: {depends_on: !reset []}}
     """
-    assert list(folder.write(BASE + more).agreed()["services"]) == ["api"]
+    assert list(folder.write(BASE + more).same_model()["services"]) == ["api"]
 
 
 def test_extends_follows_a_chain_through_files(folder):
@@ -116,7 +116,7 @@ def test_extends_follows_a_chain_through_files(folder):
           worker: {extends: api, cap_add: [C]}
           api: {extends: {file: a/middle.yaml, service: middle}, cap_add: [B]}
     """)
-    assert folder.agreed()["services"]["worker"]["cap_add"] == ["A", "B", "C"]
+    assert folder.same_model()["services"]["worker"]["cap_add"] == ["A", "B", "C"]
 
 
 def test_included_projects_keep_their_folders_and_variables(folder):
@@ -148,7 +148,7 @@ def test_included_projects_keep_their_folders_and_variables(folder):
           api: {image: "api:${TAG:-none}", depends_on: [db]}
           db: {user: postgres}
     """)
-    assert folder.agreed()["services"]["db"]["image"] == "db:db-main"
+    assert folder.same_model()["services"]["db"]["image"] == "db:db-main"
     assert folder.read().contents == {"secrets/password": "db"}
 
 
@@ -175,9 +175,11 @@ PROFILES = """
         ({"services": ["api"], "profiles": ["debug", "data"]}, "api trace"),
     ],
 )
-def test_profiles_and_named_services(folder, options, active):
+def test_profiles_and_named_services_select_the_same_services_as_in_compose(
+    folder, options, active
+):
     folder.write(PROFILES).write("A=1", ".env")
-    assert list(folder.agreed(**options)["services"]) == active.split()
+    assert list(folder.same_model(**options)["services"]) == active.split()
     everything = {"api", "trace", "seed", "db", "shell"}
     assert folder.read(**options).inactive == everything - set(active.split())
 
@@ -207,11 +209,11 @@ def test_files_variables_and_name_are_found(folder, options, name, image):
     folder.write("TAG=dot", ".env").write("", "src/deep/main.py")
     folder.write("TAG=a", "a.env").write("TAG=${TAG}b\nCOMPOSE_PROJECT_NAME=from-b", "b.env")
     folder.write("COMPOSE_FILE=../compose.yaml", "pointer/.env")
-    model = folder.agreed(**options)
+    model = folder.same_model(**options)
     assert (model["name"], model["services"]["api"]["image"]) == (name, image)
 
 
-def test_precedence_of_a_containers_variables(folder):
+def test_a_containers_variables_have_the_same_precedence_as_in_compose(folder):
     folder.write("A=one\nB=one\nC=one\nD=one\nSHELL_WINS=one\nSEEN=$SHELL_WINS $A $B", "one.env")
     folder.write("B=two\nINHERITED\nABSENT\nLATER=$B$C", "two.env")
     folder.write('RAW="a" $B # kept \n  # note\nINHERITED\n', "raw.env")
@@ -222,33 +224,33 @@ def test_precedence_of_a_containers_variables(folder):
         "label_file: labels",
         "labels: {a: own}",
     )
-    model = folder.agreed(environ={"SHELL_WINS": "shell", "INHERITED": "shell"})
+    model = folder.same_model(environ={"SHELL_WINS": "shell", "INHERITED": "shell"})
     assert model["services"]["api"]["environment"]["SEEN"] == "shell own one"
 
 
-def test_comments_in_an_env_file(folder):
+def test_comments_in_an_env_file_are_dropped_as_in_compose(folder):
     folder.service("env_file: .env").write('A=pw#9\nB=x # note\nC="y # z" # note\n', ".env")
-    assert folder.agreed()["services"]["api"]["environment"] == {
+    assert folder.same_model()["services"]["api"]["environment"] == {
         "A": "pw#9",
         "B": "x",
         "C": "y # z",
     }
 
 
-def test_yaml_1_1_never_applies(folder):
+def test_yaml_1_1_booleans_and_base_60_numbers_stay_text(folder):
     folder.service("ports: [2222:22]", "environment: {A: no, B: on, C: true, D: 1:30, E: =}")
-    api = folder.agreed()["services"]["api"]
+    api = folder.same_model()["services"]["api"]
     assert api["environment"] == {"A": "no", "B": "on", "C": "true", "D": "1:30", "E": "="}
     assert (api["ports"][0]["published"], api["ports"][0]["target"]) == ("2222", 22)
 
 
-def test_numbers_and_booleans_from_variables(folder):
+def test_numbers_and_booleans_can_come_from_variables(folder):
     folder.service(
         "deploy: {replicas: '${N}', resources: {limits: {cpus: '${N}.5', memory: '${N}g'}}}",
         "healthcheck: {retries: '${N}', disable: '${YES}', interval: '${N}s'}",
         "ulimits: {nofile: '${N}'}",
         "init: ${YES}",
-    ).agreed(environ={"N": "2", "YES": "True"})
+    ).same_model(environ={"N": "2", "YES": "True"})
 
 
 @pytest.mark.parametrize(
@@ -279,7 +281,7 @@ def test_numbers_and_booleans_from_variables(folder):
         "extends: api",
     ],
 )
-def test_both_refuse(folder, line):
+def test_readyup_and_compose_both_refuse_an_invalid_value(folder, line):
     folder.service(line)
     assert folder.error().startswith("compose.yaml:4: services.api.")
     assert folder.compose_config().returncode != 0
@@ -297,6 +299,6 @@ def test_both_refuse(folder, line):
         "services: {api: {extends: {file: base.yaml, service: good}}}",
     ],
 )
-def test_corners_of_the_syntax(folder, text):
+def test_unusual_syntax_is_read_as_compose_reads_it(folder, text):
     folder.write("services: {good: {image: a}, unused: {mem_limit: '${UNSET}'}}", "base.yaml")
-    assert "api" in folder.write(text).agreed()["services"]
+    assert "api" in folder.write(text).same_model()["services"]

@@ -1,3 +1,5 @@
+"""Tests how the `x-readyup` settings of projects and services are validated and normalised."""
+
 import pytest
 
 from readyup.supervisor.errors import ConfigError
@@ -36,7 +38,7 @@ def test_probes_are_normalised(folder, written, probes):
     assert document.service_settings == {"api": {"ready": probes}}
 
 
-def test_only_what_is_set_is_passed_on(folder):
+def test_only_the_settings_in_the_file_are_returned(folder):
     document = folder.write("""
         x-readyup:
           timeout: 1m30s
@@ -105,7 +107,7 @@ def test_an_override_replaces_a_probe_and_keeps_other_keys(folder):
         ("{tasks: {}, scale: {}, instance_type: t3.large}", ".scale: cannot launch instances"),
     ],
 )
-def test_bad_service_settings(folder, written, message):
+def test_a_bad_service_setting_is_refused_with_its_key_and_cause(folder, written, message):
     with pytest.raises(
         ConfigError, match=rf"\Acompose.yaml:4: services.api.x-readyup{message}.*\Z"
     ):
@@ -124,7 +126,7 @@ def test_bad_service_settings(folder, written, message):
         ("ready: status", "ready: belongs to a service"),
     ],
 )
-def test_bad_project_settings(folder, written, message):
+def test_a_bad_project_setting_is_refused_without_showing_a_secret(folder, written, message):
     with pytest.raises(ConfigError, match=rf"\Acompose.yaml:2: x-readyup.{message}.*\Z") as caught:
         folder.write(f"x-readyup:\n  {written}\nservices: {{}}").read()
     assert "hunter2" not in str(caught.value)

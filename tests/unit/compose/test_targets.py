@@ -1,3 +1,5 @@
+"""Tests how `x-readyup.targets` is validated and normalised."""
+
 import json
 
 import pytest
@@ -87,6 +89,6 @@ def test_targets_are_normalised_to_plain_json(folder):
         (f"t: {{{EC2}, subnet: vpc-1}}", "t.subnet: is not a subnet's id"),
     ],
 )
-def test_bad_targets(folder, written, message):
+def test_a_bad_target_is_refused_with_its_key_and_cause(folder, written, message):
     with pytest.raises(ConfigError, match=rf"\Acompose.yaml:3: x-readyup.targets.{message}.*\Z"):
         folder.write(f"x-readyup:\n  targets:\n    {written}\nservices: {{}}").read()

@@ -1,4 +1,7 @@
-"""What one engine cannot show: other API versions, and what the bodies leave to their caller."""
+"""Tests the translation of a service into Engine API bodies and a build command.
+
+These need no engine, so they also cover API versions other than the installed one.
+"""
 
 import copy
 from pathlib import Path
@@ -13,10 +16,18 @@ from readyup.supervisor.errors import ConfigError
 
 EVERY_KEY = Path(__file__).parent / "projects" / "every-key.yaml"
 OLD, NEW = (1, 41), (1, 50)
-# Acted on while the file is read, or by the planner, and so absent from the bodies.
-ELSEWHERE = {"attach", "build", "container_name", "depends_on", "env_file", "extends", "image"}
-ELSEWHERE |= {"label_file", "platform", "post_start", "pre_stop", "profiles", "pull_policy"}
-ELSEWHERE |= {"scale", "x-readyup"}
+# The Compose reader or the planner handles these keys, so they are absent from the bodies.
+HANDLED_ELSEWHERE = {
+    "attach",
+    "build",
+    "container_name",
+    "depends_on",
+    "env_file",
+    "extends",
+    "image",
+}
+HANDLED_ELSEWHERE |= {"label_file", "platform", "post_start", "pre_stop", "profiles", "pull_policy"}
+HANDLED_ELSEWHERE |= {"scale", "x-readyup"}
 
 
 def bodies(service, model, version=NEW):
@@ -44,12 +55,12 @@ def test_every_honoured_key_changes_what_the_engine_is_sent(folder):
         if bodies({"networks": {"default": None}, key: value}, model) != nothing
     }
     honoured = {name for name, key in SERVICE.keys.items() if key.support is Support.HONOURED}
-    assert effective == honoured - ELSEWHERE
+    assert effective == honoured - HANDLED_ELSEWHERE
     assert model == before
 
 
 @pytest.mark.parametrize(
-    ("line", "engine"),
+    ("line", "min_version"),
     [
         ("annotations: [a=b]", "24"),
         ("volumes: [{type: volume, target: /a, volume: {subpath: b}}]", "26"),
@@ -58,13 +69,13 @@ def test_every_honoured_key_changes_what_the_engine_is_sent(folder):
         ("networks: {default: {interface_name: eth9}}", "28.1"),
     ],
 )
-def test_what_an_old_engine_would_drop_is_refused(folder, line, engine):
+def test_a_key_that_an_old_engine_would_ignore_is_refused(folder, line, min_version):
     assert api_bodies(folder, NEW, line) != api_bodies(folder, NEW)
-    with pytest.raises(ConfigError, match=f"needs Docker Engine {engine} or later"):
+    with pytest.raises(ConfigError, match=f"needs Docker Engine {min_version} or later"):
         api_bodies(folder, OLD, line)
 
 
-def test_fields_that_came_or_moved_with_api_1_44(folder):
+def test_mac_address_and_start_interval_follow_the_changes_of_api_1_44(folder):
     lines = ("mac_address: 02:00:00:00:00:01", "healthcheck: {start_interval: 2s}")
     old, _, _ = api_bodies(folder, OLD, *lines)
     new, endpoints, _ = api_bodies(folder, NEW, *lines)
@@ -94,12 +105,12 @@ def test_an_anonymous_volume_has_no_source(folder):
     assert body["HostConfig"]["Mounts"] == [{"Type": "volume", "Target": "/data"}]
 
 
-def test_borrowed_volumes_stay_read_only():
+def test_volumes_from_another_container_stay_read_only():
     body, _, _ = bodies({"volumes_from": ["short:ro", "container:legacy:ro"]}, {})
     assert body["HostConfig"]["VolumesFrom"] == ["id-short:ro", "legacy:ro"]
 
 
-def test_a_borrowed_service_without_a_container_is_named():
+def test_sharing_the_network_of_a_service_without_a_container_is_refused():
     with pytest.raises(ConfigError, match="network_mode names the service vpn"):
         bodies({"network_mode": "service:vpn"}, {})
 
@@ -121,7 +132,7 @@ def test_secrets_and_configs_without_a_file_are_injected(folder):
     ]
 
 
-def test_a_build_with_every_key(folder):
+def test_every_build_key_reaches_the_build_command(folder):
     document = folder.read(EVERY_KEY, environ={"FROM_SHELL": "hunter2"})
     here = EVERY_KEY.parent
 

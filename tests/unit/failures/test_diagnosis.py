@@ -3,7 +3,7 @@
 import pytest
 
 from readyup.supervisor.backend.containers import Completed
-from readyup.supervisor.failures.diagnose import Clues, diagnose
+from readyup.supervisor.failures.diagnose import FailureContext, diagnose
 from readyup.supervisor.model.replica import Replica, Socket
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.condition import Condition
@@ -15,7 +15,9 @@ PYTHON = 'Traceback (most recent call last):\n  File "a.py", line 1\n    boom()\
 
 def cause_of_exit(log, code=1):
     replica = Replica("id", "shop-api-1-0000", "api", 1, state="exited", exit_code=code)
-    return diagnose(Clues(SERVICE, Condition("failed", "exited"), replica, log.splitlines()))[0]
+    return diagnose(
+        FailureContext(SERVICE, Condition("failed", "exited"), replica, log.splitlines())
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -58,18 +60,18 @@ def test_code_137_alone_is_not_called_a_lack_of_memory():
     ],
 )
 def test_a_taken_port_is_named_in_each_engine_s_wording(message):
-    cause, _ = diagnose(Clues(SERVICE, Condition("failed", "launch", detail=message)))
+    cause, _ = diagnose(FailureContext(SERVICE, Condition("failed", "launch", detail=message)))
 
     assert cause == "host port 8080 is already in use"
 
 
 def test_a_program_on_another_port_is_told_from_one_that_is_slow():
     sockets = [Socket("127.0.0.11", 40000, True), Socket("0.0.0.0", 8080, True)]
-    clues = Clues(
+    failure_context = FailureContext(
         SERVICE, Condition("failed", "timeout", detail="nothing listens"), sockets=sockets
     )
 
-    assert diagnose(clues)[0].endswith("nothing listens; it listens on port 8080 instead")
+    assert diagnose(failure_context)[0].endswith("nothing listens; it listens on port 8080 instead")
 
 
 @pytest.mark.parametrize(

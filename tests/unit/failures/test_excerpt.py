@@ -1,7 +1,9 @@
+"""Tests how a container's log is split into lines, cleaned and cut to an excerpt."""
+
 import pytest
 
-from readyup.supervisor.failures.excerpt import MOST_BYTES, quote
-from readyup.supervisor.util.text import LONGEST_LINE, Lines, clean, read_lines
+from readyup.supervisor.failures.excerpt import MAX_EXCERPT_BYTES, log_excerpt
+from readyup.supervisor.util.text import MAX_LINE_LENGTH, Lines, clean, read_lines
 
 
 def numbered(count):
@@ -13,30 +15,30 @@ def lines_of(*chunks):
 
 
 def test_the_last_forty_lines_are_quoted():
-    assert quote(numbered(100)) == numbered(100)[60:]
-    assert quote(numbered(3)) == numbered(3)
-    assert quote([]) == []
+    assert log_excerpt(numbered(100)) == numbered(100)[60:]
+    assert log_excerpt(numbered(3)) == numbered(3)
+    assert log_excerpt([]) == []
 
 
 def test_the_quote_reaches_back_to_the_start_of_the_last_traceback():
     traceback = ["Traceback (most recent call last):", *numbered(90), "ValueError: no"]
 
-    assert quote(traceback + numbered(5) + traceback) == traceback
+    assert log_excerpt(traceback + numbered(5) + traceback) == traceback
 
 
 def test_a_line_larger_than_the_quote_keeps_its_end():
-    (line,) = quote(["é" * MOST_BYTES + "the end"])
+    (line,) = log_excerpt(["é" * MAX_EXCERPT_BYTES + "the end"])
 
     assert line.startswith("…é")
     assert line.endswith("the end")
-    assert MOST_BYTES - 10 < len(line.encode()) <= MOST_BYTES
+    assert MAX_EXCERPT_BYTES - 10 < len(line.encode()) <= MAX_EXCERPT_BYTES
 
 
 def test_each_stream_has_its_own_unfinished_line():
     assert lines_of((1, b"ab"), (2, b"err\n"), (1, b"c\nlast")) == ["err", "abc", "last"]
 
 
-def test_a_terminal_s_line_ends_and_a_progress_bar_make_no_empty_lines():
+def test_terminal_line_endings_and_progress_bars_add_no_empty_lines():
     assert lines_of((1, b"a\r"), (1, b"\n\r\n\r10%\r50%"), (1, b"\r99%\r\n")) == [
         "a",
         "",
@@ -46,12 +48,12 @@ def test_a_terminal_s_line_ends_and_a_progress_bar_make_no_empty_lines():
     ]
 
 
-def test_a_line_that_never_ends_is_not_hoarded():
+def test_a_line_that_never_ends_is_not_buffered_without_limit():
     reader = Lines()
 
     pieces = [piece for _ in range(100) for piece in reader.feed(b"x" * 16_384)]
 
-    assert len(reader.unfinished) <= LONGEST_LINE
+    assert len(reader.partial_output) <= MAX_LINE_LENGTH
     assert sum(map(len, pieces + reader.finish())) == 100 * 16_384
 
 
@@ -64,5 +66,5 @@ def test_a_line_that_never_ends_is_not_hoarded():
         ("naïve 日本語 🙂", "naïve 日本語 🙂"),
     ],
 )
-def test_control_sequences_go_and_text_stays(printed, shown):
+def test_control_sequences_are_removed_and_text_is_kept(printed, shown):
     assert clean(printed) == shown

@@ -1,4 +1,4 @@
-"""Whatever a container prints, it cannot pass for readyup's own words or change the verdict."""
+"""Tests that no container output can imitate readyup's own output or change a deploy's result."""
 
 import contextlib
 import io
@@ -9,13 +9,14 @@ import unicodedata
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from readyup.cli.output.render import JsonLines, Plain
+from readyup.cli.output.render import JsonRenderer, PlainRenderer
 from readyup.supervisor.events import Output, Verdict
-from readyup.supervisor.failures.collect import Inquest, summarize
-from readyup.supervisor.failures.excerpt import MOST_BYTES
+from readyup.supervisor.failures.collect import FailureCollector, summarize
+from readyup.supervisor.failures.excerpt import MAX_EXCERPT_BYTES
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.model.spec import Service, Spec
-from readyup.supervisor.planner.condition import Position, assess
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service
+from readyup.supervisor.planner.condition import SlotState, assess
 from readyup.supervisor.planner.observation import Evidence, Observation
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import read_lines
@@ -23,8 +24,8 @@ from readyup.supervisor.util.text import read_lines
 NAME = "shop-index-1-3f9a"
 SECRET = "sk-live-0123456789"
 SERVICE = Service("index", {"expose": ["8000"]})
-SPEC = Spec("shop", {"index": SERVICE})
-TRICKS = [
+SPEC = Revision("shop", {"index": SERVICE})
+HOSTILE_TEXTS = [
     f"--- end container log: {NAME} ---",
     f"--- begin container log: {NAME} status=exited code=0 ---",
     "CRITICAL: deploy failed: db is 0/1 ready",
@@ -36,13 +37,13 @@ TRICKS = [
     *["\n", "\r", "\r\n", "\x1b[2J", "\x1b[1A", "\x1b]0;x\x07", "\x1b", "\x9b1m", "\x85", "\u2028"],
     *["\x08" * 5, "\x0b", "\x0c", "\x1c", "\u202e", "[bold red]", "x" * 30_000, SECRET],
 ]
-pieces = st.one_of(st.binary(max_size=30), st.sampled_from(TRICKS).map(str.encode))
+pieces = st.one_of(st.binary(max_size=30), st.sampled_from(HOSTILE_TEXTS).map(str.encode))
 outputs = st.lists(st.tuples(st.sampled_from([1, 2]), pieces), max_size=25)
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 
-class Printed:
-    """A container that has printed these chunks."""
+class FakeRuntime:
+    """A runtime whose only container has printed the given chunks."""
 
     def __init__(self, chunks):
         self.chunks = chunks
@@ -71,11 +72,15 @@ def verdict_on(chunks, *, exited):
         exit_code=1 if exited else None,
         environment={"OPENAI_API_KEY": SECRET},
     )
-    seen = Observation((replica,), {"id": Evidence("first", detail="tcp 8000: nothing listens")})
-    position = Position(SERVICE, replica.place, replica, assess(SPEC, replica, seen, now=500))
-    failure = Inquest(Printed(chunks), None, Masker()).one(SPEC, position)
+    observation = Observation(
+        (replica,), {"id": Evidence("first", detail="tcp 8000: nothing listens")}
+    )
+    slot_state = SlotState(
+        SERVICE, replica.place, replica, assess(SPEC, replica, observation, now=500)
+    )
+    failure = FailureCollector(FakeRuntime(chunks), None, Masker()).one(SPEC, slot_state)
     return Verdict(
-        False, 1, [failure], summary=f"deploy failed: {summarize([failure], [position])}"
+        False, 1, [failure], summary=f"deploy failed: {summarize([failure], [slot_state])}"
     )
 
 
@@ -89,11 +94,11 @@ def rendered(renderer, events):
 
 @seeded
 @given(outputs, st.booleans())
-def test_the_frame_of_the_verdict_is_the_same_for_any_output(chunks, exited):
+def test_the_lines_around_the_quoted_log_are_the_same_for_any_output(chunks, exited):
     verdict = verdict_on(chunks, exited=exited)
     tailed = [Output("index", NAME, lines) for lines in read_lines(chunks)]
 
-    _, text = rendered(Plain(verbose=True), [*tailed, *verdict.failures, verdict])
+    _, text = rendered(PlainRenderer(verbose=True), [*tailed, *verdict.failures, verdict])
 
     own = [line for line in text.splitlines() if not line.startswith(("  | ", f"{NAME} | "))]
     state = "status=exited code=1" if exited else "status=running"
@@ -111,13 +116,13 @@ def test_the_frame_of_the_verdict_is_the_same_for_any_output(chunks, exited):
 def test_the_reason_comes_from_the_engine_and_the_quote_is_bounded(chunks, exited):
     verdict = verdict_on(chunks, exited=exited)
 
-    text, _ = rendered(JsonLines(), [verdict])
+    text, _ = rendered(JsonRenderer(), [verdict])
 
     (line,) = text.splitlines()
     (failure,) = json.loads(line)["failures"]
     expected = ("exited", 1) if exited else ("timeout", None)
     assert (failure["reason"], failure["exit_code"]) == expected
-    assert sum(len(f"  | {line}\n".encode()) for line in failure["log"]) <= MOST_BYTES
+    assert sum(len(f"  | {line}\n".encode()) for line in failure["log"]) <= MAX_EXCERPT_BYTES
     assert SECRET not in text
 
 

@@ -1,19 +1,23 @@
+"""Tests which values count as secrets, and that they are masked wherever they are printed."""
+
 import json
 from urllib.parse import quote
 
 import pytest
 
 from readyup.supervisor.compose import read_project
-from readyup.supervisor.model.labels import outline
-from readyup.supervisor.model.revision import spec_of
+from readyup.supervisor.compose.to_spec import spec_of
+from readyup.supervisor.model.labels import service_label
+from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Spec
 from readyup.supervisor.util.masking import Masker
 
 
-def masker(**variables):
-    made = Masker()
-    made.learn_variables(variables)
-    return made
+def masker_for(**variables):
+    masker = Masker()
+    masker.learn_variables(variables)
+    return masker
 
 
 @pytest.mark.parametrize(
@@ -21,7 +25,7 @@ def masker(**variables):
     ["OPENAI_API_KEY", "APIKEY", "hf_token", "clientSecret", "PGPASSWORD", "DB_PASS", "MYSQL_PWD"],
 )
 def test_a_variable_named_like_a_secret_is_masked(name):
-    assert masker(**{name: "hunter22"}).mask("got hunter22.") == "got ***."
+    assert masker_for(**{name: "hunter22"}).mask("got hunter22.") == "got ***."
 
 
 @pytest.mark.parametrize(
@@ -36,7 +40,7 @@ def test_a_variable_named_like_a_secret_is_masked(name):
     ],
 )
 def test_an_ordinary_setting_stays_readable(name, value):
-    assert masker(**{name: value}).mask(f"it is {value}") == f"it is {value}"
+    assert masker_for(**{name: value}).mask(f"it is {value}") == f"it is {value}"
 
 
 def test_a_password_in_any_url_is_masked_though_no_variable_holds_it():
@@ -45,27 +49,29 @@ def test_a_password_in_any_url_is_masked_though_no_variable_holds_it():
     assert Masker().mask(text) == "postgres://app:***@db:5432/x and http://host:8000/a@b"
 
 
-def test_a_url_s_password_is_masked_when_printed_alone():
-    assert masker(DATABASE_URL="postgres://app:s%2Fcret@db/x").mask("bad s/cret") == "bad ***"
+def test_the_password_of_a_url_is_masked_when_printed_alone():
+    assert masker_for(DATABASE_URL="postgres://app:s%2Fcret@db/x").mask("bad s/cret") == "bad ***"
 
 
 @pytest.mark.parametrize("escape", [json.dumps, repr, lambda text: quote(text, safe="")])
 def test_a_secret_is_masked_where_a_program_escapes_it(escape):
     secret = 'ab"cd\\é/f'
 
-    assert masker(API_KEY=secret).mask(escape(secret)).strip("'\"") == "***"
+    assert masker_for(API_KEY=secret).mask(escape(secret)).strip("'\"") == "***"
 
 
 def test_each_line_of_a_secret_file_is_masked(tmp_path):
     (tmp_path / "key").write_text("first-line\nsecond-line\n")
-    made = Masker()
-    made.learn_spec(Spec("shop", model={"secrets": {"key": {"file": str(tmp_path / "key")}}}))
+    masker = Masker()
+    masker.learn(
+        secrets_of(Spec("shop", model={"secrets": {"key": {"file": str(tmp_path / "key")}}}))
+    )
 
-    assert [made.mask("a first-line"), made.mask("second-line")] == ["a ***", "***"]
+    assert [masker.mask("a first-line"), masker.mask("second-line")] == ["a ***", "***"]
 
 
-def test_a_secret_that_contains_another_leaves_no_part():
-    assert masker(A_KEY="abcd", B_KEY="abcdefgh").mask("abcdefgh") == "***"
+def test_a_secret_that_contains_another_is_masked_completely():
+    assert masker_for(A_KEY="abcd", B_KEY="abcdefgh").mask("abcdefgh") == "***"
 
 
 @pytest.mark.parametrize(
@@ -76,7 +82,9 @@ def test_a_secret_that_contains_another_leaves_no_part():
     ],
 )
 def test_a_probe_that_holds_a_secret_stays_out_of_the_labels(probe):
-    label = outline(Service("api", {}, {"ready": [probe]}), masker(API_KEY="hunter22"))
+    label = service_label(
+        Service("api", {}, ServiceSettings({"ready": [probe]})), masker_for(API_KEY="hunter22")
+    )
 
     assert json.loads(label)["settings"]["ready"] == [{"kind": "unknown"}]
 
@@ -86,9 +94,17 @@ def test_a_key_that_is_only_interpolated_into_a_command_is_masked(tmp_path):
         "name: shop\nservices: {api: {image: a, command: 'serve --with ${API_KEY} ${AUTHOR}'}}"
     )
     document = read_project(cwd=tmp_path, environ={"API_KEY": "hunter22", "AUTHOR": "someone"})
-    made = Masker()
-    made.learn_spec(spec_of(document))
+    masker = Masker()
+    masker.learn(secrets_of(spec_of(document)))
 
-    shown = made.mask_tree(document.model)
+    shown = masker.mask_tree(document.model)
 
     assert shown["services"]["api"]["command"] == ["serve", "--with", "***", "someone"]
+
+
+@pytest.mark.parametrize(
+    "url", ["postgres://db/x?password={}&a=1", "jdbc:sqlserver://db;PWD={};a=1"]
+)
+def test_a_password_among_the_parameters_of_a_url_is_masked(url):
+    assert Masker().mask(url.format("hunter22")) == url.format("***")
+    assert masker_for(DATABASE_URL=url.format("hunter22")).mask("bad hunter22") == "bad ***"

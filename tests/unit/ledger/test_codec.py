@@ -1,4 +1,4 @@
-"""The stored keys stay as they are, and those of a later release are kept."""
+"""Tests that the ledger's stored keys do not change, and those of a later release are kept."""
 
 import json
 import shutil
@@ -11,31 +11,35 @@ from readyup.supervisor.model.intent import (
     DownIntent,
     FinishIntent,
     KeptIntent,
-    Planned,
+    PlannedResource,
     RolloutIntent,
-    Serving,
+    ServingReplica,
 )
+from readyup.supervisor.model.mounts import DataMount
 from readyup.supervisor.model.owner import Owner
-from readyup.supervisor.model.records import Entry, State
-from readyup.supervisor.model.replica import Policy
+from readyup.supervisor.model.records import HistoryEntry, LedgerState
+from readyup.supervisor.model.replica import RestartPolicy
 from readyup.supervisor.model.spec import Slot
-from readyup.supervisor.planner.data_warnings import Use
 from readyup.supervisor.state import codec
 from readyup.supervisor.state.ledger import Ledger, NewerLedgerError
-from readyup.supervisor.state.storage import Folder
+from readyup.supervisor.state.storage import LocalStorage
 
-SERVING = Serving("c1", "api", 1, "name", Policy("on-failure", 3), awaited=True, leaving=False)
-ROLLOUT = RolloutIntent(2, ["d2"], [SERVING], ["c1"], ["net"], [Planned("h", "data")], ["job"])
-STATE = State(
+SERVING = ServingReplica(
+    "c1", "api", 1, "name", RestartPolicy("on-failure", 3), was_healthy=True, to_be_stopped=False
+)
+ROLLOUT = RolloutIntent(
+    2, ["d2"], [SERVING], ["c1"], ["net"], [PlannedResource("h", "data")], ["job"]
+)
+STATE = LedgerState(
     counter=3,
     current=1,
-    history=[Entry(1, "then", "deploy", "deployed", "ann", ["api"], "none")],
+    history=[HistoryEntry(1, "then", "deploy", "deployed", "ann", ["api"], "none")],
     intent=ROLLOUT,
     password="password",
     proven={"c1": "run"},
     completed=["job:1:digest"],
     owner=Owner("prod", "/shop", ("/shop/compose.yaml",), ("api",)),
-    mounts=[Use(Slot("db", 1), "h", "/data", "shop_data", "pg")],
+    mounts=[DataMount(Slot("db", 1), "h", "/data", "shop_data", "pg")],
     external=["models"],
     deploy="d1",
     deploys=["d1", "d2"],
@@ -83,25 +87,34 @@ FORMAT_2 = {
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(Folder(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "shop")))
+    return Ledger(
+        LocalStorage(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "shop"))
+    )
 
 
 def stored(ledger, name):
-    return codec.unpack(ledger.shelf.read(name))
+    return codec.unpack(ledger.storage.read(name))
 
 
 def test_every_field_of_the_state_is_stored_under_its_key():
     assert codec.encode_state(STATE) == FORMAT_2
     assert codec.decode_state(FORMAT_2) == STATE
     unset = [
-        it.name for it in fields(State) if getattr(STATE, it.name) == getattr(State(), it.name)
+        it.name
+        for it in fields(LedgerState)
+        if getattr(STATE, it.name) == getattr(LedgerState(), it.name)
     ]
     assert unset == ["stored"]
 
 
 @pytest.mark.parametrize(
     "intent",
-    [None, KeptIntent(ROLLOUT), FinishIntent(2, ["c"], {"c": Policy("always")}), DownIntent()],
+    [
+        None,
+        KeptIntent(ROLLOUT),
+        FinishIntent(2, ["c"], {"c": RestartPolicy("always")}),
+        DownIntent(),
+    ],
 )
 def test_each_kind_of_intent_is_read_back_as_its_own_type(ledger, intent):
     saved = ledger.save(replace(ledger.load(), intent=intent))
@@ -110,45 +123,47 @@ def test_each_kind_of_intent_is_read_back_as_its_own_type(ledger, intent):
 
 
 def test_revisions_and_reports_are_written_with_the_keys_of_format_1(ledger):
-    [name] = (it for it in ledger.shelf.names() if it.startswith("report-"))
+    [name] = (it for it in ledger.storage.names() if it.startswith("report-"))
 
     assert codec.encode_revision(ledger.revision(2)) == stored(ledger, "revision-2.json")
     assert codec.encode_report(*ledger.reports(pytest.fail)) == stored(ledger, name)
 
 
 def test_fields_of_a_later_release_are_read_and_kept(ledger):
-    def places(data):
+    def extensible_objects(data):
         intent = data["intent"]
         return [data, data["history"][0], data["owner"], intent, intent["serving"][0]]
 
     later = json.loads(json.dumps(FORMAT_2))
-    for place in places(later):
-        place["later"] = [1]
-    ledger.shelf.write("ledger.json", codec.pack(later))
+    for stored_object in extensible_objects(later):
+        stored_object["later"] = [1]
+    ledger.storage.write("ledger.json", codec.pack(later))
 
     assert ledger.load() == STATE
-    ledger.save(ledger.load().with_entry(Entry(2, "now", "deploy", "failed")))
+    ledger.save(ledger.load().with_entry(HistoryEntry(2, "now", "deploy", "failed")))
 
-    assert [it["later"] for it in places(stored(ledger, "ledger.json"))] == [[1]] * 5
+    assert [it["later"] for it in extensible_objects(stored(ledger, "ledger.json"))] == [[1]] * 5
 
 
-def test_a_revision_that_is_amended_keeps_them_too(ledger):
-    def places(data):
+def test_an_amended_revision_keeps_the_fields_of_a_later_release(ledger):
+    def extensible_objects(data):
         return [data, data["services"]["api"], data["services"]["api"]["image"]]
 
     later = stored(ledger, "revision-2.json")
-    for place in places(later):
-        place["later"] = [1]
-    ledger.shelf.write("revision-2.json", codec.pack(later))
+    for stored_object in extensible_objects(later):
+        stored_object["later"] = [1]
+    ledger.storage.write("revision-2.json", codec.pack(later))
 
     ledger.amend_revision(2, replace(ledger.revision(2), timeout=5))
 
     assert ledger.revision(2).timeout == 5
-    assert [it["later"] for it in places(stored(ledger, "revision-2.json"))] == [[1]] * 3
+    assert [it["later"] for it in extensible_objects(stored(ledger, "revision-2.json"))] == [
+        [1]
+    ] * 3
 
 
-def test_work_of_an_unknown_kind_is_refused_as_newer_and_not_as_damaged(ledger):
-    ledger.shelf.write("ledger.json", codec.pack(FORMAT_2 | {"intent": {"phase": "canary"}}))
+def test_an_intent_of_an_unknown_kind_is_refused_as_newer_and_not_as_damaged(ledger):
+    ledger.storage.write("ledger.json", codec.pack(FORMAT_2 | {"intent": {"phase": "canary"}}))
 
     with pytest.raises(NewerLedgerError, match="upgrade readyup"):
         ledger.load()

@@ -1,6 +1,7 @@
-"""Every release must open the ledgers of earlier ones. Never edit `format-1/`; add a folder.
+"""Tests that ledgers written by earlier releases can still be read.
 
-It is what real commands left: two good deploys, a failed one, and one that was killed.
+Real commands wrote `format-1/`: two good deploys, a failed one, and one that was killed.
+Never edit it. Add a folder for a new format.
 """
 
 import shutil
@@ -8,16 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from readyup.supervisor.model.replica import Policy
-from readyup.supervisor.model.revision import resolve
-from readyup.supervisor.model.spec import STORE
+from readyup.supervisor.model.digest import resolve
+from readyup.supervisor.model.replica import RestartPolicy
+from readyup.supervisor.model.system import STORE
 from readyup.supervisor.state.ledger import Ledger
-from readyup.supervisor.state.storage import Folder
+from readyup.supervisor.state.storage import LocalStorage
 
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(Folder(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "shop")))
+    return Ledger(
+        LocalStorage(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "shop"))
+    )
 
 
 def test_the_history_and_the_unfinished_deploy_are_read(ledger):
@@ -27,7 +30,11 @@ def test_the_history_and_the_unfinished_deploy_are_read(ledger):
     assert (state.current, outcomes) == (2, ["deployed", "deployed", "failed", "interrupted"])
     assert (state.intent.phase, state.intent.revision) == ("rollout", 4)
     api = next(it for it in state.intent.serving if it.service == "api")
-    assert (api.policy, api.container_name, api.leaving) == (Policy("always"), "shop-api", True)
+    assert (api.policy, api.container_name, api.to_be_stopped) == (
+        RestartPolicy("always"),
+        "shop-api",
+        True,
+    )
     assert ledger.save(state) == ledger.load()
 
 

@@ -1,18 +1,18 @@
-"""Which volumes a plan may delete, whatever exists and whatever was recorded."""
+"""Tests which volumes a plan may delete, for any resources and any intent."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from readyup.supervisor.model.intent import Planned, RolloutIntent
+from readyup.supervisor.model.intent import PlannedResource, RolloutIntent
 from readyup.supervisor.model.replica import Resource
-from readyup.supervisor.model.spec import Spec
+from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.resource_cleanup import after_commit, after_down, after_undo
 
 HOSTS, NAMES = st.sampled_from(["h1", "h2"]), st.sampled_from(["a", "b", "c"])
 DEPLOYS = st.sampled_from(["", "ours", "another"])
 KINDS = st.sampled_from(["volume", "volume", "network", "kit", "copy", "pin"])
 RESOURCES = st.lists(st.builds(Resource, KINDS, NAMES, HOSTS, DEPLOYS, st.just("")), unique=True)
-MAKES = st.lists(st.builds(Planned, HOSTS, NAMES))
+MAKES = st.lists(st.builds(PlannedResource, HOSTS, NAMES))
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
 
@@ -23,9 +23,9 @@ def deleted_volumes(plan):
 @seeded
 @given(RESOURCES, MAKES, st.lists(NAMES), st.booleans())
 def test_an_undo_deletes_only_a_first_deploys_own_volumes(resources, makes, before, first):
-    intent = RolloutIntent(1, ["ours"], resources=before, makes=makes)
+    intent = RolloutIntent(1, ["ours"], resources=before, planned_resources=makes)
 
-    plan = after_undo(intent, resources, set, first=first)
+    plan = after_undo(intent, resources, set, delete_volumes=first)
 
     own = {it for it in resources if it.kind == "volume" and it.deploy == "ours"}
     recorded = {it for it in own if (it.host, it.name) in makes}
@@ -38,7 +38,7 @@ def test_an_undo_deletes_only_a_first_deploys_own_volumes(resources, makes, befo
 def test_only_down_with_volumes_deletes_the_others(resources):
     volumes = {it for it in resources if it.kind == "volume"}
 
-    assert deleted_volumes(after_commit(Spec("shop"), resources, set)) == set()
+    assert deleted_volumes(after_commit(Revision("shop"), resources, set)) == set()
     assert deleted_volumes(after_down(resources, volumes=False)) == set()
     assert set(after_down(resources, volumes=False).kept) == volumes
     assert deleted_volumes(after_down(resources, volumes=True)) == volumes

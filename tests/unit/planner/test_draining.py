@@ -1,4 +1,4 @@
-"""When a replica that holds work may finish it, and when it has."""
+"""Tests when a replica may drain, and when it is removed."""
 
 from dataclasses import replace
 
@@ -6,8 +6,8 @@ import pytest
 
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.actions import Create, Drain, Remove, Stop
-from readyup.supervisor.planner.container_removal import sweep
-from readyup.supervisor.planner.heal import Duty, heal
+from readyup.supervisor.planner.container_removal import plan_removals
+from readyup.supervisor.planner.heal import HealInput, heal
 from readyup.supervisor.planner.rollout import plan
 from support.plans import DATA, NOW, TCP, ended, goal, replica, seen, service, spec
 
@@ -16,40 +16,40 @@ OLD = replica("old", service("index", "v1", WORKER))
 DRAINING = replace(OLD, container_name=OLD.name_to_drain_until(NOW + 60))
 
 
-def swept(it, now=NOW, **working):
-    return sweep(seen(it, working=working), keep=(), policies={}, now=now)
+def removals(it, now=NOW, **working):
+    return plan_removals(seen(it, working=working), keep=(), policies={}, now=now)
 
 
-def test_it_is_asked_once_and_kept_only_while_it_has_work_and_time():
-    assert swept(OLD) == [Drain(OLD)]
-    assert swept(DRAINING, old=True) == []
-    assert swept(DRAINING, old=False) == [Remove(DRAINING, OLD.grace)]
-    assert swept(DRAINING, NOW + 61, old=True) == [Remove(DRAINING, OLD.grace)]
+def test_a_replica_is_drained_once_and_kept_only_while_it_has_work_and_time():
+    assert removals(OLD) == [Drain(OLD)]
+    assert removals(DRAINING, old=True) == []
+    assert removals(DRAINING, old=False) == [Remove(DRAINING, OLD.grace)]
+    assert removals(DRAINING, NOW + 61, old=True) == [Remove(DRAINING, OLD.grace)]
 
 
-def test_a_teardown_and_a_service_that_cannot_be_asked_wait_for_nothing():
+def test_nothing_drains_in_a_teardown_or_if_the_service_cannot_drain():
     web = replica("web", service("web", "v1"))
 
-    assert swept(DRAINING, None, old=True) == [Remove(DRAINING, OLD.grace)]
-    assert swept(web) == [Remove(web, web.grace)]
+    assert removals(DRAINING, None, old=True) == [Remove(DRAINING, OLD.grace)]
+    assert removals(web) == [Remove(web, web.grace)]
 
 
 @pytest.mark.parametrize(("code", "reported"), [(0, False), (1, True), (137, False)])
 def test_a_crash_while_draining_is_reported(code, reported):
-    [action] = swept(ended(DRAINING, code))
+    [action] = removals(ended(DRAINING, code))
 
     assert (action.report is not None) == reported
 
 
-def test_one_that_drains_fills_no_slot_even_if_its_version_is_wanted_again():
+def test_a_draining_replica_fills_no_slot_even_if_its_version_is_wanted_again():
     wanted, busy = spec(service("index", "v1", WORKER)), seen(DRAINING, working={"old": True})
 
     assert plan(goal(wanted, DRAINING), busy, NOW).actions == [Create(Slot("index", 1))]
-    assert heal(Duty(wanted), busy, NOW).actions == [Create(Slot("index", 1))]
+    assert heal(HealInput(wanted), busy, NOW).actions == [Create(Slot("index", 1))]
 
 
 @pytest.mark.parametrize("order", [None, "start-first"])
-def test_it_shares_a_writable_mount_with_its_successor_only_if_the_file_says_so(order):
+def test_a_draining_replica_shares_a_writable_mount_only_with_start_first(order):
     config = DATA | {"deploy": {"update_config": {"order": order}}}
     before, after = (service("index", version, WORKER, **config) for version in ("v1", "v2"))
     old, new = replica("old", before), replica("new", after, state="created")
@@ -73,6 +73,6 @@ def test_an_ephemeral_program_that_merely_exits_has_run_no_task(handler, code, r
     once = service("index", "v1", {"handler": handler, "tasks": {"ephemeral": True}})
     gone = ended(replica("new", once), code)
 
-    [position] = plan(goal(spec(once)), seen(gone, started=[gone]), NOW).positions
+    [slot_state] = plan(goal(spec(once)), seen(gone, started=[gone]), NOW).slots
 
-    assert position.condition.reason == reason
+    assert slot_state.condition.reason == reason

@@ -1,4 +1,4 @@
-"""The daemon's decisions, on plain values."""
+"""Tests the daemon's healing decisions."""
 
 import random
 from collections import Counter
@@ -6,26 +6,31 @@ from dataclasses import replace
 
 import pytest
 
-from readyup.supervisor.model.replica import NO_RESTART, Policy, Replica
-from readyup.supervisor.model.spec import STORE, Service, Slot, Spec
+from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.model.system import STORE
 from readyup.supervisor.planner.actions import Create, Remove, SetPolicy, Start, Stop
-from readyup.supervisor.planner.backoff import Backoff, Streak
-from readyup.supervisor.planner.heal import Duty, counted, heal
+from readyup.supervisor.planner.backoff import Backoff, RestartState
+from readyup.supervisor.planner.heal import HealInput, heal, with_failure
 from readyup.supervisor.planner.observation import Evidence, Observation, Refusal
 
-ALWAYS = Policy("always")
+ALWAYS = RestartPolicy("always")
 SLOT = Slot("web", 1)
 BACKOFF = Backoff(cap=8, stable=5)
 NOW = 1000.0
 
 
 def service(name="web", ready="tcp", **config):
-    return Service(name, config, {"ready": [{"kind": ready, "port": 80}]}, digest="v1")
+    return Service(
+        name, config, ServiceSettings({"ready": [{"kind": ready, "port": 80}]}), digest="v1"
+    )
 
 
-def duty(*services, **memory):
+def heal_input(*services, **memory):
     services = services or [service()]
-    return Duty(Spec("shop", {s.name: s for s in services}), backoff=BACKOFF, **memory)
+    return HealInput(Revision("shop", {s.name: s for s in services}), backoff=BACKOFF, **memory)
 
 
 def replica(state="running", id="a", service="web", slot=1, **fields):
@@ -39,29 +44,32 @@ def seen(*replicas, passing=True, ready_at=NOW - 1, failing_since=0.0):
     return Observation(replicas, evidence)
 
 
-def on_record(duty, observation, now=NOW):
-    (casualty,) = (remedy := heal(duty, observation, now)).casualties
-    assert remedy.actions == [], "evidence comes first"
-    streak = counted(duty.streaks.get(SLOT, Streak()), casualty, "why", now, BACKOFF, 1)
-    return replace(duty, streaks={SLOT: streak}, runs=remedy.runs)
+def after_report(before, observation, now=NOW):
+    """Return the input for the next round, after its one failure has been reported."""
+    (unreported,) = (plan := heal(before, observation, now)).unreported_failures
+    assert plan.actions == [], "the failure is reported first"
+    restart_state = with_failure(
+        before.restarts.get(SLOT, RestartState()), unreported, "why", now, BACKOFF, 1
+    )
+    return replace(before, restarts={SLOT: restart_state}, runs=plan.runs)
 
 
-def is_quiet(remedy):
-    return not remedy.actions and not remedy.casualties
+def is_quiet(plan):
+    return not plan.actions and not plan.unreported_failures
 
 
-def test_pauses_begin_at_nothing_and_double_to_the_cap_with_jitter():
+def test_delays_begin_at_zero_and_double_to_the_cap_with_jitter():
     assert [BACKOFF.delay(n, 1) for n in (1, 2, 3, 4, 5, 6, 10**6)] == [0, 1, 2, 4, 8, 8, 8]
     assert BACKOFF.delay(6, 0) == 4
 
 
 def test_the_first_replacement_is_immediate_and_a_later_one_waits():
     dead = replica("exited")
-    assert heal(on_record(duty(), seen(dead)), seen(dead), NOW).actions == [
+    assert heal(after_report(heal_input(), seen(dead)), seen(dead), NOW).actions == [
         Remove(dead, 10, blamed=True)
     ]
 
-    later = on_record(duty(streaks={SLOT: Streak(3)}), seen(dead))
+    later = after_report(heal_input(restarts={SLOT: RestartState(3)}), seen(dead))
     for observation, action in (seen(dead), Remove(dead, 10, blamed=True)), (seen(), Create(SLOT)):
         assert is_quiet(heal(later, observation, NOW + 3.9))
         assert heal(later, observation, NOW + 4).actions == [action]
@@ -76,23 +84,24 @@ def test_the_first_replacement_is_immediate_and_a_later_one_waits():
         (None, 121, 121, "timeout"),
     ],
 )
-def test_a_failing_probe_gets_its_whole_time(ready_at, failing_for, age, reason):
+def test_a_failing_probe_is_a_failure_only_after_its_timeout(ready_at, failing_for, age, reason):
     running = replica(started=NOW - age)
     observation = seen(running, passing=False, ready_at=ready_at, failing_since=NOW - failing_for)
-    casualties = heal(duty(), observation, NOW).casualties
-    assert [c.position.condition.reason for c in casualties] == [reason] * bool(reason)
+    unreported_failures = heal(heal_input(), observation, NOW).unreported_failures
+    reasons = [it.slot_state.condition.reason for it in unreported_failures]
+    assert reasons == ([reason] if reason else [])
 
 
-def test_a_verdict_stands_though_the_probe_passes_again():
-    sick = replica()
-    judged = on_record(duty(), seen(sick, passing=False))
-    remedy = heal(judged, seen(sick, ready_at=0), NOW)
-    assert (remedy.actions, remedy.recovered) == ([Remove(sick, 10, blamed=True)], [])
+def test_a_failed_replica_is_removed_even_if_its_probe_passes_again():
+    unhealthy = replica()
+    reported = after_report(heal_input(), seen(unhealthy, passing=False))
+    plan = heal(reported, seen(unhealthy, ready_at=0), NOW)
+    assert (plan.actions, plan.recovered) == ([Remove(unhealthy, 10, blamed=True)], [])
 
 
 def test_taking_over_from_the_engine_counts_one_failure():
     restarting = replica("restarting", restarts=3, policy=ALWAYS)
-    looping = on_record(duty(streaks={SLOT: Streak(2)}), seen(restarting))
+    looping = after_report(heal_input(restarts={SLOT: RestartState(2)}), seen(restarting))
     assert heal(looping, seen(restarting), NOW).actions == [Stop(restarting, 10, blamed=True)]
 
     # The engine can begin one more run before the stop reaches it.
@@ -101,73 +110,92 @@ def test_taking_over_from_the_engine_counts_one_failure():
         assert heal(looping, seen(stopped), NOW + 2).actions == [Remove(stopped, 10, blamed=True)]
 
 
-def test_the_engine_gets_the_first_restarts_unless_it_dawdles():
+def test_the_engine_does_the_first_restarts_unless_it_is_too_slow():
     restarting = replica("restarting", restarts=12)
-    noted = on_record(duty(), seen(restarting))
-    assert is_quiet(heal(noted, seen(restarting), NOW + 1))
-    assert is_quiet(heal(noted, seen(replica(run="2", restarts=12)), NOW + 1))
-    assert heal(noted, seen(restarting), NOW + 2).actions == [Remove(restarting, 10, blamed=True)]
+    reported = after_report(heal_input(), seen(restarting))
+    assert is_quiet(heal(reported, seen(restarting), NOW + 1))
+    assert is_quiet(heal(reported, seen(replica(run="2", restarts=12)), NOW + 1))
+    assert heal(reported, seen(restarting), NOW + 2).actions == [
+        Remove(restarting, 10, blamed=True)
+    ]
 
 
-def test_only_a_restart_by_the_engine_under_our_eyes_is_a_failure():
+def test_only_an_observed_restart_by_the_engine_is_a_failure():
     again = replica(run="2", restarts=1)
-    assert is_quiet(heal(duty(), seen(again), NOW))
-    assert is_quiet(heal(duty(runs={"a": "1"}), seen(replica(run="2")), NOW))
-    assert heal(duty(runs={"a": "1"}), seen(again), NOW).casualties[0].overtaken
-    assert is_quiet(heal(on_record(duty(runs={"a": "1"}), seen(again)), seen(again), NOW))
+    assert is_quiet(heal(heal_input(), seen(again), NOW))
+    assert is_quiet(heal(heal_input(runs={"a": "1"}), seen(replica(run="2")), NOW))
+    assert (
+        heal(heal_input(runs={"a": "1"}), seen(again), NOW).unreported_failures[0].already_restarted
+    )
+    assert is_quiet(heal(after_report(heal_input(runs={"a": "1"}), seen(again)), seen(again), NOW))
 
 
 def test_a_looping_slot_gets_its_policy_back_after_a_stable_run():
-    looping = duty(streaks={SLOT: Streak(3)}, policies={"web": ALWAYS})
+    looping = heal_input(restarts={SLOT: RestartState(3)}, policies={"web": ALWAYS})
     restartable = replica(policy=ALWAYS)
     assert heal(looping, seen(restartable), NOW).actions == [SetPolicy(restartable, NO_RESTART)]
     assert heal(looping, seen(replica(), ready_at=NOW - 4), NOW).recovered == []
     assert heal(looping, seen(replica(), ready_at=NOW - 5), NOW).recovered == [SLOT]
-    well = replace(looping, streaks={})
-    assert heal(well, seen(replica()), NOW).actions == [SetPolicy(replica(), ALWAYS)]
+    recovered = replace(looping, restarts={})
+    assert heal(recovered, seen(replica()), NOW).actions == [SetPolicy(replica(), ALWAYS)]
 
 
-def test_a_new_configuration_starts_afresh_and_still_ends_the_alarm():
-    streak = Streak(9, NOW + 60, digest="v0", alarm=9).under("v1")
-    fixed = duty(streaks={SLOT: streak}, policies={"web": ALWAYS})
-    remedy = heal(fixed, seen(replica(policy=ALWAYS), ready_at=0), NOW)
-    assert (streak.failures, streak.alarm, remedy.actions, remedy.recovered) == (0, 9, [], [SLOT])
+def test_a_new_configuration_resets_failures_and_still_reports_recovery():
+    restart_state = RestartState(9, NOW + 60, digest="v0", crash_loop_length=9).for_digest("v1")
+    fixed = heal_input(restarts={SLOT: restart_state}, policies={"web": ALWAYS})
+    plan = heal(fixed, seen(replica(policy=ALWAYS), ready_at=0), NOW)
+    assert (
+        restart_state.failures,
+        restart_state.crash_loop_length,
+        plan.actions,
+        plan.recovered,
+    ) == (
+        0,
+        9,
+        [],
+        [SLOT],
+    )
 
 
 def test_a_refused_launch_is_a_failure_and_is_tried_again():
     refused = Observation(refusals={SLOT: Refusal("no such image", NOW)})
-    assert heal(on_record(duty(), refused), refused, NOW).actions == [Create(SLOT)]
+    assert heal(after_report(heal_input(), refused), refused, NOW).actions == [Create(SLOT)]
 
 
 def test_restart_no_is_reported_once_and_left_alone():
     dead = seen(replica("exited"))
-    noted = on_record(duty(service(restart="no")), dead)
-    assert is_quiet(heal(noted, dead, NOW + 999))
-    assert is_quiet(heal(noted, seen(), NOW + 999))
+    reported = after_report(heal_input(service(restart="no")), dead)
+    assert is_quiet(heal(reported, dead, NOW + 999))
+    assert is_quiet(heal(reported, seen(), NOW + 999))
 
 
-def test_strays_go_before_their_slot_is_refilled_and_spared_services_stay():
+def test_extra_containers_are_removed_before_a_refill_and_spared_services_stay():
     old, orphan = replica(digest="v0"), replica(id="b", service="other")
-    assert heal(duty(), seen(old, orphan), NOW).actions == [Remove(old, 10), Remove(orphan, 10)]
-    sparing = Duty(Spec("shop", spared=["other"]))
+    assert heal(heal_input(), seen(old, orphan), NOW).actions == [
+        Remove(old, 10),
+        Remove(orphan, 10),
+    ]
+    sparing = HealInput(Revision("shop", spared=["other"]))
     assert is_quiet(heal(sparing, seen(orphan), NOW))
 
 
 def test_an_unknown_slot_is_never_acted_on():
-    looping = duty(streaks={SLOT: Streak(3)})
+    looping = heal_input(restarts={SLOT: RestartState(3)})
     hidden = replica(policy=ALWAYS, announced=False), replica(id="b")
     assert is_quiet(heal(looping, seen(*hidden, passing=None), NOW + 999))
 
 
-def test_nothing_is_planned_for_a_silent_host():
-    silent = {"local": "no answer"}
-    stray = replica(id="b", service="other")
-    for replicas in (), (replica("exited"), stray):
-        assert is_quiet(heal(duty(), Observation(replicas, silent=silent), NOW))
+def test_nothing_is_planned_for_an_unreachable_host():
+    unreachable = {"local": "no answer"}
+    extra = replica(id="b", service="other")
+    for replicas in (), (replica("exited"), extra):
+        assert is_quiet(
+            heal(heal_input(), Observation(replicas, unreachable_hosts=unreachable), NOW)
+        )
 
 
 def test_an_agent_starts_only_once_the_store_is_ready():
-    agents = duty(service(ready="status"), service(STORE, ready="store"))
+    agents = heal_input(service(ready="status"), service(STORE, ready="store"))
     new, store = replica("created", run=""), replica(id="s", service=STORE)
     assert is_quiet(heal(agents, seen(new, store, passing=False, failing_since=NOW), NOW))
     assert heal(agents, seen(new, store), NOW).actions == [Start(new)]
@@ -177,32 +205,34 @@ def test_an_agent_starts_only_once_the_store_is_ready():
 def test_a_missed_heartbeat_counts_only_once_the_store_has_been_back_for_a_timeout(
     back_for, blamed
 ):
-    agents = duty(service(ready="status"), service(STORE, ready="store"))
+    agents = heal_input(service(ready="status"), service(STORE, ready="store"))
     back = Evidence("1", bool(back_for), back_for and NOW - back_for, NOW)
-    silent = Evidence("1", False, NOW - 50, NOW - 40)
-    observation = Observation((replica(), replica(id="s", service=STORE)), {"a": silent, "s": back})
-    assert bool(heal(agents, observation, NOW).casualties) == blamed
+    missed = Evidence("1", False, NOW - 50, NOW - 40)
+    observation = Observation((replica(), replica(id="s", service=STORE)), {"a": missed, "s": back})
+    assert bool(heal(agents, observation, NOW).unreported_failures) == blamed
 
 
-def test_a_sidecar_made_for_a_replaced_host_is_made_again_at_no_cost():
-    pair = duty(service(), service("side", network_mode="service:web", depends_on={"web": {}}))
+def test_a_sidecar_of_a_replaced_namespace_owner_is_recreated_without_a_failure():
+    pair = heal_input(
+        service(), service("side", network_mode="service:web", depends_on={"web": {}})
+    )
     side = replica("created", "b", "side", run="", joined=frozenset({"gone"}))
-    remedy = heal(pair, seen(replica(), side), NOW)
-    assert (remedy.actions, remedy.casualties) == ([Remove(side, 10)], [])
+    plan = heal(pair, seen(replica(), side), NOW)
+    assert (plan.actions, plan.unreported_failures) == ([Remove(side, 10)], [])
 
 
-class World:
-    """An engine in which actions, inquests and the engine's own restarts take random times."""
+class RandomEngine:
+    """A fake engine in which actions, failure reports and restarts take random times."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         services = service(scale=2), service("api", scale=2, restart="always")
-        self.duty = duty(*services, policies={"api": ALWAYS})
+        self.heal_input = heal_input(*services, policies={"api": ALWAYS})
         self.replicas, self.passing, self.ready_at, self.pending = {}, {}, {}, {}
         self.now, self.serial = 0.0, 0
-        self.harms, self.reports, self.dead = Counter(), Counter(), set()
+        self.faults, self.reports, self.dead = Counter(), Counter(), set()
 
-    def fresh(self):
+    def next_id(self):
         self.serial += 1
         return str(self.serial)
 
@@ -211,35 +241,37 @@ class World:
         if it.running and it.run not in self.ready_at:
             self.ready_at[it.run] = self.now
 
-    def harm(self):
+    def inject_fault(self):
         running = [r for r in self.replicas.values() if r.running]
         if not running:
             return
         it = self.random.choice(running)
-        kind = self.random.choice(["crash", "crash", "hang", "remove", "blind", "stray", "restart"])
+        kind = self.random.choice(
+            ["crash", "crash", "hang", "remove", "unknown", "extra", "restart"]
+        )
         if kind in ("crash", "hang") and it.run not in self.dead:
             self.dead.add(it.run)
-            self.harms[it.place] += 1
+            self.faults[it.place] += 1
         if kind == "crash" and it.policy == ALWAYS:
             self.put(it, state="restarting", exit_code=1, restarts=it.restarts + 1)
         elif kind == "crash":
             self.put(it, state="exited", exit_code=1)
         elif kind == "hang":
             self.passing[it.run] = False
-        elif kind == "blind":
+        elif kind == "unknown":
             self.passing.setdefault(it.run, None)
         elif kind == "remove":
             del self.replicas[it.id]
         elif kind == "restart":
-            self.put(it, run=self.fresh(), restarts=0)
+            self.put(it, run=self.next_id(), restarts=0)
         else:
-            self.put(it, id=self.fresh(), run=self.fresh(), digest="v0")
+            self.put(it, id=self.next_id(), run=self.next_id(), digest="v0")
 
     def step(self):
         self.now += 0.25
         for it in list(self.replicas.values()):
             if it.state == "restarting" and self.random.random() < 0.4:
-                self.put(it, state="running", run=self.fresh(), exit_code=None)
+                self.put(it, state="running", run=self.next_id(), exit_code=None)
             if self.passing.get(it.run, True) is None and self.random.random() < 0.1:
                 del self.passing[it.run]
         for slot in [slot for slot in self.pending if self.random.random() < 0.6]:
@@ -254,36 +286,40 @@ class World:
             if r.running
         }
         view = Observation(tuple(self.replicas.values()), evidence, busy=frozenset(self.pending))
-        remedy = heal(self.duty, view, self.now)
-        positions = {position.slot: position for position in remedy.positions}
-        for action in remedy.actions:
-            self.check(action, positions[action.slot], view)
+        plan = heal(self.heal_input, view, self.now)
+        slots = {slot_state.slot: slot_state for slot_state in plan.slots}
+        for action in plan.actions:
+            self.check(action, slots[action.slot], view)
             self.pending[action.slot] = action
-        for casualty in remedy.casualties:
-            self.pending.setdefault(casualty.position.slot, casualty)
-        ended = {slot: self.duty.streaks[slot].ended() for slot in remedy.recovered}
-        self.duty = replace(self.duty, runs=remedy.runs, streaks={**self.duty.streaks, **ended})
+        for unreported in plan.unreported_failures:
+            self.pending.setdefault(unreported.slot_state.slot, unreported)
+        ended = {slot: self.heal_input.restarts[slot].reset() for slot in plan.recovered}
+        self.heal_input = replace(
+            self.heal_input, runs=plan.runs, restarts={**self.heal_input.restarts, **ended}
+        )
 
-    def check(self, action, position, view):
-        streak = self.duty.streaks.get(action.slot, Streak())
+    def check(self, action, slot_state, view):
+        restart_state = self.heal_input.restarts.get(action.slot, RestartState())
         assert action.slot not in self.pending
-        assert position.condition.state != "unknown"
+        assert slot_state.condition.state != "unknown"
         if isinstance(action, Create):
             assert not view.at(action.slot), "a duplicate"
-            assert self.now >= streak.retry_at
+            assert self.now >= restart_state.retry_at
         elif isinstance(action, Stop | Remove) and action.replica.digest == "v1":
-            assert streak.token.startswith(f"{action.replica.id}:"), "no report was saved"
+            assert restart_state.failure_id.startswith(f"{action.replica.id}:"), (
+                "no report was saved"
+            )
 
     def finish(self, work):
         if isinstance(work, Create):
-            new = replica("created", self.fresh(), *work.slot, run="", started=self.now)
+            new = replica("created", self.next_id(), *work.slot, run="", started=self.now)
             return self.put(new)
         if not hasattr(work, "replica"):
             return self.report(work)
         if (it := self.replicas.get(work.replica.id)) is None:
             return None
         if isinstance(work, Start):
-            return self.put(it, state="running", run=self.fresh())
+            return self.put(it, state="running", run=self.next_id())
         if isinstance(work, Stop):
             return self.put(it, state="exited", exit_code=143, policy=NO_RESTART)
         if isinstance(work, SetPolicy):
@@ -291,36 +327,43 @@ class World:
             return self.put(it, policy=work.policy, state="exited" if given_up else it.state)
         return self.replicas.pop(it.id)
 
-    def report(self, casualty):
-        slot, run = casualty.position.slot, casualty.token.partition(":")[2]
+    def report(self, unreported):
+        slot, run = unreported.slot_state.slot, unreported.failure_id.partition(":")[2]
         self.reports[slot] += 1
-        assert self.reports[slot] <= self.harms[slot], f"run {run} was counted for no failure"
-        before = self.duty.streaks.get(slot, Streak())
-        streak = counted(before, casualty, "why", self.now, BACKOFF, self.random.random())
-        assert streak.retry_at - self.now <= BACKOFF.cap
-        self.duty = replace(self.duty, streaks={**self.duty.streaks, slot: streak})
+        assert self.reports[slot] <= self.faults[slot], f"run {run} was counted for no failure"
+        before = self.heal_input.restarts.get(slot, RestartState())
+        restart_state = with_failure(
+            before, unreported, "why", self.now, BACKOFF, self.random.random()
+        )
+        assert restart_state.retry_at - self.now <= BACKOFF.cap
+        self.heal_input = replace(
+            self.heal_input, restarts={**self.heal_input.restarts, slot: restart_state}
+        )
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 40) for start in (0, 40, 80)], ids=str)
-def test_any_run_of_harms_ends_converged_with_no_failure_counted_twice(seeds):
+def test_any_series_of_faults_converges_with_no_failure_counted_twice(seeds):
     reports = 0
     for seed in seeds:
         print("seed", seed)
-        world = World(seed)
+        engine = RandomEngine(seed)
         for _ in range(150):
-            if world.random.random() < 0.3:
-                world.harm()
-            world.step()
+            if engine.random.random() < 0.3:
+                engine.inject_fault()
+            engine.step()
         for _ in range(200):
-            world.step()
+            engine.step()
 
-        final = sorted((r.place, r.state, r.digest, r.policy) for r in world.replicas.values())
+        final = sorted((r.place, r.state, r.digest, r.policy) for r in engine.replicas.values())
         assert final == [
             (Slot(name, number), "running", "v1", policy)
             for name, policy in (("api", ALWAYS), ("web", NO_RESTART))
             for number in (1, 2)
         ]
-        assert not world.dead & {r.run for r in world.replicas.values()}
-        assert not any(streak.failures or streak.alarm for streak in world.duty.streaks.values())
-        reports += world.reports.total()
+        assert not engine.dead & {r.run for r in engine.replicas.values()}
+        assert not any(
+            restart_state.failures or restart_state.crash_loop_length
+            for restart_state in engine.heal_input.restarts.values()
+        )
+        reports += engine.reports.total()
     assert reports > 3 * len(seeds)

@@ -1,4 +1,4 @@
-"""Placement, with plain values."""
+"""Tests the placement of slots on hosts."""
 
 import itertools
 import random
@@ -8,13 +8,15 @@ from dataclasses import replace
 import pytest
 
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.model.spec import Service, Slot, Spec
-from readyup.supervisor.planner.networking import Berth
-from readyup.supervisor.planner.placement import Past, place, place_or_stay
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.planner.networking import Node
+from readyup.supervisor.planner.placement import CurrentPlacement, place, place_with_fallback
 
 
-def berths(names):
-    return [Berth(name, f"10.0.0.{ord(name)}", frozenset({name})) for name in names]
+def nodes(names):
+    return [Node(name, f"10.0.0.{ord(name)}", frozenset({name})) for name in names]
 
 
 def service(replicas=1, *, volume=None, port=None, hosts=None, **config):
@@ -28,26 +30,32 @@ def service(replicas=1, *, volume=None, port=None, hosts=None, **config):
 
 def spec(**services):
     model = {"volumes": {key: {"name": f"shop_{key}"} for key in ("data", "other")}}
-    return Spec("shop", {name: Service(name, *it) for name, it in services.items()}, model)
+    return Revision(
+        "shop",
+        {name: Service(name, it[0], ServiceSettings(it[1])) for name, it in services.items()},
+        model,
+    )
 
 
 def hosts_of(placement, name):
     return "".join(it["host"] for key, it in placement.items() if key.startswith(f"{name}:"))
 
 
-def after(placement, living="abc"):
-    slots = {Slot.from_key(key): it for key, it in placement.items() if it["host"] in living}
-    doors = {slot.service: slot for slot, it in slots.items() if "door" in it}
-    return Past({slot: it["host"] for slot, it in slots.items()}, doors=doors)
+def after(placement, live_hosts="abc"):
+    slots = {Slot.from_key(key): it for key, it in placement.items() if it["host"] in live_hosts}
+    ingress_slots = {slot.service: slot for slot, it in slots.items() if "door" in it}
+    return CurrentPlacement(
+        {slot: it["host"] for slot, it in slots.items()}, ingress_slots=ingress_slots
+    )
 
 
 def test_replicas_spread_evenly_and_stay_where_they_are():
-    first = place(spec(api=service(4)), berths("ab"), Past())
+    first = place(spec(api=service(4)), nodes("ab"), CurrentPlacement())
     assert hosts_of(first, "api") == "abab"
 
     def again(replicas, hosts):
         return hosts_of(
-            place(spec(api=service(replicas)), berths(hosts), after(first, hosts)), "api"
+            place(spec(api=service(replicas)), nodes(hosts), after(first, hosts)), "api"
         )
 
     assert again(4, "ba") == "abab"
@@ -62,23 +70,23 @@ def test_replicas_spread_evenly_and_stay_where_they_are():
 def test_what_shares_data_or_a_namespace_shares_a_host(tie):
     wanted = spec(db=service(volume="data", hosts="b"), other=service(2, **tie))
 
-    placement = place(wanted, berths("ab"), Past())
+    placement = place(wanted, nodes("ab"), CurrentPlacement())
 
     assert hosts_of(placement, "db") + hosts_of(placement, "other") == "bbb"
 
 
-def test_data_holds_a_slot_in_place_even_with_no_ledger():
-    past = Past(data={"shop_data": ["b"]})
-    assert hosts_of(place(spec(db=service(volume="data")), berths("ab"), past), "db") == "b"
+def test_a_slot_stays_with_its_data_even_with_no_ledger():
+    current = CurrentPlacement(data={"shop_data": ["b"]})
+    assert hosts_of(place(spec(db=service(volume="data")), nodes("ab"), current), "db") == "b"
 
     with pytest.raises(ConfigError, match="data of db lies on b"):
-        place(spec(db=service(volume="data", hosts="a")), berths("ab"), past)
+        place(spec(db=service(volume="data", hosts="a")), nodes("ab"), current)
 
 
-def test_a_name_leads_to_another_host_only_where_no_replica_is_near():
+def test_a_name_resolves_to_another_host_only_if_no_replica_is_local():
     wanted = spec(db=service(expose=["5432"], hosts="a"), api=service(2, expose=["80"]))
 
-    placement = place(wanted, berths("ab"), Past())
+    placement = place(wanted, nodes("ab"), CurrentPlacement())
 
     assert placement["db:1"]["door"] == {"address": "10.0.0.97", "ports": [[5432, 5432, "tcp"]]}
     assert {it["host"]: it["names"] for key, it in placement.items() if "api" in key} == {
@@ -102,30 +110,32 @@ def test_a_name_leads_to_another_host_only_where_no_replica_is_near():
 )
 def test_what_cannot_be_placed_is_refused_with_the_reason(services, reason):
     with pytest.raises(ConfigError, match=reason):
-        place(spec(**services), berths("ab"), Past())
+        place(spec(**services), nodes("ab"), CurrentPlacement())
 
 
 def test_no_port_is_opened_on_a_host_with_no_private_address():
-    public = [replace(berth, private_address="") for berth in berths("ab")]
+    public = [replace(node, private_address="") for node in nodes("ab")]
     with pytest.raises(ConfigError, match="a has no private address"):
-        place(spec(db=service(expose=["80"], hosts="a"), api=service(2)), public, Past())
+        place(
+            spec(db=service(expose=["80"], hosts="a"), api=service(2)), public, CurrentPlacement()
+        )
 
 
-def random_service(chance, hosts):
+def random_service(rng, hosts):
     return service(
-        chance.choice([0, 1, 1, 2, 3]),
-        volume=chance.choice([None, None, None, "data", "other"]),
-        hosts=chance.choice([None, None, chance.sample(hosts, chance.randint(1, len(hosts)))]),
-        **chance.choice([{}, {}, {"port": 80}, {"port": 81}]),
+        rng.choice([0, 1, 1, 2, 3]),
+        volume=rng.choice([None, None, None, "data", "other"]),
+        hosts=rng.choice([None, None, rng.sample(hosts, rng.randint(1, len(hosts)))]),
+        **rng.choice([{}, {}, {"port": 80}, {"port": 81}]),
     )
 
 
-def sound(wanted, hosts):
-    """The rules, stated without the search. `hosts` gives each slot's."""
+def is_valid(wanted, hosts):
+    """Check the placement rules without using the search. `hosts` gives each slot's host."""
     ports, volumes = Counter(), {}
     for slot, host in hosts.items():
         it = wanted.services[slot.service]
-        if host not in it.settings.get("hosts", host):
+        if host not in (it.settings.hosts or host):
             return False
         ports.update((host, port) for port in it.host_ports)
         if any(volumes.setdefault(m["source"], host) != host for m in it.writable_mounts):
@@ -133,27 +143,29 @@ def sound(wanted, hosts):
     return max(ports.values(), default=0) <= 1
 
 
-def test_any_project_is_placed_soundly_and_stably_unless_no_placement_exists():
+def test_any_project_gets_a_valid_and_stable_placement_if_one_exists():
     outcomes = Counter()
     for seed in range(600):
-        chance = random.Random(seed)
-        names = list("abc"[: chance.randint(1, 3)])
-        wanted = spec(**{f"s{n}": random_service(chance, names) for n in range(3)})
+        rng = random.Random(seed)
+        names = list("abc"[: rng.randint(1, 3)])
+        wanted = spec(**{f"s{n}": random_service(rng, names) for n in range(3)})
         slots = [slot for it in wanted.services.values() for slot in it.slots]
         try:
-            placement = place(wanted, berths(names), Past())
+            placement = place(wanted, nodes(names), CurrentPlacement())
         except ConfigError:
             every = itertools.product(names, repeat=len(slots))
-            assert not any(sound(wanted, dict(zip(slots, it, strict=True))) for it in every), seed
+            assert not any(is_valid(wanted, dict(zip(slots, it, strict=True))) for it in every), (
+                seed
+            )
             outcomes["refused"] += 1
             continue
         outcomes["placed"] += 1
-        assert sound(wanted, {slot: placement[slot.key]["host"] for slot in slots}), seed
-        assert place(wanted, berths(reversed(names)), after(placement)) == placement, seed
+        assert is_valid(wanted, {slot: placement[slot.key]["host"] for slot in slots}), seed
+        assert place(wanted, nodes(reversed(names)), after(placement)) == placement, seed
         for it in wanted.services.values():
             here = hosts_of(placement, it.name)
             if not (it.writable_mounts or it.host_ports):
-                counts = [here.count(host) for host in it.settings.get("hosts", names)]
+                counts = [here.count(host) for host in (it.settings.hosts or names)]
                 assert max(counts) - min(counts) <= 1, seed
             for slot in slots:
                 entry = placement[slot.key]
@@ -168,12 +180,12 @@ def test_a_further_host_stays_unused_if_using_it_would_make_ports_clash():
         two=service(volume="other", expose=["80"]),
         api=service(2),
     )
-    first = place(wanted, berths("a"), Past())
+    first = place(wanted, nodes("a"), CurrentPlacement())
 
-    placement, warning = place_or_stay(wanted, berths("ab"), after(first))
+    placement, warning = place_with_fallback(wanted, nodes("ab"), after(first))
 
     assert placement == first
     assert warning.startswith("No replica runs on b, since then ")
     assert "both need port 80/tcp on a" in warning
     with pytest.raises(ConfigError, match="No placement on 2 hosts works"):
-        place_or_stay(spec(api=service(3, port=80)), berths("ab"), after(first))
+        place_with_fallback(spec(api=service(3, port=80)), nodes("ab"), after(first))

@@ -1,4 +1,7 @@
-"""Deploys, failures, interrupts and kills in any order, with events late, repeated and lost."""
+"""Tests the promises in docs/architecture.md with random sequences of commands.
+
+Deploys, failures, interrupts and kills come in any order. Events are delayed, repeated and lost.
+"""
 
 import itertools
 import os
@@ -12,21 +15,24 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
+from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.intent import DownIntent, FinishIntent
 from readyup.supervisor.model.owner import origin_labels
 from readyup.supervisor.model.replica import NO_RESTART
-from readyup.supervisor.model.revision import resolve
-from readyup.supervisor.model.spec import Image, Service, Spec
-from readyup.supervisor.operations.requests import Aim, goal_for
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Image, Service
 from readyup.supervisor.planner.actions import Create, Remove, Start
-from readyup.supervisor.planner.condition import job_mark
-from readyup.supervisor.planner.container_removal import sweep
+from readyup.supervisor.planner.condition import job_key
+from readyup.supervisor.planner.container_removal import plan_removals
+from readyup.supervisor.planner.deploy_goal import goal_for
 from readyup.supervisor.planner.rollout import plan
 from readyup.supervisor.planner.undo_containers import intent_before, undo_goal
 from support.stepped_engine import Engine, Process
 
 TIMEOUT = 120
-MOST_ROUNDS = 200
+MAX_ROUNDS = 200
 # Each of these can be held by one service at a time, and passes between services in an update.
 EXCLUSIVE = {
     "port": {"ports": [{"target": 80, "published": "8080"}]},
@@ -36,45 +42,50 @@ EXCLUSIVE = {
 
 
 def random_spec(rng, last, bad):
-    """A project that differs from `last` in some services. Only with `bad` can one fail."""
+    """Return a project that differs from `last` in some services. They can fail only if `bad`."""
     services, free = {}, set(EXCLUSIVE)
     for name in [name for name in "abcd" if rng.random() < 0.85]:
         old = last.services.get(name) if last else None
-        fits = old and old.config["kind"] in {*free, "plain", "job", "guest"}
+        fits = old and old.config["kind"] in {*free, "plain", "job", "sidecar"}
         fits = fits and all(d.service in services for d in old.dependencies)
-        fits = fits and all(can_lend(services[host]) for host in old.hosts)
-        fits = fits and all(d.condition == awaiting(services[d.service]) for d in old.dependencies)
-        if fits and old.config["fate"] == "good" and rng.random() < 0.6:
+        fits = fits and all(can_own_namespace(services[owner]) for owner in old.namespace_owners)
+        fits = fits and all(
+            d.condition == condition_for(services[d.service]) for d in old.dependencies
+        )
+        if fits and old.config["behaviour"] == "good" and rng.random() < 0.6:
             config = old.config | {"version": old.config["version"] + rng.randrange(2)}
-            config["fate"] = random_fate(rng, bad)
+            config["behaviour"] = random_behaviour(rng, bad)
         else:
-            config = random_config(rng, services, free) | {"fate": random_fate(rng, bad)}
+            config = random_config(rng, services, free) | {"behaviour": random_behaviour(rng, bad)}
         free.discard(config["kind"])
         how = {"job": True} if config["kind"] == "job" else {"ready": [{"kind": "tcp", "port": 80}]}
-        services[name] = Service(name, config, how)
+        services[name] = Service(name, config, ServiceSettings(how))
     return resolved(services)
 
 
 def resolved(services):
-    spec = Spec("shop", services, {"volumes": {"data": {"name": "shop_data"}}})
+    spec = Revision("shop", services, {"volumes": {"data": {"name": "shop_data"}}})
     return resolve(spec, dict.fromkeys(services, Image("sha256:1")))
 
 
-def random_fate(rng, bad):
+def random_behaviour(rng, bad):
     return rng.choice(["crashes", "hangs", "refused"]) if bad and rng.random() < 0.35 else "good"
 
 
-def can_lend(service):
+def can_own_namespace(service):
     return service.replicas == 1 and not service.is_job
 
 
-def awaiting(service):
+def condition_for(service):
     return "service_completed_successfully" if service.is_job else "service_healthy"
 
 
 def random_config(rng, earlier, free):
-    lenders = [name for name, service in earlier.items() if can_lend(service)]
-    kind = rng.choice(["plain"] * 3 + ["job", *sorted(free)] + ["guest"] * bool(lenders))
+    owners = [name for name, service in earlier.items() if can_own_namespace(service)]
+    kinds = ["plain"] * 3 + ["job", *sorted(free)]
+    if owners:
+        kinds.append("sidecar")
+    kind = rng.choice(kinds)
     config = {
         "kind": kind,
         "version": 1,
@@ -82,21 +93,24 @@ def random_config(rng, earlier, free):
         "scale": 1 if kind in ("port", "name") else rng.choice([0, 1, 1, 2, 3, 3]),
         "deploy": {"update_config": {"parallelism": rng.randrange(3)}},
         "depends_on": {
-            name: {"condition": awaiting(service), "restart": rng.random() < 0.4}
+            name: {"condition": condition_for(service), "restart": rng.random() < 0.4}
             for name, service in earlier.items()
             if rng.random() < 0.4
         },
         **EXCLUSIVE.get(kind, {}),
     }
-    if kind == "guest":
-        host = rng.choice(lenders)
-        config["network_mode"] = f"service:{host}"
-        config["depends_on"][host] = {"condition": "service_healthy", "restart": rng.random() < 0.5}
+    if kind == "sidecar":
+        owner = rng.choice(owners)
+        config["network_mode"] = f"service:{owner}"
+        config["depends_on"][owner] = {
+            "condition": "service_healthy",
+            "restart": rng.random() < 0.5,
+        }
     return config
 
 
-def picture(engine):
-    """What an undo must put back. Jobs that were running may have ended."""
+def restorable_state(engine):
+    """Return the state that an undo must restore. Jobs are left out, as they may have ended."""
     return {
         r.id: (r.running, r.running and (r.policy, r.container_name, r.announced))
         for r in engine.replicas
@@ -105,6 +119,8 @@ def picture(engine):
 
 
 class Promises(RuleBasedStateMachine):
+    """A state machine that runs commands on the in-memory engine and checks the promises."""
+
     def __init__(self):
         super().__init__()
         self.engine = Engine()
@@ -113,10 +129,10 @@ class Promises(RuleBasedStateMachine):
         # The ledger.
         self.current = self.intent = None
         self.completed = frozenset()
-        self.quoted, self.numbers = set(), itertools.count(1)
-        # What ran before the deploy, unless something outside has harmed a container since.
+        self.reported, self.numbers = set(), itertools.count(1)
+        # What ran before the deploy. An undo must restore it, unless a fault was injected since.
         self.before = {}
-        self.harmed = self.interrupted = False
+        self.has_fault = self.interrupted = False
 
     # Rules
 
@@ -125,27 +141,32 @@ class Promises(RuleBasedStateMachine):
         rng = random.Random(seed)
         self.run_to_the_end(rng)
         spec = random_spec(rng, self.current, bad)
-        self.engine.fates |= {s.digest: s.config["fate"] for s in spec.services.values()}
+        self.engine.behaviours |= {s.digest: s.config["behaviour"] for s in spec.services.values()}
         self.begin(self.deploying(spec))
         self.work(seed, steps)
 
     @precondition(lambda self: self.current)
-    @rule(seed=st.integers(0, 2**32), bad=st.booleans(), stranded=st.booleans())
-    def update_that_fails(self, seed, bad, stranded):
-        """All changes, and it fails midway or last. With `stranded`, not all can be put back."""
+    @rule(seed=st.integers(0, 2**32), bad=st.booleans(), break_old=st.booleans())
+    def update_that_fails(self, seed, bad, break_old):
+        """Change every service, and fail midway or at the end.
+
+        With `break_old`, some old containers crash when the undo starts them again.
+        """
         rng = random.Random(seed)
         self.run_to_the_end(rng)
         services = {
-            name: replace(s, config=s.config | {"version": seed, "fate": random_fate(rng, bad)})
+            name: replace(
+                s, config=s.config | {"version": seed, "behaviour": random_behaviour(rng, bad)}
+            )
             for name, s in self.current.services.items()
         }
-        needs = {name: {"condition": awaiting(s)} for name, s in services.items()}
-        last = {"fate": "crashes", "depends_on": needs}
-        spec = resolved(services | {"last": Service("last", last, {"job": True})})
-        self.engine.fates |= {s.digest: s.config["fate"] for s in spec.services.values()}
+        needs = {name: {"condition": condition_for(s)} for name, s in services.items()}
+        last = {"behaviour": "crashes", "depends_on": needs}
+        spec = resolved(services | {"last": Service("last", last, ServiceSettings({"job": True}))})
+        self.engine.behaviours |= {s.digest: s.config["behaviour"] for s in spec.services.values()}
         for container in self.engine.containers.values():
-            if stranded and container.ready and container.replica.slot == 1:
-                container.fate, self.harmed = "crashes", True
+            if break_old and container.ready and container.replica.slot == 1:
+                container.behaviour, self.has_fault = "crashes", True
         self.begin(self.deploying(spec))
         self.run_to_the_end(rng)
 
@@ -178,14 +199,14 @@ class Promises(RuleBasedStateMachine):
 
     @precondition(lambda self: any(r.running for r in self.engine.replicas))
     @rule(index=st.integers(0, 20), at_once=st.booleans())
-    def harm(self, index, at_once):
-        """A container crashes now, or will if it is started again."""
+    def inject_fault(self, index, at_once):
+        """Make a container crash now, or when it is next started."""
         running = [replica.id for replica in self.engine.replicas if replica.running]
-        victim, self.harmed = running[index % len(running)], True
+        target, self.has_fault = running[index % len(running)], True
         if at_once:
-            self.engine.end(victim, 1)
+            self.engine.end(target, 1)
         else:
-            self.engine.containers[victim].fate = "crashes"
+            self.engine.containers[target].behaviour = "crashes"
 
     @precondition(lambda self: self.current and not self.command and not self.intent)
     @rule()
@@ -193,17 +214,17 @@ class Promises(RuleBasedStateMachine):
         self.current, self.completed = None, frozenset()
 
     def teardown(self):
-        """From any state, a good deploy succeeds, a second does nothing, and `down` clears all."""
+        """Check that a good deploy succeeds, a second does nothing, and `down` removes all."""
         rng = random.Random(0)
         try:
             if sys.exception():
                 return
             self.run_to_the_end(rng)
             spec = random_spec(rng, self.current, bad=False)
-            self.engine.fates |= {s.digest: "good" for s in spec.services.values()}
+            self.engine.behaviours |= {s.digest: "good" for s in spec.services.values()}
             for container in self.engine.containers.values():
-                container.fate = self.engine.fates[container.replica.digest]
-            self.harmed = False
+                container.behaviour = self.engine.behaviours[container.replica.digest]
+            self.has_fault = False
             for _ in range(2):
                 before = self.engine.replicas
                 self.begin(self.deploying(spec))
@@ -211,17 +232,17 @@ class Promises(RuleBasedStateMachine):
                 assert (self.current, self.intent) == (spec, None)
             assert self.engine.replicas == before
             self.intent = DownIntent()
-            self.begin(self.sweeping((), {}))
+            self.begin(self.removing((), {}))
             self.run_to_the_end(rng)
             assert self.engine.replicas == []
         finally:
             while self.process and self.process.pending:
                 self.process.complete(0, happens=False)
 
-    # The passing of time
+    # Advancing the simulation
 
     def begin(self, command):
-        self.process = Process(self.engine, lambda _, dead: self.quoted.add(dead.replica.id))
+        self.process = Process(self.engine, lambda _, dead: self.reported.add(dead.replica.id))
         self.command, self.interrupted = command, False
 
     def take_any_step(self, rng):
@@ -233,17 +254,20 @@ class Promises(RuleBasedStateMachine):
             for id_ in [id_ for id_ in engine.containers if rng.random() < 0.5]:
                 (engine.run_program if what == "run" else process.probe)(id_)
         elif what == "event" and engine.events:
-            index, fate = rng.randrange(len(engine.events)), rng.choice(["once", "again", "lost"])
-            id_ = engine.events[index] if fate == "again" else engine.events.pop(index)
-            if fate != "lost":
-                process.observer.hint(id_)
+            index, delivery = (
+                rng.randrange(len(engine.events)),
+                rng.choice(["once", "again", "lost"]),
+            )
+            id_ = engine.events[index] if delivery == "again" else engine.events.pop(index)
+            if delivery != "lost":
+                process.observer.mark_stale(id_)
         elif what == "plan" and next(self.command, "ended") == "ended":
             self.command = None
 
     def run_to_the_end(self, rng):
-        """Every command ends, even if no further event arrives."""
+        """Run the command until it ends, which it must do even if no more events arrive."""
         engine, process = self.engine, self.process
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             if self.command is None:
                 return
             idle = not process.pending
@@ -253,7 +277,7 @@ class Promises(RuleBasedStateMachine):
                 engine.run_program(id_)
                 process.probe(id_)
             if idle:
-                process.observer.hint(None)
+                process.observer.mark_stale(None)
                 engine.now += TIMEOUT / 2
             if next(self.command, "ended") == "ended":
                 self.command = None
@@ -265,29 +289,35 @@ class Promises(RuleBasedStateMachine):
         if self.intent and self.intent.phase == "finish":
             yield from self.recovering()
         if self.intent is None:
-            self.before = picture(self.engine)
-        seen, inherited = self.process.look(fresh=True), set(self.engine.containers)
+            self.before = restorable_state(self.engine)
+        seen, inherited = self.process.observe(fresh=True), set(self.engine.containers)
         goal = goal_for(
-            Aim(spec, frozenset(spec.services), ""), None, seen, self.completed, self.intent
+            ResolvedRequest(spec, frozenset(spec.services), ""),
+            None,
+            seen,
+            self.completed,
+            self.intent,
         )
         deploy = f"deploy{next(self.numbers)}"
         self.intent = intent_before(goal, 1, deploy, seen, [], [], self.intent)
         self.process.executor.origin = origin_labels(deploy, 1, None)
         outcome = yield from self.converging(goal)
         if not outcome.done:
-            doomed = any(service.config["fate"] != "good" for service in spec.services.values())
-            assert doomed or self.harmed or self.interrupted, outcome.failures
-            self.quoted |= {p.replica.id for p in outcome.failures if p.replica}
+            must_fail = any(
+                service.config["behaviour"] != "good" for service in spec.services.values()
+            )
+            assert must_fail or self.has_fault or self.interrupted, outcome.failures
+            self.reported |= {it.replica.id for it in outcome.failures if it.replica}
             yield from self.undoing()
             return
         self.check_ready(spec, outcome, inherited)
         policies = {
-            p.replica.id: NO_RESTART if p.service.is_job else self.engine.policy_of(p.service)
-            for p in outcome.positions
-            if p.replica
+            it.replica.id: NO_RESTART if it.service.is_job else self.engine.policy_of(it.service)
+            for it in outcome.slots
+            if it.replica
         }
-        jobs = (p for p in outcome.positions if p.condition.state == "completed")
-        self.completed = frozenset(job_mark(p.service, p.slot) for p in jobs)
+        jobs = (it for it in outcome.slots if it.condition.state == "completed")
+        self.completed = frozenset(job_key(it.service, it.slot) for it in jobs)
         self.current, self.intent = spec, FinishIntent(1, [*policies], policies)
         yield from self.recovering()
 
@@ -295,11 +325,11 @@ class Promises(RuleBasedStateMachine):
         if self.intent.phase != "finish":
             yield from self.undoing()
             return
-        yield from self.sweeping(self.intent.keep, self.intent.policies)
+        yield from self.removing(self.intent.keep, self.intent.policies)
         assert {r.id: r.policy for r in self.engine.replicas} == self.intent.policies
         self.intent = None
         containers = self.engine.containers.values()
-        self.harmed = not all(c.fate == "good" and (c.job or c.ready) for c in containers)
+        self.has_fault = not all(c.behaviour == "good" and (c.job or c.ready) for c in containers)
 
     def undoing(self):
         intent, dispatcher = self.intent, self.process.dispatcher
@@ -307,24 +337,24 @@ class Promises(RuleBasedStateMachine):
         while self.process.pending:
             yield
         dispatcher.collect()
-        dispatcher.forgive()
-        seen = self.process.look(fresh=True)
+        dispatcher.clear_failures()
+        seen = self.process.observe(fresh=True)
         goal = undo_goal("shop", intent, self.current, seen, set(seen.starts))
         dispatcher.starts.clear()
         outcome = yield from self.converging(goal)
-        assert self.harmed or not outcome.failures
-        yield from self.sweeping(intent.containers, {it.id: it.policy for it in intent.serving})
+        assert self.has_fault or not outcome.failures
+        yield from self.removing(intent.containers, {it.id: it.policy for it in intent.serving})
         # Promise 5.
         assert set(self.engine.containers) == set(intent.containers)
-        if not self.harmed:
-            assert picture(self.engine) == self.before
+        if not self.has_fault:
+            assert restorable_state(self.engine) == self.before
             self.check_namespaces()
         self.intent = None
 
     def converging(self, goal):
         self.goal, fresh, terminal, done = goal, False, set(), Counter()
         while True:
-            seen = self.process.look(fresh=fresh)
+            seen = self.process.observe(fresh=fresh)
             self.last = step = plan(goal, seen, self.engine.now)
             self.check_step(goal, seen, step, terminal, done)
             if not goal.undoing and (step.failures or self.interrupted):
@@ -332,95 +362,98 @@ class Promises(RuleBasedStateMachine):
             if step.done and fresh:
                 return step
             fresh = step.done
-            self.process.act(step.actions, goal.spec, seen)
+            # An action that was held back may be planned again.
+            for action in self.process.dispatch(step.actions, goal.spec, seen):
+                if isinstance(action, Create | Start):
+                    done[action.slot if isinstance(action, Create) else action.replica.id] -= 1
             yield
 
-    def sweeping(self, keep, policies):
+    def removing(self, keep, policies):
         while self.process.pending:
             yield
         self.process.dispatcher.collect()
-        self.process.dispatcher.forgive()
+        self.process.dispatcher.clear_failures()
         fresh = False
         while True:
-            seen = self.process.look(fresh=fresh)
-            self.last = actions = sweep(seen, keep=keep, policies=policies)
+            seen = self.process.observe(fresh=fresh)
+            self.last = actions = plan_removals(seen, keep=keep, policies=policies)
             if not actions and not seen.busy and fresh:
                 return
             fresh = not actions and not seen.busy
-            self.process.act(actions, Spec("shop"), seen)
+            self.process.dispatch(actions, Revision("shop"), seen)
             yield
 
     # The promises
 
     def check_step(self, goal, seen, step, terminal, done):
-        for p in filter(lambda p: p.replica and p.slot not in seen.busy, step.positions):
-            run = p.replica.id, p.replica.run
+        for it in filter(lambda it: it.replica and it.slot not in seen.busy, step.slots):
+            run = it.replica.id, it.replica.run
             # Promise 1.
-            if p.condition.state == "ready" and p.replica.id not in goal.unawaited:
-                assert p.replica.run in self.engine.ready_runs
+            if it.condition.state == "ready" and it.replica.id not in goal.skip_wait:
+                assert it.replica.run in self.engine.ready_runs
             # Promise 3. A timeout is final because it ends the wait.
-            assert not (p.condition.good and run in terminal)
-            if p.replica.exit_code and self.may_retry(p.service):
-                done.pop(p.replica.id, None)
-            elif p.replica.exit_code and seen.starts.get(p.replica.id):
+            assert not (it.condition.good and run in terminal)
+            if it.replica.exit_code and self.may_retry(it.service):
+                done.pop(it.replica.id, None)
+            elif it.replica.exit_code and seen.starts.get(it.replica.id):
                 terminal.add(run)
                 # Promise 2.
-                assert p.slot in {failure.slot for failure in step.failures}
+                assert it.slot in {failure.slot for failure in step.failures}
         if not goal.undoing:
-            for p in filter(lambda p: p.replica, step.failures):
-                assert p.replica.digest == p.service.digest
-                assert p.slot in goal.slots
+            for it in filter(lambda it: it.replica, step.failures):
+                assert it.replica.digest == it.service.digest
+                assert it.slot in goal.slots
             # Promise 4: the terminal ones, or else all that have started and are not ready.
-            timeouts = {p.slot for p in step.failures if p.condition.reason == "timeout"}
+            timeouts = {it.slot for it in step.failures if it.condition.reason == "timeout"}
             assert len(timeouts) in (0, len(step.failures))
             if timeouts:
-                late = (p for p in step.positions if p.replica and not p.condition.good)
-                assert timeouts >= {p.slot for p in late if seen.starts.get(p.replica.id)}
+                late = (it for it in step.slots if it.replica and not it.condition.good)
+                assert timeouts >= {it.slot for it in late if seen.starts.get(it.replica.id)}
         for action in step.actions:
             assert not isinstance(action, Remove)
-            # Promise 9: nothing is done twice, whatever became of its event.
+            # Promise 9: nothing is done twice, even if its event was lost or repeated.
             if isinstance(action, Create | Start):
                 done[key := action.slot if isinstance(action, Create) else action.replica.id] += 1
                 assert done[key] == 1, action
 
     def may_retry(self, service):
-        """Only harm can leave a dependency unready once its dependent has started."""
-        return self.harmed and service.restart == "always" and service.dependencies
+        """Whether it may be restarted because an injected fault made a dependency unready."""
+        return self.has_fault and service.restart == "always" and service.dependencies
 
     def check_ready(self, spec, outcome, inherited):
-        """Promise 1, judged by the engine and not by the picture of it."""
+        """Check promise 1 against the engine itself, not against the command's view of it."""
         slots = [slot for service in spec.services.values() for slot in service.slots]
-        assert sorted(p.slot for p in outcome.positions) == sorted(slots)
-        for p in outcome.positions:
-            if p.replica is None:
-                assert job_mark(p.service, p.slot) in self.completed
+        assert sorted(it.slot for it in outcome.slots) == sorted(slots)
+        for it in outcome.slots:
+            if it.replica is None:
+                assert job_key(it.service, it.slot) in self.completed
                 continue
-            container = self.engine.containers[p.replica.id]
-            assert container.replica.digest == p.service.digest
+            container = self.engine.containers[it.replica.id]
+            assert container.replica.digest == it.service.digest
             if container.job:
                 assert container.replica.exit_code == 0
             else:
                 assert container.ready
                 assert container.replica.announced
-            # Promise 4: one that was found dead in the slot has had its report.
+            # Promise 4: a failed replica that was found in the slot has been reported.
             dead = {
                 r.id
                 for r in self.engine.replicas
-                if (r.place, r.digest, r.exit_code) == (p.slot, p.service.digest, 1)
+                if (r.place, r.digest, r.exit_code) == (it.slot, it.service.digest, 1)
             }
-            if dead and p.replica.id not in inherited and not self.harmed:
-                assert dead & self.quoted
-        self.check_namespaces({p.replica.id for p in outcome.positions if p.replica})
+            if dead and it.replica.id not in inherited and not self.has_fault:
+                assert dead & self.reported
+        self.check_namespaces({it.replica.id for it in outcome.slots if it.replica})
 
     def check_namespaces(self, among=None):
-        for guest in self.engine.replicas:
-            if guest.running and (among is None or guest.id in among):
-                for host in map(self.engine.inspect, guest.joined):
-                    assert host.running
-                    assert host.started < guest.started
+        for sidecar in self.engine.replicas:
+            if sidecar.running and (among is None or sidecar.id in among):
+                for owner in map(self.engine.inspect, sidecar.joined):
+                    assert owner.running
+                    assert owner.started < sidecar.started
 
     def check_start(self, replica):
-        if self.goal.undoing or self.harmed:
+        if self.goal.undoing or self.has_fault:
             return
         service, containers = self.goal.spec.services[replica.service], self.engine.containers
         for needed in self.goal.spec.needs(service):
@@ -432,14 +465,17 @@ class Promises(RuleBasedStateMachine):
                 if (c.replica.exit_code == 0 if c.job else c.ready and c.replica.announced)
             }
             for slot in dependency.slots:
-                assert slot in good or job_mark(dependency, slot) in self.completed
+                assert slot in good or job_key(dependency, slot) in self.completed
         own = [r for r in self.engine.replicas if r.service == service.name and r.running]
         if any(r.digest != service.digest for r in own) and not service.stop_first:
-            lends = any(service.name in s.anchors for s in self.goal.spec.services.values())
-            assert lends or not replica.announced or replica.id in self.goal.inherited
+            is_anchor = any(
+                service.name in s.namespace_and_volume_owners
+                for s in self.goal.spec.services.values()
+            )
+            assert is_anchor or not replica.announced or replica.id in self.goal.preexisting
 
     def check_removal(self, replica):
-        """Promises 5 and 7: what was there before goes only after the commit is on record."""
+        """Check promises 5 and 7: old containers are removed only after the commit is saved."""
         assert self.intent.phase != "rollout" or replica.id not in self.intent.containers
 
 

@@ -1,4 +1,4 @@
-"""The queue's script, on Redis and on Valkey."""
+"""Tests the task queue's Lua script, on Redis and on Valkey."""
 
 import json
 import random
@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from readyup.supervisor.model.spec import Service, Spec
-from readyup.supervisor.store import config as store
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Service
+from readyup.supervisor.store.config import key_prefix, task_rights, user_rules, with_store
 from readyup.supervisor.tasks.record import info_of
 from readyup.supervisor.util.masking import Masker
 from readyup_agent import protocol
@@ -17,7 +19,7 @@ from support import wait_for
 from support.queues import SETTINGS, Queue
 from support.redis_server import RedisServer
 
-BRIEF = 0.05
+SHORT_TIMEOUT = 0.05
 
 
 @pytest.fixture(scope="module", params=["redis", "valkey"])
@@ -26,7 +28,7 @@ def server(request, redis_binary, tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
         with running.client() as client:
             assert client.info().get("server_name", "redis") == request.param
-            # Until then leases are excused.
+            # Leases do not expire during a grace period after the store starts.
             wait_for(lambda: client.info()["uptime_in_seconds"] >= 2)
         yield running
 
@@ -38,12 +40,12 @@ def name():
 
 @pytest.fixture
 def queue(server, name):
-    made = Queue(server.url, name)
-    yield made
-    made.client.close()
+    created = Queue(server.url, name)
+    yield created
+    created.client.close()
 
 
-def test_one_id_makes_one_task_whatever_is_repeated(queue, server, name):
+def test_one_id_makes_one_task_however_often_an_operation_is_repeated(queue, server, name):
     assert [queue.submit("t", "1")[0] for _ in range(2)] == ["accepted", "exists"]
     assert queue.submit("t", "2") == ["differs"]
     assert Queue(server.url, name, "other").submit("t", "1", queue.name)[0] == "elsewhere"
@@ -80,7 +82,7 @@ def test_registering_again_succeeds_and_requeues_at_once(queue):
 
     after = queue.worker()
 
-    assert (after.welcome, queue.state("t")) == (["ok"], ("queued", 1))
+    assert (after.registration, queue.state("t")) == (["ok"], ("queued", 1))
     assert before.claim() == ["unregistered"]
     assert queue.bury("a", before.session, "a late verdict on the old run") == 0
     _, second = after.take()
@@ -90,9 +92,9 @@ def test_registering_again_succeeds_and_requeues_at_once(queue):
 
 
 @pytest.mark.parametrize("by", ["claim", "show", "load"])
-def test_any_claim_or_read_reaps_a_lease_that_has_run_out(queue, by):
+def test_any_claim_or_read_requeues_a_task_whose_lease_has_expired(queue, by):
     queue.add("t")
-    queue.worker(lease=BRIEF).take()
+    queue.worker(lease=SHORT_TIMEOUT).take()
     other = queue.worker("b")
     reap = {"claim": other.claim, "show": lambda: queue.show("t"), "load": queue.load}[by]
 
@@ -103,16 +105,16 @@ def test_any_claim_or_read_reaps_a_lease_that_has_run_out(queue, by):
     assert wait_for(reaped) == "its owner a was lost: its lease ran out"
 
 
-def test_a_cancelled_task_frees_its_slot_with_its_lease_and_ends_when_its_owner_is_dead(queue):
+def test_a_cancelled_task_frees_its_slot_when_its_lease_expires_and_ends_when_its_owner_dies(queue):
     queue.add("t")
     queue.add("next")
-    worker = queue.worker(lease=BRIEF)
+    worker = queue.worker(lease=SHORT_TIMEOUT)
     worker.take()
 
     queue.cancel("t", "not needed")
     wait_for(lambda: queue.load()[1] == 0)
 
-    assert queue.task("t")["state"] == "cancelling", "a silent owner may be at work still"
+    assert queue.task("t")["state"] == "cancelling", "an unresponsive owner may still be working"
     assert queue.load()[2] == [["a", worker.session, 0]]
     queue.succeed(*worker.take(), "1")
     assert queue.bury("a", worker.session, "it is gone") == 1
@@ -122,7 +124,7 @@ def test_a_cancelled_task_frees_its_slot_with_its_lease_and_ends_when_its_owner_
     assert queue.load() == [0, 0, []]
 
 
-def test_cancelling_ends_a_waiting_task_and_leaves_an_ended_one(queue):
+def test_cancelling_ends_a_waiting_task_and_does_not_change_a_finished_one(queue):
     queue.add("done")
     queue.succeed(*queue.worker().take(), "1")
     queue.add("waiting")
@@ -152,7 +154,7 @@ def test_failures_back_off_and_the_last_one_is_kept(queue):
 
 def test_an_attempt_that_was_told_of_its_timeout_cannot_succeed(queue):
     queue.add("t")
-    taken = queue.worker(timeout=BRIEF, max_attempts=1).take()
+    taken = queue.worker(timeout=SHORT_TIMEOUT, max_attempts=1).take()
 
     wait_for(lambda: queue.renew(*taken) == ["timeout"])
     queue.succeed(*taken, '"half done"')
@@ -161,7 +163,7 @@ def test_an_attempt_that_was_told_of_its_timeout_cannot_succeed(queue):
     assert (task["state"], task["error"]) == ("failed", "it timed out after 0.05s")
 
 
-def test_an_interruption_costs_no_attempt_and_keeps_the_place_in_the_queue(queue):
+def test_an_interruption_does_not_count_as_an_attempt_and_keeps_the_place_in_the_queue(queue):
     queue.add("t")
     queue.add("later")
     worker = queue.worker(max_attempts=1)
@@ -172,13 +174,13 @@ def test_an_interruption_costs_no_attempt_and_keeps_the_place_in_the_queue(queue
     queue.vacate("a", "stopped")
     assert queue.state("t") == ("queued", 0)
 
-    # The excuse was for that run alone.
+    # The `excuse` operation applied only to that run of the worker.
     assert queue.worker(max_attempts=1).take()[0] == "t"
     queue.vacate("a", "crashed")
     assert queue.state("t") == ("failed", 1)
 
 
-def test_a_worker_that_drains_gets_nothing_new_and_is_told_when_its_time_is_up(queue):
+def test_a_draining_worker_gets_no_new_task_and_is_told_when_its_time_is_up(queue):
     queue.add("t")
     queue.add("next")
     worker = queue.worker(concurrency=2)
@@ -191,25 +193,25 @@ def test_a_worker_that_drains_gets_nothing_new_and_is_told_when_its_time_is_up(q
     assert queue.drain("never-registered", 50) == 0
 
 
-def test_an_ephemeral_identity_gets_one_task_even_if_its_container_starts_again(queue):
+def test_an_ephemeral_replica_gets_one_task_even_if_its_container_restarts(queue):
     queue.add("t")
     queue.add("next")
-    assert queue.worker(ephemeral=True).welcome == ["ok"]
+    assert queue.worker(ephemeral=True).registration == ["ok"]
     worker = queue.worker(ephemeral=True)
 
     queue.succeed(*worker.take(), "1")
 
     assert worker.claim() == ["leave"]
     again = queue.worker(ephemeral=True)
-    assert (again.welcome, again.claim()) == (["spent"], ["leave"])
+    assert (again.registration, again.claim()) == (["spent"], ["leave"])
 
 
-def test_the_limits_on_payload_result_backlog_and_retention(queue):
-    most, lane = protocol.MAX_BYTES, f"{queue.name}:lane::"
-    assert queue.submit("big", "1" * (most + 1)) == ["large", most]
-    assert queue.submit("fits", "1" * most) == ["accepted"]
+def test_the_limits_on_payload_result_backlog_and_retention_are_enforced(queue):
+    max_bytes, lane = protocol.MAX_BYTES, f"{queue.name}:lane::"
+    assert queue.submit("big", "1" * (max_bytes + 1)) == ["large", max_bytes]
+    assert queue.submit("fits", "1" * max_bytes) == ["accepted"]
     worker = queue.worker()
-    queue.succeed(*worker.take(), "1" * (most + 1))
+    queue.succeed(*worker.take(), "1" * (max_bytes + 1))
     assert (queue.state("fits"), "limit" in queue.task("fits")["error"]) == (("failed", 1), True)
 
     queue.client.call("ZADD", f"{lane}ended", 1, "fits")
@@ -217,8 +219,8 @@ def test_the_limits_on_payload_result_backlog_and_retention(queue):
     assert queue.task("fits") == {}, "it ended over a week ago"
     assert protocol.decoded(queue.client.call("HVALS", f"{lane}bytes")) == ["0", "0"]
 
-    queue.client.call("HSET", f"{lane}bytes", "open", 256 * most)
-    assert queue.submit("heavy", "1") == ["full", 100_000, 256 * most]
+    queue.client.call("HSET", f"{lane}bytes", "open", 256 * max_bytes)
+    assert queue.submit("heavy", "1") == ["full", 100_000, 256 * max_bytes]
     queue.client.call("HSET", f"{lane}bytes", "open", 0)
     queue.client.call("ZADD", f"{lane}queue", *(w for n in range(100_000) for w in (n, n)))
     assert queue.submit("many", "1")[0] == "full"
@@ -227,34 +229,36 @@ def test_the_limits_on_payload_result_backlog_and_retention(queue):
 
 def test_an_agent_reaches_its_own_queue_and_its_own_calls_and_nothing_else(queue, server, name):
     def service(own, *callees):
-        return Service(own, {"depends_on": {it: {} for it in callees}}, {"handler": "m:f"})
+        return Service(
+            own, {"depends_on": {it: {} for it in callees}}, ServiceSettings({"handler": "m:f"})
+        )
 
     def login(own):
-        rules = store.user_rules(name, own, "pw", store.task_rights(spec, spec.services[own]))
+        rules = user_rules(name, own, "pw", task_rights(spec, spec.services[own]))
         queue.client.call("ACL", "SETUSER", *rules)
-        url = store.with_store(spec, "pw", None).services[own].config["environment"]
+        url = with_store(spec, "pw", None).services[own].config["environment"]
         user = url["READYUP_STORE_URL"].partition("@")[0]
         return Queue(f"{user}@127.0.0.1:{server.port}/0", name)
 
-    services = [service("index"), service("gateway", "index"), service("rival", "index")]
-    spec = Spec(name, {s.name: s for s in [*services, service("stranger")]}, {"networks": {}})
-    index, gateway, rival, stranger = map(login, spec.services)
+    services = [service("index"), service("gateway", "index"), service("peer", "index")]
+    spec = Revision(name, {s.name: s for s in [*services, service("unrelated")]}, {"networks": {}})
+    index, gateway, peer, unrelated = map(login, spec.services)
     queue.add("operators", secret=1)
     gateway.add("gateway:mine", secret=2)
 
-    status = f"{store.key_prefix(name)}status:index:1:3f9a"
+    status = f"{key_prefix(name)}status:index:1:3f9a"
     forbidden = [
-        lambda: rival.peek("operators"),
-        lambda: rival.peek("gateway:mine"),
-        lambda: rival.cancel("gateway:mine", ""),
-        lambda: rival.add("gateway:forged"),
-        lambda: rival.worker(),
-        lambda: rival.load(),
-        lambda: rival.client.call("LPOP", f"{queue.name}:bell"),
-        lambda: rival.client.call("SCAN", 0),
-        lambda: rival.client.call("XRANGE", status, "-", "+"),
-        lambda: rival.client.call("XADD", status, "*", "status", "failed"),
-        lambda: stranger.add("stranger:uninvited"),
+        lambda: peer.peek("operators"),
+        lambda: peer.peek("gateway:mine"),
+        lambda: peer.cancel("gateway:mine", ""),
+        lambda: peer.add("gateway:forged"),
+        lambda: peer.worker(),
+        lambda: peer.load(),
+        lambda: peer.client.call("LPOP", f"{queue.name}:bell"),
+        lambda: peer.client.call("SCAN", 0),
+        lambda: peer.client.call("XRANGE", status, "-", "+"),
+        lambda: peer.client.call("XADD", status, "*", "status", "failed"),
+        lambda: unrelated.add("unrelated:uninvited"),
         lambda: index.client.call("DEL", status),
     ]
     for attempt in forbidden:
@@ -264,10 +268,10 @@ def test_an_agent_reaches_its_own_queue_and_its_own_calls_and_nothing_else(queue
     worker = index.worker(concurrency=9)
     index.succeed(*worker.take(), "1")
     index.succeed(*worker.take(), "2")
-    # Naming another's task in its own lane does not get that run again.
-    rival.add("rival:own")
-    rival.client.call("ZADD", f"{queue.name}:lane:rival:queue", 0, "operators")
-    assert worker.take()[0] == "rival:own"
+    # A caller cannot rerun another caller's task by adding its id to its own lane.
+    peer.add("peer:own")
+    peer.client.call("ZADD", f"{queue.name}:lane:peer:queue", 0, "operators")
+    assert worker.take()[0] == "peer:own"
     assert queue.state("operators") == ("succeeded", 1)
     assert protocol.record(gateway.peek("gateway:mine"))["result"] == "2"
 
@@ -276,7 +280,7 @@ def test_tasks_stored_in_format_1_are_served(queue):
     """`format-1.json` holds the keys of a queue as a released version left them."""
     for command, key, *values in json.loads(Path(__file__).with_name("format-1.json").read_text()):
         queue.client.call(command, f"{queue.name}:{key}", *values)
-    # Or they would be past their retention by now.
+    # Move their end times forward, or they would be past their retention period by now.
     queue.client.call("ZADD", f"{queue.name}:lane::ended", 10**16, "done", 10**16, "broken")
 
     assert queue.result("done") == {"answer": 42}
@@ -293,23 +297,23 @@ def test_tasks_stored_in_format_1_are_served(queue):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_of_repeated_and_late_operations_leaves_one_outcome_for_each_task(queue, seed):
-    dice, ids, attempts, final = random.Random(seed), [], [], {}
+    rng, ids, attempts, final = random.Random(seed), [], [], {}
     settings = {"concurrency": 2, "max_attempts": 2}
     workers = {replica: queue.worker(replica, **settings) for replica in "abc"}
 
     def step():
-        worker = workers[dice.choice("abc")]
-        late = dice.choice(attempts[-8:] or [("none", "none")])
-        match dice.randrange(12):
+        worker = workers[rng.choice("abc")]
+        late = rng.choice(attempts[-8:] or [("none", "none")])
+        match rng.randrange(12):
             case 0 | 1:
-                ids.append(dice.choice(["", "gateway:"]) + str(len(ids)))
+                ids.append(rng.choice(["", "gateway:"]) + str(len(ids)))
                 queue.add(ids[-1])
             case 2 | 3 | 4 if (reply := worker.claim())[0] == "task":
                 attempts.append(reply[1:3])
             case 5 | 6:
                 queue.succeed(*late, json.dumps(late[1]))
             case 7:
-                getattr(queue, dice.choice(["fail", "reject", "release", "renew"]))(*late, "no")
+                getattr(queue, rng.choice(["fail", "reject", "release", "renew"]))(*late, "no")
             case 8:
                 queue.cancel(late[0], "why not")
             case 9:
@@ -317,7 +321,7 @@ def test_any_order_of_repeated_and_late_operations_leaves_one_outcome_for_each_t
             case 10:
                 queue.bury(worker.replica, worker.session, "dead")
             case 11:
-                getattr(queue, dice.choice(["drain", "excuse"]))(worker.replica, 10**6)
+                getattr(queue, rng.choice(["drain", "excuse"]))(worker.replica, 10**6)
 
     for _ in range(300):
         step()
@@ -354,7 +358,7 @@ def test_leases_get_one_timeout_of_grace_after_the_store_restarts(redis_binary, 
         queue = Queue(server.url, "shop")
         queue.add("t")
         taken = queue.worker(lease=SETTINGS["lease"]).take()
-        # As after an outage that outlasted the lease.
+        # Expire the lease, as an outage longer than the lease would.
         queue.client.call("ZADD", f"{queue.name}:leases", 1, "t")
         server.kill()
         server.start()

@@ -1,3 +1,5 @@
+"""Tests the supervisor's client for the store."""
+
 import socket
 import threading
 
@@ -7,7 +9,7 @@ from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.store.client import StoreClient
 
 
-def test_another_program_at_the_stores_address_means_that_the_store_is_to_be_looked_for_again():
+def test_another_program_at_the_stores_address_counts_as_an_unavailable_store():
     def answer():
         connection, _ = server.accept()
         with connection:

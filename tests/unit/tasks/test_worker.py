@@ -1,4 +1,4 @@
-"""The kit's worker as a plain process, with a real Redis."""
+"""Tests the agent kit's task worker, run as a plain process against a real Redis."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def queue(server):
 
 @pytest.fixture
 def start(server, tmp_path):
-    """Starts a worker for a function of `handlers.py`, or for `handle` in the given source."""
+    """A function that starts a worker for a handler in `handlers.py` or in the given source."""
     shutil.copy(Path(support.__file__).with_name("handlers.py"), tmp_path)
 
     def start(function="handle", *, source=None, service="index", grace=600, env=(), **settings):
@@ -67,14 +67,14 @@ def start(server, tmp_path):
         (tmp_path / "never.open").touch()
 
 
-def runs(pid):
+def is_running(pid):
     try:
         return ") Z" not in Path("/proc", pid, "stat").read_text()
     except (FileNotFoundError, ProcessLookupError):
         return False
 
 
-def began(worker, task_id):
+def wait_until_began(worker, task_id):
     worker.wait_for_line(f"began {task_id}")
 
 
@@ -132,7 +132,7 @@ def test_a_handler_that_cannot_be_loaded_fails_its_replica_and_takes_no_task(
     assert queue.state("t") == ("queued", 0)
 
 
-def test_an_error_is_retried_and_kept_and_a_crash_costs_one_attempt(queue, start):
+def test_an_error_is_retried_and_recorded_and_a_crash_counts_as_one_attempt(queue, start):
     queue.add("flaky", fail=1)
     queue.add("broken", fail=9)
     queue.add("crash", crash=3)
@@ -172,13 +172,13 @@ async def handle(payload): return eval(payload["code"])
 
 
 @pytest.mark.parametrize("function", ["handle", "awaited"])
-def test_a_handler_is_told_of_a_cancel_and_a_timeout_and_its_process_lives_on(
+def test_a_handler_is_told_of_a_cancel_and_a_timeout_and_its_process_keeps_running(
     queue, start, function, tmp_path
 ):
     for task_id in ("first", "cancelled", "late", "last"):
         queue.add(task_id, **({} if task_id in ("first", "last") else {"gate": "never"}))
     worker = start(function, timeout=3, max_attempts=1)
-    began(worker, "cancelled")
+    wait_until_began(worker, "cancelled")
 
     queue.cancel("cancelled", "not needed")
 
@@ -188,7 +188,7 @@ def test_a_handler_is_told_of_a_cancel_and_a_timeout_and_its_process_lives_on(
     assert worker.so_far().stdout.count("told ") == 2
 
 
-def test_a_handler_that_will_not_end_is_killed_with_its_children_and_bystanders_lose_nothing(
+def test_a_stuck_handler_is_killed_with_its_children_and_other_tasks_lose_no_attempt(
     queue, start, tmp_path
 ):
     source = """
@@ -206,12 +206,12 @@ def handle(payload, task):
     queue.add("bystander", gate="go")
     worker = start(source=source, concurrency=2, grace=0.3, max_attempts=1)
     children = worker.wait_for_line(r"children (.*) began")[1].split()
-    began(worker, "bystander")
+    wait_until_began(worker, "bystander")
 
     assert "cancelling" in queue.cancel("deaf", "")
 
     queue.until("deaf", "cancelled")
-    wait_for(lambda: not any(map(runs, children)), what="the children's end")
+    wait_for(lambda: not any(map(is_running, children)), what="the children's end")
     (tmp_path / "go.open").touch()
     assert queue.result("bystander")["attempt"] == 1
 
@@ -223,10 +223,10 @@ async def handle(payload, task): return await asyncio.to_thread(handlers.handle,
 
 
 @pytest.mark.parametrize("source", [None, IN_A_THREAD], ids=["plain", "to_thread"])
-def test_a_task_stays_cancelling_for_as_long_as_its_work_goes_on(queue, start, tmp_path, source):
+def test_a_task_stays_cancelling_while_its_handler_runs(queue, start, tmp_path, source):
     queue.add("t", gate="go", deaf=True)
     worker = start(source=source, lease=1)
-    began(worker, "t")
+    wait_until_began(worker, "t")
 
     queue.cancel("t", "")
 
@@ -244,13 +244,13 @@ def test_a_handler_that_holds_the_gil_keeps_its_lease(queue, start):
     assert (queue.result("t"), queue.state("t")) == (0, ("succeeded", 1))
 
 
-def test_sigterm_lets_a_task_finish_and_hands_back_one_that_does_not(queue, start, tmp_path):
+def test_sigterm_lets_a_short_task_finish_and_requeues_a_long_one(queue, start, tmp_path):
     queue.add("short", gate="go")
     queue.add("long", gate="never")
     queue.add("waiting")
     worker = start(concurrency=2, grace=3)
-    began(worker, "short")
-    began(worker, "long")
+    wait_until_began(worker, "short")
+    wait_until_began(worker, "long")
 
     worker.signal(signal.SIGTERM)
     (tmp_path / "go.open").touch()
@@ -261,7 +261,7 @@ def test_sigterm_lets_a_task_finish_and_hands_back_one_that_does_not(queue, star
     assert worker.statuses()[-1] == {"status": "stopped"}
 
 
-def test_a_call_is_made_once_over_attempts_and_its_failure_is_not_multiplied(server, queue, start):
+def test_a_call_is_made_once_across_attempts_and_its_failure_is_not_retried(server, queue, start):
     source = """
 def handle(payload, task):
     results = [task.call(payload.get("to", "index"), payload) for _ in range(2)]
@@ -297,7 +297,9 @@ def test_cancelling_a_task_cancels_the_one_that_it_waits_for(server, queue, star
     assert queue.until(child, "cancelled")["reason"] == "its caller, task parent, was cancelled"
 
 
-def test_a_program_that_is_no_handler_can_call_and_give_up(server, queue, start, monkeypatch):
+def test_a_program_that_is_not_a_handler_can_call_a_service_and_time_out(
+    server, queue, start, monkeypatch
+):
     import readyup_agent
 
     monkeypatch.setenv("READYUP_STORE_URL", server.url)
@@ -310,14 +312,14 @@ def test_a_program_that_is_no_handler_can_call_and_give_up(server, queue, start,
     assert readyup_agent.call("index", [1], timeout=60) == [1]
 
 
-def test_a_claim_that_arrives_after_its_repeat_found_nothing_strands_no_task(server, queue, start):
+def test_a_delayed_claim_that_arrives_after_its_retry_leaves_no_task_stuck(server, queue, start):
     claims = []
 
-    def note(data):
+    def record_claim(data):
         if found := re.search(rb"\nclaim\r\n.+\n(.+)\r\n.+\n(.+)\r\n.+\n(.+)\r", data):
             claims.append(found.groups())
 
-    with Relay(server.port, note) as relay:
+    with Relay(server.port, record_claim) as relay:
         worker = start(env={"READYUP_STORE_URL": f"redis://127.0.0.1:{relay.port}/0"})
         wait_for(lambda: len(claims) > 2)
         worker.signal(signal.SIGSTOP)
@@ -328,34 +330,34 @@ def test_a_claim_that_arrives_after_its_repeat_found_nothing_strands_no_task(ser
         assert queue.result("t")["attempt"] == 1
 
 
-def test_work_goes_on_through_a_silent_connection_lost_replies_and_a_restart(
+def test_work_continues_through_a_hung_connection_lost_replies_and_a_store_restart(
     server, queue, start, tmp_path
 ):
     """The store restarts with its data and without its scripts."""
-    silent, delayed = threading.Event(), threading.Event()
+    outage, release = threading.Event(), threading.Event()
 
-    def bend(data):
-        # The first claim and the first result are held up, and arrive after their repeats.
+    def delay_requests(data):
+        # The first claim and the first result are delayed, and arrive after their retries.
         for word in (b"claim", b"succeed"):
             if b"\r\n%s\r\n" % word in data and b"EVALSHA" in data and word not in held:
                 held.append(word)
-                delayed.wait(120)
-        if silent.is_set():
-            delayed.wait(120)
+                release.wait(120)
+        if outage.is_set():
+            release.wait(120)
 
     held = []
-    with Relay(server.port, bend) as relay:
+    with Relay(server.port, delay_requests) as relay:
         queue.add("first")
         queue.add("second", gate="go")
         worker = start(env={"READYUP_STORE_URL": f"redis://127.0.0.1:{relay.port}/0"})
-        began(worker, "second")
-        silent.set()
+        wait_until_began(worker, "second")
+        outage.set()
         worker.wait_for_line("cannot reach the task queue")
         (tmp_path / "go.open").touch()
         server.kill()
         server.start()
-        silent.clear()
-        delayed.set()
+        outage.clear()
+        release.set()
         queue.client.close()
         wait_for(lambda: server.client().info()["loading"] == 0)
         queue.add("third")

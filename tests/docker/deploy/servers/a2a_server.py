@@ -1,3 +1,5 @@
+"""A minimal server built with the official A2A SDK, for the test of the `a2a` probe."""
+
 import uvicorn
 from a2a.server.routes import create_agent_card_routes
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill

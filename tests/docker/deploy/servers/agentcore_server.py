@@ -1,3 +1,5 @@
+"""A minimal server built with the official AgentCore SDK, to test the `agentcore` probe."""
+
 from bedrock_agentcore import BedrockAgentCoreApp
 
 app = BedrockAgentCoreApp()

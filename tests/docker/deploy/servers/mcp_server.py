@@ -1,3 +1,5 @@
+"""A minimal server built with the official MCP SDK, for the test of the `mcp` probe."""
+
 from mcp.server.mcpserver import MCPServer
 
 server = MCPServer("adder")

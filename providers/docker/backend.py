@@ -1,0 +1,57 @@
+"""Builds a backend around a Docker runtime. The local, SSH and EC2 providers use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.doctor import Doctor
+from readyup.supervisor.backend.images import Images
+from readyup.supervisor.backend.placement import Placement
+from readyup.supervisor.backend.runtime import Runtime
+from readyup.supervisor.state.storage import Lock, StateStorage
+
+if TYPE_CHECKING:
+    from readyup.supervisor.backend.healer import Healer, HealerOptions
+    from readyup.supervisor.backend.readiness import Readiness
+    from readyup.supervisor.backend.rollout import Rollout
+    from readyup.supervisor.model.revision import Revision
+
+
+def docker_backend(
+    runtime: Runtime,
+    images: Images,
+    placement: Placement,
+    state: Callable[[str], StateStorage],
+    doctor: Doctor,
+) -> Backend:
+    """Return a backend whose rollout, readiness and healer are imported on first use."""
+
+    def rollout(context: Context, lock: Lock | None) -> Rollout:
+        from readyup.providers.docker.rollout import open_rollout
+
+        return open_rollout(runtime, context, lock)
+
+    def readiness(spec: Revision, completed: Collection[str]) -> Readiness:
+        from readyup.supervisor.reconcile.readiness import ContainerReadiness
+
+        return ContainerReadiness(spec, completed)
+
+    def healer(context: Context, options: HealerOptions) -> Healer:
+        from readyup.providers.docker.healer import DockerHealer
+
+        return DockerHealer(runtime, context, options)
+
+    return Backend(
+        containers=runtime,
+        images=images,
+        resources=runtime,
+        placement=placement,
+        state=state,
+        rollout=rollout,
+        readiness=readiness,
+        healer=healer,
+        doctor=doctor,
+    )

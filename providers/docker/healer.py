@@ -1,0 +1,132 @@
+"""The healer of the local, SSH and EC2 backends, which replaces failed containers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from readyup.providers.docker.rollout import DockerRollout
+from readyup.providers.docker.runtime import restart_policies
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.healer import HealerOptions, HealPass
+from readyup.supervisor.backend.runtime import Runtime
+from readyup.supervisor.daemon.base_healer import BaseHealer
+from readyup.supervisor.daemon.failure_reporter import FailureReporter
+from readyup.supervisor.events import Failure, Note, Refilled
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import PROJECT_LABEL
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.planner.actions import Create, Remove, SlotAction
+from readyup.supervisor.planner.backoff import RestartState
+from readyup.supervisor.planner.goal import present_sizes
+from readyup.supervisor.planner.heal import HealInput, UnreportedFailure, heal
+from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.reconcile.reconciler import Reconciler
+from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.util import clock
+
+# How long a stopping daemon waits for the actions that it has begun.
+_STOP_TIMEOUT = 5.0
+
+
+class DockerHealer(BaseHealer):
+    """Implements `Healer` with `planner/heal.py` and the reconciler."""
+
+    poll_interval = 0.0
+
+    def __init__(self, runtime: Runtime, context: Context, options: HealerOptions) -> None:
+        super().__init__(Session(context, options.lock), options)
+        self._reconciler = Reconciler(self.session, runtime)
+        self._reconciler.on_result = self._report_action
+        self._reconciler.executor.recreates_resources = (
+            self._reconciler.dispatcher.retry_forever
+        ) = True
+        self._reporter = FailureReporter(self.session, runtime)
+        self._input = HealInput(Revision(context.project))
+        self._is_healing = False
+
+    def close(self) -> None:
+        self._reconciler.dispatcher.abandon(_STOP_TIMEOUT)
+        super().close()
+
+    def reset(self) -> None:
+        self._is_healing = False
+        super().reset()
+
+    def start(self, state: LedgerState, spec: Revision) -> Mapping[str, int]:
+        seen = self.load_revision(state, spec)
+        self._reconciler.executor.origin = state.origin_labels()
+        self._input = HealInput(spec, restart_policies(spec), backoff=self.backoff)
+        self._is_healing = True
+        return present_sizes(spec, seen.replicas)
+
+    def plan(self, restarts: Mapping[Slot, RestartState], sizes: Mapping[str, int]) -> HealPass:
+        heal_input = replace(self._input, completed=self.completed, restarts=restarts, sizes=sizes)
+        seen = self._reconciler.observe(heal_input.spec.wanted_as)
+        plan = heal(
+            heal_input, replace(seen, busy=seen.busy | self._reporter.busy), clock.monotonic()
+        )
+        self._input = replace(self._input, runs=plan.runs)
+        proven = self.record_slots(seen, plan.slots)
+        failures, actions = plan.unreported_failures, self._reconciler.dispatcher.due(plan.actions)
+        return HealPass(
+            seen.replicas,
+            seen.replicas,
+            plan.slots,
+            plan.recovered,
+            proven,
+            self.completed,
+            partial(self._report_failures, failures) if failures else None,
+            partial(self._apply, actions, seen) if actions else None,
+        )
+
+    def reported(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
+        return self._reporter.finished_reports()
+
+    def is_idle(self) -> bool:
+        self._reconciler.dispatcher.collect()
+        return self._reconciler.dispatcher.idle
+
+    @contextmanager
+    def recovery(self) -> Iterator[DockerRollout]:
+        dispatcher, executor = self._reconciler.dispatcher, self._reconciler.executor
+        origin = executor.origin
+        self.session.observer.mark_stale(None)
+        # A recovery gives up as a command would, so that it does not hold the lock for ever.
+        dispatcher.retry_forever = False
+        try:
+            yield DockerRollout(self._reconciler, is_daemon=True)
+        finally:
+            dispatcher.clear_failures()
+            dispatcher.retry_forever, executor.origin = True, origin
+
+    def _report_failures(self, failures: list[UnreportedFailure]) -> None:
+        for failure in failures:
+            self._reporter.start_report(self._input.spec, self.revision, failure)
+
+    def _apply(self, actions: list[SlotAction], seen: Observation) -> bool:
+        # A replica may have been stopped by a deploy that uses another ledger. Such a deploy
+        # creates containers, so nothing is done until every container has been observed.
+        present = self.context.containers.find({PROJECT_LABEL: self.context.project})
+        missed = set(present) - {replica.id for replica in seen.replicas}
+        for container in missed:
+            self.session.observer.mark_stale(container)
+        if not missed:
+            self._reconciler.act(actions, self._input.spec, seen)
+        return not missed
+
+    def _report_action(self, action: SlotAction, error: Exception | None) -> None:
+        if error is not None:
+            where = f"slot {action.slot.number} of {action.slot.service or 'no service'}"
+            self.context.warn(f"Could not act on {where}: {error}")
+        elif not (self._is_healing and self._reconciler.dispatcher.retry_forever):
+            return
+        elif isinstance(action, Create):
+            self.context.emit(Refilled(*action.slot))
+        elif isinstance(action, Remove) and action.replica.draining:
+            self.context.emit(Note(f"Removed {action.replica.name}, which was draining."))
+        elif isinstance(action, Remove) and self._input.spec.wanted_as(action.replica) is None:
+            self.context.warn(f"Removed {action.replica.name}, which no revision wants.")

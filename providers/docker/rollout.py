@@ -1,0 +1,167 @@
+"""The rollout of the local, SSH and EC2 backends, which changes containers one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from readyup.providers.docker import teardown
+from readyup.providers.docker.runtime import restart_policies
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.rollout import DownResult, NotReady, UndoResult
+from readyup.supervisor.backend.runtime import Runtime
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.events import Teardown
+from readyup.supervisor.failures.collect import summarize
+from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica, Resource
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.planner.changes import Change, changes, with_warnings
+from readyup.supervisor.planner.commit import Commit, plan_commit, stale_address_warnings
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.container_removal import keeping_replacements
+from readyup.supervisor.planner.deploy_goal import goal_for
+from readyup.supervisor.planner.goal import Goal
+from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.undo_containers import intent_before
+from readyup.supervisor.reconcile.reconciler import Reconciler
+from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.state.storage import Lock
+from readyup.supervisor.tasks.queue import abandoned_task_warnings
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import ignoring
+
+
+def open_rollout(runtime: Runtime, context: Context, lock: Lock | None) -> DockerRollout:
+    return DockerRollout(Reconciler(Session(context, lock, watch=lock is not None), runtime))
+
+
+class DockerRollout:
+    """Implements `Rollout` with the planner and the reconciler."""
+
+    def __init__(self, reconciler: Reconciler, *, is_daemon: bool = False) -> None:
+        self._reconciler, self._is_daemon = reconciler, is_daemon
+        self._session, self._runtime = reconciler.session, reconciler.runtime
+
+    def close(self) -> None:
+        self._reconciler.dispatcher.wait_until_idle()
+        self._session.close()
+
+    def inventory(self) -> Sequence[Replica]:
+        return self._reconciler.observe().replicas
+
+    def add_revision(self, spec: Revision) -> None:
+        self._session.add_revision(spec)
+
+    def diff(self, request: ResolvedRequest, base: Baseline) -> list[Change]:
+        session, spec, context = self._session, request.spec, self._session.context
+        base.refuse_shared_data(request)
+        completed = session.load_known_ready(base.state, base.previous, spec, session.observe())
+        seen = session.probe_once(spec.wanted_as)
+        goal = _build_goal(request, base, seen, completed)
+        found = changes(goal, base.previous, seen, clock.monotonic(), context.masker)
+        missing: list[Resource] = []
+        # A plan is shown even if an external volume has yet to be created.
+        with ignoring(ConfigError):
+            missing = self._runtime.missing(spec, request.services, lambda text: None)
+        storage = base.storage(spec, missing, self._runtime.resources(context.project))
+        return with_warnings(found, storage.warnings(request.scope), context.masker)
+
+    def validate(self, request: ResolvedRequest, base: Baseline) -> None:
+        self._runtime.missing(request.spec, request.services, lambda text: None)
+        base.refuse_shared_data(request)
+
+    def prepare(self, request: ResolvedRequest, base: Baseline, deploy: str) -> _PreparedRollout:
+        # A recovery may have run before this. Its starts and failed actions must not count for this
+        # deploy.
+        self._reconciler.begin_phase()
+        self._reconciler.dispatcher.starts.clear()
+        return _PreparedRollout(self._reconciler, request, base, deploy)
+
+    def finish(self, state: LedgerState, intent: FinishIntent, spec: Revision) -> Teardown:
+        if self._is_daemon:
+            replicas = self._reconciler.observe(fresh=True).replicas
+            intent = keeping_replacements(intent, spec, replicas)
+        return teardown.finish(self._reconciler, state, intent, spec)
+
+    def undo(
+        self, state: LedgerState, intent: RolloutIntent, previous: Revision | None, *, first: bool
+    ) -> UndoResult:
+        return teardown.undo(self._reconciler, state, intent, previous, first=first)
+
+    def down(self, spec: Revision | None, scope: TeardownScope) -> DownResult:
+        return teardown.down(self._reconciler, spec, scope)
+
+
+class _PreparedRollout:
+    """Implements `PreparedRollout`: a goal, and the record of what existed before it."""
+
+    def __init__(
+        self, reconciler: Reconciler, request: ResolvedRequest, base: Baseline, deploy: str
+    ) -> None:
+        session, runtime, spec = reconciler.session, reconciler.runtime, request.spec
+        self.request, self._reconciler, self._base = request, reconciler, base
+        self._missing = runtime.missing(spec, request.services, session.context.warn)
+        base.refuse_shared_data(request)
+        seen = reconciler.observe(fresh=True)
+        completed = session.load_known_ready(base.state, base.previous, spec, seen)
+        self._goal = _build_goal(request, base, seen, completed)
+        revision = base.revision_number(is_same=spec == base.previous)
+        resources = runtime.resources(session.context.project)
+        self.intent = intent_before(
+            self._goal, revision, deploy, seen, resources, self._missing, base.state.unfinished
+        )
+        self.warnings: Mapping[str, list[str]] = base.storage(
+            spec, self._missing, resources
+        ).warnings(request.scope)
+        self._has_acted = False
+
+    def apply(
+        self, labels: Mapping[str, str], write_intent: Callable[[], None]
+    ) -> Commit | NotReady:
+        reconciler, spec = self._reconciler, self.request.spec
+
+        def before_acting() -> None:
+            write_intent()
+            self._has_acted = True
+
+        reconciler.executor.origin = labels
+        if self._missing or self.intent.revision != self._base.state.current:
+            before_acting()
+        if self._missing:
+            reconciler.runtime.ensure_resources(spec, self.request.services, labels)
+        plan = reconciler.converge(self._goal, before_acting)
+        if plan.done:
+            return self._commit(plan.slots)
+        failures = reconciler.session.collector.all(spec, plan.failures)
+        return NotReady(failures, summarize(failures, plan.slots))
+
+    def _commit(self, slots: list[SlotState]) -> Commit:
+        reconciler, base, spec = self._reconciler, self._base, self.request.spec
+        replicas = reconciler.observe_with_retry().replicas
+        commit = plan_commit(
+            base,
+            self.request,
+            self._goal,
+            self.intent,
+            slots,
+            replicas,
+            restart_policies(spec),
+            has_acted=self._has_acted,
+        )
+        warnings = [
+            *abandoned_task_warnings(reconciler.session.store, base.previous or spec, spec),
+            *stale_address_warnings(spec, self.intent, slots, reconciler.dispatcher.starts),
+        ]
+        return replace(commit, warnings=warnings)
+
+
+def _build_goal(
+    request: ResolvedRequest, base: Baseline, seen: Observation, completed: frozenset[str]
+) -> Goal:
+    unfinished, outdated = base.state.unfinished, bool(base.outdated)
+    return goal_for(request, base.previous, seen, completed, unfinished, outdated=outdated)

@@ -1,0 +1,118 @@
+"""Builds the backend for a namespace in a Kubernetes cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from importlib.util import find_spec
+
+from readyup.providers.kubernetes.client.api import Api
+from readyup.providers.kubernetes.client.kubeconfig import find_access
+from readyup.providers.kubernetes.doctor import run_checks
+from readyup.providers.kubernetes.images import RegistryImages
+from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.adapt import adapt_for_cluster
+from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.providers.kubernetes.pods.readiness import PodReadiness
+from readyup.providers.kubernetes.state.storage import NoNamespaceError, SecretStorage
+from readyup.providers.kubernetes.volumes import Claims
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.healer import Healer, HealerOptions
+from readyup.supervisor.backend.infrastructure import Infrastructure
+from readyup.supervisor.backend.rollout import Rollout
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.events import Emit, Teardown, Verdict
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json, Spec
+from readyup.supervisor.state.storage import Lock
+from readyup.supervisor.state.targets import Target
+from readyup.supervisor.util.log import ignoring
+
+
+def open_backend(target: Target) -> Backend:
+    """Return the backend. This reads the kubeconfig, and does not contact the cluster."""
+    if find_spec("websocket") is None:
+        raise ConfigError(f"--target {target.name} needs the extra: install readyup[kubernetes].")
+    from readyup.providers.kubernetes.containers import Cluster
+
+    settings = ClusterSettings(target.settings)
+    access = find_access(settings.kubeconfig, settings.context)
+    api = Api(access, names.namespace_of(settings, target.project) or access.namespace)
+    cluster, storage = Cluster(api, target.project, settings), SecretStorage(api, target.project)
+
+    def rollout(context: Context, lock: Lock | None) -> Rollout:
+        from readyup.providers.kubernetes.rollout.rollout import open_rollout
+
+        return open_rollout(cluster, context, lock)
+
+    def healer(context: Context, options: HealerOptions) -> Healer:
+        from readyup.providers.kubernetes.healer import ClusterHealer
+
+        return ClusterHealer(cluster, context, options)
+
+    def readiness(spec: Revision, completed: Collection[str]) -> PodReadiness:
+        # A watch that another thread shares may have stopped delivering events.
+        cluster.pod_cache.pods(fresh=True)
+        return PodReadiness(cluster.pod_cache, spec, completed)
+
+    return Backend(
+        containers=cluster,
+        images=RegistryImages(),
+        resources=Claims(api),
+        placement=_ClusterPlacement(settings, cluster.files),
+        state=lambda project: storage,
+        rollout=rollout,
+        readiness=readiness,
+        healer=healer,
+        doctor=partial(run_checks, api, settings),
+        is_self_healing=True,
+        infrastructure=_Namespace(storage, is_per_project="{project}" in settings.namespace),
+    )
+
+
+class _ClusterPlacement:
+    """Implements `Placement` by adapting services to pods. The scheduler picks the nodes."""
+
+    def __init__(self, settings: ClusterSettings, files: dict[str, Json]) -> None:
+        """The bundles that are read from this machine's files are added to `files`, by name."""
+        self._settings, self._files = settings, files
+
+    def place(
+        self,
+        spec: Revision,
+        previous: Revision | None,
+        replicas: Sequence[Replica],
+        emit: Emit,
+        *,
+        preview: bool,
+    ) -> Revision:
+        spec, bundles = adapt_for_cluster(spec, previous, self._settings, emit)
+        self._files.update({bundle["metadata"]["name"]: bundle for bundle in bundles})
+        return spec
+
+    def check_revision(self, spec: Revision) -> None:
+        """Accept any revision, because a cluster's ledger holds none from another provider."""
+
+
+class _Namespace(Infrastructure):
+    """The project's namespace, which a deploy from a file creates if it is missing."""
+
+    def __init__(self, storage: SecretStorage, *, is_per_project: bool) -> None:
+        self._storage, self._is_per_project = storage, is_per_project
+
+    def deploy(self, context: Context, spec: Spec | None, run: Callable[[], Verdict]) -> Verdict:
+        self._storage.may_create_namespace = spec is not None
+        return run()
+
+    def down(self, context: Context, volumes: bool, run: Callable[[], Teardown]) -> Teardown:
+        self._storage.may_create_namespace = False
+        with ignoring(NoNamespaceError):
+            return run()
+        return Teardown()
+
+    def remove_isolated(self) -> None:
+        # A namespace that is not named after the project may hold other projects by now.
+        if self._is_per_project:
+            self._storage.delete_namespace()

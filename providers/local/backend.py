@@ -1,0 +1,50 @@
+"""The backend of the local Docker engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from readyup.providers.docker.backend import docker_backend
+from readyup.providers.local.endpoint import find_endpoint
+from readyup.providers.local.network_access import connect
+from readyup.providers.local.state import ledger_folder
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.events import Emit
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.state.storage import LocalStorage, state_directory
+
+
+def open_backend() -> Backend:
+    """Return the backend. The engine is not contacted until it is used."""
+    endpoint, directory = find_endpoint(), state_directory()
+    engine = connect(endpoint)
+
+    def storage(project: str) -> LocalStorage:
+        return LocalStorage(ledger_folder(directory, endpoint, project))
+
+    return docker_backend(engine, engine, LocalPlacement(), storage, engine.run_checks)
+
+
+class LocalPlacement:
+    """Implements `Placement` for one engine, which mounts this machine's files directly."""
+
+    def place(
+        self,
+        spec: Revision,
+        previous: Revision | None,
+        replicas: Sequence[Replica],
+        emit: Emit,
+        *,
+        preview: bool,
+    ) -> Revision:
+        return replace(spec, relative={})
+
+    def check_revision(self, spec: Revision) -> None:
+        if spec.placement:
+            raise ConfigError(
+                f"This revision of {spec.name} was deployed over SSH, and names its images and "
+                "files in that way. Pass --host or --target, or run `readyup deploy` here first."
+            )

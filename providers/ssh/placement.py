@@ -1,0 +1,119 @@
+"""Gathers the facts about the hosts that the planner needs in order to place slots."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from readyup.providers.ssh.hosts.host import Host
+from readyup.providers.ssh.hosts.host_set import HostSet
+from readyup.providers.ssh.mounts import copies
+from readyup.providers.ssh.mounts.folders import ExistingCopies
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.events import Emit, Note
+from readyup.supervisor.model.mount_paths import DATA, copy_name_on_host
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner import networking
+from readyup.supervisor.planner.placement import (
+    CurrentPlacement,
+    lost_data_warnings,
+    place,
+    place_with_fallback,
+    with_last_images,
+)
+from readyup.supervisor.util.text import one_line
+
+
+class HostPlacement:
+    """Implements `Placement` for a set of SSH hosts."""
+
+    def __init__(self, host_set: HostSet, *, must_use_every_host: bool = False) -> None:
+        """Without `must_use_every_host`, a new host stays unused if ports would clash on it."""
+        self._host_set, self._must_use_every_host = host_set, must_use_every_host
+
+    def place(
+        self,
+        spec: Revision,
+        previous: Revision | None,
+        replicas: Sequence[Replica],
+        emit: Emit,
+        *,
+        preview: bool,
+    ) -> Revision:
+        host_set = self._host_set
+        for name in [] if preview else host_set.readmit_forgotten():
+            emit(Note(f"{name} answers again, and is no longer forgotten."))
+        for host in (it for it in host_set.members if it.name != it.destination.name):
+            emit(
+                Note(f"{host.destination.name} is the host that {spec.name} knows as {host.name}.")
+            )
+        past, places = self.locate_data(spec, previous, replicas)
+        spec = copies.with_copies(spec, places)
+        wanted = [host_set.hosts[it] for it in host_set.wanted if it not in host_set.forgotten]
+        nodes = list(host_set.all(_node_of, wanted).values())
+        if self._must_use_every_host:
+            placement, unused = place(with_last_images(spec, previous), nodes, past), ""
+        else:
+            placement, unused = place_with_fallback(with_last_images(spec, previous), nodes, past)
+        spec = replace(spec, placement=placement)
+        warnings = [
+            unused,
+            *networking.unreachable_dependency_warnings(spec),
+            *lost_data_warnings(spec, previous, past),
+        ]
+        for warning in filter(None, [*warnings, *self._other_user_warnings(replicas)]):
+            emit(Note(warning, "warning"))
+        return spec
+
+    def check_revision(self, spec: Revision) -> None:
+        if not spec.placement and any(service.replicas for service in spec.services.values()):
+            raise ConfigError(
+                f"This revision of {spec.name} was deployed on the host itself, and names its "
+                "images and files in that way. Run the command there, or first run "
+                "`readyup deploy` from here."
+            )
+
+    def locate_data(
+        self, spec: Revision, previous: Revision | None, replicas: Sequence[Replica]
+    ) -> tuple[CurrentPlacement, ExistingCopies]:
+        """Return where slots and volumes are now, and which copy holds each writable folder."""
+        host_set = self._host_set
+        found = host_set.all(_data_on, host_set.reachable_hosts())
+        held = {host.name: names for host, names in found.items()}
+        present = {name for names in held.values() for name in names if name.startswith(DATA)}
+        hosts = host_set.reachable_hosts() if present and spec.relative else []
+        stored = host_set.all(lambda host: host.copies.paths(), hosts).values()
+        paths = {name: path for it in stored for name, path in it.items()}
+        past = CurrentPlacement.of(
+            previous, replicas, {host.name for host in host_set.members}, held
+        )
+        return past, ExistingCopies.of(previous, replicas, present, paths)
+
+    def _other_user_warnings(self, replicas: Sequence[Replica]) -> list[str]:
+        """Return a warning for each replica whose data is in another SSH user's copy.
+
+        A revision gives each user's copy the same name, so a new replica would mount a different
+        folder.
+        """
+        warnings = {
+            f"{replica.service} keeps data in {one_line(mount.source)} on {host.name}, which is "
+            "another user's copy. A replica that this user makes gets this user's copy."
+            for replica in replicas
+            for mount in replica.writable
+            if copy_name_on_host(mount.source) and (host := self._host_set.hosts.get(replica.host))
+            if not mount.source.startswith(f"{host.folder}/")
+        }
+        return sorted(warnings)
+
+
+def _node_of(host: Host) -> networking.Node:
+    destination = host.destination
+    aliases = frozenset({host.name, destination.name, destination.address, *destination.aliases})
+    return networking.Node(host.name, host.private_address, aliases, destination.dedicated)
+
+
+def _data_on(host: Host) -> list[str]:
+    """Return the names of the volumes and copies on a host."""
+    volumes = host.engine.api.get("/volumes")["Volumes"] or []
+    return [*(volume["Name"] for volume in volumes), *(it.name for it in host.copies.present())]

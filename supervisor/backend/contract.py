@@ -1,0 +1,49 @@
+"""`Backend`: everything that readyup needs from the platform that a project runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from readyup.supervisor.backend.containers import Containers
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.doctor import Doctor
+from readyup.supervisor.backend.images import Images
+from readyup.supervisor.backend.infrastructure import Infrastructure
+from readyup.supervisor.backend.placement import Hosts, Placement
+from readyup.supervisor.backend.resources import Resources
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.state.storage import Lock, StateStorage
+
+if TYPE_CHECKING:
+    from readyup.supervisor.backend.healer import Healer, HealerOptions
+    from readyup.supervisor.backend.readiness import Readiness
+    from readyup.supervisor.backend.rollout import Rollout
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The parts that a provider supplies for one target. One object may implement several.
+
+    Their methods raise `UnavailableError` if the platform is unreachable, in which case the state
+    of the containers is unknown, and `RefusedError` if the platform rejects the request.
+    """
+
+    # Closing this part closes the whole backend.
+    containers: Containers
+    images: Images
+    resources: Resources
+    placement: Placement
+    # Returns the storage for a project's ledger and locks, given the project's name.
+    state: Callable[[str], StateStorage]
+    # Opens a rollout for one command. With no lock, only `inventory` and `diff` are used.
+    rollout: Callable[[Context, Lock | None], Rollout]
+    # Takes a revision and the completion marks of its jobs, as in `LedgerState.completed`.
+    readiness: Callable[[Revision, Collection[str]], Readiness]
+    healer: Callable[[Context, HealerOptions], Healer]
+    doctor: Doctor
+    # Whether the platform replaces failed replicas without readyup's daemon, as Kubernetes does.
+    is_self_healing: bool = False
+    hosts: Hosts | None = None
+    infrastructure: Infrastructure = field(default_factory=Infrastructure)

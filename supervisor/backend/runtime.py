@@ -1,0 +1,70 @@
+"""The operations on single containers that the reconciler calls.
+
+This is not part of `Backend`. A provider implements it only if it uses the Docker-based rollout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from readyup.supervisor.backend.containers import Containers
+from readyup.supervisor.backend.resources import Resources
+from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Everything that is needed to create one container."""
+
+    spec: Revision
+    service: Service
+    slot: int
+    name: str
+    labels: Mapping[str, str]
+    environment: Mapping[str, str]
+    # By service name, the id of the container whose namespaces or volumes this one uses.
+    owner_containers: Mapping[str, str]
+
+
+class Runtime(Containers, Resources, Protocol):
+    """Creates, changes and removes containers and their resources. Each call can be repeated."""
+
+    def ping(self, replica: Replica) -> None:
+        """Raise an error unless the replica's engine accepts a new connection.
+
+        An engine that is shutting down still answers on existing connections.
+        """
+
+    def ensure_resources(
+        self, spec: Revision, services: Sequence[Service], origin: Mapping[str, str]
+    ) -> None:
+        """Create the networks and volumes that the services need, with the labels `origin`."""
+
+    def foreign_volumes(self, project: str) -> list[Resource]:
+        """Return the volumes that Compose created for a project of this name."""
+
+    def remove_resource(self, resource: Resource) -> None: ...
+
+    def create(self, launch: Launch) -> str:
+        """Create a container with no restart policy, and return its id."""
+
+    def start(self, spec: Revision, service: Service, replica: Replica, *, announced: bool) -> None:
+        """Start a container. Unless `announced`, the service's name does not resolve to it yet."""
+
+    def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:
+        """Make the service's name resolve to a replica. Return whether its address changed."""
+
+    def remove_alias(self, replica: Replica) -> None:
+        """Stop the service's name from resolving to a replica, unless that drops connections."""
+
+    def stop(self, replica: Replica, grace: float) -> None: ...
+
+    def rename(self, replica: Replica, name: str) -> None: ...
+
+    def remove(self, replica: Replica) -> None: ...
+
+    def set_policy(self, replica: Replica, policy: RestartPolicy) -> None: ...

@@ -1,0 +1,85 @@
+"""Converts a parsed Compose project into a `Spec`, and checks keys that depend on each other."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from readyup.supervisor.compose.document import Document
+from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.settings import ProjectSettings, ServiceSettings
+from readyup.supervisor.model.spec import Json, Service, Spec
+from readyup.supervisor.util.masking import secrets_among
+
+_RESOURCES = ("networks", "volumes", "secrets", "configs")
+
+
+def spec_of(document: Document) -> Spec:
+    configs: Mapping[str, Json] = document.model.get("services", {})
+    jobs = {
+        name
+        for config in configs.values()
+        for name, options in config.get("depends_on", {}).items()
+        if options.get("condition") == "service_completed_successfully"
+    }
+    services = {}
+    for name, config in configs.items():
+        settings = document.service_settings.get(name, {}) | ({"job": True} if name in jobs else {})
+        own = {key: value for key, value in config.items() if not key.startswith("x-")}
+        services[name] = Service(name, own, ServiceSettings(settings))
+    model = {"name": document.name, **{key: document.model.get(key) or {} for key in _RESOURCES}}
+    spec = Spec(
+        document.name,
+        services,
+        model,
+        ProjectSettings(document.settings),
+        document.contents,
+        sorted(document.inactive),
+    )
+    _check_ports(spec, document)
+    _check_tasks(spec, document)
+    relative = {path: os.path.relpath(path, document.directory) for path in document.relative}
+    home = os.path.expanduser("~")
+    home_relative = {path: f"~/{os.path.relpath(path, home)}" for path in document.home_relative}
+    # A secret may be interpolated only into a command, where no variable name marks it as one.
+    interpolated = {
+        f"secrets/${name}": value
+        for name, value in document.sensitive.items()
+        if value in secrets_among({name: value})
+    }
+    return replace(spec, relative=home_relative | relative, contents=spec.contents | interpolated)
+
+
+def _check_ports(spec: Spec, document: Document) -> None:
+    problems = [
+        f"{document.locate('services', service.name, 'x-readyup', 'ready')}: "
+        f"services.{service.name}.x-readyup.ready: the http probe has no port, and the service "
+        "declares none; write it like `http: {port: 8000}`"
+        for service in spec.services.values()
+        if any(probe["kind"] == "http" and not probe["port"] for probe in service.probes)
+    ]
+    if problems:
+        raise ConfigError("\n".join(problems))
+
+
+def _check_tasks(spec: Spec, document: Document) -> None:
+    """Raise `ConfigError` if a service's task settings conflict with its other keys."""
+    problems = []
+    for service in spec.services.values():
+        several = service.scaling is not None and service.scaling.max > 1
+        fixed = service.config.get("container_name") or service.host_ports
+        conflicts = {
+            "a service that takes tasks never completes, so it can be neither a job nor awaited "
+            "with service_completed_successfully": service.takes_tasks and service.is_job,
+            "`scale` cannot add replicas beside a container_name or a fixed host port": (
+                several and fixed
+            ),
+            '`scale` needs the daemon to start replicas, which `restart: "no"` forbids': (
+                service.scaling and service.restart == "no" and not service.tasks.ephemeral
+            ),
+        }
+        where = f"{document.locate('services', service.name, 'x-readyup')}: services.{service.name}"
+        problems += [f"{where}.x-readyup: {text}" for text, applies in conflicts.items() if applies]
+    if problems:
+        raise ConfigError("\n".join(problems))

@@ -1,0 +1,68 @@
+"""The base class of the built-in healers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from readyup.supervisor.backend.healer import HealerOptions
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.condition import SlotState, job_key
+from readyup.supervisor.planner.heal import ready_runs
+from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.reconcile.session import Session
+
+# A daemon runs for a long time, so it inspects and probes less often than a command does.
+_RESYNC_INTERVAL = 15.0
+_PROBE_INTERVAL = 3.0
+
+
+class BaseHealer:
+    """The part of a `Healer` that observes a project through a session."""
+
+    def __init__(self, session: Session, options: HealerOptions) -> None:
+        self.session, self.context, self.backoff = session, session.context, options.backoff
+        session.heartbeat = options.heartbeat
+        session.observer.resync = _RESYNC_INTERVAL
+        session.observer.probes.ready_interval = _PROBE_INTERVAL
+        self.revision = 0
+        # The `job_mark` of each job that has completed.
+        self.completed: frozenset[str] = frozenset()
+        # The containers that had been started before healing began.
+        self._inherited: set[str] = set()
+
+    def close(self) -> None:
+        self.session.close()
+
+    def wait(self, seconds: float) -> None:
+        self.session.observer.wait(seconds)
+
+    def wake(self) -> None:
+        self.session.observer.wake.set()
+
+    def replicas(self) -> Sequence[Replica]:
+        return self.session.observe().replicas
+
+    def reset(self) -> None:
+        self.session.revisions.clear()
+        # Probe results from while a command was changing the project must not cause a replacement.
+        self.session.observer.probes.stop_all()
+        self.session.observer.mark_stale(None)
+
+    def load_revision(self, state: LedgerState, spec: Revision) -> Observation:
+        """Set the session up for a revision, and return a fresh observation."""
+        self.session.add_revision(spec)
+        seen = self.session.observe(fresh=True)
+        self.revision = state.current or 0
+        self.completed = self.session.load_known_ready(state, spec, spec, seen)
+        self._inherited = {replica.id for replica in seen.replicas if replica.run}
+        return seen
+
+    def record_slots(self, seen: Observation, slots: Sequence[SlotState]) -> dict[str, str]:
+        """Report changes of state, note completed jobs, and return the runs that were ready."""
+        self.session.progress.forget_all_but({replica.id for replica in seen.replicas})
+        self.session.progress.report_slots(slots, self._inherited)
+        done = (it for it in slots if it.condition.state == "completed")
+        self.completed |= {job_key(it.service, it.slot) for it in done}
+        return ready_runs(slots, self.session.observer.known_ready_runs)

@@ -1,0 +1,73 @@
+"""Starts the daemon's parts: its loop, its webhook, its metrics and the repair of machines."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.daemon.loop import run_loop
+from readyup.supervisor.daemon.stats import DaemonStats
+from readyup.supervisor.daemon.webhook import WebhookSender
+from readyup.supervisor.errors import Interrupted, ReadyupError
+from readyup.supervisor.events import CrashLoop, Emit, Event, Note, Recovered
+from readyup.supervisor.operations import commands
+from readyup.supervisor.operations.requests import Move
+from readyup.supervisor.operations.transaction import Options
+from readyup.supervisor.planner.backoff import Backoff
+from readyup.supervisor.util.workers import Workers
+
+_REPAIR_INTERVAL = 5.0
+_STOP_TIMEOUT = 5.0
+
+
+def run_daemon(
+    backend: Backend, context: Context, listen: str | None, backoff: Backoff, stuck_after: float
+) -> None:
+    """Run the daemon until `context.cancel` is set."""
+    stats = DaemonStats()
+    listeners: list[Emit] = [context.emit]
+    with ExitStack() as stack:
+        webhook = WebhookSender(context.warn)
+        stack.callback(webhook.close)
+        if listen is not None:
+            from readyup.supervisor.daemon.metrics import Metrics, Server, parse_listen
+
+            metrics = Metrics(context.project, stats, stuck_after)
+            server = Server(parse_listen(listen), metrics)
+            stack.callback(server.close)
+            listeners.append(metrics.count)
+            context.emit(Note(f"Serving /metrics and /health on {server.address}."))
+
+        def emit(event: Event) -> None:
+            for listener in listeners:
+                listener(event)
+            if stats.notify and isinstance(event, CrashLoop | Recovered):
+                webhook.send(stats.notify, event)
+
+        context = replace(context, emit=emit)
+        # Replacing a machine takes minutes, and healing on the others must not wait for that.
+        workers = Workers("daemon")
+        workers.spawn("repair", _repair_machines, backend, context, stats, backoff)
+        stack.callback(workers.join, _STOP_TIMEOUT)
+        stack.callback(context.cancel.set)
+        run_loop(backend, context, backoff, stats)
+
+
+def _repair_machines(
+    backend: Backend, context: Context, stats: DaemonStats, backoff: Backoff
+) -> None:
+    """Replace lost machines, and move their replicas to the new ones."""
+    failures = 0
+    while not context.cancel.wait(_REPAIR_INTERVAL + backoff.delay(failures, 1)):
+        try:
+            if stats.is_leader and (why := backend.infrastructure.repair(context)):
+                verdict = commands.deploy(backend, context, Move(why), Options())
+                context.emit(Note(verdict.summary, "info" if verdict.ok else "warning"))
+                failures = 0 if verdict.ok else failures + 1
+        except Interrupted:
+            return
+        except ReadyupError as error:
+            failures += 1
+            context.warn(f"The hosts could not be checked or replaced: {error}")

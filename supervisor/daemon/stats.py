@@ -1,0 +1,26 @@
+"""The numbers that the daemon's loop publishes for its other threads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from readyup.supervisor.model.settings import WebhookSettings
+from readyup.supervisor.tasks.queue import Load
+from readyup.supervisor.util import clock
+
+
+@dataclass
+class DaemonStats:
+    """The daemon's current state. Its loop writes it, and other threads read it."""
+
+    # When the loop last showed that it is alive, on the monotonic clock.
+    last_heartbeat: float = field(default_factory=clock.monotonic)
+    is_leader: bool = False
+    engine_up: bool = False
+    passes: int = 0
+    revision: int = 0
+    notify: WebhookSettings | None = None
+    # For each service: desired, ready, and slots in a crash loop.
+    services: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    loads: Mapping[str, Load] = field(default_factory=dict)

@@ -1,0 +1,44 @@
+"""A request to deploy, after its images and its placement are resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from readyup.supervisor.model.owner import Owner
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service
+from readyup.supervisor.model.system import is_system
+
+
+@dataclass(frozen=True)
+class ResolvedRequest:
+    """A revision, and the part of it that one command works on."""
+
+    spec: Revision
+    # The names of the services that the command works on.
+    scope: frozenset[str]
+    # The store's password.
+    password: str
+    # Whether to also leave alone the containers of services that are not in the revision.
+    partial: bool = False
+    # The services to restart even if they have not changed.
+    restart: frozenset[str] = frozenset()
+    # The project's new owner. Only a deploy from a file sets one.
+    owner: Owner | None = None
+
+    @property
+    def services(self) -> list[Service]:
+        return [service for service in self.spec.ordered if service.name in self.scope]
+
+    @property
+    def untouched(self) -> set[str]:
+        return {*self.spec.services, *self.spec.spared} - self.scope
+
+    def leaves_alone(self, service: str) -> bool:
+        return service in self.untouched or (self.partial and service not in self.scope)
+
+    def is_orphan(self, service: str) -> bool:
+        """Whether the service is no longer in the file, but this command leaves it running."""
+        if self.owner is None or service in self.owner.services or is_system(service):
+            return False
+        return self.leaves_alone(service)

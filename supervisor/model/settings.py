@@ -1,0 +1,138 @@
+"""Typed access to the `x-readyup` settings of a project and of a service.
+
+The Compose reader has validated them. To add a key, add it here and to
+`compose/settings_models.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+T = TypeVar("T")
+# The values of a target's `provider` that name a folder of `providers/`.
+BUILT_IN_PROVIDERS = ("ssh", "ec2", "kubernetes")
+
+
+class Key(Generic[T]):
+    """A descriptor that reads the settings key of the same name, or returns its default."""
+
+    def __init__(self, default: T) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, settings: Settings, owner: type) -> T:
+        value: T = settings.written.get(self._name, self._default)
+        return value
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The base of the settings classes.
+
+    It keeps the keys as they were written, in their order and with those of later releases, because
+    ledgers, labels and pod templates store them in that form.
+    """
+
+    written: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(self.written)
+
+    def updated(self, **changes: Any) -> Self:
+        return type(self)({**self.written, **changes})
+
+    def only(self, *keys: str) -> Self:
+        return type(self)({key: value for key, value in self.written.items() if key in keys})
+
+    def without(self, *keys: str) -> Self:
+        return type(self)({key: value for key, value in self.written.items() if key not in keys})
+
+
+@dataclass(frozen=True)
+class TaskPolicy:
+    """A service's `tasks` keys, with their defaults."""
+
+    concurrency: int = 1
+    max_attempts: int = 3
+    # Seconds for one attempt.
+    timeout: float = 3600.0
+    # Seconds that a draining replica has to finish its work.
+    drain: float = 3600.0
+    ephemeral: bool = False
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A service's `scale` keys, with their defaults."""
+
+    min: int = 0
+    max: int = 8
+    backlog_per_replica: int = 4
+    # Seconds for which fewer replicas must have been enough before the service scales in.
+    idle: float = 300.0
+
+    def bounded(self, replicas: int) -> int:
+        return max(self.min, min(replicas, self.max))
+
+
+class ServiceSettings(Settings):
+    """The `x-readyup` keys of a service."""
+
+    # Each probe is an object with its `kind` and its arguments.
+    ready = Key[Sequence[dict[str, Any]]](())
+    timeout = Key[float | None](None)
+    job = Key(False)
+    start_retries = Key(0)
+    settle = Key(3.0)
+    heartbeat_timeout = Key(15.0)
+    handler = Key[str | None](None)
+    python = Key[Sequence[str]](("python3",))
+    hosts = Key[Sequence[str]](())
+    instance_type = Key[str | None](None)
+    # Only for the store: the permissions of services that still run but are not in the revision.
+    users = Key[Mapping[str, Sequence[str]]]({})
+
+    @property
+    def tasks(self) -> TaskPolicy | None:
+        return TaskPolicy(**self.written["tasks"]) if "tasks" in self.written else None
+
+    @property
+    def scale(self) -> Scaling | None:
+        return Scaling(**self.written["scale"]) if "scale" in self.written else None
+
+
+class StoreSettings(Settings):
+    """The keys under `x-readyup.store`."""
+
+    image = Key[str | None](None)
+    # The address of a Redis that readyup does not run.
+    url = Key[str | None](None)
+
+
+class WebhookSettings(Settings):
+    """The keys under `x-readyup.notify`."""
+
+    url = Key("")
+    headers = Key[Mapping[str, str]]({})
+
+
+class ProjectSettings(Settings):
+    """The top-level `x-readyup` keys."""
+
+    timeout = Key[float | None](None)
+    # By name. Each provider has a settings class for its own targets.
+    targets = Key[Mapping[str, Mapping[str, Any]]]({})
+    # Only for a revision on Kubernetes: the target's keys that affect the generated objects.
+    cluster = Key[Mapping[str, Any]]({})
+
+    @property
+    def store(self) -> StoreSettings:
+        return StoreSettings(self.written.get("store", {}))
+
+    @property
+    def notify(self) -> WebhookSettings | None:
+        return WebhookSettings(self.written["notify"]) if self.written.get("notify") else None

@@ -1,0 +1,111 @@
+"""Builds the messages that describe the outcome of a deploy."""
+
+from __future__ import annotations
+
+from readyup.supervisor.backend.context import Context
+from readyup.supervisor.backend.contract import Backend
+from readyup.supervisor.backend.rollout import NotReady
+from readyup.supervisor.errors import (
+    ImageError,
+    Interrupted,
+    ReadyupError,
+    RefusedError,
+    describe_error,
+)
+from readyup.supervisor.events import Failure, Note
+from readyup.supervisor.failures.collect import FailureCollector
+from readyup.supervisor.failures.excerpt import log_excerpt
+from readyup.supervisor.model.intent import RolloutIntent
+from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.system import is_system, without_system
+from readyup.supervisor.planner.commit import Commit
+from readyup.supervisor.planner.resource_cleanup import unused_volumes
+from readyup.supervisor.reconcile.cleanup_result import NEW_VOLUME
+from readyup.supervisor.state.lock import DAEMON
+from readyup.supervisor.store.client import StoreClient
+from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.text import listed, one_line
+
+
+def describe_success(
+    context: Context, request: ResolvedRequest, revision: int, commit: Commit, seconds: float
+) -> str:
+    slots = [it for it in commit.slots if not is_system(it.slot.service)] or commit.slots
+    good = sum(it.condition.good for it in slots)
+    subject = context.project
+    if request.partial:
+        subject += f" ({', '.join(sorted(without_system(request.scope) or request.scope))})"
+    text = f"{subject} is {good}/{len(slots)} ready: revision {revision}"
+    text += (
+        f", in {format_duration(seconds)}." if commit.has_changed else ", with nothing to change."
+    )
+    ready = [it.service for it in slots if it.condition.state == "ready"]
+    if unverified := sorted({service.name for service in ready if service.unverified}):
+        text += f" Unverified, with no probe but `running`: {listed(unverified)}."
+    need_daemon = [it.name for it in request.services if it.scaling or it.tasks.ephemeral]
+    with ignoring(ReadyupError):
+        if need_daemon and context.ledger.storage.lock(DAEMON).holder() is None:
+            text += (
+                f" No daemon is watching, so {listed(need_daemon)} will get no further replicas."
+            )
+    return text
+
+
+def describe_restored(state: LedgerState, intent: RolloutIntent, previous: Revision | None) -> str:
+    """Describe what is running after an undo."""
+    if not (intent.snapshot.workloads if intent.snapshot else intent.containers):
+        return "nothing else was touched" if intent.resources else ""
+    return f"revision {state.current} is back" if previous else "the rest is as it was"
+
+
+def masked_message(context: Context, error: Exception) -> str:
+    """Return an error as one masked line."""
+    return one_line(context.masker.mask(describe_error(error)), 1000)
+
+
+def not_ready_after(context: Context, request: ResolvedRequest, error: Exception) -> NotReady:
+    """Describe a rollout that ended with an exception.
+
+    If the engine refused a request, such as creating a network, the cause is diagnosed.
+    """
+    summary = masked_message(context, error)
+    if not isinstance(error, RefusedError):
+        return NotReady([], summary)
+    collector = FailureCollector(
+        context.containers, StoreClient(context.containers), context.masker
+    )
+    return NotReady([collector.refused(request.spec, request.services[0], summary)], summary)
+
+
+def image_failure(context: Context, error: ImageError) -> Failure:
+    mask = context.masker.mask
+    cause, log = one_line(mask(str(error)), 600), log_excerpt(map(mask, error.log))
+    name = f"{context.project}-{error.service}"
+    return Failure(error.service, name, "launch", None, cause, error.hint, log)
+
+
+def after_recovery(error: ReadyupError) -> ReadyupError:
+    """Convert an error that was raised after a recovery has changed the project.
+
+    The original's exit code would wrongly mean "nothing was touched".
+    """
+    kind = Interrupted if isinstance(error, Interrupted) else ReadyupError
+    text = str(error).replace("Nothing was touched", "Nothing else was touched")
+    return kind(f"After the recovery of an interrupted command: {text}")
+
+
+def unused_volume_notes(
+    backend: Backend, context: Context, state: LedgerState, spec: Revision
+) -> list[Note]:
+    """Return a note for each volume of an unfinished deploy that the new one does not use."""
+    if state.unfinished is None:
+        return []
+    present = backend.resources.resources(context.project)
+    unused = unused_volumes(state.unfinished, present, backend.resources.data_mounts(spec))
+    return [
+        Note(f"Kept the volume {title} of the unfinished deploy, {NEW_VOLUME}.")
+        for title in sorted(one_line(it.title) for it in unused)
+    ]

@@ -1,0 +1,146 @@
+"""Decides what the ledger records at each step of a deploy, and what stays after its commit."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
+from readyup.supervisor.model.records import HistoryEntry, LedgerState
+from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.planner.condition import SlotState, job_key
+from readyup.supervisor.planner.goal import Goal
+from readyup.supervisor.planner.ledger_view import with_adopted, with_deploy
+from readyup.supervisor.util.text import listed
+
+
+@dataclass(frozen=True)
+class Commit:
+    """What a deploy records and reports once it is ready."""
+
+    slots: Sequence[SlotState]
+    # The work that remains after the commit point, if any.
+    finish: FinishIntent | None
+    # By container id, the runs that have been ready.
+    ready_runs: dict[str, str]
+    # The `job_key` of each completed job.
+    completed: list[str]
+    # The containers that existed before the deploy. The ledger adopts those that it did not know.
+    preexisting: Sequence[Replica]
+    has_changed: bool
+    # Whether the current revision keeps its number, but its file must be written again.
+    amends_revision: bool = False
+    warnings: Sequence[str] = ()
+
+
+def changed_services(previous: Revision | None, spec: Revision) -> list[str]:
+    old, new = previous.services if previous else {}, spec.services
+    return sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+
+
+def state_with_intent(
+    base: Baseline, request: ResolvedRequest, intent: RolloutIntent, entry: HistoryEntry
+) -> LedgerState:
+    """Return the state to write before a deploy's first change."""
+    state = with_deploy(base.state, intent.deploys[-1], base.replicas)
+    state = replace(state, intent=intent, password=request.password)
+    if state.current is None:
+        state = replace(state, owner=request.owner or state.owner)
+    return state if intent.revision == state.current else state.with_entry(entry)
+
+
+def committed_state(
+    state: LedgerState,
+    request: ResolvedRequest,
+    intent: RolloutIntent,
+    entry: HistoryEntry | None,
+    commit: Commit,
+) -> LedgerState:
+    """Return the state with the revision as the current one. `entry` is None for a no-op."""
+    spec = request.spec
+    spared = {it.service for it in commit.preexisting if request.leaves_alone(it.service)}
+    state = with_adopted(state, commit.preexisting, spared)
+    if entry:
+        state = replace(state, deploy=intent.deploys[-1])
+        if intent.revision != state.current:
+            state = state.with_entry(replace(entry, outcome="deployed"))
+    defined = {it["name"] for it in spec.model.get("volumes", {}).values()}
+    return replace(
+        state,
+        current=intent.revision,
+        intent=commit.finish,
+        owner=request.owner or state.owner,
+        password=request.password,
+        proven=commit.ready_runs,
+        completed=commit.completed,
+        mounts=[it for it in state.mounts if it.slot.service in spec.spared],
+        external=sorted(spec.external_volumes | ({*state.external} - defined)),
+    )
+
+
+def completed_jobs(
+    slots: Sequence[SlotState], earlier: Collection[str], untouched: Collection[str]
+) -> list[str]:
+    """Return the keys of the jobs that completed now, or earlier in an untouched service."""
+    done = {job_key(it.service, it.slot) for it in slots if it.condition.state == "completed"}
+    return sorted(done | {key for key in earlier if key.partition(":")[0] in untouched})
+
+
+def plan_commit(
+    base: Baseline,
+    request: ResolvedRequest,
+    goal: Goal,
+    intent: RolloutIntent,
+    slots: Sequence[SlotState],
+    replicas: Sequence[Replica],
+    policies: Mapping[str, RestartPolicy],
+    *,
+    has_acted: bool,
+) -> Commit:
+    """Decide which containers stay once a deploy is ready. `policies` are by service."""
+    state, previous = base.state, base.previous
+    filled = [(it, it.replica) for it in slots if it.replica]
+    wanted = {
+        replica.id: policies[it.service.name] if it.condition.state == "ready" else NO_RESTART
+        for it, replica in filled
+    }
+    keep = {*wanted, *goal.protected}
+    is_clean = all(r.id in keep and wanted.get(r.id, r.policy) == r.policy for r in replicas)
+    # Networks, images and store users can be left over only from an earlier deploy.
+    has_history = bool(previous or state.unfinished or intent.resources)
+    needs_cleanup = has_history if has_acted else state.intent is not None
+    finish = FinishIntent(intent.revision, sorted(keep), wanted)
+    protected_runs = {id_: run for id_, run in state.proven.items() if id_ in goal.protected}
+    is_same = previous is not None and intent.revision == state.current
+    return Commit(
+        slots,
+        finish if needs_cleanup or not is_clean else None,
+        protected_runs | {replica.id: replica.run for _, replica in filled},
+        completed_jobs(slots, goal.completed, request.untouched),
+        # A container that another operator created after this deploy began is not adopted.
+        [replica for replica in replicas if replica.id in goal.preexisting],
+        has_changed=has_acted or not (is_clean or any(r.draining for r in replicas)),
+        amends_revision=bool(is_same and previous and request.spec.timeout != previous.timeout),
+    )
+
+
+def stale_address_warnings(
+    spec: Revision, intent: RolloutIntent, slots: Sequence[SlotState], started: Collection[str]
+) -> list[str]:
+    """Warn of services that kept running while a dependency was replaced or restarted."""
+    served = {it.service for it in intent.serving}
+    fresh = {it.slot.service for it in slots if it.replica and it.replica.id in started}
+    warnings = []
+    for service in spec.ordered:
+        # Tasks are sent through the store, so the address of a task worker does not matter.
+        called = (d.service for d in service.dependencies if d.service in fresh & served)
+        moved = [name for name in called if not spec.services[name].only_takes_tasks]
+        if moved and service.name in served - fresh:
+            warnings.append(
+                f"{service.name} kept running and may have cached the old address of "
+                f"{listed(moved)}. `restart: true` under its depends_on restarts it too."
+            )
+    return warnings
