@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from readyup.supervisor.events import Verdict
     from readyup.supervisor.tasks.record import TaskInfo
 
+# Messages use this constant, so that a command that has recovered an earlier one can correct it.
+NOTHING_TOUCHED = "Nothing was touched."
+
 
 class ReadyupError(Exception):
     """The base of every error that readyup raises; its text names the cause and the remedy."""
@@ -49,7 +52,7 @@ class Interrupted(ReadyupError):
 
     exit_code = 130
 
-    def __init__(self, message: str = "Interrupted. Nothing was touched.") -> None:
+    def __init__(self, message: str = f"Interrupted. {NOTHING_TOUCHED}") -> None:
         super().__init__(message)
 
 

@@ -14,7 +14,13 @@ import typer
 
 from readyup.cli.app import Invocation, command
 from readyup.cli.options import NoBuild, Timeout, Verbose
-from readyup.supervisor.errors import ConfigError, DeployError, Interrupted, ReadyupError
+from readyup.supervisor.errors import (
+    NOTHING_TOUCHED,
+    ConfigError,
+    DeployError,
+    Interrupted,
+    ReadyupError,
+)
 
 if TYPE_CHECKING:
     from readyup.app import App
@@ -43,7 +49,7 @@ def run_tests(
     from readyup.project import timeout_of
 
     if shutil.which(words[0]) is None:
-        raise ConfigError(f"{words[0]!r} is not a program that can be run. Nothing was touched.")
+        raise ConfigError(f"{words[0]!r} is not a program that can be run. {NOTHING_TOUCHED}")
     project = invocation.project(renderer_for_deploy(verbose=verbose, as_json=False))
     selection = project.selection
     try:

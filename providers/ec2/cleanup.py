@@ -16,7 +16,7 @@ from readyup.providers.ec2.aws.instances import Instance
 from readyup.providers.ec2.host_set import Ec2HostSet
 from readyup.providers.ec2.settings import InstanceSlot
 from readyup.providers.ssh.hosts.host import Host
-from readyup.supervisor.errors import ConfigError, UnavailableError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, UnavailableError
 from readyup.supervisor.events import Teardown
 from readyup.supervisor.model.mount_paths import copy_name_on_host
 from readyup.supervisor.model.replica import PROJECT_LABEL
@@ -48,14 +48,14 @@ def require_no_data(host_set: Ec2HostSet) -> None:
         if not isinstance(found, list):
             raise UnavailableError(
                 f"It is unknown whether {label} holds a volume: {str(found).rstrip('.')}. "
-                "Nothing was touched. To terminate it regardless, pass --volumes."
+                f"{NOTHING_TOUCHED} To terminate it regardless, pass --volumes."
             )
         if found:
             held.append(f"{label} holds {listed(found)}")
     if held:
         raise ConfigError(
             f"Taking {host_set.project} down terminates its instances and destroys their disks, "
-            f"and {'; '.join(held)}. Nothing was touched. To destroy that data, pass --volumes."
+            f"and {'; '.join(held)}. {NOTHING_TOUCHED} To destroy that data, pass --volumes."
         )
 
 

@@ -14,7 +14,7 @@ from readyup.providers.kubernetes.objects.storage import (
     named_volumes,
     with_claims_only,
 )
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
 from readyup.supervisor.model.mounts import DataMount, mounts_in
 from readyup.supervisor.model.replica import PROJECT_LABEL, Resource
 from readyup.supervisor.model.revision import Revision
@@ -43,7 +43,7 @@ class Claims:
             if is_project_scoped(spec, key) and owner not in ("", names.label_value(spec.name)):
                 raise ConfigError(
                     f"volumes.{key}: the {CLAIM} {claim_name(spec, key)} belongs to the project "
-                    f"{owner}. Nothing was touched. Give the volume a `name` of its own."
+                    f"{owner}. {NOTHING_TOUCHED} Give the volume a `name` of its own."
                 )
         absent = [key for key, claim in found.items() if claim is None]
         for key in absent:

@@ -18,7 +18,7 @@ from readyup.supervisor.compose.short_syntax import (
     seccomp_profile,
 )
 from readyup.supervisor.compose.tree import KeyPath
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
 from readyup.supervisor.util.text import listed
 
 _IMAGE = re.compile(
@@ -41,8 +41,7 @@ def check_deployable(document: Document, *, isolated: bool = False) -> None:
         # Deploying this would remove every service, and the likeliest cause is a truncated file.
         where = listed(document.files) or "The project"
         raise ConfigError(
-            f"{where} has no services. Nothing was touched. To remove a project, run "
-            "`readyup down`."
+            f"{where} has no services. {NOTHING_TOUCHED} To remove a project, run `readyup down`."
         )
     running = {name: s for name, s in document.model["services"].items() if replicas(s)}
     for name, service in running.items():

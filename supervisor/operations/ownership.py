@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
-from readyup.supervisor.errors import OwnershipError
+from readyup.supervisor.errors import NOTHING_TOUCHED, OwnershipError
 from readyup.supervisor.model.owner import LOCAL, Caller, Owner
 from readyup.supervisor.model.replica import OWNER_LABEL, Replica
 from readyup.supervisor.model.system import without_system
@@ -32,15 +32,15 @@ def require_owner(
     if owners and not any(_shares_target(it, caller, command) for it in owners):
         target = one_line(owners[0].target)
         raise OwnershipError(
-            f"{context.project} here belongs to the target {target}. Nothing was touched. Pass "
+            f"{context.project} here belongs to the target {target}. {NOTHING_TOUCHED} Pass "
             f"--target {target}, or give this one another project name with -p. "
             "`readyup deploy --replace` takes the project over."
         )
     placement = ledger.current.placement if ledger.current else {}
     if caller.target == LOCAL and len({entry["host"] for entry in placement.values()}) > 1:
         raise OwnershipError(
-            f"{context.project} runs on several hosts, of which this is only one. Nothing was "
-            "touched. Pass the --target or the --host flags that it was deployed with."
+            f"{context.project} runs on several hosts, of which this is only one. "
+            f"{NOTHING_TOUCHED} Pass the --target or the --host flags that it was deployed with."
         )
     if command in _WHOLE_PROJECT_COMMANDS:
         running = {replica.service for replica in replicas if replica.digest}
@@ -103,6 +103,6 @@ def _require_same_source(
     raise OwnershipError(
         f"{context.project} here was deployed from {one_line(source)}, and has "
         f"{one_line(listed(sorted(services)))}. This file has none of those services, so it seems "
-        "to be another project of the same name. Nothing was touched. Give it a name of its own "
+        f"to be another project of the same name. {NOTHING_TOUCHED} Give it a name of its own "
         f"with -p or `name:`. {alternative}"
     )

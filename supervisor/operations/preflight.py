@@ -8,7 +8,7 @@ from contextlib import closing
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.backend.rollout import Rollout
-from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ReadyupError, UnavailableError
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.operations.ownership import require_owner
@@ -45,7 +45,7 @@ def require_every_host(context: Context) -> None:
     reached it.
     """
     if unreachable := context.containers.unreachable_hosts():
-        remedy = "Nothing was touched. If a host is gone for good, run `readyup forget HOST`."
+        remedy = f"{NOTHING_TOUCHED} If a host is gone for good, run `readyup forget HOST`."
         raise UnavailableError("\n".join([*(f"{why}." for why in unreachable.values()), remedy]))
 
 
@@ -73,9 +73,9 @@ def refuse_compose_project(context: Context) -> None:
     if not running:
         return
     text = (
-        f"Compose is running this project: {listed(sorted(r.name for r in running))}. Nothing was "
-        f"touched. Run `docker compose -p {project} down`, which keeps the volumes, and deploy "
-        "again."
+        f"Compose is running this project: {listed(sorted(r.name for r in running))}. "
+        f"{NOTHING_TOUCHED} Run `docker compose -p {project} down`, which keeps the volumes, and "
+        "deploy again."
     )
     anonymous = [
         f"{it.target} of {r.name}" for r in running for it in r.writable if it.is_anonymous

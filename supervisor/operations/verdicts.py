@@ -6,6 +6,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.backend.rollout import NotReady
 from readyup.supervisor.errors import (
+    NOTHING_TOUCHED,
     ImageError,
     Interrupted,
     ReadyupError,
@@ -93,7 +94,7 @@ def after_recovery(error: ReadyupError) -> ReadyupError:
     The original's exit code would wrongly mean "nothing was touched".
     """
     kind = Interrupted if isinstance(error, Interrupted) else ReadyupError
-    text = str(error).replace("Nothing was touched", "Nothing else was touched")
+    text = str(error).replace(NOTHING_TOUCHED, "Nothing else was touched.")
     return kind(f"After the recovery of an interrupted command: {text}")
 
 

@@ -11,7 +11,13 @@ from dataclasses import dataclass, field, replace
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
-from readyup.supervisor.errors import ConfigError, DeployError, Interrupted, UnavailableError
+from readyup.supervisor.errors import (
+    NOTHING_TOUCHED,
+    ConfigError,
+    DeployError,
+    Interrupted,
+    UnavailableError,
+)
 from readyup.supervisor.events import Verdict
 from readyup.supervisor.failures.collect import FailureCollector, summarize
 from readyup.supervisor.model.labels import spec_from_labels
@@ -148,7 +154,7 @@ class _Waiter:
             fresh = not waiting
             if waiting:
                 self.observer.wait(TICK)
-        raise Interrupted("Interrupted while waiting. Nothing was touched.")
+        raise Interrupted(f"Interrupted while waiting. {NOTHING_TOUCHED}")
 
     def _observe(self, probed_as: ProbedAs, fresh: bool) -> Observation:
         def observe() -> Observation:

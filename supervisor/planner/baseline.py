@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from readyup.supervisor.errors import ConfigError, LedgerError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, LedgerError
 from readyup.supervisor.model.intent import DownIntent, FinishIntent
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica, Resource
@@ -72,13 +72,13 @@ class Baseline:
             flag = " --replace" if replica in self.unknown else ""
             raise ConfigError(
                 f"{mount.slot.service} would write to {mount.source} beside "
-                f"{one_line(replica.name)}, which would be left running. Nothing was touched. If "
+                f"{one_line(replica.name)}, which would be left running. {NOTHING_TOUCHED} If "
                 f"its service has left the file, `readyup deploy{flag}` removes it."
             )
 
     def require_up_to_date(self) -> None:
         if self.outdated:
-            raise LedgerError(f"{self.outdated} Nothing was touched.")
+            raise LedgerError(f"{self.outdated} {NOTHING_TOUCHED}")
 
 
 def baseline_of(

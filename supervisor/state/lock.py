@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from readyup.supervisor.errors import Interrupted, LockedError
+from readyup.supervisor.errors import NOTHING_TOUCHED, Interrupted, LockedError
 from readyup.supervisor.events import Emit, Note, timestamp
 from readyup.supervisor.state.storage import Lock, StateStorage
 from readyup.supervisor.util import clock
@@ -85,14 +85,14 @@ def locked(
             limit = max(wait, _DAEMON_TIMEOUT) if is_daemon(holder) else wait
             if not is_in_handover and waited > limit:
                 raise LockedError(
-                    f"{project} is locked by {who}. Nothing was touched. The lock ends with that "
+                    f"{project} is locked by {who}. {NOTHING_TOUCHED} The lock ends with that "
                     "process; to wait for it, pass --lock-wait, as in --lock-wait 5m."
                 )
             if not (has_notified or is_in_handover) and waited > _DESCRIPTION_TIMEOUT:
                 emit(Note(f"Waiting for the lock, which is held by {who}."))
                 has_notified = True
             if cancel.wait(_POLL_INTERVAL):
-                raise Interrupted("Interrupted while waiting for the lock. Nothing was touched.")
+                raise Interrupted(f"Interrupted while waiting for the lock. {NOTHING_TOUCHED}")
     finally:
         waiting_lock.release()
         if has_waiting_lock:

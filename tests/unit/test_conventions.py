@@ -4,6 +4,7 @@ import ast
 
 import pytest
 
+from readyup.supervisor.errors import NOTHING_TOUCHED
 from support.standins import ROOT
 
 SOURCE = ("agent", "cli", "library", "providers", "supervisor")
@@ -46,3 +47,9 @@ def test_no_class_overrides_a_private_method_of_another(source):
     overrides = [f"{it.name}.{n}" for it in classes for n in private_methods(it) & inherited(it)]
 
     assert overrides == []
+
+
+def test_messages_say_that_nothing_was_touched_only_through_the_constant(source):
+    spelled_out = {path for path, tree in source.items() if NOTHING_TOUCHED in ast.unparse(tree)}
+
+    assert spelled_out == {"supervisor/errors.py"}

@@ -15,7 +15,7 @@ from readyup.providers.kubernetes.objects.manifests import (
 from readyup.providers.kubernetes.objects.probes import readyup_probes
 from readyup.providers.kubernetes.objects.storage import writable_claims
 from readyup.providers.kubernetes.pods.pod import Pod
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
 from readyup.supervisor.model.intent import (
     FinishIntent,
     PlannedResource,
@@ -123,7 +123,7 @@ def refuse_handover(live: list[Json], steps: Mapping[str, Step], keep: Collectio
             ):
                 raise ConfigError(
                     f"The volume {min(both)} would pass from {source} to {receiver}, and on "
-                    "Kubernetes both would write to it meanwhile. Nothing was touched. "
+                    f"Kubernetes both would write to it meanwhile. {NOTHING_TOUCHED} "
                     f"Stop {source} first, with `readyup scale {source}=0` or a deploy that has "
                     "neither service."
                 )

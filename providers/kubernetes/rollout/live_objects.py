@@ -10,7 +10,7 @@ from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.manifests import WORKLOADS, size_of
 from readyup.providers.kubernetes.objects.storage import CLAIM
 from readyup.providers.kubernetes.rollout.session import ClusterSession
-from readyup.supervisor.errors import ConfigError, RefusedError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, RefusedError
 from readyup.supervisor.model.owner import origin_labels_in
 from readyup.supervisor.model.replica import DEPLOY_LABEL, DIGEST_LABEL, PROJECT_LABEL, Replica
 from readyup.supervisor.model.spec import Json
@@ -108,8 +108,8 @@ class LiveObjects:
         owner = names.label_of(found, PROJECT_LABEL)
         whose = f"belongs to the project {owner}" if owner else "was not made by readyup"
         raise ConfigError(
-            f"The {kind} {name} in the namespace {self.api.namespace} {whose}. Nothing was "
-            "touched. Give each project its own, as with `namespace: agents-{project}`."
+            f"The {kind} {name} in the namespace {self.api.namespace} {whose}. {NOTHING_TOUCHED} "
+            "Give each project its own, as with `namespace: agents-{project}`."
         )
 
     def apply(self, manifest: Json) -> None:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,6 @@ def _refuse_cloned_hosts(infos: Sequence[HostInfo], stored_names: Mapping[int, s
         if (other := address_by_name.setdefault(name, address)) != address:
             raise ConfigError(
                 f"{other} and {address} are two machines that both have the files of the host "
-                f"{name}, so one disk is a copy of the other. Nothing was touched. List only one "
+                f"{name}, so one disk is a copy of the other. {NOTHING_TOUCHED} List only one "
                 "of them, or remove the project's containers and its folder from the copy."
             )
