@@ -11,7 +11,11 @@ CRASH_LOOP_THRESHOLD = 3
 
 @dataclass(frozen=True)
 class Backoff:
-    """The settings of the exponential back-off between restarts, in seconds."""
+    """The settings of the exponential back-off between restarts, in seconds.
+
+    The flags in `cli/commands/daemon.py` repeat the defaults of `cap` and `stable`, so that every
+    command can start without importing the planner.
+    """
 
     first: float = 1.0
     cap: float = 60.0

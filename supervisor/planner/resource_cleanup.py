@@ -1,7 +1,8 @@
 """Plans the deletion of networks, volumes and other resources.
 
-No other code decides to delete a volume. A volume is deleted in only two cases: by `down
---volumes`, and when a failed first deploy is undone by the process that created the volume.
+A user's volume is deleted in only two cases: by `down --volumes`, and when a failed first deploy is
+undone by the process that created the volume. Which EC2 instances may be terminated, with their
+disks, is decided in `providers/ec2/planner.py` and `providers/ec2/cleanup.py`.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Decides which containers an undo restores and removes, and records what it needs for that.
 
-Which volumes and networks it deletes is decided in `resource_cleanup.py`.
+Which volumes and networks it deletes is decided in `resource_cleanup.py`. One input to that
+decision is computed here: whether a new container could have moved older data into a new volume.
 """
 
 from __future__ import annotations

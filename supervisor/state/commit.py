@@ -20,8 +20,8 @@ def commit(ledger: Ledger, state: LedgerState) -> LedgerState:
     """Write the state. Raise `NotWrittenError` only if no attempt can have written it.
 
     Only then is it safe to undo the deploy. A write that got no response may have succeeded, or may
-    still succeed. It is retried until a timeout, after which `UncommittedError` is raised and the
-    next reader of the ledger finds out whether the deploy was committed.
+    still succeed. It is retried until a timeout, after which `CommitUnknownError` is raised and
+    the next reader of the ledger finds out whether the deploy was committed.
     """
     deadline, may_be_written = clock.monotonic() + UNAVAILABLE_TIMEOUT, False
     while True:
