@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from readyup.project import Project
     from readyup.supervisor.operations.transaction import Options
 
-_STILL_ROLLING_BACK = (
-    "Still putting everything back. After a SIGKILL, the next command finishes the job."
+# A signal before the commit point starts an undo. After it, the deploy is finished.
+_STILL_WORKING = (
+    "Still undoing or finishing the change. After a SIGKILL, the next command completes it."
 )
 
 
@@ -47,7 +48,7 @@ def _set_up(
     keep: bool = False,
 ) -> tuple[Project, float | None, Options]:
     """Catch signals, and return the project, the timeout and the options for a deploy."""
-    invocation.catch_signals(repeat_message=_STILL_ROLLING_BACK)
+    invocation.catch_signals(repeat_message=_STILL_WORKING)
     from readyup.cli.output.deploy_renderer import renderer_for_deploy
     from readyup.project import duration, timeout_of
     from readyup.supervisor.operations.transaction import Options
