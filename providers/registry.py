@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 
 from readyup.supervisor.backend.contract import Backend
-from readyup.supervisor.backend.plugins import load_provider
+from readyup.supervisor.backend.plugins import Provider, load_provider
 from readyup.supervisor.errors import ConfigError, ReadyupError, UnavailableError
 from readyup.supervisor.model.settings import BUILT_IN_PROVIDERS
 from readyup.supervisor.state.targets import Target
@@ -24,15 +24,24 @@ def open_backend(target: Target | None) -> Backend:
         backend: Backend = module.open_backend(target)
         return backend
     if provider := load_provider(target.provider):
-        try:
-            return provider.open_backend(target)
-        except ReadyupError:
-            raise
-        except Exception as error:
-            why = f"{type(error).__name__}: {error}"
-            raise UnavailableError(
-                f"The provider {target.provider} could not open the target {target.name}: {why}"
-            ) from error
+        return _open_installed(provider, target)
     raise ConfigError(
         f"--target {target.name} uses the provider {target.provider}, which is not installed."
     )
+
+
+def _open_installed(provider: Provider, target: Target) -> Backend:
+    try:
+        backend = provider.open_backend(target)
+    except ReadyupError:
+        raise
+    except (Exception, SystemExit) as error:
+        why = f"{type(error).__name__}: {error}"
+        raise UnavailableError(
+            f"The provider {target.provider} could not open the target {target.name}: {why}"
+        ) from error
+    if not isinstance(backend, Backend):
+        raise ConfigError(
+            f"The provider {target.provider} is broken: its open_backend did not return a Backend."
+        )
+    return backend

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.util.log import get_logger
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from readyup.supervisor.state.targets import Target
 
 ENTRY_POINT_GROUP = "readyup.providers"
+
+log = get_logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def load_provider(name: str) -> Provider | None:
     """Import an installed provider. Return None if there is none of that name."""
     from importlib.metadata import entry_points
 
+    from pydantic import BaseModel
+
     found = {it.value: it for it in entry_points(group=ENTRY_POINT_GROUP, name=name)}
     if not found:
         return None
@@ -48,9 +53,12 @@ def load_provider(name: str) -> Provider | None:
     [(path, entry_point)] = found.items()
     try:
         provider = entry_point.load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        log.debug("cannot load the provider %s", name, exc_info=error)
         why = f"{type(error).__name__}: {error}"
         raise ConfigError(f"The provider {name} cannot be loaded from {path}: {why}") from error
     if not isinstance(provider, Provider):
         raise ConfigError(f"The provider {name} is broken: {path} is not a {__name__}.Provider.")
+    if not (isinstance(provider.settings, type) and issubclass(provider.settings, BaseModel)):
+        raise ConfigError(f"The provider {name} is broken: its settings are not a pydantic model.")
     return provider

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -29,7 +29,12 @@ from readyup.supervisor.compose.target_models import PROVIDERS, Ingress, name_pr
 from readyup.supervisor.compose.tree import INVALID, KeyPath
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model import settings as typed
+from readyup.supervisor.model.secrets import target_secrets
 from readyup.supervisor.model.spec import Service
+from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.masking import Masker
+
+log = get_logger(__name__)
 
 _MODELS: dict[str, type[BaseModel]] = {"project": ProjectSettings, "service": ServiceSettings}
 _SECTIONS: dict[object, type[BaseModel]] = {
@@ -149,9 +154,7 @@ def _read_target(name: str, written: Any, cursor: Cursor) -> dict[str, Any]:
         at.error(str(error))
         return {}
     if plugin:
-        settings = _validate(plugin.settings, written, cursor)
-        stored: dict[str, Any] = to_jsonable_python(_reveal_secrets(settings))
-        return stored | {"provider": provider}
+        return _validate_installed(plugin.settings, written, cursor) | {"provider": provider}
     *others, last = known = [*PROVIDERS, *installed_providers()]
     choices = f"write {', '.join(others)} or {last}"
     if provider is None:
@@ -160,6 +163,25 @@ def _read_target(name: str, written: Any, cursor: Cursor) -> dict[str, Any]:
         fix = suggest(str(provider), known, f"{choices}, or install its package")
         at.error(f"{{}} is not a provider; {fix}", provider)
     return {}
+
+
+def _validate_installed(
+    model: type[BaseModel], written: dict[str, Any], cursor: Cursor
+) -> dict[str, Any]:
+    """Validate a target of another package's provider, whose errors may quote a credential."""
+    masker = Masker()
+    masker.learn(target_secrets(plain(written)))
+    try:
+        settings = _validate(model, written, cursor, masker.mask)
+        stored: dict[str, Any] = to_jsonable_python(_reveal_secrets(settings))
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        log.debug("the provider's validation failed", exc_info=error)
+        why = masker.mask(f"{type(error).__name__}: {error}")
+        cursor.error(f"the provider {written['provider']} could not read this target: {why}")
+        return {}
+    return stored
 
 
 def _reveal_secrets(value: Any) -> Any:
@@ -171,14 +193,19 @@ def _reveal_secrets(value: Any) -> Any:
     return value.get_secret_value() if hasattr(value, "get_secret_value") else value
 
 
-def _validate(model: type[BaseModel], written: dict[str, Any], cursor: Cursor) -> dict[str, Any]:
+def _validate(
+    model: type[BaseModel],
+    written: dict[str, Any],
+    cursor: Cursor,
+    mask: Callable[[str], str] = str,
+) -> dict[str, Any]:
     try:
         checked = model.model_validate(plain(written))
     except ValidationError as failure:
         for error in failure.errors(include_input=False, include_url=False):
             value, at = _locate_error(written, error["loc"], cursor)
             if value is not INVALID:
-                at.error(_describe_error(error, model))
+                at.error(mask(_describe_error(error, model)))
         return {}
     return checked.model_dump(exclude_unset=True, by_alias=True)
 

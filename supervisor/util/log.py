@@ -17,7 +17,12 @@ _LONGEST_MESSAGE = 2000
 
 
 def get_logger(name: str) -> logging.Logger:
-    """Return a module's logger. Its records are masked before any handler receives them."""
+    """Return a module's logger. Its records are masked before any handler receives them.
+
+    A module of another package, such as a provider, gets a child of the logger `readyup` too.
+    """
+    if name.partition(".")[0] != "readyup":
+        name = f"readyup.{name}"
     logger = logging.getLogger(name)
     logger.addFilter(_mask_record)
     return logger

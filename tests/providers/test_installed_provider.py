@@ -12,6 +12,22 @@ from readyup.supervisor.compose import read_mapping
 from support.versions import broken, server, versions
 
 TARGET = "--target", "lab"
+IMPORTS = """
+import sys
+from pydantic import BaseModel, field_validator
+from readyup.supervisor.backend.plugins import Provider
+from readyup.supervisor.util.log import get_logger
+"""
+WITH_VALIDATOR = """
+class Settings(BaseModel):
+    api_token: str
+
+    @field_validator("api_token")
+    def check(cls, value):
+        raise ERROR(f"{value} is not a valid token")
+
+PROVIDER = Provider(Settings, print)
+"""
 WITH_CREDENTIALS = """
 from pydantic import BaseModel, SecretStr
 from readyup.supervisor.backend.plugins import Provider
@@ -45,6 +61,11 @@ def install_odd(tmp_path, monkeypatch):
 
     yield install
     sys.modules.pop("broken_provider", None)
+
+
+def read_odd_target(**keys):
+    settings = {"targets": {"lab": {"provider": "odd", **keys}}}
+    return read_mapping({"services": {"api": {"image": "x"}}, "x-readyup": settings}, name="shop")
 
 
 def test_an_installed_provider_deploys_undoes_and_takes_down(simulated_project, tmp_path):
@@ -87,14 +108,54 @@ def test_an_installed_provider_deploys_undoes_and_takes_down(simulated_project, 
     [
         ("import no_such_module", "cannot be loaded from broken_provider:PROVIDER: ModuleNotFound"),
         ("PROVIDER = 1", "broken_provider:PROVIDER is not a"),
+        ("raise SystemExit(0)", "cannot be loaded from broken_provider:PROVIDER: SystemExit"),
+        (f"{IMPORTS}PROVIDER = Provider(dict, print)", "odd is broken: its settings are not a"),
     ],
 )
 def test_a_broken_provider_is_named_in_the_error(install_odd, source, message):
     install_odd(source)
-    settings = {"targets": {"lab": {"provider": "odd"}}}
 
     with pytest.raises(ConfigError, match=message):
-        read_mapping({"services": {"api": {"image": "x"}}, "x-readyup": settings}, name="shop")
+        read_odd_target()
+
+
+def test_the_debug_log_shows_where_the_import_of_a_provider_failed(install_odd, caplog):
+    install_odd("import no_such_module")
+
+    with caplog.at_level("DEBUG", "readyup"), pytest.raises(ConfigError):
+        read_odd_target()
+
+    assert 'broken_provider.py", line 1' in caplog.text
+
+
+@pytest.mark.parametrize("error", ["ValueError", "AssertionError", "TypeError", "SystemExit"])
+def test_a_credential_is_masked_in_the_errors_of_a_validator(install_odd, caplog, error):
+    install_odd(IMPORTS + WITH_VALIDATOR.replace("ERROR", error))
+
+    with caplog.at_level("DEBUG", "readyup"), pytest.raises(ConfigError) as raised:
+        read_odd_target(api_token="hunter22")
+
+    assert "*** is not a valid token" in str(raised.value)
+    assert "hunter22" not in str(raised.value) + caplog.text
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "message"),
+    [
+        ("None", 2, "odd is broken: its open_backend did not return a Backend"),
+        ("sys.exit(0)", 3, "odd could not open the target lab: SystemExit"),
+        ("get_logger(__name__).debug('opening')", 2, "readyup.broken_provider: opening"),
+    ],
+)
+def test_a_provider_that_opens_no_backend_fails_the_command(
+    install_odd, simulated_project, body, code, message
+):
+    source = f"class Settings(BaseModel): ...\nPROVIDER = Provider(Settings, lambda _: {body})"
+    simulated_project.env["PYTHONPATH"] = str(install_odd(IMPORTS + source))
+    targets = {"lab": {"provider": "odd"}}
+    simulated_project.compose({"x-readyup": {"targets": targets}}, api={"image": "x"})
+
+    assert message in simulated_project.deploy(*TARGET, "--debug", code=code).stderr
 
 
 def test_a_provider_gets_its_credentials_and_they_are_masked(install_odd, simulated_project):
