@@ -148,7 +148,7 @@ def command(name: str, group: typer.Typer = app, **settings: Any) -> Callable[[C
             if arguments.pop(_DEBUG.name) or variable not in ("", "0", "false"):
                 from readyup.cli.output.debug_log import enable_debug_log
 
-                enable_debug_log()
+                enable_debug_log(name)
             invocation = Invocation(
                 {option.name: arguments.pop(option.name) for option in _COMMON_OPTIONS}
             )

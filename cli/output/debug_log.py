@@ -26,7 +26,7 @@ class _StderrHandler(logging.Handler):
             return
 
 
-def enable_debug_log() -> None:
+def enable_debug_log(command: str) -> None:
     """Show only readyup's own records. Those of libraries are not masked, and hold credentials."""
     handler = _StderrHandler()
     layout = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s: %(message)s"
@@ -36,3 +36,5 @@ def enable_debug_log() -> None:
     logger.setLevel(logging.DEBUG)
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
     log.debug("readyup %s, Python %s, %s", version("readyup"), platform.python_version(), system)
+    # The arguments are left out. They may hold a secret, and none is known yet.
+    log.debug("command: %s", command)

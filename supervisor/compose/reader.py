@@ -29,7 +29,9 @@ from readyup.supervisor.compose.shapes import SETTINGS
 from readyup.supervisor.compose.tree import INVALID, KeyPath, Map, Place, section
 from readyup.supervisor.compose.yaml_reader import read_documents
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.log import get_logger, ignoring
+
+log = get_logger(__name__)
 
 _NAME_LINE = re.compile(r"""^["']?name["']?[ \t]*:[ \t]+["']?([^"'\r\n#]*)""", re.MULTILINE)
 
@@ -53,6 +55,7 @@ def read_project(
     found = discover(files, env_files, environ, problems)
     if not found.files:
         problems.fail(Place(), (), f"{no_file_message(problems.cwd)}; name the file with -f")
+    log.debug("reading %s", ", ".join(found.files))
     layers = Layers(problems, environ.get("HOME") or os.path.expanduser("~"))
     documents = layers.documents(found.files, Cursor(problems))
     if not any(documents):

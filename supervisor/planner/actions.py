@@ -168,7 +168,8 @@ def describe_action(action: Action) -> str:
     """Name an action and its subject, for a log. Its `repr` may contain secrets."""
     match action:
         case _OnReplica(replica=replica):
-            subject = replica.name
+            # Requests to the engine are logged with the id alone.
+            subject = f"{replica.name} ({replica.id[:12]})"
         case Create(slot=slot):
             subject = slot.key
         case Delete(resource=resource):
