@@ -62,8 +62,8 @@ def _convert_probe(service: str, probe: object) -> tuple[object, Json]:
             return kind, {"settle": settle}
         case probes.StatusProbe(timeout=timeout) if kind:
             return kind, {} if probe == probes.StatusProbe() else {"heartbeat_timeout": timeout}
-        case probes.Healthcheck() if kind:
-            return kind, {}
+        case probes.Healthcheck(early=early) if kind:
+            return kind, {} if early else {"early_check": False}
         case probes.Tcp(port=port, others=others) if kind and not others:
             return {kind: port}, {}
         case probes.Log(pattern=pattern) if kind:

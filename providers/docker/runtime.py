@@ -88,7 +88,7 @@ class DockerRuntime(DockerContainers):
             bodies.container_body(
                 service.config, spec.model, api_version=version, containers=anchors
             )
-            request.endpoints_of(spec, service, version, announced=True)
+            request.endpoints_of(spec, service, 1, version, announced=True)
             bodies.injected_files(service.config, spec.model, spec.contents)
         return self._resources.missing(spec, services, warn, self.access.host)
 
@@ -111,7 +111,9 @@ class DockerRuntime(DockerContainers):
         service = launch.service
         if self.access.host == "local" and launch.spec.placement:
             raise RefusedError("its revision was deployed over SSH, and cannot be made from here")
-        networks = request.endpoints_of(launch.spec, service, self.api.version, announced=True)
+        networks = request.endpoints_of(
+            launch.spec, service, launch.slot, self.api.version, announced=True
+        )
         routed = any(map(self.access.routed, networks or ["bridge"]))
         settings = request.EngineSettings(
             self.api.version,
@@ -200,7 +202,9 @@ class DockerRuntime(DockerContainers):
 
         With `announced`, the service's name is one of its aliases.
         """
-        wanted = request.endpoints_of(spec, service, self.api.version, announced=announced)
+        wanted = request.endpoints_of(
+            spec, service, replica.slot, self.api.version, announced=announced
+        )
         if len(wanted) <= 1 and announced and replica.announced:
             return {}
         present = self._endpoints(replica)

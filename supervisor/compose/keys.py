@@ -164,7 +164,7 @@ ROLLOUT: Keys = {
     "delay": ignored(DURATION, "a rollout goes on as soon as replicas are ready"),
     "failure_action": ignored(TEXT, "a failed update is always rolled back"),
     "max_failure_ratio": ignored(FRACTION, "every replica must get ready"),
-    "monitor": ignored(DURATION, "use x-readyup.timeout or x-readyup.settle"),
+    "monitor": DURATION,
 }
 ROLLBACK = {name: key.shape if isinstance(key, Key) else key for name, key in ROLLOUT.items()}
 PLACEMENT = {

@@ -199,6 +199,9 @@ class ServiceSettings(Section):
     start_retries: Retries = optional(
         "How often a replica that exits during a deploy is restarted."
     )
+    early_check: Flag = optional(
+        "Whether readyup runs the health check itself, sooner than the engine would."
+    )
     settle: Duration = optional("How long the `running` probe waits.")
     heartbeat_timeout: Timeout = optional("How long a `status` report stays valid.")
     handler: Annotated[str, AfterValidator(_check_handler)] = optional(

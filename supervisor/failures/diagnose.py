@@ -285,6 +285,8 @@ def _failing_probe(context: FailureContext) -> Diagnosis:
     else:
         hint = _DEFAULT_HINT
     evidence = context.condition.evidence
+    if context.service.has_probe("tcp") and not context.service.settings.ready:
+        hint = f"If it is not meant to listen, set `x-readyup: {{ready: running}}`. {hint}"
     if evidence and evidence.hint:
         hint = f"{evidence.hint} {hint}"
     return Diagnosis(_probe_summary(context), hint)

@@ -23,6 +23,8 @@ PLACEMENT_LABEL = "readyup.berth"
 SERVICE_SUMMARY_LABEL = "readyup.outline"
 # The networks on which the service's name should resolve to the container.
 NETWORKS_LABEL = "readyup.networks"
+# The ids of the containers that it links to on the default bridge.
+LINKS_LABEL = "readyup.links"
 # The id of the deploy that created the object, its revision, and the deployment's owner.
 DEPLOY_LABEL = "readyup.deploy"
 REVISION_LABEL = "readyup.revision"
@@ -124,6 +126,8 @@ class Replica:
     started: float = 0.0
     # The same moment on the engine's clock.
     epoch: float = 0.0
+    # How many seconds the run lasted, if it has ended.
+    duration: float = 0.0
     # The engine's time that separates this run's output from the previous run's, or 0 if none.
     since: float = 0.0
     exit_code: int | None = None
@@ -140,13 +144,15 @@ class Replica:
     container_name: str = ""
     # Whether the service's name resolves to it on all of its networks.
     announced: bool = True
-    # Ids of the containers whose namespaces it shares.
+    # Ids of the containers whose namespaces it shares, or that it links to on the default bridge.
     joined: frozenset[str] = frozenset()
     host_ports: frozenset[str] = frozenset()
     writable: tuple[Mount, ...] = ()
     exposed: tuple[int, ...] = ()
     ports: Mapping[str, str] = field(default_factory=dict)
-    # By network, the addresses at which this machine can reach it.
+    # By network, its IP address while it runs.
+    endpoints: Mapping[str, str] = field(default_factory=dict)
+    # Those of `endpoints` at which this machine can reach it.
     addresses: Mapping[str, str] = field(default_factory=dict)
     host_network: bool = False
     # The container whose network namespace it has joined.
@@ -170,6 +176,11 @@ class Replica:
         if ONE_OFF_LABEL in self.labels:
             return Role.ONE_OFF
         return Role.SYSTEM if is_system(self.service) else Role.REPLICA
+
+    @property
+    def ended(self) -> float:
+        """When a run that has ended did so, on this process's monotonic clock."""
+        return self.started + self.duration
 
     @property
     def just_before(self) -> float:

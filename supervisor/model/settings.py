@@ -87,6 +87,7 @@ class ServiceSettings(Settings):
     timeout = Key[float | None](None)
     job = Key(False)
     start_retries = Key(0)
+    early_check = Key(True)
     settle = Key(3.0)
     heartbeat_timeout = Key(15.0)
     handler = Key[str | None](None)

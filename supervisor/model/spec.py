@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import graphlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from readyup.supervisor.util.durations import parse_duration
 Json = dict[str, Any]
 
 DEFAULT_TIMEOUT = 120.0
+DEFAULT_JOB_TIMEOUT = 3600.0
 DEFAULT_GRACE = 10.0
 RUNTIME_PORTS = {"agentcore": 8080, "langgraph": 8000, "mcp": 8000, "a2a": 8000}
 # Without a limit, a range of a thousand ports would be scanned on every probe attempt.
@@ -41,6 +44,7 @@ class Dependency(NamedTuple):
     service: str
     condition: str
     restart: bool
+    required: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class Image:
     # The image's values of the variables that readyup extends, or sets only if the image does not.
     environment: dict[str, str] = field(default_factory=dict)
     name: str = ""
+    # The ports of its EXPOSE, as `5432/tcp`. A revision from an earlier release has none, and still
+    # equals one that has them.
+    ports: list[str] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,10 @@ class Service:
     def dependencies(self) -> list[Dependency]:
         return [
             Dependency(
-                name, options.get("condition", "service_started"), bool(options.get("restart"))
+                name,
+                options.get("condition", "service_started"),
+                bool(options.get("restart")),
+                bool(options.get("required", True)),
             )
             for name, options in self.config.get("depends_on", {}).items()
         ]
@@ -99,9 +109,20 @@ class Service:
 
     @cached_property
     def namespace_owners(self) -> list[str]:
-        """The names of the services whose namespaces this service joins."""
+        """The names of the services whose namespaces this service joins, and `bridge_links`."""
         modes = (self.config.get(key) or "" for key in ("network_mode", "ipc", "pid"))
-        return [mode.removeprefix("service:") for mode in modes if mode.startswith("service:")]
+        joined = [mode.removeprefix("service:") for mode in modes if mode.startswith("service:")]
+        return joined + self.bridge_links
+
+    @property
+    def bridge_links(self) -> list[str]:
+        """The services that it links to on the default bridge.
+
+        That network has no DNS. As with a namespace, the engine ties the link to one container.
+        """
+        is_on_bridge = self.config.get("network_mode") in ("bridge", "default")
+        links = self.config.get("links", []) if is_on_bridge else []
+        return list(dict.fromkeys(link.partition(":")[0] for link in links))
 
     @property
     def restart(self) -> str | None:
@@ -110,6 +131,18 @@ class Service:
         written = policy.get("condition") if policy else self.config.get("restart")
         name = str(written).split(":")[0]
         return {"none": "no", "any": "always"}.get(name, name) if written else None
+
+    @property
+    def has_restart_policy(self) -> bool:
+        return self.restart not in (None, "no")
+
+    @property
+    def max_restarts(self) -> int:
+        """The most restarts that its policy allows; 0 means no limit."""
+        policy = self._deploy.get("restart_policy")
+        written = self.config.get("restart", "").partition(":")[2]
+        limit = policy.get("max_attempts") if policy else written
+        return int(limit or 0) if self.restart == "on-failure" else 0
 
     @cached_property
     def tcp_ports(self) -> list[int]:
@@ -147,7 +180,7 @@ class Service:
         if self.takes_tasks:
             return [self._with_defaults({"kind": "status"})]
         if self.has_healthcheck:
-            return [{"kind": "healthcheck"}]
+            return [self._with_defaults({"kind": "healthcheck"})]
         if self.tcp_ports:
             return [{"kind": "tcp", "port": self.tcp_ports[0], "others": self.tcp_ports[1:]}]
         return [self._with_defaults({"kind": "running"})]
@@ -173,7 +206,16 @@ class Service:
         """Whether exit code 0 means that its work is done."""
         serves = self.settings.ready or self._ports or self.config.get("expose")
         always_restarts = self.restart in ("always", "unless-stopped")
-        return self.is_job or (self.unverified and not serves and not always_restarts)
+        has_no_check = self.unverified or self._is_one_shot_with_inherited_check
+        return self.is_job or (has_no_check and not serves and not always_restarts)
+
+    @property
+    def _is_one_shot_with_inherited_check(self) -> bool:
+        """Whether its health check is the image's, and so was written for another command."""
+        has_own_check = (self.config.get("healthcheck") or {}).get("test")
+        has_own_command = self.config.get("command") or self.config.get("entrypoint")
+        is_inherited = self.has_probe("healthcheck") and not has_own_check
+        return bool(is_inherited and has_own_command) and self.restart in ("no", "on-failure")
 
     @property
     def uses_store(self) -> bool:
@@ -209,7 +251,7 @@ class Service:
     @property
     def shares_mounts(self) -> bool:
         """Whether the file lets a draining replica and its replacement write to the same mounts."""
-        return self.drains and self._deploy.get("update_config", {}).get("order") == "start-first"
+        return self.drains and self.update_order == "start-first"
 
     @property
     def heartbeat_timeout(self) -> float:
@@ -220,20 +262,35 @@ class Service:
         return int(self.settings.start_retries)
 
     @property
-    def parallelism(self) -> int:
-        """How many replicas are updated at a time; 0 means all."""
-        return int(self._deploy.get("update_config", {}).get("parallelism", 0))
+    def update_order(self) -> str | None:
+        return self._update_config.get("order")
+
+    @property
+    def parallelism(self) -> int | None:
+        """How many replicas the file updates at a time, if it says. 0 means all."""
+        return self._update_config.get("parallelism")
+
+    @cached_property
+    def monitor(self) -> float:
+        """How many seconds an updated replica must stay up after it has become ready."""
+        return parse_duration(self._update_config.get("monitor", 0))
 
     @cached_property
     def default_timeout(self) -> float:
-        """Two minutes, or as long as the health check allows if that is longer."""
+        """An hour for a job. Otherwise two minutes, or longer if the health check allows that."""
+        if self.is_job:
+            return DEFAULT_JOB_TIMEOUT
         if not self.has_probe("healthcheck"):
             return DEFAULT_TIMEOUT
         own, image = self.config.get("healthcheck") or {}, self.image.healthcheck
-        period = parse_duration(own.get("start_period", 0)) or image.get("StartPeriod", 0) / 1e9
-        interval = parse_duration(own.get("interval", 0)) or image.get("Interval", 0) / 1e9 or 30
+
+        def seconds(key: str, image_key: str) -> float:
+            return parse_duration(own.get(key, 0)) or float(image.get(image_key, 0)) / 1e9
+
         retries = int(own.get("retries") or image.get("Retries") or 3)
-        return max(DEFAULT_TIMEOUT, period + interval * retries if period else 0)
+        tries = (seconds("interval", "Interval") or 30) * retries
+        last_check = seconds("timeout", "Timeout") or 30
+        return max(DEFAULT_TIMEOUT, seconds("start_period", "StartPeriod") + tries + last_check)
 
     @cached_property
     def writable_mounts(self) -> list[Json]:
@@ -249,14 +306,10 @@ class Service:
     @cached_property
     def stop_first(self) -> str | None:
         """The reason why an old replica must stop before its replacement starts, or None."""
-        networks = [options or {} for options in self.config.get("networks", {}).values()]
         fixed = any(
-            options.keys() & {"ipv4_address", "ipv6_address", "mac_address"} for options in networks
+            options.keys() & {"ipv4_address", "ipv6_address", "mac_address"}
+            for options in self._network_options
         )
-        names = {
-            self.name,
-            *(alias for options in networks for alias in options.get("aliases", [])),
-        }
         reasons = {
             "a fixed host port": any(str(p.get("published", 0)) != "0" for p in self._ports),
             "a container_name": self.config.get("container_name"),
@@ -264,13 +317,43 @@ class Service:
             "another container's volumes or namespace": self.namespace_and_volume_owners,
             "a network_mode": self.config.get("network_mode"),
             # The engine makes a hostname a network alias at once, before the replica is ready.
-            "a hostname that clients call it by": self.config.get("hostname") in names,
+            "a hostname that clients call it by": self.config.get("hostname") in self._host_names,
             "a fixed address": fixed or self.config.get("mac_address"),
             "no probe but `running`": self.unverified,
             "a job": self.is_job,
-            "order: stop-first": self._deploy.get("update_config", {}).get("order") == "stop-first",
+            "order: stop-first": self.update_order == "stop-first",
+            "as in Compose": not self.asks_for_overlap,
+            "a check that calls the service by its name": self.checks_own_name,
         }
         return next((reason for reason, applies in reasons.items() if applies), None)
+
+    @property
+    def asks_for_overlap(self) -> bool:
+        """Whether the file asks that old replicas run until the new ones are ready."""
+        return bool(self.takes_tasks or self.settings.ready or self.update_order == "start-first")
+
+    @cached_property
+    def checks_own_name(self) -> bool:
+        """Whether a check connects to the service's name, where an old replica could answer."""
+        commands = [probe["command"] for probe in self.probes if probe["kind"] == "exec"]
+        if self.has_probe("healthcheck"):
+            own = (self.config.get("healthcheck") or {}).get("test")
+            commands.append(own or self.image.healthcheck.get("Test", []))
+        texts = [it if isinstance(it, str) else " ".join(it) for it in commands]
+        return any(_names_host(text, name) for text in texts for name in self._host_names)
+
+    @property
+    def _host_names(self) -> set[str]:
+        aliases = (alias for it in self._network_options for alias in it.get("aliases", []))
+        return {self.name, *aliases}
+
+    @property
+    def _network_options(self) -> list[Json]:
+        return [options or {} for options in self.config.get("networks", {}).values()]
+
+    @property
+    def _update_config(self) -> Json:
+        return self._deploy.get("update_config") or {}
 
     @cached_property
     def _has_tasks_key(self) -> bool:
@@ -292,6 +375,8 @@ class Service:
         kind = probe["kind"]
         if kind == "running":
             return {"settle": float(self.settings.settle), **probe}
+        if kind == "healthcheck" and not self.settings.early_check:
+            return {**probe, "early": False}
         if kind == "status":
             return {"timeout": self.heartbeat_timeout, **probe}
         if "port" not in probe and (kind == "http" or kind in RUNTIME_PORTS):
@@ -304,6 +389,19 @@ class Service:
                 else next(iter(self.tcp_ports), default_port),
             }
         return probe
+
+
+def _names_host(command: str, name: str) -> bool:
+    """Whether a command uses the name as a host: in a URL, after a host option, or with a port."""
+    host = re.escape(name)
+    in_url_or_option = rf"(?://|@|-h ?|-H ?|host[= ])['\"]?{host}(?![\w.-])"
+    before_port = rf"(?<![\w.-]){host}['\"]?[:,/ ] ?\d"
+    return bool(re.search(f"{in_url_or_option}|{before_port}", command))
+
+
+def compose_container_name(project: str, slot: Slot) -> str:
+    """Return the name that Compose gives a replica. Files use it to address that one replica."""
+    return f"{project}-{slot.service}-{slot.number}"
 
 
 @dataclass(frozen=True)
@@ -337,6 +435,28 @@ class Spec:
     def needs(self, service: Service) -> list[Dependency]:
         """Return the service's dependencies on services that are in this spec."""
         return [d for d in service.dependencies if d.service in self.services]
+
+    def with_dependencies(self, names: Iterable[str]) -> set[str]:
+        """Return the names, and those of all services that they depend on, directly or not."""
+        found = set(names)
+        for service in reversed(self.ordered):
+            if service.name in found:
+                found.update(d.service for d in self.needs(service))
+        return found
+
+    def with_dependents(self, names: Iterable[str]) -> set[str]:
+        """Return the names, and those of all services that depend on them, directly or not."""
+        found = set(names)
+        for service in self.ordered:
+            if any(d.service in found for d in service.dependencies):
+                found.add(service.name)
+        return found
+
+    @cached_property
+    def optional(self) -> frozenset[str]:
+        """The services that others depend on, all of them with `required: false`."""
+        needs = [d for service in self.services.values() for d in self.needs(service)]
+        return frozenset({d.service for d in needs} - {d.service for d in needs if d.required})
 
     @property
     def external_volumes(self) -> set[str]:

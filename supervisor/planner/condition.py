@@ -124,7 +124,8 @@ def empty_slot_condition(slot: Slot, seen: Observation) -> Condition:
 def lost_namespace(service: Service, replica: Replica, filled: dict[Slot, Replica]) -> bool:
     """Whether a container whose namespace the replica joined was replaced or restarted."""
     owners = [filled.get(Slot(name, 1)) for name in service.namespace_owners]
-    return any(
+    # A container from a release that ignored `links` has joined nothing.
+    return bool(replica.joined) and any(
         owner is None
         or owner.id not in replica.joined
         or (replica.running and owner.started > replica.started)

@@ -11,15 +11,15 @@ from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import Tcp
 from readyup.supervisor.util import clock
 
-# Seconds between checks while no port listens. A pass does not count then, so the check runs only
-# to collect its error.
-_IDLE_PAUSE = 1.5
 _MAX_PORTS = 32
+# Erlang's port mapper listens before the server does, so this port says nothing about RabbitMQ.
+_EPMD_PORT = 4369
 # How long to wait for a port to listen after the engine reports the container as healthy.
 _PORT_WAIT_TIMEOUT = 5.0
 # A run older than this has finished initialising, so the engine's `healthy` is accepted at once.
 _MAX_INITIALISING_AGE = 60.0
 _NO_PORT = "its health check passes, but no port listens yet"
+_ENGINE_NOT_HEALTHY = "the engine has not found it healthy yet"
 _NOT_FOUND = re.compile(
     r'exec: "([^"]+)": (?:executable file not found|stat .*no such file)'
     r"|(?:^|: )([^\s:]+): (?:command )?not found$",
@@ -54,7 +54,14 @@ class Exec(Probe):
 
 @dataclass(frozen=True)
 class Healthcheck(Probe):
-    """Passes if the container's health check does. readyup runs it without awaiting `interval`."""
+    """Passes if the container's health check does.
+
+    With `early`, readyup runs the check itself, without waiting for `interval`. If the container
+    declares ports, it does so only once one of them listens: a check that runs as root before the
+    server has started can create files that the server then cannot read.
+    """
+
+    early: bool = True
 
     def check(self, target: Target) -> Result:
         replica = target.replica
@@ -67,13 +74,11 @@ class Healthcheck(Probe):
             )
         if target.proven or (replica.health == "healthy" and target.age > _MAX_INITIALISING_AGE):
             return Result(True)
-        state = target.memory(self, lambda: self._initial_state(target))
+        state = target.memory(self, lambda: _CheckState(Result(False)))
         if replica.exposed and not state.listened:
             # An initialising database passes its check on a temporary server with no TCP port.
-            port, *others = replica.exposed[:_MAX_PORTS]
-            state.listened = bool(Tcp(port, others).check(target).ok)
-            if state.listened:
-                state.due = 0.0
+            port, *others = [it for it in replica.exposed if it != _EPMD_PORT] or replica.exposed
+            state.listened = bool(Tcp(port, others[:_MAX_PORTS]).check(target).ok)
         port_ready = state.listened or not replica.exposed
         if replica.health == "healthy":
             # The engine's check passes on that temporary server too. The wait for a port is
@@ -81,21 +86,14 @@ class Healthcheck(Probe):
             state.healthy_at = state.healthy_at or clock.monotonic()
             ready = port_ready or clock.monotonic() - state.healthy_at > _PORT_WAIT_TIMEOUT
             return Result(ready, "" if ready else _NO_PORT)
+        if not (self.early and port_ready):
+            waiting = _ENGINE_NOT_HEALTHY if port_ready else "none of its ports listens yet"
+            return Result(False, waiting, output=replica.health_output)
         if clock.monotonic() >= state.due:
             _run_command(
                 target, state, "its health check", replica.healthcheck, replica.health_timeout
             )
-            if not port_ready:
-                state.due = clock.monotonic() + _IDLE_PAUSE
-                if state.last.ok:
-                    state.last = Result(False, _NO_PORT)
         return state.last
-
-    @staticmethod
-    def _initial_state(target: Target) -> _CheckState:
-        replica = target.replica
-        due = replica.started + _IDLE_PAUSE if replica.exposed else 0
-        return _CheckState(Result(False, "none of its ports listens yet"), due)
 
 
 def _run_command(

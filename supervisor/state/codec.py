@@ -343,6 +343,7 @@ def _decode_service(data: Json) -> Service:
             healthcheck=image["healthcheck"],
             environment=image["environment"],
             name=image["name"],
+            ports=image.get("ports", []),
         ),
         digest=data["digest"],
     )
@@ -363,6 +364,7 @@ def _encode_service(service: Service, stored: Json) -> Json:
             "healthcheck": image.healthcheck,
             "environment": image.environment,
             "name": image.name,
+            **({"ports": image.ports} if image.ports else {}),
         },
         "digest": service.digest,
     }

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from readyup.providers.docker.api.client import parse_time
 from readyup.supervisor.model.replica import (
     DIGEST_LABEL,
+    LINKS_LABEL,
     NAME_LABEL,
     NETWORKS_LABEL,
     SERVICE_LABEL,
@@ -41,6 +42,7 @@ def image_of(data: Json) -> Image:
             name: environment[name]
             for name in environment.keys() & {"PYTHONPATH", "PYTHONUNBUFFERED"}
         },
+        ports=sorted(it if "/" in it else f"{it}/tcp" for it in config.get("ExposedPorts") or ()),
     )
 
 
@@ -64,11 +66,9 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
     check = config.get("Healthcheck") or {}
     grace = config.get("StopTimeout")
     modes = (host_config.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
-    addresses = {
-        network: endpoint["IPAddress"]
-        for network, endpoint in networks.items()
-        if endpoint.get("IPAddress") and routed(endpoint["NetworkID"])
-    }
+    joined = [mode.removeprefix("container:") for mode in modes if mode.startswith("container:")]
+    endpoints = {name: it["IPAddress"] for name, it in networks.items() if it.get("IPAddress")}
+    addresses = {name: it for name, it in endpoints.items() if routed(networks[name]["NetworkID"])}
     return Replica(
         id=data["Id"],
         name=labels.get(NAME_LABEL, name),
@@ -79,6 +79,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         run=state["StartedAt"] if started else "",
         started=clock.monotonic() - max(now - started, 0) if started else 0.0,
         epoch=started,
+        duration=max(finished - started, 0) if status in ("exited", "restarting") else 0.0,
         # Where this run's log begins. Timestamps are imprecise: a run's last lines can be stamped
         # after its finish time, and the next run's first lines before its start time. The middle of
         # the gap between the runs is far from both. Once the container has exited, FinishedAt
@@ -101,11 +102,12 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
             service in (networks.get(network, {}).get("Aliases") or ())
             for network in labels.get(NETWORKS_LABEL, "").split()
         ),
-        joined=frozenset(m.removeprefix("container:") for m in modes if m.startswith("container:")),
+        joined=frozenset([*joined, *labels.get(LINKS_LABEL, "").split()]),
         host_ports=_fixed_ports(host_config),
         writable=_writable_mounts(data),
         exposed=_tcp_ports(config),
         ports=_published_ports(data),
+        endpoints=endpoints,
         addresses=addresses,
         host_network=host_config.get("NetworkMode") == "host",
         network_owner=(host_config.get("NetworkMode") or "").partition("container:")[2],

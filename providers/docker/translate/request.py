@@ -15,13 +15,14 @@ from readyup.supervisor.backend.runtime import Launch
 from readyup.supervisor.model.mounts import slot_volumes
 from readyup.supervisor.model.owner import origin_labels_in
 from readyup.supervisor.model.replica import (
+    LINKS_LABEL,
     NETWORKS_LABEL,
     PROJECT_LABEL,
     SERVICE_LABEL,
     SLOT_LABEL,
 )
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.spec import Json, Service, Slot, compose_container_name
 from readyup.supervisor.model.system import STORE, SYSTEM_SERVICES
 from readyup.supervisor.store.config import ACL_FILE, acl_file
 
@@ -50,10 +51,12 @@ def container_request(launch: Launch, image: str, settings: EngineSettings) -> J
         service.config, spec.model, api_version=settings.version, containers=launch.owner_containers
     )
     host_config = body["HostConfig"]
-    endpoints = endpoints_of(spec, service, settings.version, announced=True)
+    endpoints = endpoints_of(spec, service, launch.slot, settings.version, announced=True)
     with_aliases = [network for network, endpoint in endpoints.items() if "Aliases" in endpoint]
     body["Image"] = image
     body["Labels"] |= {**launch.labels, NETWORKS_LABEL: " ".join(with_aliases)}
+    if linked := [launch.owner_containers[name] for name in service.bridge_links]:
+        body["Labels"][LINKS_LABEL] = " ".join(linked)
     body["Env"] = _environment(launch, body["Env"], settings)
     body["NetworkingConfig"] = {"EndpointsConfig": dict(list(endpoints.items())[:1])}
     host_config["Mounts"] = _mounts(launch, host_config["Mounts"])
@@ -69,13 +72,15 @@ def container_request(launch: Launch, image: str, settings: EngineSettings) -> J
 
 
 def endpoints_of(
-    spec: Revision, service: Service, version: tuple[int, int], *, announced: bool
+    spec: Revision, service: Service, slot: int, version: tuple[int, int], *, announced: bool
 ) -> dict[str, Json]:
-    """Return the settings for each of a service's networks, with DNS aliases if `announced`."""
+    """Return the settings for each of a replica's networks, with DNS aliases if `announced`."""
     endpoints = bodies.endpoints(service.name, service.config, spec.model, api_version=version)
-    if announced:
-        return endpoints
-    return {name: {k: v for k, v in it.items() if k != "Aliases"} for name, it in endpoints.items()}
+    own_name = compose_container_name(spec.name, Slot(service.name, slot))
+    for endpoint in endpoints.values():
+        if (aliases := endpoint.pop("Aliases", None)) and announced:
+            endpoint["Aliases"] = list(dict.fromkeys([*aliases, own_name]))
+    return endpoints
 
 
 def _probed_ports(spec: Revision, service: Service) -> set[int]:
