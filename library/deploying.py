@@ -63,6 +63,7 @@ def deploy(
     tail: bool = False,
     cancel: threading.Event | None = None,
     replace: bool = False,
+    force_recreate: bool = False,
 ) -> App:
     """Deploy Compose files, or a mapping of the same shape, and return once all is ready.
 
@@ -85,6 +86,7 @@ def deploy(
         ImagePolicy(pull, build),
         Options(keep, duration("lock_wait", lock_wait), replace),
         reuse,
+        force_recreate,
     )
     work = deployment.deploy_isolated if isolate else deployment.deploy_in_place
     return run_to_completion(
@@ -212,6 +214,7 @@ class _Deployment:
     image_policy: ImagePolicy
     options: Options
     reuse: bool
+    force_recreate: bool
 
     def deploy_in_place(self) -> App:
         self._deploy(spec_of(self._read(isolated=False)), partial=bool(self.reader.services))
@@ -254,6 +257,7 @@ class _Deployment:
             timeout=self.timeout,
             image_policy=self.image_policy,
             options=self.options,
+            recreate=(self.reader.services or list(spec.services)) if self.force_recreate else (),
         )
         raise_unless_ok(verdict)
 

@@ -261,13 +261,17 @@ class Project:
         timeout: float | None = None,
         image_policy: ImagePolicy | None = None,
         options: Options | None = None,
+        recreate: Collection[str] = (),
     ) -> Verdict:
-        """Deploy `spec`. With `partial`, services that are not in it are left alone."""
+        """Deploy `spec`. With `partial`, services that are not in it are left alone.
+
+        The services in `recreate` are replaced even if they have not changed.
+        """
         from readyup.supervisor.operations.transaction import Options
 
         options, timed = options or Options(), replace(spec, timeout=timeout)
         request = self._from_file(timed, partial, image_policy or ImagePolicy(), options.replace)
-        return self._deploy(request, options)
+        return self._deploy(replace(request, recreate=recreate), options)
 
     def _deploy(self, request: Request, options: Options) -> Verdict:
         from readyup.supervisor.operations import commands
@@ -292,10 +296,18 @@ class Project:
         image = os.environ.get("READYUP_STORE_IMAGE") or None
         return FromFile(spec, partial, image_policy, image, take_over)
 
-    def rollback(self, revision: int | None, timeout: float | None, options: Options) -> Verdict:
+    def rollback(
+        self,
+        revision: int | None,
+        timeout: float | None,
+        options: Options,
+        *,
+        skip_jobs: bool = False,
+        images_only: bool = False,
+    ) -> Verdict:
         from readyup.supervisor.operations.requests import Rollback
 
-        return self._deploy(Rollback(revision, timeout), options)
+        return self._deploy(Rollback(revision, timeout, skip_jobs, images_only), options)
 
     def scale(self, counts: Mapping[str, int], timeout: float | None, options: Options) -> Verdict:
         from readyup.supervisor.operations.requests import Scale

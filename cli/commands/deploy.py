@@ -77,6 +77,12 @@ def deploy(
     ] = None,
     no_build: NoBuild = False,
     replace: Replace = False,
+    force_recreate: Annotated[
+        bool,
+        typer.Option(
+            "--force-recreate", help="Replace the named services, or all, even if unchanged."
+        ),
+    ] = False,
 ) -> int:
     """Bring the project to the file's state, and wait until it is ready."""
     project, seconds, options = _set_up(
@@ -84,12 +90,14 @@ def deploy(
     )
     from readyup.supervisor.backend.images import ImagePolicy
 
+    spec = project.read_spec(services or ())
     verdict = project.deploy(
-        project.read_spec(services or ()),
+        spec,
         partial=bool(services),
         timeout=seconds,
         image_policy=ImagePolicy(pull.value if pull else None, build=not no_build),
         options=dataclasses.replace(options, replace=replace),
+        recreate=(services or list(spec.services)) if force_recreate else (),
     )
     return invocation.exit_code(verdict)
 
@@ -102,10 +110,17 @@ def rollback(
     as_json: AsJson = False,
     timeout: Timeout = None,
     lock_wait: LockWait = "0s",
+    skip_jobs: Annotated[bool, typer.Option("--skip-jobs", help="Run no job.")] = False,
+    images_only: Annotated[
+        bool, typer.Option("--images-only", help="Keep the current settings and secrets.")
+    ] = False,
 ) -> int:
     """Return to an earlier revision, with its images and its configuration."""
     project, seconds, options = _set_up(invocation, verbose, as_json, timeout, lock_wait)
-    return invocation.exit_code(project.rollback(revision, seconds, options))
+    verdict = project.rollback(
+        revision, seconds, options, skip_jobs=skip_jobs, images_only=images_only
+    )
+    return invocation.exit_code(verdict)
 
 
 @command("scale")

@@ -17,12 +17,9 @@ from readyup.providers.docker.runtime import DockerRuntime
 from readyup.supervisor.errors import ConfigError, IncompleteError, Interrupted
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.state.storage import state_directory
+from readyup.supervisor.util.file_scan import CACHE_FOLDERS
 from readyup.supervisor.util.log import ignoring
 
-# Every test session changes these folders, and no agent's behaviour depends on them.
-_IGNORED_FOLDERS = frozenset(
-    [".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"]
-)
 _MOUNT_POINT = "/.readyup-copies"
 
 
@@ -47,7 +44,7 @@ def _files(path: str) -> Iterator[str]:
     state_folder = str(state_directory())
     for folder, folders, files in os.walk(path):
         folders[:] = sorted(
-            f for f in folders if f not in _IGNORED_FOLDERS and f"{folder}/{f}" != state_folder
+            f for f in folders if f not in CACHE_FOLDERS and f"{folder}/{f}" != state_folder
         )
         yield from (os.path.join(folder, file) for file in sorted(files))
 

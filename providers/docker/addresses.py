@@ -1,29 +1,144 @@
-"""Predicts whether a container keeps its IP address when it is reconnected to a network."""
+"""Makes the engine give a container a chosen IP address.
+
+The engine assigns the lowest free address of a network. It accepts a static one only on a network
+with a configured subnet, and the container then cannot start while another has that address. So
+placeholder containers take the lower free addresses for a moment instead.
+"""
 
 from __future__ import annotations
 
-from ipaddress import ip_address, ip_network
-from itertools import takewhile
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ipaddress import ip_network
+from itertools import islice, takewhile
+from urllib.parse import quote
 
+from readyup.providers.docker.api.client import Api
+from readyup.supervisor.errors import ReadyupError, RefusedError
+from readyup.supervisor.model.replica import AddressRequest
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger, ignoring
+
+log = get_logger(__name__)
+
+# Its value is the name of the network. A placeholder has no other label, so it is no replica.
+PLACEHOLDER_LABEL = "readyup.placeholder"
+_MAX_PLACEHOLDERS = 16
+# A placeholder removes itself after this long, in case readyup is killed.
+_PLACEHOLDER_SECONDS = 30
+# How many containers' images are tried, since an image may have no `sleep`.
+_MAX_IMAGES = 3
 
 
-def keeps_address(network: Json, endpoint: Json) -> bool:
-    """Return whether the endpoint would get the same address after a disconnect and connect.
+def addresses_to_occupy(network: Json, request: AddressRequest, own: str = "") -> list[str] | None:
+    """Return the free addresses that must be taken for a request to be met, or None if it cannot.
 
-    The engine assigns the lowest free address, so unless the address is static, every lower one
-    must be in use.
+    `own` is an address that the container has now, and gives up before it gets its next one.
     """
-    if (endpoint.get("IPAMConfig") or {}).get("IPv4Address"):
-        return True
-    if not endpoint.get("IPAddress"):
-        return False
-    own = ip_address(endpoint["IPAddress"])
+    if network.get("Driver") != "bridge":
+        return None
+    wanted = request.wanted.get(network["Name"])
+    free = list(islice(_free_addresses(network, own), _MAX_PLACEHOLDERS + 1))
+    if wanted in free:
+        return free[: free.index(wanted)]
+    reserved = list(takewhile(request.reserved.__contains__, free))
+    return None if own or len(reserved) > _MAX_PLACEHOLDERS else reserved
+
+
+def _free_addresses(network: Json, own: str) -> Iterator[str]:
+    """Yield the network's free IPv4 addresses, in the order in which the engine assigns them."""
     members = (network.get("Containers") or {}).values()
-    taken = {it["IPv4Address"].partition("/")[0] for it in members} | {endpoint.get("Gateway")}
+    taken = {it["IPv4Address"].partition("/")[0] for it in members} - {own}
     for pool in network["IPAM"].get("Config") or ():
         span = ip_network(pool.get("IPRange") or pool["Subnet"], strict=False)
-        if own in span:
-            below = takewhile(lambda address: address != own, span.hosts())
-            return all(str(it) in taken or str(it) == pool.get("Gateway") for it in below)
-    return False
+        if span.version == 4:
+            # With no gateway on record, the engine has used the first address for it.
+            gateway = pool.get("Gateway") or str(next(iter(span.hosts())))
+            used = {*taken, gateway, *(pool.get("AuxiliaryAddresses") or {}).values()}
+            yield from (str(it) for it in span.hosts() if str(it) not in used)
+
+
+@contextmanager
+def steering(api: Api, container: Json, name: str, request: AddressRequest) -> Iterator[bool]:
+    """Within this block, a container that joins the network `name` gets what `request` asks for.
+
+    `container` is its inspect response. The block is told whether that could be arranged.
+    """
+    endpoint = container["NetworkSettings"]["Networks"].get(name) or {}
+    if (endpoint.get("IPAMConfig") or {}).get("IPv4Address"):
+        yield True
+        return
+    network = api.get(f"/networks/{quote(name, safe='')}")
+    lower = addresses_to_occupy(network, request, endpoint.get("IPAddress") or "")
+    placeholders = _Placeholders(api, name)
+    try:
+        neighbours = sorted(network.get("Containers") or {})
+        yield lower is not None and placeholders.start(len(lower), [container["Id"], *neighbours])
+    finally:
+        placeholders.remove()
+
+
+def remove_placeholders(api: Api, network: str) -> None:
+    """Remove the placeholders that a killed command has left on a network."""
+    filters = {"label": [f"{PLACEHOLDER_LABEL}={network}"]}
+    for it in api.get("/containers/json", all=True, filters=filters):
+        _remove(api, it["Id"])
+
+
+class _Placeholders:
+    """Containers that do nothing but hold addresses on one network."""
+
+    def __init__(self, api: Api, network: str) -> None:
+        self._api, self._network = api, network
+        self._ids: list[str] = []
+
+    def start(self, number: int, like: list[str]) -> bool:
+        """Start `number` of them, from the image of one of the containers `like`."""
+        for container in list(dict.fromkeys(like))[:_MAX_IMAGES] if number else ():
+            try:
+                body = self._body(self._api.get(f"/containers/{container}/json"))
+                clock.parallel("placeholder", self._start_one, [body] * number, _MAX_PLACEHOLDERS)
+            except RefusedError as error:
+                log.debug("no placeholder starts from the image of %s: %s", container[:12], error)
+                self.remove()
+            else:
+                return True
+        return number == 0
+
+    def remove(self) -> None:
+        ids, self._ids = self._ids, []
+        with ignoring(ReadyupError):
+            clock.parallel("placeholder", lambda it: _remove(self._api, it), ids, _MAX_PLACEHOLDERS)
+
+    def _body(self, container: Json) -> Json:
+        return {
+            "Image": container["Image"],
+            "Entrypoint": ["sleep"],
+            "Cmd": [str(_PLACEHOLDER_SECONDS)],
+            "User": "65534",
+            "Healthcheck": {"Test": ["NONE"]},
+            "Labels": {PLACEHOLDER_LABEL: self._network},
+            "NetworkingConfig": {"EndpointsConfig": {self._network: {}}},
+            "HostConfig": {
+                "NetworkMode": self._network,
+                "AutoRemove": True,
+                "ReadonlyRootfs": True,
+                "CapDrop": ["ALL"],
+                # Otherwise the engine would create a volume for each that the image declares.
+                "Tmpfs": dict.fromkeys(container["Config"].get("Volumes") or (), ""),
+            },
+        }
+
+    def _start_one(self, body: Json) -> None:
+        query = {"name": f"readyup-placeholder-{secrets.token_hex(4)}"}
+        container = self._api.call("POST", "/containers/create", body, query=query)["Id"]
+        self._ids.append(container)
+        self._api.call("POST", f"/containers/{container}/start")
+
+
+def _remove(api: Api, container: str) -> None:
+    # The engine may be removing it already.
+    with ignoring(RefusedError):
+        api.call("DELETE", f"/containers/{container}", query={"force": True})

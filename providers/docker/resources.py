@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from readyup.providers.docker.addresses import remove_placeholders
 from readyup.providers.docker.api.client import Api, ConflictError
+from readyup.providers.docker.network_settings import differing_keys
 from readyup.providers.docker.translate import bodies
 from readyup.providers.docker.translate.request import KIT_LABEL
 from readyup.supervisor.errors import ConfigError, GoneError, RefusedError
@@ -25,6 +27,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.retry import retry
+from readyup.supervisor.util.text import listed
 
 # A network or volume can stay in use for a moment after its container was removed.
 _IN_USE_TIMEOUT = 1.0
@@ -123,6 +126,30 @@ class Resources:
         existing = {resource.name for resource in self.of(spec.name)} if slots else set()
         return absent + [Resource("volume", name, host) for name in slots if name not in existing]
 
+    def network_conflicts(
+        self, spec: Revision, services: Sequence[Service], previous: Revision | None
+    ) -> list[str]:
+        """Describe each existing network that lacks a setting which is new since `previous`."""
+        earlier = _required_resources(previous, previous.ordered) if previous else ()
+        before = {it.name: it.body for it in earlier if it.kind == "network"}
+        conflicts = []
+        for kind, key, name, body in _required_resources(spec, services):
+            if kind != "network" or body is None or body == before.get(name):
+                continue
+            found = self._find(kind, name)
+            if found and (keys := differing_keys(found, body, before.get(name) or {})):
+                is_ours = (found.get("Labels") or {}).get(PROJECT_LABEL) == spec.name
+                remedy = (
+                    "run `readyup down`, which keeps the volumes,"
+                    if is_ours
+                    else f"remove it with `docker network rm {name}`,"
+                )
+                conflicts.append(
+                    f"networks.{key}: the network {name} exists, and the engine cannot change its "
+                    f"{listed(keys)}. Give it a new `name`, or {remedy} and deploy again."
+                )
+        return conflicts
+
     def ensure_resources(
         self, spec: Revision, services: Sequence[Service], origin: Mapping[str, str]
     ) -> None:
@@ -137,6 +164,8 @@ class Resources:
         path = f"/{kind}s/{quote(resource.name, safe='')}"
         if resource.kind == "pin":
             path = f"/images/{resource.name}?force=1"
+        elif resource.kind == "network":
+            remove_placeholders(self._api, resource.name)
 
         def delete() -> None:
             with ignoring(GoneError):

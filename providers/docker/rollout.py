@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from readyup.providers.docker import teardown
+from readyup.providers.docker.bind_mounts import scan_mounts
 from readyup.providers.docker.runtime import restart_policies
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.rollout import DownResult, NotReady, UndoResult
 from readyup.supervisor.backend.runtime import Runtime
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
 from readyup.supervisor.events import Teardown
 from readyup.supervisor.failures.collect import summarize
 from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
@@ -18,13 +19,17 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica, Resource
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner import mounted_files
+from readyup.supervisor.planner.addresses import stale_address_warnings
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.changes import Change, changes, with_warnings
-from readyup.supervisor.planner.commit import Commit, plan_commit, stale_address_warnings
+from readyup.supervisor.planner.commit import Commit, plan_commit
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.container_removal import keeping_replacements
 from readyup.supervisor.planner.deploy_goal import goal_for
 from readyup.supervisor.planner.goal import Goal
+from readyup.supervisor.planner.job_runs import jobs_in
+from readyup.supervisor.planner.mounted_files import MountedFiles
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.planner.undo_containers import intent_before
@@ -59,21 +64,26 @@ class DockerRollout:
 
     def diff(self, request: ResolvedRequest, base: Baseline) -> list[Change]:
         session, spec, context = self._session, request.spec, self._session.context
-        base.refuse_shared_data(request)
+        _refuse_impossible(self._runtime, request, base)
         completed = session.load_known_ready(base.state, base.previous, spec, session.observe())
         seen = session.probe_once(spec.wanted_as)
-        goal = _build_goal(request, base, seen, completed)
+        mounts = scan_mounts(request, base.state.mounted_files, context.warn)
+        goal = _build_goal(request, base, seen, completed, mounts)
         found = changes(goal, base.previous, seen, clock.monotonic(), context.masker)
         missing: list[Resource] = []
         # A plan is shown even if an external volume has yet to be created.
         with ignoring(ConfigError):
             missing = self._runtime.missing(spec, request.services, lambda text: None)
         storage = base.storage(spec, missing, self._runtime.resources(context.project))
+        kept = {it.service for it in found if it.action in ("keep", "update", "scale")}
+        mounts = [it for it in mounts if it.copy or it.service in kept]
+        unused = mounted_files.unused_changes(mounts, base.state.mounted_files, seen.replicas)
+        found = with_warnings(found, mounted_files.warnings_by_service(unused), context.masker)
         return with_warnings(found, storage.warnings(request.scope), context.masker)
 
     def validate(self, request: ResolvedRequest, base: Baseline) -> None:
         self._runtime.missing(request.spec, request.services, lambda text: None)
-        base.refuse_shared_data(request)
+        _refuse_impossible(self._runtime, request, base)
 
     def prepare(self, request: ResolvedRequest, base: Baseline, deploy: str) -> _PreparedRollout:
         # A recovery may have run before this. Its starts and failed actions must not count for this
@@ -105,11 +115,12 @@ class _PreparedRollout:
     ) -> None:
         session, runtime, spec = reconciler.session, reconciler.runtime, request.spec
         self.request, self._reconciler, self._base = request, reconciler, base
+        _refuse_impossible(runtime, request, base)
         self._missing = runtime.missing(spec, request.services, session.context.warn)
-        base.refuse_shared_data(request)
+        self._mounts = scan_mounts(request, base.state.mounted_files, session.context.warn)
         seen = reconciler.observe(fresh=True)
         completed = session.load_known_ready(base.state, base.previous, spec, seen)
-        self._goal = _build_goal(request, base, seen, completed)
+        self._goal = _build_goal(request, base, seen, completed, self._mounts)
         revision = base.revision_number(is_same=spec == base.previous)
         resources = runtime.resources(session.context.project)
         self.intent = intent_before(
@@ -135,8 +146,10 @@ class _PreparedRollout:
         if self._missing:
             reconciler.runtime.ensure_resources(spec, self.request.services, labels)
         plan = reconciler.converge(self._goal, before_acting)
+        accepted = [it for it in plan.slots if it.slot.service in self._goal.may_fail]
+        reconciler.session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:
-            return self._commit(plan.slots)
+            return self._with_mounted_files(self._commit(plan.slots))
         failures = reconciler.session.collector.all(spec, plan.failures)
         return NotReady(failures, summarize(failures, plan.slots))
 
@@ -159,9 +172,58 @@ class _PreparedRollout:
         ]
         return replace(commit, warnings=warnings)
 
+    def _with_mounted_files(self, commit: Commit) -> Commit:
+        """Add the records of the mounts, and a warning for each change that is not in use."""
+        mounts, records = self._mounts, self._base.state.mounted_files
+        replicas = [it.replica for it in commit.slots if it.replica]
+        # A service with no slots will start with the present files, and a new copy has them.
+        in_use = {it.slot.service for it in commit.slots}
+        new_copies = {it.name for it in self._missing}
+        unused = mounted_files.unused_changes(
+            (it for it in mounts if it.service in in_use and it.copy not in new_copies),
+            records,
+            replicas,
+            self._reconciler.dispatcher.starts,
+        )
+        if self._has_acted and any(it.is_writable and not it.copy for it in mounts):
+            # What the new containers have written is no change.
+            again = scan_mounts(self.request, {it.key: it.record for it in mounts}, lambda _: None)
+            mounts = [*mounts, *(it for it in again if it.is_writable)]
+        warnings = mounted_files.warnings_by_service(unused)
+        return replace(
+            commit,
+            warnings=[*commit.warnings, *(text for it in warnings.values() for text in it)],
+            mounted_files=mounted_files.records_after(mounts, unused, records),
+            with_old_files=sorted(warnings),
+        )
+
+
+def _refuse_impossible(runtime: Runtime, request: ResolvedRequest, base: Baseline) -> None:
+    """Raise if two services would share data, or if a network would have to change."""
+    base.refuse_shared_data(request)
+    # Other commands deploy a stored revision, and must work with the networks that exist.
+    if request.is_from_file and (
+        conflicts := runtime.network_conflicts(request.spec, request.services, base.previous)
+    ):
+        raise ConfigError("\n".join([*conflicts, NOTHING_TOUCHED]))
+
 
 def _build_goal(
-    request: ResolvedRequest, base: Baseline, seen: Observation, completed: frozenset[str]
+    request: ResolvedRequest,
+    base: Baseline,
+    seen: Observation,
+    completed: frozenset[str],
+    mounts: Sequence[MountedFiles],
 ) -> Goal:
-    unfinished, outdated = base.state.unfinished, bool(base.outdated)
-    return goal_for(request, base.previous, seen, completed, unfinished, outdated=outdated)
+    unused = mounted_files.unused_changes(mounts, base.state.mounted_files, seen.replicas)
+    return goal_for(
+        request,
+        base.previous,
+        seen,
+        completed,
+        base.state.unfinished,
+        outdated=bool(base.outdated),
+        changed_files=mounted_files.services_to_recreate(
+            request, unused, jobs_in(request, completed)
+        ),
+    )

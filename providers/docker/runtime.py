@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property, partial
 from urllib.parse import quote
 
-from readyup.providers.docker.addresses import keeps_address
+from readyup.providers.docker.addresses import steering
 from readyup.providers.docker.api.client import WRITE_TIMEOUT, Api, ConflictError
 from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
 from readyup.providers.docker.containers import DockerContainers
@@ -23,7 +24,14 @@ from readyup.supervisor.backend.runtime import Launch
 from readyup.supervisor.errors import GoneError, ImageError, RefusedError
 from readyup.supervisor.events import Emit
 from readyup.supervisor.model.mounts import DataMount, mounts_in
-from readyup.supervisor.model.replica import PortAddress, Replica, Resource, RestartPolicy
+from readyup.supervisor.model.replica import (
+    ANY_ADDRESS,
+    AddressRequest,
+    PortAddress,
+    Replica,
+    Resource,
+    RestartPolicy,
+)
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Json, Service
 from readyup.supervisor.util import clock
@@ -45,7 +53,7 @@ class DockerRuntime(DockerContainers):
         super().__init__(api, access)
         self._resources = Resources(api)
         self._substitute_store = substitute_store
-        # Two containers that reconnect together could swap addresses.
+        # Two containers that ask for their addresses together could swap them.
         self._connect_lock = clock.lock()
         # Before Docker 25, two concurrent requests can each create a network of the same name.
         self._resources_lock = clock.lock()
@@ -98,6 +106,11 @@ class DockerRuntime(DockerContainers):
         with self._resources_lock:
             self._resources.ensure_resources(spec, services, origin)
 
+    def network_conflicts(
+        self, spec: Revision, services: Sequence[Service], previous: Revision | None
+    ) -> list[str]:
+        return self._resources.network_conflicts(spec, services, previous)
+
     def data_mounts(self, spec: Revision) -> list[DataMount]:
         return mounts_in(spec)
 
@@ -139,7 +152,15 @@ class DockerRuntime(DockerContainers):
     def _proxies(self) -> dict[str, str]:
         return proxy_variables(self.api.url)
 
-    def start(self, spec: Revision, service: Service, replica: Replica, *, announced: bool) -> None:
+    def start(
+        self,
+        spec: Revision,
+        service: Service,
+        replica: Replica,
+        *,
+        announced: bool,
+        addresses: AddressRequest,
+    ) -> None:
         self._require_free_ports(service, replica)
         if replica.state == "created":
             for folder, archive in request.archives(spec, service).items():
@@ -148,7 +169,13 @@ class DockerRuntime(DockerContainers):
             self._connect_networks(spec, service, replica, announced=announced)
         if service.has_probe("log"):
             self._read_partial_lines(replica)
-        self.api.call("POST", f"/containers/{replica.id}/start")
+        with ExitStack() as stack:
+            if addresses != ANY_ADDRESS:
+                stack.enter_context(self._connect_lock)
+                container = self.api.get(f"/containers/{replica.id}/json")
+                for network in container["NetworkSettings"]["Networks"] or ():
+                    stack.enter_context(steering(self.api, container, network, addresses))
+            self.api.call("POST", f"/containers/{replica.id}/start")
 
     def _require_free_ports(self, service: Service, replica: Replica) -> None:
         """Raise if another program listens on a port that the container needs.
@@ -176,24 +203,37 @@ class DockerRuntime(DockerContainers):
         retry(check, on=RefusedError, timeout=_PORT_RELEASE_TIMEOUT, pause=0.1)
 
     def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:
-        with self._connect_lock:
+        with self._connect_lock, ExitStack() as stack:
+            container = self.api.get(f"/containers/{replica.id}/json")
+            for network, address in replica.endpoints.items():
+                same_address = AddressRequest({network: address})
+                stack.enter_context(steering(self.api, container, network, same_address))
             before = self._connect_networks(spec, service, replica, announced=True)
             after = self._endpoints(replica)
         return any(
             it["IPAddress"] != after.get(name, {}).get("IPAddress") for name, it in before.items()
         )
 
-    def remove_alias(self, replica: Replica) -> None:
+    def remove_alias(self, replica: Replica) -> bool:
         with self._connect_lock:
-            for network, endpoint in self._endpoints(replica).items():
-                path, container = f"/networks/{quote(network, safe='')}", {"Container": replica.id}
-                has_alias = replica.service in (endpoint.get("Aliases") or ())
-                if has_alias and keeps_address(self.api.get(path), endpoint):
-                    self.api.call("POST", f"{path}/disconnect", container)
-                    config = {"IPAMConfig": endpoint.get("IPAMConfig")}
-                    self.api.call(
-                        "POST", f"{path}/connect", {**container, "EndpointConfig": config}
-                    )
+            container = self.api.get(f"/containers/{replica.id}/json")
+            removed = [
+                self._reconnect_at_same_address(container, network, endpoint)
+                for network, endpoint in (container["NetworkSettings"]["Networks"] or {}).items()
+                if replica.service in (endpoint.get("Aliases") or ())
+            ]
+        return bool(removed) and all(removed)
+
+    def _reconnect_at_same_address(self, container: Json, network: str, endpoint: Json) -> bool:
+        """Reconnect a container with no aliases. Return False if it would lose its address."""
+        path, body = f"/networks/{quote(network, safe='')}", {"Container": container["Id"]}
+        same_address = AddressRequest({network: endpoint["IPAddress"]})
+        config = {key: endpoint.get(key) for key in ("IPAMConfig", "Links", "DriverOpts")}
+        with steering(self.api, container, network, same_address) as is_kept:
+            if is_kept:
+                self.api.call("POST", f"{path}/disconnect", body)
+                self.api.call("POST", f"{path}/connect", {**body, "EndpointConfig": config})
+            return is_kept
 
     def _connect_networks(
         self, spec: Revision, service: Service, replica: Replica, *, announced: bool

@@ -14,6 +14,7 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner import resource_cleanup
+from readyup.supervisor.planner.addresses import stale_address_warnings
 from readyup.supervisor.planner.container_removal import superseded_by
 from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.resource_cleanup import Cleanup, TeardownScope
@@ -156,6 +157,9 @@ def undo(
         session.observer.known_ready_runs = state.proven
         outcome = reconciler.converge(goal)
         result.report_not_restored(goal.spec, state.current, outcome.failures)
+        started = reconciler.dispatcher.starts
+        for warning in stale_address_warnings(goal.spec, intent, outcome.slots, started):
+            context.warn(warning)
         # Repeating the undo would not fix those replicas. The daemon or the next deploy replaces
         # them.
         not_restored = len(result.left)

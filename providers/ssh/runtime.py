@@ -19,6 +19,7 @@ from readyup.supervisor.model.owner import origin_labels_in
 from readyup.supervisor.model.replica import (
     DEPLOY_LABEL,
     PROJECT_LABEL,
+    AddressRequest,
     Replica,
     Resource,
     RestartPolicy,
@@ -84,6 +85,15 @@ class MultiHostRuntime(MultiHostContainers):
 
         return [it for found in self.host_set.all(on_host, by_host).values() for it in found]
 
+    def network_conflicts(
+        self, spec: Revision, services: Sequence[Service], previous: Revision | None
+    ) -> list[str]:
+        by_host = self._services_by_host(spec, services)
+        found = self.host_set.all(
+            lambda host: host.engine.network_conflicts(spec, by_host[host], previous), by_host
+        )
+        return sorted({text for texts in found.values() for text in texts})
+
     def ensure_resources(
         self, spec: Revision, services: Sequence[Service], origin: Mapping[str, str]
     ) -> None:
@@ -137,14 +147,23 @@ class MultiHostRuntime(MultiHostContainers):
         self.host_set.fence(self.host_set.hosts[replica.host])
         return engine
 
-    def start(self, spec: Revision, service: Service, replica: Replica, *, announced: bool) -> None:
-        self._engine_for_change(replica).start(spec, service, replica, announced=announced)
+    def start(
+        self,
+        spec: Revision,
+        service: Service,
+        replica: Replica,
+        *,
+        announced: bool,
+        addresses: AddressRequest,
+    ) -> None:
+        engine = self._engine_for_change(replica)
+        engine.start(spec, service, replica, announced=announced, addresses=addresses)
 
     def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:
         return self._engine_for_change(replica).add_alias(spec, service, replica)
 
-    def remove_alias(self, replica: Replica) -> None:
-        self._engine_for_change(replica).remove_alias(replica)
+    def remove_alias(self, replica: Replica) -> bool:
+        return self._engine_for_change(replica).remove_alias(replica)
 
     def stop(self, replica: Replica, grace: float) -> None:
         self._engine_for_change(replica).stop(replica, grace)

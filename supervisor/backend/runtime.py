@@ -11,7 +11,7 @@ from typing import Protocol
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.backend.resources import Resources
-from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
+from readyup.supervisor.model.replica import AddressRequest, Replica, Resource, RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
 
@@ -44,6 +44,11 @@ class Runtime(Containers, Resources, Protocol):
     ) -> None:
         """Create the networks and volumes that the services need, with the labels `origin`."""
 
+    def network_conflicts(
+        self, spec: Revision, services: Sequence[Service], previous: Revision | None
+    ) -> list[str]:
+        """Describe each existing network that lacks a setting which is new since `previous`."""
+
     def foreign_volumes(self, project: str) -> list[Resource]:
         """Return the volumes that Compose created for a project of this name."""
 
@@ -52,14 +57,28 @@ class Runtime(Containers, Resources, Protocol):
     def create(self, launch: Launch) -> str:
         """Create a container with no restart policy, and return its id."""
 
-    def start(self, spec: Revision, service: Service, replica: Replica, *, announced: bool) -> None:
-        """Start a container. Unless `announced`, the service's name does not resolve to it yet."""
+    def start(
+        self,
+        spec: Revision,
+        service: Service,
+        replica: Replica,
+        *,
+        announced: bool,
+        addresses: AddressRequest,
+    ) -> None:
+        """Start a container. Unless `announced`, the service's name does not resolve to it yet.
+
+        It gets the addresses that it asks for only where the engine allows that.
+        """
 
     def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:
         """Make the service's name resolve to a replica. Return whether its address changed."""
 
-    def remove_alias(self, replica: Replica) -> None:
-        """Stop the service's name from resolving to a replica, unless that drops connections."""
+    def remove_alias(self, replica: Replica) -> bool:
+        """Stop the service's name from resolving to a replica, unless that drops connections.
+
+        Return whether the name no longer resolves to it.
+        """
 
     def stop(self, replica: Replica, grace: float) -> None: ...
 

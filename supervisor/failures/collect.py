@@ -15,6 +15,7 @@ from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.planner.condition import Condition, SlotState
+from readyup.supervisor.planner.observation import ExitKind
 from readyup.supervisor.probes.status import TERMINAL, terminal_result
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
@@ -69,6 +70,13 @@ class FailureCollector:
             self._masked_excerpt([(1, output.encode(errors="replace"))])[-10:],
             replica.host if replica else "local",
         )
+
+    def classify_exit(self, spec: Spec, slot_state: SlotState) -> tuple[ExitKind, str]:
+        """Return whether waiting can heal the exit of a slot's replica, and its cause."""
+        from readyup.supervisor.failures.exit_kinds import exit_kind
+
+        failure = self.one(spec, slot_state)
+        return exit_kind(failure.exit_code, [failure.cause, *failure.log]), failure.cause
 
     def refused(self, spec: Spec, service: Service, message: str) -> Failure:
         """Return the failure for a request that was rejected before any container existed."""

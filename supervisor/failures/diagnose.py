@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from readyup.supervisor.events import Reason
 from readyup.supervisor.failures.excerpt import TRACEBACK
+from readyup.supervisor.failures.exit_kinds import exit_kind
 from readyup.supervisor.model.replica import Replica, Socket
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.condition import Condition
@@ -107,6 +108,10 @@ _SIGNAL_HINTS: dict[int, str] = {
     ),
 }
 _DEFAULT_HINT = "Deploy with --keep-failed to keep the container for inspection."
+_OVERLAP_HINT = (
+    "The old version was still running, and had the service's name. If only one may run at a time, "
+    "set `order: stop-first` under `deploy.update_config`."
+)
 
 _PORT_TAKEN = re.compile(
     r":(\d+)(?:/\w+)?(?: failed)?: (?:bind: )?(?:port is already allocated|address already in use)"
@@ -131,8 +136,21 @@ def diagnose(context: FailureContext) -> Diagnosis:
     """Return the diagnosis of the first rule that applies to the failure."""
     for rule in _RULES.get(context.condition.reason, _NOT_READY_RULES):
         if diagnosis := rule(context):
-            return diagnosis
+            return _with_circumstances(diagnosis, context)
     return Diagnosis(context.condition.detail, "")
+
+
+def _with_circumstances(diagnosis: Diagnosis, context: FailureContext) -> Diagnosis:
+    """Add to the hint that the replica was retried, or that its predecessor was still running."""
+    condition, hints = context.condition, [diagnosis.hint]
+    if condition.attempts > 1:
+        hints.append(f"It was started {condition.attempts} times.")
+    is_explained = condition.reason in ("launch", "oom") or (
+        exit_kind(context.exit_code, context.log) == "permanent"
+    )
+    if condition.overlapped and not is_explained:
+        hints.append(_OVERLAP_HINT)
+    return diagnosis._replace(hint=" ".join(filter(None, hints)))
 
 
 # Rules for a container that could not be started.

@@ -5,6 +5,7 @@ Each phase has its own type, and only a `RolloutIntent` can be undone.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -24,6 +25,8 @@ class ServingReplica:
     was_healthy: bool
     # The deploy planned to stop it.
     to_be_stopped: bool
+    # By network, its IP address.
+    addresses: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,8 @@ class LedgerState:
     deploys: list[str] = field(default_factory=list)
     # The containers that this ledger has adopted, which none of those deploys created.
     adopted: list[str] = field(default_factory=list)
+    # By `service:target`, the fingerprint of the bind-mounted files that the service started with.
+    mounted_files: dict[str, str] = field(default_factory=dict)
     # The JSON that this state was decoded from, which may have fields of a later release.
     stored: Json = field(default_factory=dict, compare=False, repr=False)
 

@@ -73,6 +73,18 @@ class PortAddress(NamedTuple):
         return connection
 
 
+class AddressRequest(NamedTuple):
+    """The IP addresses that a container should get when it starts, and those that it must not."""
+
+    # By network.
+    wanted: Mapping[str, str] = {}
+    # They are free now, and other containers are about to need them.
+    reserved: frozenset[str] = frozenset()
+
+
+ANY_ADDRESS = AddressRequest()
+
+
 class Socket(NamedTuple):
     """A row of a container's TCP table."""
 

@@ -25,6 +25,21 @@ class ResolvedRequest:
     restart: frozenset[str] = frozenset()
     # The project's new owner. Only a deploy from a file sets one.
     owner: Owner | None = None
+    # The services whose replicas are replaced even if they have not changed.
+    recreate: frozenset[str] = frozenset()
+    # In a rollback a job may fail, because an old migration tool usually refuses a newer schema.
+    is_rollback: bool = False
+    skip_jobs: bool = False
+
+    @property
+    def is_from_file(self) -> bool:
+        return self.owner is not None
+
+    @property
+    def optional(self) -> frozenset[str]:
+        """The services that the command needs only as dependencies with `required: false`."""
+        needed = {d.service for service in self.services for d in service.dependencies}
+        return (self.spec.optional & needed) - self.restart
 
     @property
     def services(self) -> list[Service]:

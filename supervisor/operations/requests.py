@@ -34,6 +34,8 @@ from readyup.supervisor.planner.ledger_view import list_names
 from readyup.supervisor.store.config import PASSWORD_VARIABLE, uses_project_store, with_store
 from readyup.supervisor.util.text import listed
 
+_IMAGE_KEYS = ("image", "build", "platform", "pull_policy")
+
 
 class Request(Protocol):
     """What a deploying command asks for, before it is resolved against the ledger."""
@@ -67,6 +69,8 @@ class FromFile:
     image_policy: ImagePolicy = field(default_factory=ImagePolicy)
     store_image: str | None = None
     take_over: bool = False
+    # The services whose replicas are replaced even if they have not changed.
+    recreate: Collection[str] = ()
     command = description = "deploy"
     absorbs_unfinished_deploy = True
 
@@ -85,7 +89,12 @@ class FromFile:
         context.masker.learn(secrets_of(spec))
         refuse_compose_project(context)
         resolved = ResolvedRequest(
-            spec, own, password, self.partial, owner=context.caller.as_owner(named)
+            spec,
+            own,
+            password,
+            self.partial,
+            owner=context.caller.as_owner(named),
+            recreate=frozenset(self.recreate),
         )
         resolved = _place_slots(
             backend, context, base, resolved, base.with_earlier_hosts(spec.name), preview=preview
@@ -153,24 +162,37 @@ class Rollback:
 
     revision: int | None = None
     timeout: float | None = None
+    skip_jobs: bool = False
+    # Take only the images from that revision, and the rest from the current one.
+    images_only: bool = False
     command = "rollback"
     absorbs_unfinished_deploy, take_over = True, False
 
     @property
     def description(self) -> str:
-        return f"rollback {self.revision or ''}".strip()
+        flags = {"--skip-jobs": self.skip_jobs, "--images-only": self.images_only}
+        words = ["rollback", str(self.revision or ""), *(it for it in flags if flags[it])]
+        return " ".join(filter(None, words))
 
     def resolve(self, backend: Backend, context: Context, base: Baseline) -> ResolvedRequest:
-        spec = context.ledger.revision(self._choose_revision(context.project, base.state))
+        number = self._choose_revision(context.project, base.state)
+        spec = context.ledger.revision(number)
         base.require_up_to_date()
         backend.placement.check_revision(spec)
+        if self.images_only and base.previous and number != base.state.current:
+            backend.placement.check_revision(base.previous)
+            spec = _with_images_of(spec, base.previous, number)
         refuse_compose_project(context)
         spec = _spare_unknown_services(spec, base)
         spared = (replica for replica in base.replicas if replica.service in spec.spared)
         if STORE not in spec.services and any(map(uses_project_store, spared)):
             spec = replace(spec, spared=sorted({*spec.spared, STORE}))
         resolved = ResolvedRequest(
-            _with_timeout(spec, self.timeout), frozenset(spec.services), base.state.password
+            _with_timeout(spec, self.timeout),
+            frozenset(spec.services),
+            base.state.password,
+            is_rollback=True,
+            skip_jobs=self.skip_jobs,
         )
         return _place_slots(backend, context, base, resolved, base.previous)
 
@@ -184,6 +206,27 @@ class Rollback:
         what = "no earlier revision" if number is None else f"no good revision {number}"
         suggestion = f" Its good revisions: {listed(map(str, good))}." if good else ""
         raise ConfigError(f"{project} has {what} to return to.{suggestion} See `readyup history`.")
+
+
+def _with_images_of(earlier: Revision, current: Revision, number: int) -> Revision:
+    """Return the current revision with an earlier one's images. A newer service keeps its own."""
+    services, images = dict(current.services), {}
+    for service in current.ordered:
+        old = earlier.services.get(service.name, service)
+        if old.image != service.image and not is_system(service.name):
+            rest = {key: it for key, it in service.config.items() if key not in _IMAGE_KEYS}
+            source = {key: it for key, it in old.config.items() if key in _IMAGE_KEYS}
+            services[service.name] = replace(service, config=rest | source)
+            images[service.name] = old.image
+        elif not images.keys().isdisjoint(service.namespace_and_volume_owners):
+            # Its digest includes those of the services that it is tied to.
+            images[service.name] = service.image
+    if not images:
+        raise ConfigError(
+            f"Revision {number} has the same images as the current one, so --images-only would "
+            "change nothing. Name another revision from `readyup history`, or leave the flag out."
+        )
+    return resolve(replace(current, services=services), images)
 
 
 @dataclass(frozen=True)

@@ -131,9 +131,12 @@ def status(backend: Backend, context: Context) -> Status:
     )
     names = dict.fromkeys([*(s.name for s in spec.ordered), *(r.service for r in seen.replicas)])
     services = [builder.service(name, spec.services.get(name), slots, seen) for name in names]
-    ready = (
-        bool(spec.services) and not state.is_suspended and all(it.condition.good for it in slots)
-    )
+    unready = {it.slot.service for it in slots if not it.condition.good}
+    notes += [
+        f"{name} is not ready, and is not required by the services that depend on it."
+        for name in sorted(unready & spec.optional)
+    ]
+    ready = bool(spec.services) and not state.is_suspended and unready <= spec.optional
     return Status(context.project, state.current, ready, services, has_daemon, notes)
 
 

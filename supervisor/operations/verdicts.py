@@ -40,9 +40,10 @@ def describe_success(
     if request.partial:
         subject += f" ({', '.join(sorted(without_system(request.scope) or request.scope))})"
     text = f"{subject} is {good}/{len(slots)} ready: revision {revision}"
-    text += (
-        f", in {format_duration(seconds)}." if commit.has_changed else ", with nothing to change."
-    )
+    has_changed = commit.has_changed or commit.with_old_files
+    text += f", in {format_duration(seconds)}." if has_changed else ", with nothing to change."
+    if commit.with_old_files:
+        text += f" Not started since their mounted files changed: {listed(commit.with_old_files)}."
     ready = [it.service for it in slots if it.condition.state == "ready"]
     if unverified := sorted({service.name for service in ready if service.unverified}):
         text += f" Unverified, with no probe but `running`: {listed(unverified)}."

@@ -83,11 +83,12 @@ def wait_for_project(
             raise ConfigError(f"{context.project} has no containers to wait for; deploy it first.")
         require_services(context.project, services, spec.services)
         completed = session.load_known_ready(state, recorded, spec, seen)
+        awaited = services or spec.services.keys() - spec.optional
         readiness = backend.readiness(_without_timeouts(spec), completed)
 
         def assess_slots(seen: Observation, now: float) -> list[SlotState]:
             slots = readiness.slots(seen, now)
-            chosen = [it for it in slots if not services or it.slot.service in services]
+            chosen = [it for it in slots if it.slot.service in awaited]
             return chosen if self_healing else [_mark_if_missing(it, spec, seen) for it in chosen]
 
         def is_final(slot: SlotState) -> bool:

@@ -10,7 +10,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
+from readyup.supervisor.model.replica import (
+    ANY_ADDRESS,
+    AddressRequest,
+    Replica,
+    Resource,
+    RestartPolicy,
+)
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.condition import SlotState
 
@@ -68,11 +74,19 @@ class Start(_OnReplica):
 
     # Whether the service's name resolves to it at once. Otherwise `AddAlias` follows later.
     announced: bool = True
+    addresses: AddressRequest = ANY_ADDRESS
 
 
 @dataclass(frozen=True)
 class AddAlias(_OnReplica):
     """Make the service's name resolve to a replica that has become ready."""
+
+
+@dataclass(frozen=True)
+class RemoveAlias(_OnReplica):
+    """Stop the service's name from resolving to an old replica, or else stop the replica."""
+
+    grace: float
 
 
 @dataclass(frozen=True)
@@ -142,7 +156,7 @@ class ReleaseHost:
         return HostKey(self.host)
 
 
-SlotAction = Create | Start | AddAlias | Stop | Drain | Remove | SetPolicy
+SlotAction = Create | Start | AddAlias | RemoveAlias | Stop | Drain | Remove | SetPolicy
 
 
 # The actions that `reconcile/executor.py` executes. The others belong to one provider each.

@@ -77,10 +77,12 @@ def _classify(
     reasons = []
     if any(replica.digest != service.digest for replica in to_replace):
         reasons += differences(previous, goal.spec, service, masker)
+    elif empty and service.name in goal.recreate:
+        reasons.append(one_line(masker.mask(goal.recreate[service.name])))
     reasons += [
         f"{replica.name}: {one_line(masker.mask(_why_replaced(goal.spec, replica, seen, now)))}"
         for replica in to_replace
-        if replica.digest == service.digest
+        if replica.digest == service.digest and replica.id not in goal.superseded
     ]
     if to_replace:
         return "replace", reasons + sizes

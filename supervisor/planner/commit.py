@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
 from readyup.supervisor.model.records import HistoryEntry, LedgerState
@@ -11,10 +11,9 @@ from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.condition import SlotState, job_key
+from readyup.supervisor.planner.condition import Condition, SlotState, job_key
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.ledger_view import with_adopted, with_deploy
-from readyup.supervisor.util.text import listed
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,10 @@ class Commit:
     # Whether the current revision keeps its number, but its file must be written again.
     amends_revision: bool = False
     warnings: Sequence[str] = ()
+    # The entries of `LedgerState.mounted_files` for the services that the deploy worked on.
+    mounted_files: Mapping[str, str] = field(default_factory=dict)
+    # The services that have not been restarted since their mounted files changed.
+    with_old_files: Sequence[str] = ()
 
 
 def changed_services(previous: Revision | None, spec: Revision) -> list[str]:
@@ -67,6 +70,8 @@ def committed_state(
         state = replace(state, deploy=intent.deploys[-1])
         if intent.revision != state.current:
             state = state.with_entry(replace(entry, outcome="deployed"))
+    records = state.mounted_files.items()
+    untouched_files = {k: it for k, it in records if k.partition(":")[0] in request.untouched}
     defined = {it["name"] for it in spec.model.get("volumes", {}).values()}
     return replace(
         state,
@@ -76,9 +81,25 @@ def committed_state(
         password=request.password,
         proven=commit.ready_runs,
         completed=commit.completed,
+        mounted_files={**untouched_files, **commit.mounted_files},
         mounts=[it for it in state.mounts if it.slot.service in spec.spared],
         external=sorted(spec.external_volumes | ({*state.external} - defined)),
     )
+
+
+def with_failed_jobs_skipped(
+    request: ResolvedRequest, slots: Sequence[SlotState]
+) -> list[SlotState]:
+    """Return the slots, with each job that failed in a rollback as completed and with no replica.
+
+    Otherwise the project would never be ready, and every later deploy would fail on that job.
+    """
+    return [
+        replace(it, replica=None, condition=Condition("completed"))
+        if request.is_rollback and it.condition.reason and it.slot.service not in request.optional
+        else it
+        for it in slots
+    ]
 
 
 def completed_jobs(
@@ -102,9 +123,10 @@ def plan_commit(
 ) -> Commit:
     """Decide which containers stay once a deploy is ready. `policies` are by service."""
     state, previous = base.state, base.previous
-    filled = [(it, it.replica) for it in slots if it.replica]
+    recorded = with_failed_jobs_skipped(request, slots)
+    filled = [(it, it.replica) for it in recorded if it.replica]
     wanted = {
-        replica.id: policies[it.service.name] if it.condition.state == "ready" else NO_RESTART
+        replica.id: policies[it.service.name] if _should_keep_running(it) else NO_RESTART
         for it, replica in filled
     }
     keep = {*wanted, *goal.protected}
@@ -118,8 +140,8 @@ def plan_commit(
     return Commit(
         slots,
         finish if needs_cleanup or not is_clean else None,
-        protected_runs | {replica.id: replica.run for _, replica in filled},
-        completed_jobs(slots, goal.completed, request.untouched),
+        protected_runs | {replica.id: replica.run for it, replica in filled if it.condition.good},
+        completed_jobs(recorded, goal.completed, request.untouched),
         # A container that another operator created after this deploy began is not adopted.
         [replica for replica in replicas if replica.id in goal.preexisting],
         has_changed=has_acted or not (is_clean or any(r.draining for r in replicas)),
@@ -127,20 +149,7 @@ def plan_commit(
     )
 
 
-def stale_address_warnings(
-    spec: Revision, intent: RolloutIntent, slots: Sequence[SlotState], started: Collection[str]
-) -> list[str]:
-    """Warn of services that kept running while a dependency was replaced or restarted."""
-    served = {it.service for it in intent.serving}
-    fresh = {it.slot.service for it in slots if it.replica and it.replica.id in started}
-    warnings = []
-    for service in spec.ordered:
-        # Tasks are sent through the store, so the address of a task worker does not matter.
-        called = (d.service for d in service.dependencies if d.service in fresh & served)
-        moved = [name for name in called if not spec.services[name].only_takes_tasks]
-        if moved and service.name in served - fresh:
-            warnings.append(
-                f"{service.name} kept running and may have cached the old address of "
-                f"{listed(moved)}. `restart: true` under its depends_on restarts it too."
-            )
-    return warnings
+def _should_keep_running(slot_state: SlotState) -> bool:
+    """Whether the replica is ready, or is an optional one that may still become ready."""
+    is_running = slot_state.replica is not None and slot_state.replica.running
+    return slot_state.condition.state == "ready" or (is_running and not slot_state.service.is_job)

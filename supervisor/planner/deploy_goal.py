@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
 from readyup.supervisor.model.intent import RolloutIntent
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import Role
-from readyup.supervisor.planner.goal import Goal, dependents_to_restart, present_sizes, slots_of
+from readyup.supervisor.planner.addresses import addresses_to_keep
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.goal import (
+    Goal,
+    dependents_to_restart,
+    present_sizes,
+    slot_states,
+    slots_of,
+)
+from readyup.supervisor.planner.job_runs import (
+    jobs_in,
+    jobs_to_run_again,
+    marks_of,
+    services_that_may_fail,
+)
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.scaling import starting_size
 from readyup.supervisor.planner.undo_containers import made_by, maybe_stopped_by
@@ -22,26 +40,32 @@ def goal_for(
     unfinished: RolloutIntent | None,
     *,
     outdated: bool = False,
+    changed_files: Mapping[str, str] = {},
 ) -> Goal:
-    """Return the goal of a deploy. `outdated` means that the ledger is out of date."""
+    """Return the goal of a deploy.
+
+    `outdated` means that the ledger is out of date. `changed_files` has the services that are
+    replaced because their mounted files have changed, each with that reason.
+    """
     spec = request.spec
     protected = frozenset(
         r.id for r in seen.replicas if request.leaves_alone(r.service) or r.role is Role.ONE_OFF
     )
+    recreate = {**dict.fromkeys(request.recreate, "--force-recreate"), **changed_files}
+    present = [r for r in seen.replicas if r.service in request.scope and r.id not in protected]
     replaced = {
         r.service
-        for r in seen.replicas
-        if r.service in request.scope
-        and r.id not in protected
-        and r.slot <= spec.services[r.service].replicas
-        and not (spec.wants(r) or r.draining)
+        for r in present
+        if r.slot <= spec.services[r.service].replicas
+        and not r.draining
+        and (r.service in recreate or not spec.wants(r))
         and (r.alive or not any(o.alive for o in seen.at(r.place)) or unfinished)
     }
     leaving = [it.id for it in unfinished.serving if it.to_be_stopped] if unfinished else []
     before = previous.services if previous else {}
     sizes = {
-        name: starting_size(spec.services[name], before.get(name), present)
-        for name, present in present_sizes(spec, seen.replicas).items()
+        name: starting_size(spec.services[name], before.get(name), size)
+        for name, size in present_sizes(spec, seen.replicas).items()
     }
     restart = request.restart | dependents_to_restart(spec, replaced)
     to_start = (
@@ -53,17 +77,50 @@ def goal_for(
         if not (unfinished and (made_by(unfinished, r) or r.id in leaving))
         if outdated or not (previous and previous.wants(r))
     )
-    return Goal(
+    jobs = jobs_in(request, completed)
+    goal = Goal(
         spec,
         slots_of(spec, request.scope, sizes),
         preexisting=frozenset(replica.id for replica in seen.replicas),
         to_restore=frozenset(leaving),
         maybe_stopping=maybe_stopped_by(unfinished, seen),
         restart=restart,
-        completed=completed,
+        may_fail=services_that_may_fail(request, jobs),
+        completed=completed | marks_of(spec, jobs if request.skip_jobs else ()),
         protected=protected,
         unusable=unusable,
     )
+    if not request.skip_jobs:
+        changed = {s.name for s in request.services if s.digest != before.get(s.name, s).digest}
+        renewed = {*replaced, *recreate, *changed, *_without_usable_replicas(goal, seen)}
+        recreate |= jobs_to_run_again(spec, jobs, renewed)
+    # A job that is still running has read the present files, and is not interrupted.
+    superseded = (r for r in present if r.service in recreate)
+    goal = replace(
+        goal,
+        recreate=recreate,
+        superseded=frozenset(r.id for r in superseded if not (r.service in jobs and r.alive)),
+        completed=goal.completed - marks_of(spec, recreate),
+    )
+    return replace(goal, addresses=addresses_to_keep(goal, seen, unfinished))
+
+
+def _without_usable_replicas(goal: Goal, seen: Observation) -> set[str]:
+    """Return the services that are new or have a dead replica. One that only grows is neither."""
+    by_service: dict[str, list[SlotState]] = {}
+    # With this value of `now`, no replica has timed out.
+    for it in slot_states(goal, seen, now=-math.inf):
+        # The containers of an ephemeral service end and are replaced all the time.
+        if not it.service.tasks.ephemeral:
+            by_service.setdefault(it.slot.service, []).append(it)
+
+    def is_empty(it: SlotState) -> bool:
+        return it.replica is None and not it.condition.good
+
+    def is_dead(it: SlotState) -> bool:
+        return is_empty(it) and any(not r.draining for r in seen.at(it.slot))
+
+    return {n for n, own in by_service.items() if all(map(is_empty, own)) or any(map(is_dead, own))}
 
 
 def known_ready(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
@@ -42,6 +42,14 @@ class Goal:
     maybe_stopping: frozenset[str] = frozenset()
     # The names of the services whose inherited replicas must be restarted.
     restart: frozenset[str] = frozenset()
+    # By service, the reason why its replicas are replaced although their digest is current.
+    recreate: Mapping[str, str] = field(default_factory=dict)
+    # The containers of those services.
+    superseded: frozenset[str] = frozenset()
+    # The names of the services whose failure is only a warning.
+    may_fail: frozenset[str] = frozenset()
+    # By network, the IP addresses that a slot should still have after its replica was stopped.
+    addresses: Mapping[Slot, Mapping[str, str]] = field(default_factory=dict)
     # The `job_key` of each completed job.
     completed: frozenset[str] = frozenset()
     # Containers that the rollout must neither use nor change.
@@ -65,10 +73,17 @@ class Goal:
             return False
         if self.undoing and replica.id in self.preexisting:
             return replica.id in self.to_restore
+        if replica.id in self.superseded:
+            return False
         must_restart = replica.id in self.preexisting and replica.service in self.restart
         # An ephemeral replica needs a new container, so it is replaced and not restarted.
         is_ephemeral = self.spec.services[replica.service].tasks.ephemeral
         return self.spec.wants(replica) and not (must_restart and is_ephemeral)
+
+    def is_outdated(self, replica: Replica) -> bool:
+        """Whether the replica runs another version of its service than the goal's."""
+        service = self.spec.services.get(replica.service)
+        return replica.id in self.superseded or service is None or replica.digest != service.digest
 
     def needs_start(self, replica: Replica, seen: Observation) -> bool:
         """Whether this rollout still has to start or restart the replica."""
@@ -114,7 +129,7 @@ def dependents_to_restart(spec: Revision, changing: Iterable[str]) -> frozenset[
         must_restart = any(d.restart and d.service in affected for d in service.dependencies)
         # A namespace ends when its owner stops, so the services that joined it must restart.
         must_restart = must_restart or not affected.isdisjoint(service.namespace_owners)
-        # A job runs once for each revision that changes it, even if its dependencies restart.
+        # `job_runs.py` decides when a job runs again.
         if must_restart and not service.is_job:
             dependents.add(service.name)
             affected.add(service.name)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.model.states import Reason
+
+# Whether waiting can heal the cause of an exit.
+ExitKind = Literal["permanent", "transient", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,22 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class ExitRecord:
+    """The failed runs of a container with a restart policy, since this command first started it."""
+
+    # The latest of those runs, with its diagnosis and the time when its end was noticed.
+    run: str
+    kind: ExitKind
+    cause: str
+    at: float
+    # When the first of them began, and how long the longest lasted.
+    first_started: float
+    longest: float
+    # Whether any of them had been ready.
+    was_ready: bool = False
+
+
+@dataclass(frozen=True)
 class Observation:
     """A snapshot of a project's containers, their probe results and this command's actions."""
 
@@ -54,6 +74,11 @@ class Observation:
     refusals: Mapping[str | Slot, Refusal] = field(default_factory=dict)
     # Slots with an action in progress. Their observed state may be out of date.
     busy: frozenset[Slot] = frozenset()
+    # Those of the busy slots that start or stop a container, each with the time when that began.
+    starting: Mapping[Slot, float] = field(default_factory=dict)
+    stopping: Mapping[Slot, float] = field(default_factory=dict)
+    # By container id.
+    exits: Mapping[str, ExitRecord] = field(default_factory=dict)
     # Unreachable hosts, each with the error. Their replicas are listed as they were last seen.
     unreachable_hosts: Mapping[str, str] = field(default_factory=dict)
     # By container id: whether a replica that was told to drain had work.

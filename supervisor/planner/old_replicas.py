@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from readyup.supervisor.model.replica import Mount, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
-from readyup.supervisor.planner.actions import Drain, Stop
+from readyup.supervisor.planner.actions import Drain, RemoveAlias, Stop
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.drain import drain_once, may_drain
 from readyup.supervisor.planner.goal import Goal
@@ -20,6 +20,14 @@ def stop_first(spec: Revision, service: Service) -> str | None:
         service.name in other.namespace_and_volume_owners for other in spec.services.values()
     )
     return service.stop_first or ("another service is tied to its container" if is_anchor else None)
+
+
+def parallelism(spec: Revision, service: Service) -> int:
+    """Return how many replicas are updated at a time; 0 means all."""
+    if service.parallelism is not None:
+        return service.parallelism
+    # Such replicas are on different hosts, and something outside the project balances over them.
+    return 1 if service.host_ports and service.replicas > 1 and spec.placement else 0
 
 
 class OldReplicas:
@@ -45,6 +53,18 @@ class OldReplicas:
 
     def at(self, slot: Slot) -> list[Replica]:
         return [replica for replica in self.of(slot.service) if replica.place == slot]
+
+    def reachable(self, service: Service) -> list[Replica]:
+        """Return the service's old replicas that a new client could reach, by name or by a task."""
+        return [r for r in self.of(service.name) if r.announced or service.takes_tasks]
+
+    def make_unreachable(self, service: Service) -> Iterator[RemoveAlias | Stop | Drain]:
+        """Keep new clients from the service's old replicas, which go on serving their own."""
+        for replica in self.reachable(service):
+            if replica.announced and not service.only_takes_tasks:
+                yield RemoveAlias(replica, self._goal.grace(replica))
+            else:
+                yield from self.drain_or_stop([replica])
 
     def stops(self, replicas: Iterable[Replica]) -> list[Stop]:
         return [Stop(r, self._goal.grace(r)) for r in replicas if r.id not in self._refusals]
@@ -79,20 +99,25 @@ class OldReplicas:
         service = slot_state.service
         if not other.alive or other.service != service.name:
             return False
-        # A surplus replica of the old version would otherwise run beside the new one.
-        surplus = other.place not in self._wanted and other.digest != service.digest
-        if other.place != slot_state.slot and not surplus:
+        # Only a rolling update lets the old version run on in other slots, and only in wanted ones.
+        awaits_its_turn = other.place in self._wanted and parallelism(self._goal.spec, service)
+        if other.place != slot_state.slot and (
+            awaits_its_turn or not self._goal.is_outdated(other)
+        ):
             return False
         # An undo with no stored revision has only the containers' own mounts to go by.
         shared = _shared_mounts(slot_state.replica, other) and not service.shares_mounts
         return bool(shared or stop_first(self._goal.spec, service))
 
     def _holds_needed_resource(self, slot_state: SlotState, other: Replica) -> bool:
-        """Whether `other` holds a container name, port or volume that the new replica needs."""
+        """Whether `other` holds a container name, address, port or volume that the slot needs."""
         service, replica = slot_state.service, slot_state.replica
         if other.host != (replica.host if replica else self._goal.spec.host_of(slot_state.slot)):
             return False
         if other.holds_name and other.container_name == service.config.get("container_name"):
+            return True
+        wanted = self._goal.addresses.get(slot_state.slot, {})
+        if self._goal.undoing and wanted.items() & other.endpoints.items():
             return True
         ports = service.host_ports | (replica.host_ports if replica else frozenset())
         # Services may share a volume. But if the volume moves from one service to another, the old

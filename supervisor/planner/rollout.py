@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner.actions import AddAlias, Create, SlotAction, Start, runnable
+from readyup.supervisor.planner.actions import AddAlias, Create, SlotAction, Start, Stop, runnable
+from readyup.supervisor.planner.addresses import in_address_order
 from readyup.supervisor.planner.condition import SlotState, anchor_ids, assess
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.old_replicas import stop_first
+from readyup.supervisor.planner.old_replicas import parallelism, stop_first
 from readyup.supervisor.planner.rollout_progress import RolloutProgress
 
 
@@ -33,13 +34,18 @@ class Plan:
 def plan(goal: Goal, seen: Observation, now: float) -> Plan:
     """Plan the next actions towards the goal."""
     progress = RolloutProgress(goal, seen, now)
-    failures = [it for it in progress.slots if it.condition.reason and it.slot not in seen.busy]
-    if failures and not goal.undoing:
-        return Plan(progress.slots, [], _failures_to_report(failures, progress), done=False)
+    failed = [it for it in progress.slots if it.condition.reason and it.slot not in seen.busy]
+    if fatal := list(filter(progress.is_fatal, failed)):
+        return Plan(progress.slots, [], _failures_to_report(fatal, progress), done=False)
     planner = _SlotPlanner(goal, seen, now, progress)
     actions = [action for own in progress.services.values() for action in planner.advance(own)]
-    done = progress.all_ready and not actions and not seen.busy
-    return Plan(progress.slots, runnable(actions, seen.busy), failures, done)
+    is_waiting = actions or seen.busy or any(map(progress.is_monitored, progress.slots))
+    return Plan(
+        progress.slots,
+        in_address_order(runnable(actions, seen.busy), goal, seen, now),
+        failed if goal.undoing else [],
+        done=progress.all_ready and not is_waiting,
+    )
 
 
 def _failures_to_report(failed: list[SlotState], progress: RolloutProgress) -> list[SlotState]:
@@ -67,35 +73,31 @@ class _SlotPlanner:
     def advance(self, slots: list[SlotState]) -> Iterator[SlotAction]:
         """Yield the next actions for the slots of one service."""
         service, progress = slots[0].service, self.progress
+        batch_size = parallelism(self.goal.spec, service)
         unfinished = [it.slot for it in slots if not self._is_updated(it)]
-        batch = set(unfinished[: service.parallelism or None])
+        batch = set(unfinished[: batch_size or None])
+        # The old replicas of all slots may have to stop, so each new one is created before that.
+        is_created = all(it.replica or not progress.is_unstarted(it) for it in slots)
         for slot_state in slots:
             replica = slot_state.replica
             if progress.is_unstarted(slot_state):
                 if replica is None:
                     yield from self._create(slot_state)
-                elif slot_state.slot in batch or not self._had_replica(slot_state):
-                    yield from self._start(slot_state, replica)
+                elif slot_state.slot in batch or not progress.had_replica(slot_state):
+                    yield from self._start(slot_state, replica, may_stop=is_created)
             elif replica and slot_state.condition.good:
                 yield from self._switch_traffic(slot_state, replica, slots)
-        # A dependent that caches addresses starts only once the old replicas have stopped.
-        old = self.old_replicas.of(service.name)
-        replaced = old and all(map(progress.is_serving, slots))
-        if replaced and any(
-            dependency.restart for dependency in progress.pending_dependencies_on(service)
+        is_replaced = self.old_replicas.of(service.name) and all(map(progress.is_serving, slots))
+        if is_replaced and (
+            progress.has_waiting_dependents(service) or any(map(progress.is_monitored, slots))
         ):
-            yield from self.old_replicas.drain_or_stop(old)
+            yield from self.old_replicas.make_unreachable(service)
 
     def _is_updated(self, slot_state: SlotState) -> bool:
-        """Whether a rolling update is done with the slot. In an undo, a failed slot counts."""
-        has_no_old_replica = not self.old_replicas.at(slot_state.slot)
-        return self.progress.is_serving(slot_state) and (
-            has_no_old_replica or not slot_state.condition.good
-        )
-
-    def _had_replica(self, slot_state: SlotState) -> bool:
-        """Whether the slot had a replica before, and so waits its turn in a rolling update."""
-        return any(r.id in self.goal.preexisting for r in self.seen.at(slot_state.slot))
+        """Whether a rolling update is done with the slot. A failure that is not fatal counts."""
+        progress = self.progress
+        is_waiting = self.old_replicas.at(slot_state.slot) or progress.is_monitored(slot_state)
+        return progress.is_serving(slot_state) and not (is_waiting and slot_state.condition.good)
 
     def _create(self, slot_state: SlotState) -> Iterator[SlotAction]:
         anchors = self._anchors(slot_state.service)
@@ -116,16 +118,22 @@ class _SlotPlanner:
                 return replace(slot_state, replica=replica, condition=condition)
         return None
 
-    def _start(self, slot_state: SlotState, replica: Replica) -> Iterator[SlotAction]:
-        spec, service = self.goal.spec, slot_state.service
-        if self.progress.waits_for(slot_state) or not self.progress.system_is_ready(service):
+    def _start(
+        self, slot_state: SlotState, replica: Replica, *, may_stop: bool
+    ) -> Iterator[SlotAction]:
+        goal, service, progress = self.goal, slot_state.service, self.progress
+        if progress.waits_for(slot_state) or not progress.system_is_ready(service):
             return
         if blockers := self.old_replicas.blockers(slot_state):
-            yield from self.old_replicas.stops(blockers)
-            return
-        # While an old version serves, clients must not reach a new replica that is not ready.
-        old = any(r.running and not spec.wants(r) for r in self.old_replicas.of(service.name))
-        yield Start(replica, announced=not old or bool(stop_first(spec, service)))
+            yield from self.old_replicas.stops(blockers if may_stop else [])
+        elif replica.alive and slot_state.slot in goal.addresses:
+            # This restart takes two steps, so that the start can be ordered by its address.
+            yield Stop(replica, replica.grace)
+        elif not progress.is_backing_off(replica):
+            # While an old version serves, clients must not reach a new replica that is not ready.
+            old = (r for r in self.old_replicas.of(service.name) if r.running)
+            is_served = any(goal.is_outdated(r) or not goal.spec.wants(r) for r in old)
+            yield Start(replica, announced=not is_served or bool(stop_first(goal.spec, service)))
 
     def _switch_traffic(
         self, slot_state: SlotState, replica: Replica, service_slots: list[SlotState]
@@ -136,12 +144,12 @@ class _SlotPlanner:
         that then fails.
         """
         service, progress = slot_state.service, self.progress
+        is_rolling = parallelism(self.goal.spec, service)
         if progress.is_serving(slot_state):
-            if service.parallelism:
+            if is_rolling:
                 yield from self.old_replicas.drain_or_stop(self.old_replicas.at(slot_state.slot))
             return
-        dependent_waits = all(
-            map(progress.is_settled, service_slots)
-        ) and progress.pending_dependencies_on(service)
-        if progress.all_ready or service.parallelism or dependent_waits:
+        is_ready = all(map(progress.is_settled, service_slots))
+        is_awaited = is_ready and progress.has_waiting_dependents(service)
+        if progress.all_ready or is_rolling or is_awaited or self.goal.undoing:
             yield AddAlias(replica)

@@ -14,15 +14,18 @@ from readyup.supervisor.model.system import SYSTEM_SERVICES, is_system
 from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.planner.goal import Goal, slot_states
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.old_replicas import OldReplicas
+from readyup.supervisor.planner.old_replicas import OldReplicas, stop_first
+from readyup.supervisor.planner.retries import Retries, is_on_trial, retry_at
+from readyup.supervisor.util.durations import format_duration
 
 
 class RolloutProgress:
     """The stage and the condition of every slot of a rollout, at one moment."""
 
     def __init__(self, goal: Goal, seen: Observation, now: float) -> None:
-        self._goal, self._seen = goal, seen
+        self._goal, self._seen, self._now = goal, seen, now
         assessed = slot_states(goal, seen, now)
+        self._retries = Retries(goal.spec, assessed, seen, now)
         self.old_replicas = OldReplicas(goal, seen, assessed, now)
         self._rank = {slot.service: index for index, slot in enumerate(goal.slots)}
         # Slots whose replica has failed and will be started again.
@@ -45,10 +48,34 @@ class RolloutProgress:
         )
 
     def is_settled(self, slot_state: SlotState) -> bool:
-        """Whether the slot is ready or completed. In an undo, a failed slot also counts."""
-        return slot_state.condition.good or (
-            self._goal.undoing and bool(slot_state.condition.reason)
-        )
+        """Whether the slot is ready or completed, or has failed without ending the rollout."""
+        has_failed = bool(slot_state.condition.reason)
+        return slot_state.condition.good or (has_failed and not self.is_fatal(slot_state))
+
+    def is_fatal(self, slot_state: SlotState) -> bool:
+        """Whether the slot has failed, and that ends the rollout."""
+        goal, slot = self._goal, slot_state.slot
+        is_unreachable = goal.spec.host_of(slot) in self._seen.unreachable_hosts
+        may_fail = goal.undoing or (slot.service in goal.may_fail and not is_unreachable)
+        return bool(slot_state.condition.reason) and not may_fail
+
+    def is_monitored(self, slot_state: SlotState) -> bool:
+        """Whether a replica that replaces another is ready, but not yet for all of `monitor`."""
+        replica, evidence = slot_state.replica, slot_state.condition.evidence
+        if self._goal.undoing or replica is None or slot_state.condition.state != "ready":
+            return False
+        is_update = replica.id not in self._goal.preexisting and self.had_replica(slot_state)
+        ready_for = self._now - evidence.ready_at if evidence and evidence.ready_at else 0
+        return is_update and ready_for < slot_state.service.monitor
+
+    def had_replica(self, slot_state: SlotState) -> bool:
+        """Whether the slot had a replica before this rollout."""
+        return any(r.id in self._goal.preexisting for r in self._seen.at(slot_state.slot))
+
+    def is_backing_off(self, replica: Replica) -> bool:
+        """Whether the replica has exited under its restart policy, too recently to be started."""
+        record = self._seen.exits.get(replica.id)
+        return bool(record and self._now < retry_at(record, self._seen.starts.get(replica.id, 1)))
 
     def is_serving(self, slot_state: SlotState) -> bool:
         """Whether the slot is settled, and its replica does not still need its alias."""
@@ -70,23 +97,20 @@ class RolloutProgress:
     def waits_for(self, slot_state: SlotState) -> list[str]:
         """Return the dependencies that keep the slot's replica from starting."""
         # A replica that exited because a dependency was not ready would only exit again.
-        require_ready = slot_state.slot in self._retrying and _has_restart_policy(
-            slot_state.service
-        )
+        require_ready = slot_state.slot in self._retrying and slot_state.service.has_restart_policy
         return [
             d.service
             for d in self._dependencies_of(slot_state.service)
             if not self._is_met(d, require_ready)
         ]
 
-    def pending_dependencies_on(self, service: Service) -> list[Dependency]:
-        """Return the dependencies on this service of the services that have not started yet."""
-        return [
-            dependency
+    def has_waiting_dependents(self, service: Service) -> bool:
+        """Whether a service that depends on this one has yet to start."""
+        return any(
+            dependency.service == service.name and any(map(self.is_unstarted, slots))
             for slots in self.services.values()
             for dependency in slots[0].service.dependencies
-            if dependency.service == service.name and any(map(self.is_unstarted, slots))
-        ]
+        )
 
     def _dependencies_of(self, service: Service) -> list[Dependency]:
         # Only dependencies that come earlier in the order, so that a cycle cannot stall a rollout.
@@ -94,8 +118,8 @@ class RolloutProgress:
         return [d for d in service.dependencies if self._rank.get(d.service, own) < own]
 
     def _is_met(self, dependency: Dependency, require_ready: bool) -> bool:
-        # A dependent that caches addresses must not resolve one that is about to disappear.
-        if dependency.restart and self.old_replicas.of(dependency.service):
+        # A dependent must neither be answered by the old version, nor cache its address.
+        if self.old_replicas.reachable(self._goal.spec.services[dependency.service]):
             return False
         running_is_enough = dependency.condition == "service_started" and not require_ready
         slots = self.services[dependency.service]
@@ -110,45 +134,57 @@ class RolloutProgress:
 
     def _adjust_condition(self, slot_state: SlotState) -> SlotState:
         """Adjust a slot's condition for failed stops, retries, timeouts and dependencies."""
-        condition = slot_state.condition
-        if not condition.reason and (refusal := self.old_replicas.stop_error(slot_state)):
-            detail = f"its predecessor could not be stopped: {refusal.message}"
-            condition = Condition("failed", "launch", detail=detail)
-        elif slot_state.replica and self._may_retry(slot_state, slot_state.replica):
+        condition, replica = slot_state.condition, slot_state.replica
+        if not condition.reason and (obstacle := self._find_obstacle(slot_state)):
+            condition = Condition("failed", "launch", detail=obstacle)
+        elif replica and self._may_retry(slot_state, replica):
             self._retrying.add(slot_state.slot)
-            condition = Condition("starting", detail=f"{condition.detail}; it gets another try")
+            record = self._seen.exits.get(replica.id)
+            why = record.cause if record and record.run == replica.run else condition.detail
+            condition = Condition("starting", detail=f"{why.rstrip('.')}; it gets another try")
         elif condition.overdue:
             condition = replace(condition, state="failed", reason="timeout")
+        elif replica and condition.reason:
+            condition = self._with_circumstances(condition, replica)
+        elif replica and condition.state == "ready" and is_on_trial(replica, self._seen, self._now):
+            condition = Condition("starting", detail="it must outlast its earlier runs")
+        elif self.is_monitored(slot_state):
+            monitor = format_duration(slot_state.service.monitor)
+            condition = replace(condition, detail=f"it is monitored for {monitor}")
         elif not condition.reason and self.is_unstarted(slot_state):
             awaited = ", ".join(self.waits_for(slot_state))
             detail = f"waiting for {awaited}" if awaited else condition.detail
             condition = replace(condition, detail=detail)
         return replace(slot_state, condition=condition)
 
+    def _find_obstacle(self, slot_state: SlotState) -> str | None:
+        """Return the reason why the slot can never get a running replica, if there is one."""
+        if refusal := self.old_replicas.stop_error(slot_state):
+            return f"its predecessor could not be stopped: {refusal.message}"
+        if slot_state.replica or slot_state.condition.good:
+            return None
+        for name in slot_state.service.namespace_and_volume_owners:
+            if slots := self.services.get(name):
+                is_missing = slots[0].replica is None and self.is_settled(slots[0])
+            else:
+                is_missing = name not in self._rank and not self._seen.at(Slot(name, 1))
+            if is_missing:
+                return f"it uses the volumes or namespace of {name}, which has no container"
+        return None
+
     def _may_retry(self, slot_state: SlotState, replica: Replica) -> bool:
-        """Whether a failed replica has `start_retries` left, or started before a dependency."""
-        service, condition = slot_state.service, slot_state.condition
-        starts = self._seen.starts.get(replica.id, 0)
-        if condition.reason in (None, "launch", "timeout"):
+        """Whether a failed replica has `start_retries` left, or its restart policy applies."""
+        if slot_state.condition.reason in (None, "launch", "timeout"):
             return False
-        if max(starts, 1) <= service.start_retries:
-            return True
-        was_ready = condition.evidence is not None and condition.evidence.ready_at is not None
-        if not starts or replica.running or was_ready or not _has_restart_policy(service):
-            return False
-        needed = (it for d in self._dependencies_of(service) for it in self.services[d.service])
-        return any(self._became_ready_later(dependency, replica) for dependency in needed)
+        has_retries = (
+            max(self._seen.starts.get(replica.id, 0), 1) <= slot_state.service.start_retries
+        )
+        return has_retries or slot_state.slot in self._retries.allowed
 
-    def _became_ready_later(self, dependency: SlotState, replica: Replica) -> bool:
-        """Whether the dependency was not ready yet when the replica's run began."""
-        if not self.is_settled(dependency):
-            return True
-        # A dependency that this command did not start was ready all along, regardless of when we
-        # first probed it.
-        new = dependency.replica and self._seen.starts.get(dependency.replica.id)
-        evidence = dependency.condition.evidence
-        return bool(new and evidence and (evidence.ready_at or 0) > replica.started)
-
-
-def _has_restart_policy(service: Service) -> bool:
-    return service.restart not in (None, "no")
+    def _with_circumstances(self, condition: Condition, replica: Replica) -> Condition:
+        """Add to a failure what only the rollout knows about it."""
+        old = (r for r in self.old_replicas.of(replica.service) if self._goal.is_outdated(r))
+        service = self._goal.spec.services[replica.service]
+        overlapped = any(old) and not (self._goal.undoing or stop_first(self._goal.spec, service))
+        attempts = max(self._seen.starts.get(replica.id, 0), 1)
+        return replace(condition, attempts=attempts, overlapped=overlapped)

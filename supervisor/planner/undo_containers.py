@@ -16,6 +16,7 @@ from readyup.supervisor.model.mount_paths import copy_name_on_host
 from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.planner.addresses import addresses_to_keep
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.goal import Goal, dependents_to_restart, slot_states
 from readyup.supervisor.planner.observation import Observation
@@ -62,6 +63,7 @@ def intent_before(
             r.policy,
             was_healthy=r.state == "running" and r.health != "unhealthy",
             to_be_stopped=r.id not in staying,
+            addresses=r.endpoints,
         )
         for r in seen.replicas
         if r.alive and r.id not in goal.protected and not r.draining
@@ -134,17 +136,23 @@ def undo_goal(
     maybe_stopping = maybe_stopped_by(intent, seen)
     still_running = {replica.id for replica in seen.replicas if replica.alive} - maybe_stopping
     stopped = {it.service for it in serving.values() if it.id not in still_running}
+    # An old replica loses its alias just before its dependents are restarted.
+    unannounced = {
+        it.service
+        for it in serving.values()
+        if it.id in still_running and not present[it.id].announced
+    }
     restarted_services = {it.service for it in serving.values() if it.id in restarted}
     # Dependents that were restarted against the new version may have cached its address, which is
     # about to disappear.
     replaced = {r.service for r in seen.replicas if made_by(intent, r)}
-    restart = dependents_to_restart(spec, stopped) | (
+    restart = dependents_to_restart(spec, stopped | unannounced) | (
         dependents_to_restart(spec, replaced) & restarted_services
     )
-    was_disrupted = bool(stopped or restarted_services)
+    was_disrupted = bool(stopped or unannounced or restarted_services)
     order = {service.name: index for index, service in enumerate(spec.ordered)}
     to_restore = frozenset(it.id for it in serving.values())
-    return Goal(
+    goal = Goal(
         spec,
         tuple(sorted(serving, key=lambda slot: (order[slot.service], slot.number))),
         preexisting=frozenset(present),
@@ -161,6 +169,7 @@ def undo_goal(
             or _cannot_check_readiness(services[it.service])
         ),
     )
+    return replace(goal, addresses=addresses_to_keep(goal, seen, intent))
 
 
 def _previous_service(
@@ -176,7 +185,10 @@ def _previous_service(
     # Only the namespace owners matter here, not which namespace it joins of each.
     owners = (f"service:{present[id_].service}" for id_ in joined)
     modes = dict(zip(("network_mode", "ipc", "pid"), owners, strict=False))
-    return replace(service, config=service.config | modes | {"container_name": it.container_name})
+    # The label does not say whether two replicas may overlap.
+    order = {"update_config": {"order": "stop-first"}}
+    known = {**modes, "container_name": it.container_name, "deploy": order}
+    return replace(service, config=service.config | known)
 
 
 def _has_image(service: Service) -> bool:

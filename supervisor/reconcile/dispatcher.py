@@ -20,6 +20,7 @@ from readyup.supervisor.planner.actions import (
     EngineAction,
     Remove,
     Start,
+    Stop,
     describe_action,
 )
 from readyup.supervisor.planner.observation import Observation, Refusal
@@ -69,6 +70,7 @@ class Dispatcher:
         self.refusals: dict[str | Slot, Refusal] = {}
         self._workers = Workers("action")
         self._running: dict[ActionKey, EngineAction] = {}
+        self._began: dict[ActionKey, float] = {}
         self._retries: dict[ActionKey, _Retry] = {}
         self._results: queue.SimpleQueue[tuple[EngineAction, str | Exception]] = clock.queue()
 
@@ -90,7 +92,17 @@ class Dispatcher:
             self.removed.clear()
             kept = self.refusals.items()
             self.refusals = {k: r for k, r in kept if isinstance(k, Slot) or k in present}
-        return replace(seen, starts=dict(self.starts), refusals=dict(self.refusals))
+        return replace(
+            seen,
+            starts=dict(self.starts),
+            refusals=dict(self.refusals),
+            starting=self._in_progress(Start),
+            stopping=self._in_progress(Stop),
+        )
+
+    def _in_progress(self, kind: type[Start | Stop]) -> dict[Slot, float]:
+        running = self._running.values()
+        return {it.slot: self._began[it.key] for it in running if isinstance(it, kind)}
 
     def dispatch(self, actions: Iterable[A], spec: Revision, seen: Observation) -> list[A]:
         """Start as many actions as the limits allow, and return those that were held back."""
@@ -107,7 +119,7 @@ class Dispatcher:
             if isinstance(key, Slot):
                 self.refusals.pop(key, None)
                 same_slot_replicas = seen.at(key)
-            self._running[key] = action
+            self._running[key], self._began[key] = action, clock.monotonic()
             name = describe_action(action)
             log.debug("%s", name)
             self._workers.spawn(name, self._run, action, spec, same_slot_replicas)
@@ -134,6 +146,7 @@ class Dispatcher:
             while self._running:
                 self._record(*self._results.get(timeout=max(deadline - clock.monotonic(), 0)))
         self._running.clear()
+        self._began.clear()
 
     def collect(self) -> None:
         """Record the results of the actions that have ended."""
@@ -157,7 +170,7 @@ class Dispatcher:
         self._observer.wake.set()
 
     def _record(self, action: EngineAction, result: str | Exception) -> None:
-        del self._running[action.key]
+        del self._running[action.key], self._began[action.key]
         if isinstance(action, Delete):
             # The caller lists the resources again, and does not retry.
             self._on_result(action, result if isinstance(result, Exception) else None)

@@ -32,6 +32,7 @@ from readyup.supervisor.planner.actions import (
     Drain,
     EngineAction,
     Remove,
+    RemoveAlias,
     SetPolicy,
     Start,
     Stop,
@@ -72,7 +73,7 @@ class Executor:
     ) -> str:
         """Carry out the action, and return the id of the container that it changed, or "".
 
-        `neighbours` are the containers in the action's slot.
+        `same_slot_replicas` are the containers in the action's slot.
         """
         match action:
             case Create():
@@ -80,10 +81,14 @@ class Executor:
             case Delete(resource=resource):
                 self.runtime.remove_resource(resource)
                 return ""
-            case Start(replica=replica, announced=announced):
-                self._start(spec, replica, same_slot_replicas, announced=announced)
+            case Start():
+                self._start(spec, action, same_slot_replicas)
             case AddAlias(replica=replica):
                 self._add_alias(spec, replica, same_slot_replicas)
+            case RemoveAlias(replica=replica, grace=grace):
+                with ignoring(GoneError):
+                    if not self.runtime.remove_alias(replica):
+                        self._stop_and_keep(replica, grace, blamed=False)
             case Stop(replica=replica, grace=grace, blamed=blamed):
                 self._stop_and_keep(replica, grace, blamed)
             case Drain(replica=replica):
@@ -137,14 +142,8 @@ class Executor:
             if it.name in own and it.host == spec.host_of(slot):
                 self.warn(f"The volume {it.title} is gone, so {service.name} gets a new one.")
 
-    def _start(
-        self,
-        spec: Revision,
-        replica: Replica,
-        same_slot_replicas: list[Replica],
-        *,
-        announced: bool,
-    ) -> None:
+    def _start(self, spec: Revision, action: Start, same_slot_replicas: list[Replica]) -> None:
+        replica = action.replica
         service = spec.services[replica.service]
         self._stop_without_restart(replica, replica.grace)
         self.drainer.resume(replica)
@@ -153,7 +152,9 @@ class Executor:
         name = service.config.get("container_name")
         if name and replica.container_name != name:
             self.runtime.rename(replica, name)
-        self.runtime.start(spec, service, replica, announced=announced)
+        self.runtime.start(
+            spec, service, replica, announced=action.announced, addresses=action.addresses
+        )
         for hook in service.config.get("post_start", []):
             self._run_hook(replica, "post_start", hook, spec.timeout_for(service))
 
@@ -183,7 +184,7 @@ class Executor:
         if sockets is None or any(s.listening or s.port not in served for s in own):
             # Its IP address changed, so its open connections would hang. A restart makes it open
             # new ones.
-            self._start(spec, replica, same_slot_replicas, announced=True)
+            self._start(spec, Start(replica), same_slot_replicas)
 
     def _stop_and_keep(self, replica: Replica, grace: float, blamed: bool) -> None:
         """Stop a container without removing it, and free its `container_name`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from readyup.supervisor.backend.runtime import Runtime
@@ -17,13 +17,14 @@ from readyup.supervisor.planner.actions import (
     SlotAction,
     Stop,
 )
-from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.condition import SlotState, assess
 from readyup.supervisor.planner.container_removal import plan_removals
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation, Refusal
 from readyup.supervisor.planner.rollout import Plan, plan
 from readyup.supervisor.reconcile.dispatcher import Dispatcher
 from readyup.supervisor.reconcile.executor import Executor
+from readyup.supervisor.reconcile.exit_tracker import ExitTracker
 from readyup.supervisor.reconcile.observer import ProbedAs
 from readyup.supervisor.reconcile.session import TICK, Session
 from readyup.supervisor.util import clock
@@ -83,10 +84,12 @@ class Reconciler:
             probed = replica.place in wanted and goal.eligible(replica)
             return goal.spec.services[replica.service] if probed else None
 
-        fresh = False
+        fresh, exits = False, ExitTracker(session.collector, session.context.warn)
         while True:
             seen = self._fail_unreachable(self.observe_with_retry(probed_as, fresh=fresh), goal)
-            step = plan(goal, seen, clock.monotonic())
+            exits.update(goal.spec, _started_slots(goal, seen))
+            step = plan(goal, replace(seen, exits=exits.records), clock.monotonic())
+            exits.announce_retries(step.slots)
             session.progress.report_slots(step.slots, goal.preexisting)
             if not goal.undoing and (step.failures or session.context.cancel.is_set()):
                 return replace(step, done=False)
@@ -184,6 +187,18 @@ class Reconciler:
         summary = f"{failure.replica} was found dead: {failure.cause}"
         context.save_report("deploy", None, summary, [failure])
         context.warn(f"{summary}. `readyup why` has its log.")
+
+
+def _started_slots(goal: Goal, seen: Observation) -> Iterator[SlotState]:
+    """Yield the state of each replica that this rollout has started, and is not acting on."""
+    for replica in seen.replicas:
+        if (
+            seen.starts.get(replica.id)
+            and replica.place not in seen.busy
+            and goal.eligible(replica)
+        ):
+            condition = assess(goal.spec, replica, seen, clock.monotonic())
+            yield SlotState(goal.spec.services[replica.service], replica.place, replica, condition)
 
 
 def _host_of(action: SlotAction, spec: Revision) -> str:

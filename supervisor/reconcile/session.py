@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Protocol, Self
 
@@ -11,8 +11,10 @@ from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.failures.collect import FailureCollector
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
+from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.deploy_goal import known_ready
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.reconcile.log_follower import LogFollower
@@ -128,6 +130,25 @@ class Session:
             if answered or clock.monotonic() > deadline:
                 return seen
             self.observer.wait(TICK)
+
+    def warn_of_accepted_failures(
+        self, request: ResolvedRequest, revision: int, slots: Iterable[SlotState]
+    ) -> None:
+        """Warn of each service that has failed without failing the deploy, and save its log."""
+        first: dict[str, SlotState] = {}
+        for it in (it for it in slots if it.condition.reason):
+            first.setdefault(it.slot.service, it)
+        failures = self.collector.all(request.spec, list(first.values()))
+        texts = [f"{it.service} has failed: {it.cause.rstrip('.')}" for it in failures]
+        if failures:
+            self.context.save_report("deploy", revision, "; ".join(texts), failures)
+        for failure, text in zip(failures, texts, strict=True):
+            why = (
+                "It is not required by the services that depend on it"
+                if failure.service in request.optional
+                else "A job's failure does not stop a rollback"
+            )
+            self.context.warn(f"{text}. {why}. `readyup why` has its log.")
 
     def flush_log(self, replica: Replica) -> None:
         """Show the last lines of a container that has stopped, before it is removed."""

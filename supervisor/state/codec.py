@@ -80,6 +80,7 @@ def decode_state(data: Json) -> LedgerState:
         deploy=data.get("deploy", ""),
         deploys=data.get("deploys", []),
         adopted=data.get("adopted", []),
+        mounted_files=data.get("mounted_files", {}),
         stored=data,
     )
 
@@ -105,6 +106,7 @@ def encode_state(state: LedgerState) -> Json:
         "deploy": state.deploy,
         "deploys": state.deploys,
         "adopted": state.adopted,
+        "mounted_files": state.mounted_files,
     }
 
 
@@ -280,6 +282,7 @@ def _decode_serving(data: Json) -> ServingReplica:
         policy=RestartPolicy(*data["policy"]),
         was_healthy=data["awaited"],
         to_be_stopped=data["leaving"],
+        addresses=data.get("addresses", {}),
     )
 
 
@@ -292,6 +295,7 @@ def _encode_serving(serving: ServingReplica) -> Json:
         "policy": list(serving.policy),
         "awaited": serving.was_healthy,
         "leaving": serving.to_be_stopped,
+        **({"addresses": dict(serving.addresses)} if serving.addresses else {}),
     }
 
 

@@ -98,7 +98,8 @@ class Container:
 
     def variable(self, name):
         prefix = f"{name}="
-        return next((it[len(prefix) :] for it in self.config["Env"] if it.startswith(prefix)), None)
+        variables = self.config.get("Env", ())
+        return next((it[len(prefix) :] for it in variables if it.startswith(prefix)), None)
 
     def storage_at(self, path):
         under = (it for at, it in self.writable.items() if f"{path}/".startswith(f"{at}/"))
@@ -116,7 +117,7 @@ class Engine:
         self.before_change = []
         # Each is called with the action and the container.
         self.subscribers = []
-        self._numbers = itertools.count(1)
+        self._numbers, self._subnets = itertools.count(1), itertools.count()
 
     def add_image(self, name, volumes=()):
         layer = f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"
@@ -148,6 +149,7 @@ class Engine:
     def end(self, container, code):
         """Make a container's program exit. The restart policy applies unless a user stopped it."""
         container.run.ended = True
+        self._release_addresses(container)
         container.exit_code, container.finished_at = code, self._timestamp()
         wanted = container.policy in ("always", "unless-stopped")
         max_retries = container.host_config["RestartPolicy"].get("MaximumRetryCount") or math.inf
@@ -160,6 +162,8 @@ class Engine:
             container.restarts += 1
             self._timer.later(pause, partial(self._restart, container))
         self._publish_event("die", container)
+        if container.host_config.get("AutoRemove"):
+            self.containers.pop(container.id, None)
 
     def _restart(self, container):
         if container.status == "restarting" and container.id in self.containers:
@@ -179,6 +183,7 @@ class Engine:
             if container.active:
                 container.run.ended, container.status, container.exit_code = True, "exited", 255
                 container.finished_at = self._timestamp()
+                self._release_addresses(container)
 
     def power_on(self):
         for container in self.containers.values():
@@ -222,7 +227,8 @@ class Engine:
         image, host = self._find_image(body["Image"]), dict(body["HostConfig"])
         self._require_free_name(query["name"])
         host.setdefault("RestartPolicy", {"Name": "no", "MaximumRetryCount": 0})
-        container = Container(self._new_id(), query["name"], body, host, self._timer.now())
+        config = {**body, "Volumes": image["Config"]["Volumes"]}
+        container = Container(self._new_id(), query["name"], config, host, self._timer.now())
         self._call_change_hooks("create", container)
         for bind in host.get("Binds") or ():
             source, target, options = bind.split(":")
@@ -236,7 +242,7 @@ class Engine:
                 self._mount(
                     container, it.get("Source"), it["Target"], not it.get("ReadOnly"), labels
                 )
-        taken = {it["Destination"] for it, _ in container.mounts}
+        taken = {*(it["Destination"] for it, _ in container.mounts), *host.get("Tmpfs", ())}
         for path in sorted(image["Config"]["Volumes"].keys() - taken):
             self._mount(container, None, path, True)
         for name, endpoint in body["NetworkingConfig"]["EndpointsConfig"].items():
@@ -259,13 +265,10 @@ class Engine:
         container.mounts.append((entry, storage))
 
     def _get_container_json(self, it, body, query):
-        networks = {
-            name: endpoint if it.running else {**endpoint, "IPAddress": ""}
-            for name, endpoint in it.networks.items()
-        }
         return {
             "Id": it.id,
             "Name": f"/{it.name}",
+            "Image": it.config["Image"],
             "Config": it.config,
             "HostConfig": it.host_config,
             "RestartCount": it.restarts,
@@ -277,7 +280,7 @@ class Engine:
                 "FinishedAt": it.finished_at,
             },
             "Mounts": [entry for entry, _ in it.mounts],
-            "NetworkSettings": {"Networks": networks},
+            "NetworkSettings": {"Networks": {k: dict(v) for k, v in it.networks.items()}},
         }
 
     def _get_container_logs(self, container, body, query):
@@ -317,7 +320,7 @@ class Engine:
 
     def _start_program(self, container):
         for name, endpoint in container.networks.items():
-            endpoint["NetworkID"] = self.networks[name]["Id"]
+            endpoint |= self._join(name)
         container.status, container.exit_code, container.started_at = (
             "running",
             0,
@@ -367,7 +370,7 @@ class Engine:
             raise ApiError(409, f"You cannot remove a {container.status} container {container.id}")
         self._stop(container, 137)
         self._call_change_hooks("remove", container)
-        del self.containers[container.id]
+        self.containers.pop(container.id, None)
         for storage in container.own_volumes if query.get("v") else ():
             if not self._in_use(storage):
                 self._delete_volume(storage, None, {})
@@ -389,13 +392,31 @@ class Engine:
     def _post_networks(self, body, query):
         if body["Name"] in self.networks:
             raise ApiError(409, f"network with name {body['Name']} already exists")
-        network = {"Driver": "bridge", **body, "Id": self._new_id()}
+        prefix = f"172.30.{next(self._subnets) % 256}"
+        ipam = {"Config": [{"Subnet": f"{prefix}.0/24", "Gateway": f"{prefix}.1"}]}
+        network = {"Driver": "bridge", **body, "IPAM": ipam, "Id": self._new_id()}
         self._call_change_hooks("create network", network)
         self.networks[body["Name"]] = network
         return {"Id": network["Id"]}
 
     def _get_network(self, network, body, query):
-        return network
+        members = self._addresses_on(network["Name"]).items()
+        return network | {"Containers": {id_: {"IPv4Address": f"{it}/24"} for id_, it in members}}
+
+    def _addresses_on(self, name):
+        found = {id_: it.networks.get(name, {}) for id_, it in self.containers.items()}
+        return {id_: it["IPAddress"] for id_, it in found.items() if it.get("IPAddress")}
+
+    def _join(self, name):
+        """Return a running container's fields for a network. It gets the lowest free address."""
+        network, taken = self.networks[name], self._addresses_on(name).values()
+        prefix = network["IPAM"]["Config"][0]["Gateway"].removesuffix("1")
+        free = (f"{prefix}{n}" for n in range(2, 255) if f"{prefix}{n}" not in taken)
+        return {"NetworkID": network["Id"], "IPAddress": next(free)}
+
+    def _release_addresses(self, container):
+        for endpoint in container.networks.values():
+            endpoint["IPAddress"] = ""
 
     def _delete_network(self, network, body, query):
         if any(it.running and network["Name"] in it.networks for it in self.containers.values()):
@@ -422,12 +443,8 @@ class Engine:
         del container.networks[network["Name"]]
 
     def _attach(self, container, name, endpoint):
-        number = next(self._numbers)
-        container.networks[name] = {
-            "Aliases": endpoint.get("Aliases"),
-            "NetworkID": self.networks[name]["Id"] if container.running else "",
-            "IPAddress": f"172.30.{number // 250}.{number % 250 + 2}",
-        }
+        fields = self._join(name) if container.running else {"NetworkID": "", "IPAddress": ""}
+        container.networks[name] = {"Aliases": endpoint.get("Aliases"), **fields}
 
     # Volumes
 
@@ -491,7 +508,8 @@ class Engine:
 
     def _call_change_hooks(self, action, subject):
         self._timer.note_activity()
-        for hook in self.before_change:
+        is_placeholder = "readyup.placeholder" in getattr(subject, "labels", ())
+        for hook in () if is_placeholder else self.before_change:
             hook(action, subject)
 
     def _publish_event(self, action, container):

@@ -13,6 +13,8 @@ class Run:
         self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
         command = container.config["Cmd"]
         steps = [f"tcp={STORE_PORT}"] if command[0] == "redis-server" else command[2:]
+        if container.config.get("Entrypoint") == ["sleep"]:
+            steps = [f"sleep={command[0]}", "exit=0"]
         self._steps = iter(steps)
         timer.later(0.01, self._run_steps)
 

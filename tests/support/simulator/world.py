@@ -134,7 +134,8 @@ class World:
 
     def containers(self, service=None, *, running=False):
         found = (it for machine in self.machines for it in machine.engine.containers.values())
-        return [it for it in found if service in (None, it.service) and (it.running or not running)]
+        replicas = (it for it in found if it.service and service in (None, it.service))
+        return [it for it in replicas if it.running or not running]
 
     def volumes(self):
         """Return every volume, and every folder that was ever mounted, by name."""
@@ -268,12 +269,19 @@ class Command(Process):
             self.result = project.down(volumes="--volumes" in flags, lock_wait=options.lock_wait)
             return 0 if self.result.complete else 4
         if verb == "deploy":
-            verdict = project.deploy(project.read_spec(names), partial=bool(names), options=options)
+            spec = project.read_spec(names)
+            recreate = (names or list(spec.services)) if "--force-recreate" in flags else ()
+            verdict = project.deploy(spec, partial=bool(names), options=options, recreate=recreate)
+        elif verb == "rollback":
+            skip_jobs, images_only = "--skip-jobs" in flags, "--images-only" in flags
+            verdict = project.rollback(
+                None, None, options, skip_jobs=skip_jobs, images_only=images_only
+            )
         elif verb == "scale":
             counts = {name: int(number) for name, number in (it.split("=") for it in names)}
             verdict = project.scale(counts, None, options)
         else:
-            subject = {"rollback": None, "restart": names, "forget": names and names[0]}[verb]
+            subject = {"restart": names, "forget": names and names[0]}[verb]
             verdict = getattr(project, verb)(subject, None, options)
         self.result = verdict
         if verdict is None:

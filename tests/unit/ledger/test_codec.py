@@ -25,7 +25,14 @@ from readyup.supervisor.state.ledger import Ledger, NewerLedgerError
 from readyup.supervisor.state.storage import LocalStorage
 
 SERVING = ServingReplica(
-    "c1", "api", 1, "name", RestartPolicy("on-failure", 3), was_healthy=True, to_be_stopped=False
+    "c1",
+    "api",
+    1,
+    "name",
+    RestartPolicy("on-failure", 3),
+    was_healthy=True,
+    to_be_stopped=False,
+    addresses={"net": "172.18.0.2"},
 )
 ROLLOUT = RolloutIntent(
     2, ["d2"], [SERVING], ["c1"], ["net"], [PlannedResource("h", "data")], ["job"]
@@ -44,6 +51,7 @@ STATE = LedgerState(
     deploy="d1",
     deploys=["d1", "d2"],
     adopted=["c0"],
+    mounted_files={"api:/app": "metadata:content"},
 )
 FORMAT_2 = {
     "counter": 3,
@@ -59,6 +67,7 @@ FORMAT_2 = {
         "serving": [
             {"id": "c1", "service": "api", "slot": 1, "container_name": "name"}
             | {"policy": ["on-failure", 3], "awaited": True, "leaving": False}
+            | {"addresses": {"net": "172.18.0.2"}}
         ],
         "containers": ["c1"],
         "resources": ["net"],
@@ -82,6 +91,7 @@ FORMAT_2 = {
     "deploy": "d1",
     "deploys": ["d1", "d2"],
     "adopted": ["c0"],
+    "mounted_files": {"api:/app": "metadata:content"},
 }
 
 

@@ -1,0 +1,103 @@
+"""Scans the files on this machine that a project's services mount."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+
+from readyup.supervisor.model.mount_paths import DATA, HOME, copy_name
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.planner.mounted_files import MountedFiles
+from readyup.supervisor.state.storage import state_directory
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.file_scan import CACHE_FOLDERS, MAX_ENTRIES, Scan, scan
+from readyup.supervisor.util.text import one_line
+
+_SKIPPED_FOLDERS = CACHE_FOLDERS | {"node_modules", ".venv", "venv", ".tox", ".idea", ".cache"}
+# Monitoring agents mount these to watch the machine. They hold no project's files.
+_SYSTEM_PATH = re.compile(
+    r"/(etc|home|tmp|var|usr|opt|mnt|srv)?"
+    r"|/(proc|sys|dev|run|lib|boot|var/(run|log|lib/docker)|usr/(lib|share)|etc/(localtime|timezone))"
+    r"(/.*)?"
+)
+# The Compose files change with every update, and editors leave the others.
+_IGNORED_FILE = re.compile(r"(docker-)?compose([.-].*)?\.ya?ml|\.DS_Store|.*(\.sw[op]|~|\.pyc)")
+# Where a container can write, only these count. Anything else may be its data.
+_CODE_FILE = re.compile(
+    r".*\.(py|[cm]?js|jsx|tsx?|vue|rb|php|go|rs|java|jar|cs|exs?|pl|lua|sh|sql|j2|jinja2?|tmpl"
+    r"|template|conf|cfg|ini|toml|ya?ml|properties)"
+)
+# A writable file that is mounted by itself counts as configuration, unless it is one of these.
+_DATA_FILE = re.compile(r".*\.(db|sqlite3?|duckdb|rdb|log|out|jsonl|csv|txt|pid|lock)|acme\.json")
+
+
+def scan_mounts(
+    request: ResolvedRequest, records: Mapping[str, str], warn: Callable[[str], None]
+) -> list[MountedFiles]:
+    """Scan the bind mounts of the request's services. `records` are those of the ledger."""
+    services = request.spec.services.values()
+    writable = {p for s in services for m, p in _bind_mounts(request, s) if not m.get("read_only")}
+    known = [(it.partition(":")[0], it.partition(":")[2]) for it in records.values()]
+    state_folder = str(state_directory())
+
+    def is_writable(path: str) -> bool:
+        return any(path == it or path.startswith(f"{it}/") for it in writable)
+
+    def skips(folder: str) -> bool:
+        return os.path.basename(folder) in _SKIPPED_FOLDERS or folder == state_folder
+
+    @cache
+    def scan_once(root: str) -> Scan:
+        def counts(path: str) -> bool:
+            name = os.path.basename(path)
+            if path == root:
+                return not (is_writable(path) and _DATA_FILE.fullmatch(name))
+            is_data = is_writable(path) and not _CODE_FILE.fullmatch(name)
+            return not (is_data or _IGNORED_FILE.fullmatch(name))
+
+        return scan(root, counts, skips, known)
+
+    found = []
+    for service in (it for it in request.services if it.replicas):
+        for mount, path in _bind_mounts(request, service):
+            result = scan_once(path)
+            files = MountedFiles(
+                service.name,
+                mount["target"],
+                _shown(request, path),
+                result.metadata,
+                result.content,
+                clock.monotonic() - (clock.now() - result.changed_at),
+                is_writable(path) or any(it.startswith(f"{path}/") for it in writable),
+                copy_name(mount["source"]),
+            )
+            if not result.is_complete and files.key not in records:
+                warn(
+                    f"{one_line(files.source)} holds more than {MAX_ENTRIES:,} files, so a deploy "
+                    f"does not notice every change to what {service.name} mounts."
+                )
+            found.append(files)
+    return found
+
+
+def _bind_mounts(request: ResolvedRequest, service: Service) -> Iterator[tuple[Json, str]]:
+    """Yield the service's bind mounts whose files are on this machine, each with their path."""
+    spec = request.spec
+    for mount in (it for it in service.config.get("volumes", []) if it["type"] == "bind"):
+        source, copy = mount["source"], copy_name(mount["source"])
+        if not spec.placement and not _SYSTEM_PATH.fullmatch(source):
+            yield mount, source
+        # A read-only copy is named by its content, so a change replaces its service anyway.
+        elif copy.startswith(DATA) and request.is_from_file and copy in spec.copies:
+            path = spec.copies[copy] + source.removeprefix(f"{HOME}{copy}/it")
+            if os.path.exists(path):
+                yield mount, path
+
+
+def _shown(request: ResolvedRequest, path: str) -> str:
+    folder = request.owner.folder if request.owner else ""
+    is_inside = folder and f"{path}/".startswith(f"{folder}/")
+    return f".{path.removeprefix(folder)}" if is_inside else path

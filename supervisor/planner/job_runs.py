@@ -1,0 +1,56 @@
+"""Decides which jobs a deploy runs again, and which failures of jobs it accepts.
+
+A service that has completed counts as a job here, even if no other service waits for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.spec import Service, Spec
+from readyup.supervisor.planner.condition import job_key
+
+
+def jobs_in(request: ResolvedRequest, completed: Collection[str]) -> frozenset[str]:
+    """Return the names of the request's jobs. `completed` holds the ledger's `job_key` marks."""
+    have_completed = {key.partition(":")[0] for key in completed}
+
+    def is_one_shot(service: Service) -> bool:
+        return service.may_complete and service.name in have_completed
+
+    return frozenset(s.name for s in request.services if s.is_job or is_one_shot(s))
+
+
+def jobs_to_run_again(
+    spec: Spec, jobs: Collection[str], replaced: Collection[str]
+) -> dict[str, str]:
+    """Return the jobs that wait for a replaced service, or that one waits for, with the reason.
+
+    A job that runs again counts as replaced, so a whole chain of jobs runs.
+    """
+    reasons: dict[str, str] = {}
+    pending = sorted(replaced)
+    for name in pending:
+        what = "runs" if name in jobs else "is replaced"
+        waits_for = {d.service for d in spec.services[name].dependencies}
+        for job in sorted(set(jobs).difference(pending)):
+            if job in waits_for:
+                reasons[job] = f"{name} waits for it, and {what}"
+            elif any(d.service == name for d in spec.services[job].dependencies):
+                reasons[job] = f"it waits for {name}, which {what}"
+            else:
+                continue
+            pending.append(job)
+    return reasons
+
+
+def marks_of(spec: Spec, jobs: Collection[str]) -> frozenset[str]:
+    """Return the `job_key` marks that record these jobs as completed."""
+    services = (spec.services[name] for name in jobs)
+    return frozenset(job_key(service, slot) for service in services for slot in service.slots)
+
+
+def services_that_may_fail(request: ResolvedRequest, jobs: Collection[str]) -> frozenset[str]:
+    """Return the services whose failure is only a warning."""
+    return request.optional.union(jobs if request.is_rollback else ())
