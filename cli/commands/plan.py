@@ -25,7 +25,10 @@ def plan(
     if as_json:
         changed = [asdict(change) for change in changes if change.action != "keep"]
         kept = [change.service for change in changes if change.action == "keep"]
-        views.print_json({"project": project.name, "changes": changed, "unchanged": kept})
+        warnings = [text for it in changes if it.action == "keep" for text in it.reasons]
+        views.print_json(
+            {"project": project.name, "changes": changed, "unchanged": kept, "warnings": warnings}
+        )
     else:
         views.print_lines(views.plan(project.name, changes))
     return 0

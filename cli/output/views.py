@@ -98,7 +98,8 @@ def _remark(replica: ReplicaStatus) -> str:
 
 
 def plan(project: str, changes: Sequence[Change]) -> Iterator[str]:
-    changed = [change for change in changes if change.action != "keep"]
+    # A service that is kept has reasons only if there is a warning about it.
+    changed = [change for change in changes if change.action != "keep" or change.reasons]
     for change in changed:
         size = count(change.desired or change.current, "replica")
         how = f" ({', '.join(filter(None, [size, change.order]))})"

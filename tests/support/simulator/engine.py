@@ -96,6 +96,10 @@ class Container:
             if it.get("HostPort") not in (None, "", "0")
         ]
 
+    @property
+    def addresses(self):
+        return [it["IPAddress"] for it in self.networks.values() if it["IPAddress"]]
+
     def variable(self, name):
         prefix = f"{name}="
         variables = self.config.get("Env", ())
@@ -191,6 +195,14 @@ class Engine:
             if container.status == "exited" and (wanted or container.policy == "always"):
                 container.stopped_by_user = False
                 self._start_by_policy(container)
+
+    def resolve(self, name):
+        """Return the running containers that have this alias."""
+        return [
+            it
+            for it in self.containers.values()
+            if it.running and any(name in (end["Aliases"] or ()) for end in it.networks.values())
+        ]
 
     def at_address(self, address):
         for container in self.containers.values():
@@ -331,7 +343,7 @@ class Engine:
         self._publish_event("start", container)
 
     def _new_run(self, container, exit):
-        return Run(container, self._timer, exit, self._timer.note_activity)
+        return Run(container, self._timer, exit, self._timer.note_activity, self.resolve)
 
     def _post_container_stop(self, container, body, query):
         # A test agent exits with 0 at SIGTERM.

@@ -98,7 +98,9 @@ class History:
 
     def update(self):
         self.project.edit()
-        words = self.rng.choice([[]] * 8 + [["--keep-failed"], [self.any_service()]])
+        words = self.rng.choice(
+            [[]] * 8 + [["--keep-failed"], ["--force-recreate"], [self.any_service()]]
+        )
         self.deploy(self.ann, *words, faults=self.faults())
 
     def operate(self):
@@ -106,7 +108,9 @@ class History:
         # Two replicas of a database would share its volume.
         max_replicas = 3 if name.startswith("api") else 1
         scale = ["scale", f"{name}={self.rng.randint(0, max_replicas)}"]
-        words = self.rng.choice([["restart", name], scale, ["rollback"]])
+        words = self.rng.choice(
+            [["restart", name], scale, ["rollback", *self.rng.choice([[], [], ["--skip-jobs"]])]]
+        )
         self.command(self.ann, *words, faults=self.faults(0.4))
 
     def take_down(self):

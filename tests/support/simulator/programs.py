@@ -8,9 +8,10 @@ STORE_PORT = 6379
 class Run:
     """One run of a container's program, from its start to its exit. `exit` ends the container."""
 
-    def __init__(self, container, timer, exit, changed):
+    def __init__(self, container, timer, exit, changed, resolve=None):
         self.ports, self.reported, self.ended = set(), False, False
         self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
+        self._resolve = resolve
         command = container.config["Cmd"]
         steps = [f"tcp={STORE_PORT}"] if command[0] == "redis-server" else command[2:]
         if container.config.get("Entrypoint") == ["sleep"]:
@@ -52,6 +53,23 @@ class Run:
 
     def do_tcp(self, port):
         self.ports.add(int(port))
+
+    def do_connect(self, name):
+        """Print the versions and addresses that a name leads to, or crash if none listens."""
+        found = self._resolve(name)
+        if not found:
+            self._crash("socket.gaierror: [Errno -2] Name or service not known")
+        elif not any(it.run.ports for it in found):
+            self._crash("ConnectionRefusedError: [Errno 111] Connection refused")
+        else:
+            self._container.log += [
+                f"reached {it.variable('V')} at {it.addresses[0]}" for it in found
+            ]
+
+    def do_need(self, name):
+        """Crash, with no word about connections, unless a service listens."""
+        if not any(it.run.ports for it in self._resolve(name)):
+            self._crash("RuntimeError: startup failed")
 
     def do_kit(self, _):
         """Reporting needs no preparation here."""

@@ -3,7 +3,7 @@
 import itertools
 
 from support.simulator.promises import SECRET
-from support.simulator.world import IMAGE, IMAGE_WITH_VOLUME, service
+from support.simulator.world import IMAGE, IMAGE_WITH_VOLUME, plain, service
 
 _STORAGE = ["named", "named", "named", "anonymous", "image", "folder"]
 
@@ -32,6 +32,10 @@ class RandomProject:
             "port": 8000 + number if kind == "db" and rng.random() < 0.2 else None,
             "restart": rng.choice([None, "always", "unless-stopped"]) if kind != "job" else None,
             "needs": rng.choice(earlier) if earlier and rng.random() < 0.4 else None,
+            "follows": rng.random() < 0.3,
+            "plain": kind in ("api", "db") and rng.random() < 0.5,
+            "number": number,
+            "update": rng.choice([None] * 4 + [{"parallelism": 1}, {"monitor": "500ms"}]),
             "profile": kind == "worker" and rng.random() < 0.5,
         }
 
@@ -81,6 +85,7 @@ class RandomProject:
                 job = self.traits[traits["needs"]]["kind"] == "job"
                 condition = "service_completed_successfully" if job else "service_started"
                 entry["depends_on"] = {traits["needs"]: {"condition": condition}}
+                entry["depends_on"][traits["needs"]]["restart"] = traits["follows"]
             if traits["from"]:
                 mounts = [f"{traits['from']}:/old", f"{traits['volume']}:/new"]
                 found[f"move-{name}"] = service(
@@ -93,7 +98,9 @@ class RandomProject:
 
 def _entry(traits):
     kind, fault = traits["kind"], traits["fault"]
-    good = {"worker": ["kit", "ready"], "job": ["exit=0"]}.get(kind, ["tcp=80"])
+    # Across hosts, services that expose the same port need a host each.
+    port = 100 + traits["number"] if traits["plain"] and not traits["port"] else 80
+    good = {"worker": ["kit", "ready"], "job": ["exit=0"]}.get(kind, [f"tcp={port}"])
     bad = {"crash": ["import=faiss"], "late crash": ["sleep=0.2", "raise=bad"], "hang": []}
     steps = [f"print=version {traits['version']} with {SECRET}", *bad.get(fault, good)]
     environment = {"API_KEY": SECRET}
@@ -112,12 +119,11 @@ def _entry(traits):
         keys["ports"] = [f"{traits['port']}:80"]
     if traits["profile"]:
         keys["profiles"] = ["extra"]
+    if traits["update"]:
+        keys["deploy"] = {"update_config": traits["update"]}
     image = IMAGE_WITH_VOLUME if traits["storage"] == "image" else IMAGE
-    return service(
-        *steps,
-        image="absent" if fault == "image" else image,
-        job=kind == "job",
-        ready="status" if kind == "worker" else None,
-        environment=environment,
-        **keys,
-    )
+    keys |= {"image": "absent" if fault == "image" else image, "environment": environment}
+    if traits["plain"]:
+        environment["ONE_VERSION"] = "" if traits["update"] else "1"
+        return plain(*steps, expose=[port], **keys)
+    return service(*steps, job=kind == "job", ready="status" if kind == "worker" else None, **keys)

@@ -4,6 +4,7 @@ The checks never rely on readyup's own records for what should be true of the ma
 """
 
 import itertools
+import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -28,6 +29,8 @@ class _Record:
     undisturbed: bool
     # Whether the project had containers at the command's first change.
     had_containers: bool = False
+    # By service, the addresses of its serving containers, each with its machine.
+    addresses: dict = field(default_factory=dict)
     changes: list = field(default_factory=list)
     made: set = field(default_factory=set)
     deleted: set = field(default_factory=set)
@@ -96,8 +99,16 @@ class Promises:
             self.note_outside_change()
         serving = {it: it.writable for it in self._world.containers() if _serves(it)}
         self._records[command] = _Record(serving, self._settled, undisturbed=not concurrent)
+        self._records[command].addresses = self._addresses()
         if command.verb in (*_MUTATING_COMMANDS, "down"):
             self._settled = False
+
+    def _addresses(self):
+        found = defaultdict(set)
+        for machine in self._world.machines:
+            for it in filter(_serves, machine.engine.containers.values()):
+                found[_slot(it)] |= {(machine.name, address) for address in it.addresses}
+        return found
 
     def before_write(self, command):
         """Record a command's ledger write, which persists even if the process is then killed."""
@@ -149,6 +160,9 @@ class Promises:
         record.deleted.add(volume)
 
     def _check_start(self, command, machine, container):
+        record = self._records[command]
+        if record.settled and record.undisturbed and command.verb == "deploy":
+            self._check_versions(container, machine)
         if container.variable("EXCLUSIVE"):
             own = set(container.writable.values())
             for other in machine.engine.containers.values():
@@ -159,6 +173,32 @@ class Promises:
                     and not self._runs_beside_another_ledger(command)
                 ):
                     self.record_violation(f"{container.name} and {other.name} write to one volume")
+
+    def _check_versions(self, container, machine):
+        """Check that a name leads to one version, for a plain service and for a new dependent."""
+        for other in self._world.containers(container.service, running=True):
+            is_plain = container.variable("ONE_VERSION") and other.variable("ONE_VERSION")
+            if is_plain and _service_and_digest(other) != _service_and_digest(container):
+                self.record_violation(f"{container.name} starts while {other.name} runs")
+        for name in json.loads(container.labels["readyup.outline"])["depends_on"]:
+            reached = [it for it in machine.engine.resolve(name) if not it.run.reported]
+            if len(set(map(_service_and_digest, reached))) > 1:
+                self.record_violation(f"{container.name} starts, and {name} has two versions")
+
+    def _check_addresses(self, command, record):
+        """Check that a plain service has kept its addresses, if a dependent ran beside it."""
+        now = self._addresses()
+        for old in (it for it in record.serving if it.variable("ONE_VERSION")):
+            before, after = record.addresses[_slot(old)], now[_slot(old)]
+            hosts = {host for host, _ in before}
+            has_client = any(
+                old.service in json.loads(it.labels["readyup.outline"])["depends_on"]
+                and hosts == {host for host, _ in record.addresses[_slot(it)]}
+                for it in record.serving
+            )
+            is_plain = all(it.variable("ONE_VERSION") for it in self._world.containers(old.service))
+            if has_client and is_plain and hosts == {it for it, _ in after} and before != after:
+                self.record_violation(f"{command} moved {old.service} from {before} to {after}")
 
     def _runs_beside_another_ledger(self, command):
         """Return whether a command with another ledger, and so another lock, is running too."""
@@ -239,6 +279,8 @@ class Promises:
             self.record_violation(f"{command} succeeded, and deleted a volume")
         if not record.undisturbed:
             return
+        if record.settled and not command.suffered and "--keep-failed" not in command.words:
+            self._check_addresses(command, record)
         if verdict.ok and command.verb == "deploy":
             self._check_ready(command)
             self._check_storage(command, record)

@@ -46,6 +46,11 @@ def service(*steps, ready=None, image=IMAGE, job=False, **keys):
     return {"image": image, "command": command, "x-readyup": {**ours, "timeout": 5}, **keys}
 
 
+def plain(*steps, image=IMAGE, **keys):
+    """Return such a service with no probe under `x-readyup`. It exposes port 80."""
+    return service(*steps, image=image, **{"expose": [80], **keys}) | {"x-readyup": {"timeout": 5}}
+
+
 class _ErrorHandler(logging.Handler):
     """Records each error that readyup logs as a crash, which fails the run.
 
