@@ -77,3 +77,17 @@ def test_a_public_image_is_pulled_on_a_host_and_pulled_again_only_if_unchanged(
         publish("two")
         assert "that version" in project.run("scale", "api=2", code=1).critical
         assert logs_by_host() == []
+
+
+def test_a_shared_build_runs_once_and_has_each_services_name_on_the_host(project, second):
+    project.write("src/Dockerfile", f"FROM {PYTHON_IMAGE}\nENV PROJECT={project.name}\n")
+    keys = {"build": "src", "image": None, "x-readyup": {"hosts": [second.login]}}
+    service = project.shell("echo up; exec sleep 3600", ready={"log": "up"}, **keys)
+    project.compose(api=service, worker=service)
+
+    result = project.deploy("--json")
+
+    steps = [it["text"] for it in result.events("progress")]
+    assert (steps.count("building"), steps.count("sent")) == (1, 1)
+    image = second.client.images.get(f"{project.name}-api")
+    assert sorted(image.tags) == [f"{project.name}-{it}:latest" for it in ("api", "worker")]

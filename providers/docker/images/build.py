@@ -11,10 +11,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
-from readyup.supervisor.errors import ImageError, UnavailableError
+from readyup.supervisor.errors import ImageError, Interrupted, UnavailableError
 from readyup.supervisor.events import Emit, Progress
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
@@ -48,11 +49,22 @@ class Builder:
         self._spec, self._emit, self._abort, self._preview = spec, emit, abort, preview
         self._processes: list[subprocess.Popen[bytes]] = []
         self._workers = Workers("build")
+        self._classic_lock = threading.Lock()
 
     def build(
         self, service: Service, tag: str, tags: Mapping[str, str], *, pull: bool
     ) -> list[str]:
         """Build a service's image and return references to it, the most exact one first."""
+        # If two classic builds run the same step at once, each adds its own result to the cache.
+        # The next builds both use the newer one, so an image would change although no input has.
+        with self._classic_lock if self._builder_kind == "classic" else nullcontext():
+            if self._abort.is_set():
+                raise Interrupted()
+            return self._build(service, tag, tags, pull=pull)
+
+    def _build(
+        self, service: Service, tag: str, tags: Mapping[str, str], *, pull: bool
+    ) -> list[str]:
         from readyup.providers.docker.images.build_command import build_command
 
         kind = self._builder_kind

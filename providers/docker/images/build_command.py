@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -90,6 +91,15 @@ def build_command(
     ]
     inline = build.get("dockerfile_inline")
     return BuildCommand(argv, env, inline.encode() if inline else None)
+
+
+def build_key(service: Entry) -> str:
+    """Return a text that is equal for services whose builds differ at most in their tags."""
+    build = {key: it for key, it in service["build"].items() if key not in ("tags", "platforms")}
+    if not is_remote(context := build.get("context", ".")):
+        dockerfile = os.path.join(context, build.get("dockerfile", "Dockerfile"))
+        build |= {"context": os.path.normpath(context), "dockerfile": os.path.normpath(dockerfile)}
+    return json.dumps([build, *_platform(service)], sort_keys=True)
 
 
 def _refuse_buildkit_keys(build: Entry) -> None:

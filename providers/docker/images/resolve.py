@@ -12,10 +12,11 @@ from readyup.providers.docker.api.client import parse_time
 from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.images.build import Builder
 from readyup.providers.docker.images.pull import pull
+from readyup.providers.docker.images.tag import add_tag
 from readyup.supervisor.backend.images import ImagePolicy
 from readyup.supervisor.compose.value_parsers import nanoseconds
 from readyup.supervisor.errors import ImageError, Interrupted, RefusedError
-from readyup.supervisor.events import Emit, Note
+from readyup.supervisor.events import Emit, Note, Progress
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Service
 from readyup.supervisor.model.system import STORE
@@ -54,6 +55,8 @@ class Images:
         self._workers = Workers("image")
         self._builder = Builder(spec, emit, self._abort, preview=image_policy.preview)
         self._tags = {name: self._tag(service) for name, service in spec.services.items()}
+        # The result of each build so far, by its key and by whether it pulled its base images.
+        self._built: dict[tuple[str, bool], Image] = {}
 
     def resolve_images(self, services: Sequence[Service]) -> dict[str, Image]:
         # Services with the same image share one pull or build. If one of them has a `build`, its
@@ -63,9 +66,8 @@ class Images:
             sources.setdefault(self._key(service), service)
         found: dict[tuple[str, str], Image] = {}
         while waiting := [s for key, s in sources.items() if key not in found]:
-            names = {service.name for service in waiting}
-            batch = [s for s in waiting if not self._build_dependencies(s) & names] or waiting
-            found |= zip(map(self._key, batch), self._resolve_in_parallel(batch), strict=True)
+            images = self._resolve_in_parallel(self._next_batch(waiting))
+            found |= {self._key(s): images[s.name] for s in waiting if s.name in images}
         for service in sources.values():
             self._warn_of_platform(service, found[self._key(service)])
         return {service.name: found[self._key(service)] for service in services}
@@ -79,6 +81,22 @@ class Images:
         variant = STORE if service.name == STORE else service.config.get("platform", "")
         return self._tags[service.name], variant
 
+    def _next_batch(self, waiting: list[Service]) -> list[list[Service]]:
+        """Return the services whose images can be resolved now, in groups that share a build."""
+        names = {service.name for service in waiting}
+        groups = _grouped_by_build(waiting)
+        # A shared build waits for whatever any of its services needs.
+        unblocked = [
+            group
+            for group in groups
+            if not any(
+                self._build_dependencies(s) & names - {it.name for it in group} for s in group
+            )
+        ]
+        # Groups can wait for each other even though their services form no cycle.
+        free = [service for service in waiting if not self._build_dependencies(service) & names]
+        return unblocked or _grouped_by_build(free) or groups
+
     def _build_dependencies(self, service: Service) -> set[str]:
         """Return the services whose images must exist before this one is built.
 
@@ -90,33 +108,38 @@ class Images:
         named = {it.removeprefix("service:") for it in contexts if it.startswith("service:")}
         return named | {dependency.service for dependency in service.dependencies}
 
-    def _resolve_in_parallel(self, services: list[Service]) -> list[Image]:
-        """Resolve several images in parallel. The first failure or an interrupt stops the rest."""
+    def _resolve_in_parallel(self, groups: list[list[Service]]) -> dict[str, Image]:
+        """Resolve the groups in parallel, and the services of each group one after another.
+
+        The first failure or an interrupt stops the rest.
+        """
         results: dict[str, Image | Exception] = {}
-        waiting, progress = deque(services), clock.event()
+        waiting, progress = deque(groups), clock.event()
 
         def work() -> None:
             while not self._abort.is_set():
                 try:
-                    service = waiting.popleft()
+                    group = waiting.popleft()
                 except IndexError:
                     return
-                try:
-                    results[service.name] = self._resolve(service)
-                except Exception as error:
-                    results[service.name] = error
+                for service in group:
+                    try:
+                        results[service.name] = self._resolve(service)
+                    except Exception as error:
+                        results[service.name] = error
+                        break
                 progress.set()
 
-        for _ in services[:_MAX_PARALLEL]:
+        for _ in groups[:_MAX_PARALLEL]:
             self._workers.spawn("resolver", work)
         while True:
             progress.wait(0.05)
             progress.clear()
             done = dict(results)
             images = {name: it for name, it in done.items() if isinstance(it, Image)}
-            if len(images) == len(services):
+            if len(images) == sum(map(len, groups)):
                 self._workers.join(_JOIN_TIMEOUT)
-                return [images[service.name] for service in services]
+                return images
             errors = [it for it in done.values() if isinstance(it, Exception)]
             if errors or self._cancel.is_set():
                 self._abort.set()
@@ -146,12 +169,26 @@ class Images:
                 return self._find_or_pull(service, tag, policy)
             except ImageError as error:
                 self._emit(Note(f"{service.name}: {error}; building it instead.", "warning"))
-        for reference in self._builder.build(service, tag, self._tags, pull=policy == "always"):
+        return self._build_once(service, tag, pull=policy == "always")
+
+    def _build_once(self, service: Service, tag: str, *, pull: bool) -> Image:
+        """Build the service's image, or tag the result of an equal build."""
+        key = (_build_key(service), pull)
+        if key not in self._built:
+            self._built[key] = self._build(service, tag, pull=pull)
+        elif not self._image_policy.preview:
+            for name in (tag, *service.config["build"].get("tags", ())):
+                add_tag(self._engine.api, self._built[key].id, name)
+            self._emit(Progress(tag, "built", finished=True))
+        return self._built[key]
+
+    def _build(self, service: Service, tag: str, *, pull: bool) -> Image:
+        for reference in self._builder.build(service, tag, self._tags, pull=pull):
             if image := self._engine.image(reference):
                 return image
         if self._image_policy.preview:
             # Some image stores discard an untagged image. Without its id, assume that it changed.
-            return Image(name=tag)
+            return Image()
         hint = "If BUILDX_BUILDER names a remote builder, make it load its result."
         raise ImageError(service.name, f"the build of {tag} left no image on the engine", hint)
 
@@ -214,6 +251,21 @@ class Images:
         ):
             text = f"{service.name}: its image is for {image.platform} and the engine is {native}"
             self._emit(Note(f"{text}, so it runs only where that CPU is emulated.", "warning"))
+
+
+def _build_key(service: Service) -> str:
+    from readyup.providers.docker.images.build_command import build_key
+
+    return build_key(service.config)
+
+
+def _grouped_by_build(services: list[Service]) -> list[list[Service]]:
+    """Group the services that have equal builds. A service with no `build` is a group by itself."""
+    groups: dict[str, list[Service]] = {}
+    for service in services:
+        key = _build_key(service) if "build" in service.config else service.name
+        groups.setdefault(key, []).append(service)
+    return list(groups.values())
 
 
 def same_platform(actual: str, wanted: str) -> bool:

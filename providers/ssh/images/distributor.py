@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from readyup.providers.docker.api.client import Api
-from readyup.providers.docker.api.docker_py_workarounds import split_image_name
 from readyup.providers.docker.images.pull import pull
 from readyup.providers.docker.images.resolve import same_platform
+from readyup.providers.docker.images.tag import add_tag
 from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.ssh.hosts.host import Host
 from readyup.providers.ssh.hosts.host_set import HostSet
@@ -180,6 +180,16 @@ class ImageDistributor:
             existing = self._host_set.all(partial(_find_on_host, image=service.image), hosts)
             if lacking := [host for host, found in existing.items() if not found]:
                 self._send(service, lacking, emit, cancel)
+            built = [s for s in services if "build" in s.config and s.image.id == service.image.id]
+            if any(s.image.name != service.image.name for s in built):
+                self._host_set.all(partial(self._tag_shared_build, spec, built), hosts)
+
+    def _tag_shared_build(self, spec: Revision, services: list[Service], host: Host) -> None:
+        """Tag an image that was sent once with the name of each service that uses it on a host."""
+        api = host.engine.api
+        for image in (s.image for s in services if host in self._hosts(spec, s)):
+            if not _find_image(api, image, scan=False) and (found := _find_image(api, image)):
+                add_tag(api, found["Id"], image.name)
 
     def on(self, host: Host, image: Image) -> Image:
         """Return the image under the id that this host has for it."""
@@ -203,7 +213,7 @@ class ImageDistributor:
         def upload(host: Host) -> None:
             subject = f"{image.name} to {host.name}"
             report = _UploadProgress(subject, emit)
-            _tag(
+            add_tag(
                 host.engine.api,
                 transfer.load(host.engine.api, data, spool.name, report, cancel),
                 image.name,
@@ -258,7 +268,7 @@ def _pull_on_host(
         pull(api, service.name, reference, image.platform, emit, cancel)
         found = transfer.inspect_image(api, reference)
         if found and transfer.fingerprint(found) == image.id:
-            _tag(api, found["Id"], image.name)
+            add_tag(api, found["Id"], image.name)
             return found
     return None
 
@@ -291,10 +301,3 @@ def _find_image(api: Api, image: Image, *, scan: bool = True) -> Json | None:
         return named
     others = transfer.recent_images(api) if scan else ()
     return next((it for it in others if transfer.fingerprint(it) == image.id), None)
-
-
-def _tag(api: Api, image: str, name: str) -> None:
-    # A name with a digest cannot be a tag; such an image is found by its fingerprint.
-    if "@" not in name:
-        repository, tag = split_image_name(name)
-        api.call("POST", f"/images/{image}/tag", query={"repo": repository, "tag": tag or "latest"})

@@ -3,6 +3,7 @@
 import pytest
 
 from support.images import Image, Registry, busybox
+from support.versions import ids
 
 
 @pytest.fixture
@@ -118,3 +119,37 @@ def test_a_failed_build_shows_the_builders_output_and_starts_nothing(project, py
     assert "build" in result.critical
     assert events == []
     project.assert_nothing_left()
+
+
+@pytest.mark.parametrize("buildkit", ["0", "1"], ids=["classic", "buildkit"])
+def test_builds_that_share_steps_give_the_same_images_on_every_deploy(
+    project, engine, python_image, docker_config, buildx_binary, buildkit
+):
+    def built(result):
+        return sorted(it["subject"] for it in result.events("progress") if it["text"] == "building")
+
+    def tags():
+        return {tag: it.id for it in engine.images.list(f"{project.name}-*") for tag in it.tags}
+
+    (docker_config / "cli-plugins/docker-buildx").symlink_to(buildx_binary)
+    project.env["DOCKER_BUILDKIT"] = buildkit
+    dockerfile = f"""
+        FROM {python_image} AS base
+        RUN echo built with care > /built # {project.name}
+        FROM base
+        ENV STAGE=last
+        """
+    api, worker, base, extra = (f"{project.name}-{it}" for it in ("api", "worker", "base", "extra"))
+    project.compose(
+        api=service_with_build(project, dockerfile),
+        worker=service_with_build(project, dockerfile, tags=[f"{extra}:1"]),
+        base=service_with_build(project, dockerfile, target="base"),
+    )
+
+    assert built(project.deploy("--json")) == [api, base]
+
+    images, containers = tags(), ids(project)
+    assert images[f"{api}:latest"] == images[f"{worker}:latest"] == images[f"{extra}:1"]
+    assert images[f"{api}:latest"] != images[f"{base}:latest"]
+    project.deploy()
+    assert (tags(), ids(project)) == (images, containers)
