@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Json, Service, Slot
+from readyup.supervisor.model.spec import Json, Service, Slot, compose_container_name
 from readyup.supervisor.model.system import (
     STORE,
     STORE_PORT,
@@ -147,11 +147,12 @@ def _container_ports(service: Service) -> list[tuple[int, str]]:
     return sorted(set(ports))
 
 
-def with_placement_entry(service: Service, entry: Json) -> Service:
+def with_placement_entry(spec: Revision, service: Service, entry: Json) -> Service:
     """Return the service with the extra hosts, ports and store URL of one slot's placement."""
     config = dict(service.config)
     own = {line.partition("=")[0] for line in config.get("extra_hosts", [])}
-    if added := [f"{name}={to}" for name, to in entry["names"].items() if name not in own]:
+    names = _compose_names(spec, entry) | entry["names"]
+    if added := [f"{name}={to}" for name, to in names.items() if name not in own]:
         config["extra_hosts"] = [*config.get("extra_hosts", []), *added]
     if ingress := entry.get("door"):
         config["ports"] = config.get("ports", []) + [
@@ -167,6 +168,19 @@ def with_placement_entry(service: Service, entry: Json) -> Service:
         url = config["environment"]["READYUP_STORE_URL"].replace(f":{STORE_PORT}/", f":{port}/")
         config["environment"] = config["environment"] | {"READYUP_STORE_URL": url}
     return replace(service, config=config)
+
+
+def _compose_names(spec: Revision, entry: Json) -> dict[str, str]:
+    """Return the address for the Compose name of each ingress replica that a slot calls.
+
+    These are not stored, because a change to a slot's placement would replace its replica.
+    """
+    names = {}
+    for key, other in spec.placement.items():
+        slot = Slot.from_key(key)
+        if "door" in other and slot.service in entry["names"]:
+            names[compose_container_name(spec.name, slot)] = other["door"]["address"]
+    return names
 
 
 def unreachable_dependency_warnings(spec: Revision) -> Iterator[str]:

@@ -58,8 +58,9 @@ def test_agents_reach_a_service_and_the_store_by_private_addresses_only(project,
 
     assert ids(project, "reader") == {reader.id for reader in readers}
     for reader in readers:
-        answer = reader.exec_run(["wget", "-qO-", "http://api:8000/"]).output
-        assert json.loads(answer)["version"] == "2"
+        for name in ("api", f"{project.name}-api-1"):
+            answer = reader.exec_run(["wget", "-qO-", f"http://{name}:8000/"]).output
+            assert json.loads(answer)["version"] == "2"
 
 
 def test_a_port_clash_that_no_placement_avoids_is_refused(project, first):

@@ -11,7 +11,7 @@ from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Slot
-from readyup.supervisor.planner.networking import Node
+from readyup.supervisor.planner.networking import Node, with_placement_entry
 from readyup.supervisor.planner.placement import CurrentPlacement, place, place_with_fallback
 
 
@@ -94,6 +94,28 @@ def test_a_name_resolves_to_another_host_only_if_no_replica_is_local():
         "b": {"db": "10.0.0.97"},
     }
     assert [key for key, it in placement.items() if "door" in it] == ["db:1"]
+
+
+def test_the_compose_name_of_an_ingress_replica_resolves_where_its_service_is_remote():
+    apart = service(hosts="b")[0] | {"networks": {"other": None}}, {"hosts": ["b"]}
+    wanted = spec(
+        db=service(2, expose=["5432"], hosts="a"),
+        api=service(2),
+        own=service(hosts="b", extra_hosts=["shop-db-1=192.0.2.1"]),
+        apart=apart,
+    )
+    current = CurrentPlacement({Slot("api", 1): "a"})
+    placed = replace(wanted, placement=place(wanted, nodes("ab"), current))
+
+    def extra_hosts(name, number=1):
+        entry = placed.placement[Slot(name, number).key]
+        config = with_placement_entry(placed, placed.services[name], entry).config
+        return sorted(config.get("extra_hosts", []))
+
+    assert extra_hosts("api", 2) == ["db=10.0.0.97", "shop-db-1=10.0.0.97"]
+    assert extra_hosts("own") == ["db=10.0.0.97", "shop-db-1=192.0.2.1"]
+    assert extra_hosts("api", 1) == extra_hosts("apart") == []
+    assert placed.placement["api:2"] == {"host": "b", "names": {"db": "10.0.0.97"}}
 
 
 @pytest.mark.parametrize(
