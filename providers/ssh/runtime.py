@@ -134,7 +134,7 @@ class MultiHostRuntime(MultiHostContainers):
             self._upload_copies(host, spec, copies_of(spec, launch.service), origin)
         host.engine.ensure_resources(spec, [launch.service], origin)
         spec, service = copies.on_host(
-            spec, networking.with_placement_entry(launch.service, entry), host.folder
+            spec, networking.with_placement_entry(spec, launch.service, entry), host.folder
         )
         service = replace(service, image=self._images.on(host, service.image))
         container = host.engine.create(replace(launch, spec=spec, service=service))
