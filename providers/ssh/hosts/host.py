@@ -21,6 +21,7 @@ from readyup.providers.ssh.connection.shell import Shell
 from readyup.providers.ssh.hosts.copies import HostCopies
 from readyup.providers.ssh.hosts.files import Files
 from readyup.providers.ssh.hosts.locks import Locks
+from readyup.providers.ssh.hosts.ports import bound_ports
 from readyup.supervisor.errors import GoneError, UnavailableError
 from readyup.supervisor.model.replica import PortAddress, Replica
 from readyup.supervisor.util.log import get_logger, ignoring
@@ -121,6 +122,10 @@ class Host:
     @property
     def private_address(self) -> str:
         return self.destination.private_address or self._facts.private_address
+
+    def bound_ports(self) -> set[str]:
+        """Return the ports that are in use on the private address, as `5432/tcp`."""
+        return bound_ports(self.shell, self.private_address)
 
     @property
     def _facts(self) -> _Facts:

@@ -456,5 +456,9 @@ class Host:
     def private_address(self):
         return self.link.machine.address
 
+    def bound_ports(self):
+        running = (it for it in self.link.machine.engine.containers.values() if it.running)
+        return {f"{number}/{protocol}" for it in running for _, number, protocol in it.host_ports}
+
     def close(self):
         self.link.close()
