@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from readyup.providers.docker.api.inspection import image_of
 from readyup.providers.ssh.hosts.host import Host
 from readyup.providers.ssh.hosts.host_set import HostSet
+from readyup.providers.ssh.images.transfer import fingerprint, inspect_image
 from readyup.providers.ssh.mounts import copies
 from readyup.providers.ssh.mounts.folders import ExistingCopies
 from readyup.supervisor.errors import ConfigError
@@ -14,7 +16,9 @@ from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.model.mount_paths import DATA, copy_name_on_host
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner import networking
+from readyup.supervisor.planner.image_ingress import ImageIngress, find_callees
 from readyup.supervisor.planner.placement import (
     CurrentPlacement,
     lost_data_warnings,
@@ -26,7 +30,7 @@ from readyup.supervisor.util.text import one_line
 
 
 class HostPlacement:
-    """Implements `Placement` for a set of SSH hosts."""
+    """Implements `Placement` and `Ingress` for a set of SSH hosts."""
 
     def __init__(self, host_set: HostSet, *, must_use_every_host: bool = False) -> None:
         """Without `must_use_every_host`, a new host stays unused if ports would clash on it."""
@@ -50,21 +54,72 @@ class HostPlacement:
             )
         past, places = self.locate_data(spec, previous, replicas)
         spec = copies.with_copies(spec, places)
-        wanted = [host_set.hosts[it] for it in host_set.wanted if it not in host_set.forgotten]
-        nodes = list(host_set.all(_node_of, wanted).values())
+        nodes = self._nodes()
         if self._must_use_every_host:
             placement, unused = place(with_last_images(spec, previous), nodes, past), ""
         else:
             placement, unused = place_with_fallback(with_last_images(spec, previous), nodes, past)
         spec = replace(spec, placement=placement)
-        warnings = [
-            unused,
-            *networking.unreachable_dependency_warnings(spec),
-            *lost_data_warnings(spec, previous, past),
-        ]
+        warnings = [unused, *lost_data_warnings(spec, previous, past)]
         for warning in filter(None, [*warnings, *self._other_user_warnings(replicas)]):
             emit(Note(warning, "warning"))
         return spec
+
+    def add_ingress(
+        self,
+        spec: Revision,
+        previous: Revision | None,
+        replicas: Sequence[Replica],
+        emit: Emit,
+        nodes: Sequence[networking.Node] | None = None,
+    ) -> Revision:
+        """`nodes` is for a caller whose hosts may not all exist yet."""
+        nodes = nodes or self._nodes()
+        callees, services = find_callees(spec, nodes), dict(spec.services)
+        hosts: list[Host] = []
+        for callee in callees:
+            service = services[callee.name]
+            ports = service.image.ports or self._image_ports(spec, service, previous)
+            services[service.name] = replace(service, image=replace(service.image, ports=ports))
+            hosts += self._hosts_of(spec, service) if ports else []
+        foreign = self._host_set.all(
+            lambda host: _foreign_ports(host, spec, replicas), dict.fromkeys(hosts)
+        )
+        spec, warnings = ImageIngress(
+            replace(spec, services=services),
+            nodes,
+            previous,
+            replicas,
+            {host.name: ports for host, ports in foreign.items()},
+        ).add(callees)
+        for warning in warnings:
+            emit(Note(warning, "warning"))
+        return spec
+
+    def _nodes(self) -> list[networking.Node]:
+        host_set = self._host_set
+        wanted = [host_set.hosts[it] for it in host_set.wanted if it not in host_set.forgotten]
+        return list(host_set.all(_node_of, wanted).values())
+
+    def _hosts_of(self, spec: Revision, service: Service) -> list[Host]:
+        names = dict.fromkeys(spec.host_of(slot) for slot in service.slots)
+        return [self._host_set.hosts[name] for name in names if name in self._host_set.hosts]
+
+    def _image_ports(
+        self, spec: Revision, service: Service, previous: Revision | None
+    ) -> list[str]:
+        """Look up the ports of an image that has none on record.
+
+        A revision from an earlier release records none, and a plan may not have the image.
+        """
+        image, last = service.image, previous.services.get(service.name) if previous else None
+        if last and last.image.ports and image.id in ("", last.image.id):
+            return last.image.ports
+        for host in self._hosts_of(spec, service) if image.id and image.name else ():
+            found = inspect_image(host.engine.api, image.name)
+            if found and fingerprint(found) == image.id:
+                return image_of(found).ports
+        return []
 
     def check_revision(self, spec: Revision) -> None:
         if not spec.placement and any(service.replicas for service in spec.services.values()):
@@ -111,6 +166,12 @@ def _node_of(host: Host) -> networking.Node:
     destination = host.destination
     aliases = frozenset({host.name, destination.name, destination.address, *destination.aliases})
     return networking.Node(host.name, host.private_address, aliases, destination.dedicated)
+
+
+def _foreign_ports(host: Host, spec: Revision, replicas: Sequence[Replica]) -> set[str]:
+    """Return the ports in use on a host, except by replicas that a deploy may replace."""
+    own = (it for it in replicas if it.host == host.name and it.service not in spec.spared)
+    return host.bound_ports() - {port for it in own if it.alive for port in it.host_ports}
 
 
 def _data_on(host: Host) -> list[str]:

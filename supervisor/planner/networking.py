@@ -7,7 +7,7 @@ address. On hosts that run no replica of the service, that address is added to t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from readyup.supervisor.errors import ConfigError
@@ -52,9 +52,9 @@ class CrossHostNetwork:
         """Whether a service that runs on `hosts` needs an ingress replica."""
         # Use the hosts on which callers may run, not those on which they do run. Otherwise moving a
         # caller would replace this service's replica.
-        callers = (s for s in self.spec.services.values() if self._hostnames(service, s))
+        callers = (s for s in self.spec.services.values() if hostnames(self.spec, service, s))
         elsewhere = any(self._may_run.get(caller.name, set()) - set(hosts) for caller in callers)
-        return elsewhere and bool(_container_ports(service))
+        return elsewhere and bool(declared_ports(service))
 
     def ingress_ports(self, service: Service) -> list[str]:
         """Return the host ports that the service's ingress replica needs, such as `8000/tcp`."""
@@ -77,7 +77,7 @@ class CrossHostNetwork:
                 self.spec.services[name] for name in ingress_slots if (name, host) not in present
             ]
             names = {
-                name: addresses[s.name] for s in remote for name in self._hostnames(s, service)
+                name: addresses[s.name] for s in remote for name in hostnames(self.spec, s, service)
             }
             entry: Json = {"host": host, "names": names}
             if ingress_slots.get(slot.service) == slot:
@@ -108,35 +108,31 @@ class CrossHostNetwork:
         }
         return [
             (n, n, protocol)
-            for n, protocol in _container_ports(service)
+            for n, protocol in declared_ports(service)
             if (n, protocol) not in already_published
         ]
 
-    def _hostnames(self, service: Service, caller: Service) -> list[str]:
-        """Return the host names by which `caller` can reach `service`."""
-        networks = service.config.get("networks", {})
-        shared = [
-            networks[key] or {} for key in caller.config.get("networks", {}) if key in networks
-        ]
-        if caller.name == service.name or not shared:
-            return []
-        if system := SYSTEM_SERVICES.get(service.name):
-            sharing_namespace = (
-                s
-                for s in self.spec.services.values()
-                if caller.name in (s.name, *s.namespace_owners)
-            )
-            is_needed = any(map(system.is_needed_by, sharing_namespace))
-            return [hostname_of(system.name, self.spec.name)] if is_needed else []
-        links = (link.partition(":") for link in caller.config.get("links", []))
-        names = [service.name, service.config.get("container_name")]
-        names += [alias for network in shared for alias in network.get("aliases", [])]
-        return list(
-            filter(None, [*names, *(alias for to, _, alias in links if to == service.name)])
+
+def hostnames(spec: Revision, service: Service, caller: Service) -> list[str]:
+    """Return the host names by which `caller` can reach `service`."""
+    networks = service.config.get("networks", {})
+    shared = [networks[key] or {} for key in caller.config.get("networks", {}) if key in networks]
+    if caller.name == service.name or not shared:
+        return []
+    if system := SYSTEM_SERVICES.get(service.name):
+        sharing_namespace = (
+            s for s in spec.services.values() if caller.name in (s.name, *s.namespace_owners)
         )
+        is_needed = any(map(system.is_needed_by, sharing_namespace))
+        return [hostname_of(system.name, spec.name)] if is_needed else []
+    links = (link.partition(":") for link in caller.config.get("links", []))
+    names = [service.name, service.config.get("container_name")]
+    names += [alias for network in shared for alias in network.get("aliases", [])]
+    return list(filter(None, [*names, *(alias for to, _, alias in links if to == service.name)]))
 
 
-def _container_ports(service: Service) -> list[tuple[int, str]]:
+def declared_ports(service: Service) -> list[tuple[int, str]]:
+    """Return the number and protocol of each container port under `ports` and `expose`."""
     ports = [
         (int(port["target"]), port.get("protocol", "tcp"))
         for port in service.config.get("ports", [])
@@ -181,21 +177,6 @@ def _compose_names(spec: Revision, entry: Json) -> dict[str, str]:
         if "door" in other and slot.service in entry["names"]:
             names[compose_container_name(spec.name, slot)] = other["door"]["address"]
     return names
-
-
-def unreachable_dependency_warnings(spec: Revision) -> Iterator[str]:
-    """Yield a warning for each dependency that runs on another host and declares no port."""
-    for service in spec.services.values():
-        here = {spec.host_of(slot) for slot in service.slots}
-        for dependency in spec.needs(service):
-            other = spec.services[dependency.service]
-            has_no_ports = other.replicas and not other.is_job and not _container_ports(other)
-            if has_no_ports and here - {spec.host_of(slot) for slot in other.slots}:
-                yield (
-                    f"{service.name} runs on a host without {other.name}, which declares no "
-                    "port, so its name does not resolve there. If it is called, list its ports "
-                    "under `expose`."
-                )
 
 
 def _port_numbers(text: str) -> range:

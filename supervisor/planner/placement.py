@@ -89,7 +89,7 @@ def place(spec: Revision, nodes: Sequence[Node], current: CurrentPlacement) -> d
     # Unlike a group's allowed hosts, these ignore where the data is. That is known only after a
     # slot has run, and it must not change the network configuration.
     allowed = {
-        slot: _allowed_hosts(service, slot, nodes)
+        slot: allowed_hosts(service, slot, nodes)
         for service in spec.services.values()
         for slot in service.slots
     }
@@ -182,7 +182,7 @@ def _colocated_slots(spec: Revision) -> list[list[Slot]]:
     return [slots for _, slots in groups] + alone
 
 
-def _allowed_hosts(service: Service, slot: Slot, nodes: Sequence[Node]) -> list[str]:
+def allowed_hosts(service: Service, slot: Slot, nodes: Sequence[Node]) -> list[str]:
     """Return the hosts on which the configuration lets a slot run."""
     if own := [node.name for node in nodes if node.dedicated == slot.key]:
         return own
@@ -206,7 +206,7 @@ def _make_group(
     """Return the group with the hosts that suit all its slots and hold its data."""
     services = [spec.services[name] for name in dict.fromkeys(slot.service for slot in slots)]
     names = listed(service.name for service in services)
-    options = [_allowed_hosts(spec.services[slot.service], slot, nodes) for slot in slots]
+    options = [allowed_hosts(spec.services[slot.service], slot, nodes) for slot in slots]
     allowed = [name for name in options[0] if all(name in option for option in options)]
     if not allowed:
         raise ConfigError(
