@@ -48,6 +48,7 @@ def open_backend(target: Target) -> Backend:
         docker_backend(runtime, images, placement, lambda project: storage, doctor),
         hosts=_InstanceMembership(runtime, host_set),
         infrastructure=Ec2Infrastructure(target, placement, storage),
+        ingress=placement,
     )
 
 

@@ -22,7 +22,7 @@ _PLACEHOLDER_ADDRESS = "10.0.0.1"
 
 
 class Ec2Placement:
-    """Implements `Placement` for EC2. Once the instances exist, it treats them as SSH hosts."""
+    """Implements `Placement` and `Ingress` for EC2, by treating the instances as SSH hosts."""
 
     def __init__(self, host_set: Ec2HostSet, on_new_hosts: Callable[[], object]) -> None:
         """`on_new_hosts` is called after hosts were added under the project's lock."""
@@ -91,11 +91,25 @@ class Ec2Placement:
         placed = self._on_hosts.place(
             _without_host_pins(spec), previous, replicas, emit, preview=preview
         )
-        services = {
-            name: replace(service, settings=spec.services[name].settings)
-            for name, service in placed.services.items()
-        }
-        return replace(placed, services=services)
+        return _with_settings_of(spec, placed)
+
+    def add_ingress(
+        self, spec: Revision, previous: Revision | None, replicas: Sequence[Replica], emit: Emit
+    ) -> Revision:
+        instances = self.host_set.instances_by_slot()
+        nodes = [_node_for(slot, instances.get(slot.name)) for slot in self.instance_slots(spec)]
+        unpinned = _without_host_pins(spec)
+        return _with_settings_of(
+            spec, self._on_hosts.add_ingress(unpinned, previous, replicas, emit, nodes)
+        )
+
+
+def _with_settings_of(spec: Revision, placed: Revision) -> Revision:
+    services = {
+        name: replace(service, settings=spec.services[name].settings)
+        for name, service in placed.services.items()
+    }
+    return replace(placed, services=services)
 
 
 def _node_for(slot: InstanceSlot, instance: Instance | None) -> Node:

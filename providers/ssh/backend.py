@@ -79,7 +79,7 @@ def backend_on(
     storage = ReplicatedStorage(host_set, target.folder)
     doctor = partial(check_hosts, runtime, placement)
     backend = docker_backend(runtime, images, placement, lambda project: storage, doctor)
-    return replace(backend, hosts=HostMembership(runtime))
+    return replace(backend, hosts=HostMembership(runtime), ingress=placement)
 
 
 def check_hosts(

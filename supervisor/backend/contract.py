@@ -11,7 +11,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.doctor import Doctor
 from readyup.supervisor.backend.images import Images
 from readyup.supervisor.backend.infrastructure import Infrastructure
-from readyup.supervisor.backend.placement import Hosts, Placement
+from readyup.supervisor.backend.placement import Hosts, Ingress, Placement
 from readyup.supervisor.backend.resources import Resources
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.state.storage import Lock, StateStorage
@@ -47,3 +47,4 @@ class Backend:
     is_self_healing: bool = False
     hosts: Hosts | None = None
     infrastructure: Infrastructure = field(default_factory=Infrastructure)
+    ingress: Ingress | None = None

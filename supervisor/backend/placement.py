@@ -31,6 +31,15 @@ class Placement(Protocol):
         """Raise `ConfigError` if this backend cannot create replicas from a stored revision."""
 
 
+class Ingress(Protocol):
+    """Connects services across hosts. Only a backend that assigns hosts has this part."""
+
+    def add_ingress(
+        self, spec: Revision, previous: Revision | None, replicas: Sequence[Replica], emit: Emit
+    ) -> Revision:
+        """Return the placed revision with the ingresses that depend on its resolved images."""
+
+
 class Hosts(Protocol):
     """The list of a project's hosts. Only a backend that keeps such a list has this part."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -96,14 +96,16 @@ class FromFile:
             owner=context.caller.as_owner(named),
             recreate=frozenset(self.recreate),
         )
-        resolved = _place_slots(
-            backend, context, base, resolved, base.with_earlier_hosts(spec.name), preview=preview
-        )
-        services = [_with_last_image(s, previous) for s in resolved.services if s.name in own]
-        images = backend.images.resolve_images(
-            resolved.spec, services, self.image_policy, context.emit_masked, context.cancel
-        )
-        return replace(resolved, spec=resolve(resolved.spec, images))
+
+        def with_images(placed: Revision) -> Revision:
+            services = [_with_last_image(s, previous) for s in placed.ordered if s.name in own]
+            images = backend.images.resolve_images(
+                placed, services, self.image_policy, context.emit_masked, context.cancel
+            )
+            return resolve(placed, images)
+
+        earlier = base.with_earlier_hosts(spec.name)
+        return _place_slots(backend, context, base, resolved, earlier, with_images, preview=preview)
 
     def _warn_of_unknown(self, context: Context, spared: list[Replica]) -> None:
         if unknown := [r for r in spared if r.service not in self.wanted.spared]:
@@ -126,6 +128,7 @@ def _place_slots(
     base: Baseline,
     resolved: ResolvedRequest,
     previous: Revision | None,
+    with_images: Callable[[Revision], Revision] = lambda spec: spec,
     *,
     preview: bool = False,
 ) -> ResolvedRequest:
@@ -133,6 +136,9 @@ def _place_slots(
     spec = backend.placement.place(
         resolved.spec, previous, base.inventory, context.emit_masked, preview=preview
     )
+    spec = with_images(spec)
+    if backend.ingress:
+        spec = backend.ingress.add_ingress(spec, previous, base.inventory, context.emit_masked)
     before = previous.placement if previous else {}
     moved = {Slot.from_key(k).service for k, it in spec.placement.items() if before.get(k) != it}
     return replace(
