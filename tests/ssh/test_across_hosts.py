@@ -63,6 +63,30 @@ def test_agents_reach_a_service_and_the_store_by_private_addresses_only(project,
             assert json.loads(answer)["version"] == "2"
 
 
+def test_a_port_that_only_the_image_exposes_is_reachable_unless_the_host_uses_it(
+    project, first, second
+):
+    done = {"migrate": {"condition": "service_completed_successfully"}}
+    project.compose(
+        db=pin_to(first, server(project, 1, image=project.image("EXPOSE 8000"))),
+        # The host's sshd has this port.
+        git=pin_to(first, server(project, 1, image=project.image("EXPOSE 22"))),
+        migrate=pin_to(first, project.shell("true", job=True, depends_on=["db", "git"])),
+        api=pin_to(
+            second, server(project, 1, "fetch=http://db:8000/", "http=8000", depends_on=done)
+        ),
+    )
+
+    output = project.deploy().stderr
+
+    assert "api runs on a host without git" in output
+    assert "another program has port 22/tcp" in output
+    assert not project.rig.call(accepts, first.public_address, 8000)
+    before = ids(project)
+    assert "without db" not in output + project.deploy().stderr
+    assert ids(project) == before
+
+
 def test_a_port_clash_that_no_placement_avoids_is_refused(project, first):
     one = pin_to(first, server(project, 1, expose=["8000"]))
     project.compose(one=one, two=one, client=project.agent(replicas=2))
