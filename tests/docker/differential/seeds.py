@@ -1,0 +1,19 @@
+"""The seeds that the test runs: a fixed few, or those that the environment asks for."""
+
+import os
+
+FIXED_SEEDS = (56, 352, 425, 578, 13419, 16545, 17087)
+"""Small projects that together have all of `features.py`. Each must work under Compose.
+
+After a change to the generator, choose them again. Where a client resolves a replaced server only
+once, all other services must start after that server. It then has the network's first address both
+times, and Compose does not work by luck.
+"""
+
+
+def chosen_seeds():
+    """Return DIFFERENTIAL_SEEDS seeds from DIFFERENTIAL_FIRST_SEED on, if either is set."""
+    count, first = os.environ.get("DIFFERENTIAL_SEEDS"), os.environ.get("DIFFERENTIAL_FIRST_SEED")
+    if not count and not first:
+        return FIXED_SEEDS
+    return range(int(first or 0), int(first or 0) + int(count or 1))
