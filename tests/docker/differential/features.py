@@ -19,13 +19,15 @@ def features(case):
     links = [link for service in services.values() for link in service.links]
     changed = {name for name, it in case.after.items() if case.before.get(name, it) != it}
     new_servers = [server for server in servers if server.name in changed]
+    # A writable mount is reason enough to stop the old container first, which hides other needs.
+    stateless = {it.name for it in new_servers if not it.has_volume and not it.locks_file}
     new_jobs = [job for job in jobs if job.name in changed]
     # A replaced client starts afresh, so only one that stays can hold something stale.
     links_to_new = [
         link
         for server in servers
         for link in server.links
-        if server.name not in changed and link.service in changed
+        if server.name not in changed and link.service in stateless
     ]
     awaited = {link.service for link in links if link.condition == COMPLETED}
     broken = {service.name for service in of_type(Broken, services)}
@@ -50,11 +52,12 @@ def features(case):
         ),
         "a check of localhost": (server.check == "localhost" for server in new_servers),
         "a check of its own name, on a slow starter": (
-            server.check == server.name and server.is_slow for server in new_servers
+            it.check == it.name and it.is_slow and not it.exposes_port and it.name in stateless
+            for it in servers
         ),
         "a singleton that locks a file": (server.locks_file for server in new_servers),
         "a singleton that locks a service": (
-            link.call == "lock" and link.service not in changed
+            link.call == "lock" and link.service not in changed and server.name in stateless
             for server in new_servers
             for link in server.links
         ),

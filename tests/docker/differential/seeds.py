@@ -2,7 +2,7 @@
 
 import os
 
-FIXED_SEEDS = (56, 352, 425, 578, 13419, 16545, 17087)
+FIXED_SEEDS = (56, 16789, 17087, 28627, 39738, 40252, 46661)
 """Small projects that together have all of `features.py`. Each must work under Compose.
 
 After a change to the generator, choose them again. Where a client resolves a replaced server only

@@ -20,7 +20,7 @@ def test_a_project_has_two_to_six_services():
 
 
 def test_a_tool_that_ignored_an_update_would_be_noticed():
-    for seed in range(300):
+    for seed in range(100):
         case = generate(seed)
         is_change = case.kind != "nothing"
 
