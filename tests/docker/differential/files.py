@@ -78,7 +78,7 @@ def _server(server, services):
     return {
         "environment": _without_empty(environment),
         "restart": server.restart,
-        "healthcheck": server.check and _check(server.check, retries=120),
+        "healthcheck": server.check and _check(server.check, retries=60),
         "expose": server.exposes_port and [PORT],
         "deploy": server.replicas > 1 and {"replicas": server.replicas},
         "volumes": volumes,
@@ -97,7 +97,7 @@ def _job(job):
 
 def _check(host, retries):
     test = ["CMD", "wget", "-Y", "off", "-qO-", f"http://{host}:{PORT}/version"]
-    return {"test": test, "interval": "500ms", "retries": retries}
+    return {"test": test, "interval": "1s", "retries": retries}
 
 
 def _database(job):
