@@ -52,12 +52,14 @@ def _free_addresses(network: Json, own: str) -> Iterator[str]:
     members = (network.get("Containers") or {}).values()
     taken = {it["IPv4Address"].partition("/")[0] for it in members} - {own}
     for pool in network["IPAM"].get("Config") or ():
-        span = ip_network(pool.get("IPRange") or pool["Subnet"], strict=False)
-        if span.version == 4:
+        subnet = ip_network(pool["Subnet"], strict=False)
+        if subnet.version == 4:
+            span = ip_network(pool.get("IPRange") or subnet, strict=False)
+            hosts = (str(it) for it in span if it not in (subnet[0], subnet[-1]))
             # With no gateway on record, the engine has used the first address for it.
-            gateway = pool.get("Gateway") or str(next(iter(span.hosts())))
+            gateway = pool.get("Gateway") or next(hosts, "")
             used = {*taken, gateway, *(pool.get("AuxiliaryAddresses") or {}).values()}
-            yield from (str(it) for it in span.hosts() if str(it) not in used)
+            yield from (it for it in hosts if it not in used)
 
 
 @contextmanager

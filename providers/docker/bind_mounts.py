@@ -61,7 +61,7 @@ def scan_mounts(
         return scan(root, counts, skips, known)
 
     found = []
-    for service in (it for it in request.services if it.replicas):
+    for service in (it for it in request.services if it.replicas and it.settings.check_mounts):
         for mount, path in _bind_mounts(request, service):
             result = scan_once(path)
             files = MountedFiles(

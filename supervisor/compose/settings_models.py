@@ -196,6 +196,12 @@ class ServiceSettings(Section):
     ] = optional("One probe, or a list that must all pass.")
     timeout: Timeout = optional("How long each replica may take to get ready.")
     job: Flag = optional("The service runs to its end, and must exit 0.")
+    rerun: Flag = optional(
+        "Whether a job runs again when a neighbouring service is replaced, or its files change."
+    )
+    check_mounts: Flag = optional(
+        "Whether a deploy looks for changes in the service's bind mounts."
+    )
     start_retries: Retries = optional(
         "How often a replica that exits during a deploy is restarted."
     )

@@ -395,7 +395,7 @@ def _names_host(command: str, name: str) -> bool:
     """Whether a command uses the name as a host: in a URL, after a host option, or with a port."""
     host = re.escape(name)
     in_url_or_option = rf"(?://|@|-h ?|-H ?|host[= ])['\"]?{host}(?![\w.-])"
-    before_port = rf"(?<![\w.-]){host}['\"]?[:,/ ] ?\d"
+    before_port = rf"(?:tcp/|(?<![\w./-])){host}['\"]?[:,/ ] ?\d"
     return bool(re.search(f"{in_url_or_option}|{before_port}", command))
 
 

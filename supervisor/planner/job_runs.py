@@ -31,10 +31,11 @@ def jobs_to_run_again(
     """
     reasons: dict[str, str] = {}
     pending = sorted(replaced)
+    candidates = {name for name in jobs if spec.services[name].settings.rerun}
     for name in pending:
         what = "runs" if name in jobs else "is replaced"
         waits_for = {d.service for d in spec.services[name].dependencies}
-        for job in sorted(set(jobs).difference(pending)):
+        for job in sorted(candidates.difference(pending)):
             if job in waits_for:
                 reasons[job] = f"{name} waits for it, and {what}"
             elif any(d.service == name for d in spec.services[job].dependencies):

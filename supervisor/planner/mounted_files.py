@@ -76,7 +76,8 @@ def services_to_recreate(
         it.service: f"the files in {it.title} changed"
         for it in unused
         if request.is_from_file and not it.copy
-        if it.service in jobs or services[it.service].handler
+        if services[it.service].handler
+        or (it.service in jobs and services[it.service].settings.rerun)
     }
 
 

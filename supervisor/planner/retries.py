@@ -78,16 +78,21 @@ class Retries:
         is_declined = replica.exit_code == 0 and service.restart == "on-failure"
         if is_over_limit or is_declined or (service.monitor and record.was_ready):
             return False
+        if record.kind == "permanent":
+            return False
+        if "start_retries" in service.settings.written:
+            # The file has set its own limit, to which only a start before a dependency is added.
+            needed = {d.service for d in service.dependencies}
+            dependencies = (it for it in self._slots if it.slot.service in needed)
+            return any(replica.started < self._ready_at(it, 0) for it in dependencies)
         timeout = self._spec.timeout_for(service)
         if record.kind == "transient":
             return (
                 record.at < max(record.first_started, self._others_ready_at(service, 0)) + timeout
             )
-        if record.kind == "unknown":
-            others_ready_at = self._others_ready_at(service, min(_UNVERIFIED_START, timeout))
-            is_in_chain = bool(self._failing - self._spec.with_dependents([service.name]))
-            return replica.started < others_ready_at + (_CHAIN_ALLOWANCE if is_in_chain else 0)
-        return False
+        others_ready_at = self._others_ready_at(service, min(_UNVERIFIED_START, timeout))
+        is_in_chain = bool(self._failing - self._spec.with_dependents([service.name]))
+        return replica.started < others_ready_at + (_CHAIN_ALLOWANCE if is_in_chain else 0)
 
     def _others_ready_at(self, service: Service, unverified_start: float) -> float:
         """Return when the last service that this one might need became ready.

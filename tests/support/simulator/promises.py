@@ -302,7 +302,10 @@ class Promises:
 
     def _check_ready(self, command):
         named = [word for word in command.words[1:] if not word.startswith("--")]
-        for name, service in command.file["services"].items():
+        services = command.file["services"]
+        for name, service in services.items():
+            if "exit=0" in service["command"] or _is_optional(name, services):
+                continue
             inactive = service.get("profiles") and "--profile" not in command.words
             if inactive or (named and name not in named) or service["x-readyup"].get("job"):
                 continue
@@ -355,6 +358,12 @@ class Promises:
         left = [it for it in self._world.containers() if it not in on_unreachable]
         if record.undisturbed and left:
             self.record_violation(f"{command} exits 0, and left {left[0].name}")
+
+
+def _is_optional(name, services):
+    needs = (it.get("depends_on", {}) for it in services.values())
+    options = [it[name] if isinstance(it, dict) else {} for it in needs if name in it]
+    return bool(options) and not any(it.get("required", True) for it in options)
 
 
 def _serves(container):

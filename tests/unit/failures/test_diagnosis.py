@@ -86,3 +86,10 @@ def test_a_program_on_another_port_is_told_from_one_that_is_slow():
 )
 def test_a_check_is_hopeless_only_if_its_program_cannot_appear(script, code, output, main, missing):
     assert missing_program(["sh", "-c", script], Completed(code, output), [main]) == missing
+
+
+def test_a_default_tcp_probe_that_times_out_names_the_running_probe():
+    replica = Replica("id", "shop-api-1-0000", "api", 1, state="running")
+    context = FailureContext(SERVICE, Condition("failed", "timeout"), replica)
+
+    assert "ready: running" in diagnose(context).hint
