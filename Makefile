@@ -4,8 +4,9 @@ WORKERS ?= 5
 UNIT_WORKERS ?= auto
 PYTEST_ARGS ?=
 BENCH ?=
+PROGRAMS ?= gunicorn nginx postgres rabbitmq
 
-.PHONY: demo test test-unit lint bench pip venv standins tools cluster sdks
+.PHONY: demo test test-long test-unit lint bench pip venv standins program-standins tools cluster sdks
 # The installs that do not need each other run side by side.
 MAKEFLAGS += --jobs=3
 
@@ -13,9 +14,13 @@ demo: venv
 	@scripts/demo
 
 # A script exits with 77 if a prerequisite is missing. The tests that need it are then skipped.
-test: OR_SKIP = || [ $$? = 77 ]
-test: venv standins tools cluster sdks
-	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 $(PYTEST_ARGS)
+test test-long: OR_SKIP = || [ $$? = 77 ]
+test: PROGRAMS = gunicorn nginx postgres
+test: venv standins program-standins tools cluster sdks
+	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' $(PYTEST_ARGS)
+
+test-long: venv program-standins
+	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m long $(PYTEST_ARGS)
 
 test-unit: export NO_SYSTEM_PACKAGES = 1
 test-unit: venv
@@ -37,6 +42,9 @@ venv: pip
 
 standins:
 	@scripts/make-standins $(OR_SKIP)
+
+program-standins: pip standins
+	@scripts/make-program-standins $(PROGRAMS) $(OR_SKIP)
 
 sdks: pip standins
 	@scripts/install-sdks $(OR_SKIP)

@@ -1,0 +1,2 @@
+FROM readyup-standin/gunicorn
+COPY . /app
