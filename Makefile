@@ -6,7 +6,8 @@ PYTEST_ARGS ?=
 BENCH ?=
 PROGRAMS ?= gunicorn nginx postgres rabbitmq
 
-.PHONY: demo test test-long test-unit lint bench pip venv standins program-standins tools cluster sdks
+.PHONY: demo test test-long test-unit lint bench
+.PHONY: pip venv standins program-standins tools cluster sdks
 # The installs that do not need each other run side by side.
 MAKEFLAGS += --jobs=3
 

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import docker.errors
 import pytest
 
 from support import free_port
@@ -19,6 +21,7 @@ class Checkout:
         )
         self._project = project
         self._variables = {}
+        self._built = set()
         self.port = free_port()
         self.set(PORT=self.port)
 
@@ -29,6 +32,7 @@ class Checkout:
 
     def release(self, version, code=""):
         """Change the source of the image that the project builds."""
+        self._note_built_images()
         # The name keeps parallel tests from sharing an image that one of them will remove.
         source = f"# {self._project.name}\n{code}\nVERSION = '{version}'\n"
         self._project.write("app/release.py", source)
@@ -43,13 +47,27 @@ class Checkout:
         assert code == 0, output
         return output.decode().strip()
 
+    def clean_up(self):
+        """Remove the project, and also the images whose tag went to a later release."""
+        self._note_built_images()
+        self._project.clean_up()
+        for image in self._built:
+            with suppress(docker.errors.APIError):
+                self._project.engine.api.remove_image(image)
+
+    def _note_built_images(self):
+        self._built.update(self._project.engine.api.images(f"{self._project.name}-*", quiet=True))
+
 
 @pytest.fixture
 def checkout(project):
     """A function that takes a program's name, makes its images, and copies its project."""
+    with ExitStack() as stack:
 
-    def checkout(name):
-        set_up("make-program-standins", "gunicorn", name)
-        return Checkout(project, name)
+        def checkout(name):
+            set_up("make-program-standins", "gunicorn", name)
+            made = Checkout(project, name)
+            stack.callback(made.clean_up)
+            return made
 
-    return checkout
+        yield checkout

@@ -40,7 +40,7 @@ def test_deploy_update_broken_update_and_rollback(project, shop):
     configure(project, shop, 3, channel_max="plenty")
     failed = project.deploy("--timeout", NEVER, code=1)
     assert "queue" in failed.critical
-    assert "channel_max" in "\n".join(*failed.quotes.values())
+    assert "failed_to_prepare_configuration" in "\n".join(*failed.quotes.values())
     assert channel_max(shop) == 200
     assert shop.get() == {"version": "2", "messages": messages}
 
