@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from readyup.supervisor.events import Reason
-from readyup.supervisor.failures.excerpt import TRACEBACK
+from readyup.supervisor.failures.excerpt import traceback_starts, without_server_shutdown
 from readyup.supervisor.failures.exit_kinds import exit_kind
 from readyup.supervisor.model.replica import Replica, Socket
 from readyup.supervisor.model.spec import Service
@@ -235,7 +235,7 @@ def _shell_command_not_found(context: FailureContext) -> Diagnosis | None:
 
 
 def _uncaught_exception(context: FailureContext) -> Diagnosis | None:
-    exception = _find_exception(context.nonblank_lines)
+    exception = _find_exception(without_server_shutdown(context.nonblank_lines))
     return Diagnosis(exception, _log_hint([exception])) if exception else None
 
 
@@ -348,9 +348,9 @@ def _explain_missing_command(name: str) -> Diagnosis:
     )
 
 
-def _find_exception(lines: list[str]) -> str | None:
+def _find_exception(lines: Sequence[str]) -> str | None:
     """Return the line of the exception that ended the program, if the log has one."""
-    starts = [index for index, line in enumerate(lines) if TRACEBACK.search(line)]
+    starts = traceback_starts(lines)
     if starts and "Traceback" in lines[starts[-1]]:
         # A logger may prefix every line of the traceback, or only the first.
         margin = lines[starts[-1]].index("Traceback")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _EXCERPT_LINES = 40
 MAX_EXCERPT_BYTES = 64 * 1024
 # Each line is shown behind a prefix, and ends in a newline.
 _LINE_OVERHEAD_BYTES = 5
 
-TRACEBACK = re.compile(
+_SERVER_SHUTDOWN = "gunicorn.errors.HaltServer"
+_TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\s*$"
     r"|^panic: |^fatal error: |^Exception in thread |^thread '.{0,200}' .{0,20}panicked at"
 )
@@ -31,8 +32,20 @@ def log_excerpt(lines: Iterable[str]) -> list[str]:
         # The oldest line is cut, not dropped: it may be the only one.
         rest = tail[0].encode()[excess + len("…".encode()) :].decode(errors="ignore")
         tail[:1] = ["…" + rest] if rest else []
-    starts = [index for index, line in enumerate(tail) if TRACEBACK.search(line)]
+    starts = traceback_starts(without_server_shutdown(tail))
     return tail[min(max(len(tail) - _EXCERPT_LINES, 0), *starts[-1:], len(tail)) :]
+
+
+def traceback_starts(lines: Sequence[str]) -> list[int]:
+    return [index for index, line in enumerate(lines) if _TRACEBACK.search(line)]
+
+
+def without_server_shutdown(lines: Sequence[str]) -> Sequence[str]:
+    """Leave out the tracebacks with which gunicorn ends, if a worker's comes before them."""
+    starts = traceback_starts(lines)
+    while len(starts) > 1 and any(_SERVER_SHUTDOWN in line for line in lines[starts[-1] :]):
+        lines = lines[: starts.pop()]
+    return lines
 
 
 def _size(line: str) -> int:

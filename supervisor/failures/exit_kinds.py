@@ -6,9 +6,10 @@ import re
 import signal
 from collections.abc import Sequence
 
+from readyup.supervisor.failures.excerpt import without_server_shutdown
 from readyup.supervisor.planner.observation import ExitKind
 
-# A server such as gunicorn prints its own traceback after the one of the application.
+# A stack trace, and a server's lines about its shutdown, can follow the line that names the cause.
 _RECENT_LINES = 80
 # A command that is not executable or not found, and an instruction that the CPU lacks.
 _PERMANENT_CODES = frozenset({126, 127, 128 + signal.SIGILL})
@@ -50,7 +51,7 @@ def exit_kind(exit_code: int | None, log: Sequence[str]) -> ExitKind:
     """Classify an exit. If the log has signs of both kinds, the later one decides."""
     if exit_code in _PERMANENT_CODES:
         return "permanent"
-    for line in reversed(log[-_RECENT_LINES:]):
+    for line in reversed(without_server_shutdown(log)[-_RECENT_LINES:]):
         if _PERMANENT.search(line):
             return "permanent"
         if _TRANSIENT.search(line):

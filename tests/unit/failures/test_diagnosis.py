@@ -36,6 +36,11 @@ def cause_of_exit(log, code=1):
         ("panic: no config\n\ngoroutine 1 [running]:\nmain.main()\n\t/a.go:5", "panic: no config"),
         ("starting\nFATAL: bad config\nbye", "it exited with code 1: FATAL: bad config"),
         (PYTHON + "loading\n    again()\nINFO: up\nOSError: no\nlate", "OSError: no"),
+        (
+            f"{PYTHON}ImportError: no\n"
+            + f"{PYTHON}gunicorn.errors.HaltServer: <HaltServer>\n" * 9,
+            "ImportError: no",
+        ),
         ("", "it exited with code 1 and printed nothing"),
         (PYTHON + "OSError: retrying\n" + "working\n" * 30 + "done", "it exited with code 1: done"),
     ],
