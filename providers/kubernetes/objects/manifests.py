@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import base64
-import math
 from dataclasses import dataclass
 
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.networking import services_for
-from readyup.providers.kubernetes.objects.probes import settle_seconds
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.storage import claims_for
+from readyup.providers.kubernetes.objects.strategy import min_ready_seconds, strategy_of
 from readyup.providers.kubernetes.objects.template import USERS_FILE, Template, users_secret
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
@@ -108,18 +107,16 @@ def _bytes(text: str) -> bytes:
 
 
 def _deployment(spec: Revision, service: Service, pod: Json) -> Json:
-    surge = {"maxUnavailable": 0, "maxSurge": service.parallelism or "100%"}
-    rolling = {"type": "RollingUpdate", "rollingUpdate": surge}
     body: Json = {
         "replicas": service.replicas,
         "selector": {"matchLabels": names.labels(spec.name, service.name)},
-        "strategy": {"type": "Recreate"} if stop_first_reason(service) else rolling,
+        "strategy": strategy_of(service),
         # The history is in the ledger. An old ReplicaSet would refer to a deleted Secret.
         "revisionHistoryLimit": 0,
         "paused": False,
         "template": pod,
     }
-    if settle := math.ceil(settle_seconds(service)):
+    if settle := min_ready_seconds(service):
         body |= {"minReadySeconds": settle, "progressDeadlineSeconds": settle + 600}
     name = names.base_name(spec.name, service.name)
     return names.manifest("Deployment", name, spec.name, "workload", service.name, spec=body)
@@ -138,15 +135,3 @@ def _job(spec: Revision, service: Service, pod: Json) -> Json:
     name = f"{names.base_name(spec.name, service.name)}-{version}"
     body_with_pod = {**body, "template": pod}
     return names.manifest("Job", name, spec.name, "workload", service.name, spec=body_with_pod)
-
-
-def stop_first_reason(service: Service) -> str | None:
-    """Return why old pods must stop before new ones start, or None if they may overlap."""
-    order = (service.config.get("deploy") or {}).get("update_config", {}).get("order")
-    persistent = any(mount.get("source") for mount in service.writable_mounts)
-    reasons = {
-        "a writable mount": persistent and not service.shares_mounts,
-        "order: stop-first": order == "stop-first",
-        "no probe but `running`": service.unverified and order != "start-first",
-    }
-    return next((reason for reason, applies in reasons.items() if applies), None)

@@ -25,8 +25,8 @@ _PULL_HINT = (
 )
 _STORE_HINT = "Name a Redis or Valkey image that the nodes can pull in x-readyup.store.image."
 CAPACITY_HINT = (
-    "Make room, or ask for less. An update starts all new pods beside the old ones, unless "
-    "`deploy.update_config` has a `parallelism` or `order: stop-first`."
+    "Make room, or ask for less. A start-first update runs all new pods beside the old ones, "
+    "unless `deploy.update_config` has a `parallelism` or `order: stop-first`."
 )
 _IMAGE_ERRORS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_ERRORS = ("CreateContainerConfigError", "CreateContainerError", "PostStartHookError")

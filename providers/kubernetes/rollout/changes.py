@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.manifests import stop_first_reason
+from readyup.providers.kubernetes.objects.strategy import stop_first_reason
 from readyup.providers.kubernetes.planner.deploy import Step
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects
 from readyup.supervisor.model.request import ResolvedRequest

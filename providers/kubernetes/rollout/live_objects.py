@@ -88,6 +88,10 @@ class LiveObjects:
             return None
         if _is_headless(manifest) != _is_headless(live):
             return manifest
+        if is_switching := _switches_to_recreate(manifest, live):
+            # The server may refuse that switch by itself. `apply` prepares it.
+            strategy = {"strategy": live["spec"]["strategy"]}
+            manifest = manifest | {"spec": manifest["spec"] | strategy}
         try:
             # Only the server knows the defaults, and which fields other managers own.
             after = self.api.apply(
@@ -95,7 +99,7 @@ class LiveObjects:
             )
         except RefusedError as error:
             raise ConfigError(f"The cluster refuses {key}: {error}") from error
-        return None if after["spec"] == live["spec"] else after
+        return after if is_switching or after["spec"] != live["spec"] else None
 
     def _is_free(self, manifest: Json) -> bool:
         """Return whether no object has the manifest's name. Raise if one outside the project does.
@@ -118,6 +122,11 @@ class LiveObjects:
         if (live := self.live.get(key)) and _is_headless(manifest) != _is_headless(live):
             # A Service cannot be changed to or from headless, so it is recreated.
             self.delete(live)
+        elif live and _switches_to_recreate(manifest, live):
+            # An apply cannot remove `rollingUpdate` if another manager or a default has set it. The
+            # pause keeps the controller from stopping pods until it has the template as well.
+            strategy = {"type": "Recreate", "rollingUpdate": None}
+            self._patch(live, {"paused": True, "strategy": strategy})
         # These annotations stay out of the pod template, where they would replace the pods at every
         # deploy.
         annotations = {**manifest["metadata"].get("annotations", {}), **self._session.origin}
@@ -147,10 +156,11 @@ class LiveObjects:
         self._check_lock()
         for item in self.workloads(service):
             if item["kind"] == "Deployment":
-                paused = self.api.patch(
-                    "Deployment", item["metadata"]["name"], {"spec": {"paused": True}}
-                )
-                self.live[names.key_of(item)] = paused
+                self._patch(item, {"paused": True})
+
+    def _patch(self, item: Json, spec: Json) -> None:
+        patched = self.api.patch(item["kind"], item["metadata"]["name"], {"spec": spec})
+        self.live[names.key_of(item)] = patched
 
     def delete(self, item: Json) -> None:
         self._check_lock()
@@ -160,6 +170,13 @@ class LiveObjects:
         )
         self.api.delete(item["kind"], item["metadata"]["name"], selector=None, **options)
         self.live.pop(names.key_of(item), None)
+
+
+def _switches_to_recreate(manifest: Json, live: Json) -> bool:
+    if manifest["kind"] != "Deployment":
+        return False
+    wanted, present = (it["spec"]["strategy"]["type"] for it in (manifest, live))
+    return bool(wanted == "Recreate" and present != wanted)
 
 
 def _is_headless(item: Json) -> bool:
