@@ -77,7 +77,7 @@ class Healthcheck(Probe):
         state = target.memory(self, lambda: _CheckState(Result(False)))
         if replica.exposed and not state.listened:
             # An initialising database passes its check on a temporary server with no TCP port.
-            port, *others = [it for it in replica.exposed if it != _EPMD_PORT] or replica.exposed
+            port, *others = server_ports(replica.exposed)
             state.listened = bool(Tcp(port, others[:_MAX_PORTS]).check(target).ok)
         port_ready = state.listened or not replica.exposed
         if replica.health == "healthy":
@@ -94,6 +94,11 @@ class Healthcheck(Probe):
                 target, state, "its health check", replica.healthcheck, replica.health_timeout
             )
         return state.last
+
+
+def server_ports(declared: Sequence[int]) -> Sequence[int]:
+    """Return those of the declared ports that show, by listening, that the server has started."""
+    return [it for it in declared if it != _EPMD_PORT] or declared
 
 
 def _run_command(
