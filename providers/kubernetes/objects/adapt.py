@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from readyup.providers.kubernetes.objects.bundles import with_bundles
+from readyup.providers.kubernetes.objects.networking import container_names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.unsupported import (
     compatibility_warnings,
@@ -15,6 +16,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.text import listed
 
 # These target settings say how to reach the cluster, and differ between operators. All others are
 # stored in the revision.
@@ -45,7 +47,12 @@ def adapt_for_cluster(
         settings=spec.settings.updated(cluster=target.to_json()),
         model=spec.model | {"bundles": carried.model.get("bundles", {})},
     )
-    return with_bundles(spec, to_adapt, carried.contents, masker)
+    spec, bundles = with_bundles(spec, to_adapt, carried.contents, masker)
+    for name, found in container_names(spec).items():
+        if found and spec.services[name].replicas > 1:
+            text = f"{listed(found)}: a pod has no number, so that leads to any pod of {name}."
+            emit(Note(text, "warning"))
+    return spec, bundles
 
 
 def _adapt_service(service: Service, target: ClusterSettings) -> Service:

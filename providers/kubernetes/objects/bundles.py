@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from readyup.providers.docker.api.inspection import KIT_PATH
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.networking import container_names_in
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.revision import Revision
@@ -52,10 +53,12 @@ def with_bundles(
     for service in services:
         mounts = [m for m in service.config.get("volumes", []) if m["type"] != "bind"]
         for target, kind, files, single in _file_mounts(spec, service, contents):
-            texts = (file.data.decode(errors="replace") for file in files.values())
+            texts = [file.data.decode(errors="replace") for file in files.values()]
             # Usually far more people can read a ConfigMap than a Secret.
             secret = target != KIT_PATH and any(masker.mask(text) != text for text in texts)
             entry, manifest = _build_bundle(spec.name, "Secret" if secret else kind, files)
+            if target != KIT_PATH and (mentioned := container_names_in(spec.name, texts)):
+                entry["container_names"] = mentioned
             name = manifest["metadata"]["name"]
             index[name], objects[name] = entry | {"single": single}, manifest
             mounts.append({"type": "bundle", "source": name, "target": target, "read_only": True})

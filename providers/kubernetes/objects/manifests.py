@@ -6,7 +6,7 @@ import base64
 from dataclasses import dataclass
 
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.networking import services_for
+from readyup.providers.kubernetes.objects.networking import container_names, services_for
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.storage import claims_for
 from readyup.providers.kubernetes.objects.strategy import min_ready_seconds, strategy_of
@@ -81,10 +81,13 @@ def objects_by_service(spec: Revision) -> dict[str, ServiceObjects]:
     masker = Masker()
     masker.learn(secrets_of(Revision(spec.name, spec.services, {}, spec.settings, spec.contents)))
     ordered = sorted(spec.ordered, key=lambda service: not is_system(service.name))
-    return {service.name: _service_objects(spec, service, masker) for service in ordered}
+    more_names = container_names(spec)
+    return {it.name: _service_objects(spec, it, masker, more_names[it.name]) for it in ordered}
 
 
-def _service_objects(spec: Revision, service: Service, masker: Masker) -> ServiceObjects:
+def _service_objects(
+    spec: Revision, service: Service, masker: Masker, more_names: list[str]
+) -> ServiceObjects:
     template = Template(spec, service, masker)
     variables = _secret(spec, service, template.secret_name, ENVIRONMENT, template.variables)
     supporting = [*claims_for(spec, service), variables | {"immutable": True}]
@@ -92,7 +95,7 @@ def _service_objects(spec: Revision, service: Service, masker: Masker) -> Servic
         # This Secret is updated in place, so that adding a user does not restart the store.
         users = {USERS_FILE: acl_file(spec)}
         supporting.append(_secret(spec, service, users_secret(spec.name), "users", users))
-    supporting += services_for(spec.name, service, ClusterSettings.of(spec))
+    supporting += services_for(spec.name, service, ClusterSettings.of(spec), more_names)
     workload = (_job if service.is_job else _deployment)(spec, service, template.pod())
     return ServiceObjects(service, supporting, workload)
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import re
+from collections.abc import Collection, Iterable
+
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.compose.short_syntax import port_range
-from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.spec import Json, Service, Spec, compose_container_name
 from readyup.supervisor.model.system import is_system
 
 
@@ -26,6 +30,32 @@ def hostnames(service: Service) -> list[str]:
     return list(dict.fromkeys(usable))
 
 
+def container_names_in(project: str, texts: Iterable[str]) -> list[str]:
+    """Return the words of the texts that look like Compose's names for the project's containers."""
+    pattern = re.compile(rf"{re.escape(project)}-[a-z0-9-]+-\d+(?![\w-])")
+    return sorted({name for text in texts for name in pattern.findall(text)})
+
+
+def container_names(spec: Spec) -> dict[str, list[str]]:
+    """Return by service those of Compose's container names that the project mentions.
+
+    Each takes a Service and its address, so the others are left out.
+    """
+    services = spec.services.values()
+    mentioned = set(container_names_in(spec.name, (json.dumps(it.config) for it in services)))
+    for bundle in spec.model.get("bundles", {}).values():
+        mentioned.update(bundle.get("container_names", ()))
+    mentioned -= {name for service in services for name in hostnames(service)}
+
+    def names_of(service: Service) -> list[str]:
+        if not mentioned or service.is_job or "container_name" in service.config:
+            return []
+        own = (compose_container_name(spec.name, slot) for slot in service.slots)
+        return [name for name in own if name in mentioned and names.dns_label(name) == name]
+
+    return {service.name: names_of(service) for service in services}
+
+
 def ports_of(service: Service) -> list[tuple[int, str]]:
     """Return the ports that the service declares or is probed on, each with its protocol."""
     config = service.config
@@ -43,7 +73,9 @@ def publishable_ports(service: Service) -> list[Json]:
     return [it for it in ports if it.get("host_ip", "") in ("", "0.0.0.0", "::")]
 
 
-def services_for(project: str, service: Service, target: ClusterSettings) -> list[Json]:
+def services_for(
+    project: str, service: Service, target: ClusterSettings, more_names: Collection[str]
+) -> list[Json]:
     def service_manifest(name: str, ports: list[Json], **more: str) -> Json:
         spec: Json = {"selector": names.labels(project, service.name), **more}
         spec |= {"ports": ports} if ports else {}
@@ -54,7 +86,7 @@ def services_for(project: str, service: Service, target: ClusterSettings) -> lis
     # name resolves to the pods' addresses.
     found = [
         service_manifest(name, internal, **{} if internal else {"clusterIP": "None"})
-        for name in hostnames(service)
+        for name in (*hostnames(service), *more_names)
     ]
     published = {port["name"]: port for port in map(_published_port, publishable_ports(service))}
     if published and target.publish and not service.is_job:

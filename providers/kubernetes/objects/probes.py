@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from urllib.parse import quote
 
 from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.probes.command import server_ports
 from readyup.supervisor.util.durations import parse_duration
 
 _DEFAULT_PATHS = {"agentcore": "/ping", "langgraph": "/ok"}
@@ -14,6 +16,14 @@ _PERIOD_SECONDS = 5
 # The startup probe allows at least this long. A deploy enforces its own timeout, which may be
 # longer than the one in the file.
 _MIN_STARTUP_SECONDS = 3600
+_SHELLS = ("sh", "bash", "/bin/sh", "/bin/bash")
+# Runs its arguments if one of some ports listens. It uses only the shell's built-in commands.
+_IF_LISTENING = (
+    "for table in /proc/net/tcp /proc/net/tcp6; do [ -r $table ] && "
+    "while read -r _ address _ state _; do "
+    'case $state$address in {patterns}) exec "$@" </dev/null;; esac; '
+    "done <$table; done; echo none of its ports listens yet; exit 1"
+)
 
 
 def escape_variables(text: str) -> str:
@@ -68,17 +78,25 @@ def settle_seconds(service: Service) -> float:
     return max((it["settle"] for it in service.probes if it["kind"] == "running"), default=0.0)
 
 
-def container_probes(service: Service, timeout: float) -> Json:
+def waits_for_several_ports(service: Service) -> bool:
+    """Return whether the kubelet runs a health check that must wait for one of several ports."""
+    probe = kubelet_probe(service)
+    is_early = probe and probe["kind"] == "healthcheck" and probe.get("early", True)
+    return bool(is_early) and len(service.tcp_ports) > 1
+
+
+def container_probes(service: Service, timeout: float, *, is_revised: bool) -> Json:
     """Return the container's startup, readiness and liveness probes.
 
     If the kubelet can run none of the service's probes exactly, it gets the closest check, which
-    keeps traffic away from a pod that is still starting.
+    keeps traffic away from a pod that is still starting. See `template_versions.py` for
+    `is_revised`.
     """
     exact = kubelet_probe(service)
     check = _exact_check(service, exact) if exact else _closest_check(service)
     if check is None:
         return {}
-    startup = check
+    startup = check | {"periodSeconds": 1}
     # Tolerate failures for as long as readyup's daemon does on other targets.
     readiness = {
         "periodSeconds": _PERIOD_SECONDS,
@@ -90,21 +108,53 @@ def container_probes(service: Service, timeout: float) -> Json:
         retries = _healthcheck_retries(service)
         liveness = {"periodSeconds": interval, "failureThreshold": retries}
         liveness["initialDelaySeconds"] = _healthcheck_seconds(service, "start_period", 1)
-        period = min(interval, _PERIOD_SECONDS)
+        is_early = exact.get("early", True)
+        period = min(interval, _PERIOD_SECONDS) if is_early else interval
         readiness = {
             "periodSeconds": period,
             "failureThreshold": _positive_int32(interval * retries / period),
         }
-        if len(service.tcp_ports) == 1:
+        if not is_early:
+            startup = check | _own_timing(service)
+        elif len(service.tcp_ports) == 1:
             # While it initialises, a database can pass its health check on a temporary server that
             # has no TCP port.
-            startup = _tcp_check(service.tcp_ports[0])
+            startup = _tcp_check(service.tcp_ports[0]) | {"periodSeconds": 1}
+        elif service.tcp_ports and is_revised:
+            startup = _after_any_port(service, as_runnable(service, exact)) or (
+                check | _own_timing(service)
+            )
     startup_attempts = _positive_int32(max(timeout, _MIN_STARTUP_SECONDS))
     return {
-        "startupProbe": startup | {"periodSeconds": 1, "failureThreshold": startup_attempts},
+        "startupProbe": startup | {"failureThreshold": startup_attempts},
         "readinessProbe": check | readiness,
         "livenessProbe": check | liveness,
     }
+
+
+def _after_any_port(service: Service, check: Json) -> Json | None:
+    """Return a startup probe that waits for one of several ports, if the kubelet can run one.
+
+    Its own TCP probe takes a single port, and a declared port may never be used.
+    """
+    ports, command = server_ports(service.tcp_ports), check.get("command", ["false"])
+    if command[0] in _SHELLS:
+        script = _IF_LISTENING.format(patterns="|".join(f"0A*:{port:04X}" for port in ports))
+        words = [command[0], "-c", script, "sh", *command]
+        return _exec_check(words, _positive_int32(check["timeout"])) | {"periodSeconds": 1}
+    # The image may have no shell.
+    named = [port for port in ports if str(port) in re.findall(r"\d+", " ".join(command))]
+    return _tcp_check(named[0]) | {"periodSeconds": 1} if named else None
+
+
+def _own_timing(service: Service) -> Json:
+    """Return the timing with which a Docker engine would run the first health checks."""
+    own, image = service.config.get("healthcheck") or {}, service.image.healthcheck
+    if parse_duration(own.get("start_period", 0)) or image.get("StartPeriod"):
+        period = _healthcheck_seconds(service, "start_interval", 5)
+    else:
+        period = _healthcheck_seconds(service, "interval", 30)
+    return {"initialDelaySeconds": period, "periodSeconds": period}
 
 
 def _exact_check(service: Service, probe: Json) -> Json:

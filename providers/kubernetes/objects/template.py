@@ -7,7 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from readyup.providers.docker.api.inspection import KIT_PATH
-from readyup.providers.kubernetes.objects import names, storage
+from readyup.providers.kubernetes.objects import names, storage, template_versions
+from readyup.providers.kubernetes.objects.networking import hostnames
 from readyup.providers.kubernetes.objects.probes import container_probes, escape_variables
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.unsupported import SECURITY_OPTIONS, device_requests
@@ -81,6 +82,10 @@ class Template:
         prefix = names.base_name(self.spec.name, self.service.name)
         return f"{prefix}-{names.fingerprint(self.variables)}"
 
+    @property
+    def _is_revised(self) -> bool:
+        return self.service.name in template_versions.revised_in(self.spec)
+
     def pod(self) -> Json:
         spec, service, config = self.spec, self.service, self.service.config
         given = config.get("labels", {})
@@ -153,7 +158,7 @@ class Template:
             "hostname": config.get("hostname"),
             "runtimeClassName": config.get("runtime"),
             "securityContext": self._pod_security(),
-            **_dns_settings(config),
+            **_dns_settings(config, self._loopback_names()),
         }
         return {
             "containers": [self._container(mounts)],
@@ -165,6 +170,15 @@ class Template:
             "enableServiceLinks": False,
             **_without_empty(optional),
         }
+
+    def _loopback_names(self) -> list[str]:
+        """Return the service's names that must lead to the pod itself.
+
+        A Service leads only to ready pods, so a check that calls one would never pass.
+        """
+        if not (self._is_revised and self.service.checks_own_name):
+            return []
+        return [it for it in hostnames(self.service) if it != self.service.config.get("hostname")]
 
     def _container(self, mounts: list[Json]) -> Json:
         service, config = self.service, self.service.config
@@ -188,7 +202,7 @@ class Template:
             "envFrom": [{"secretRef": {"name": self.secret_name}}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
             **_without_empty(optional),
-            **container_probes(service, timeout),
+            **container_probes(service, timeout, is_revised=self._is_revised),
         }
 
     def _command(self) -> Json:
@@ -254,8 +268,8 @@ def _architecture(config: Json) -> dict[str, str]:
     return {"kubernetes.io/arch": normalised} if cpu else {}
 
 
-def _dns_settings(config: Json) -> Json:
-    hosts = defaultdict(list)
+def _dns_settings(config: Json, loopback_names: list[str]) -> Json:
+    hosts = defaultdict(list, {"127.0.0.1": [*loopback_names]} if loopback_names else {})
     for entry in config.get("extra_hosts", ()):
         name, _, address = entry.partition("=")
         hosts[address.strip("[]")].append(name)

@@ -19,10 +19,12 @@ from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
-from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.model.spec import Json, Service, Slot
 from readyup.supervisor.planner.condition import Condition, SlotState, has_completed
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.probes import Probe, Result, Target, probes_of
+from readyup.supervisor.probes.command import server_ports
+from readyup.supervisor.probes.network import Tcp
 
 # The kubelet does not report why a probe fails. To find out, readyup runs the same probe at this
 # interval on one pod of each service, once that pod has run this long without becoming ready.
@@ -35,15 +37,30 @@ class _RateLimitedProbe(Probe):
     """A probe that runs `inner` at most once per interval, and repeats its result in between."""
 
     inner: Probe
+    # `inner` runs only once this passes.
+    precondition: Tcp | None = None
 
     def check(self, target: Target) -> Result | bool:
         tries = target.memory(self, list[tuple[float, Result | bool]])
         if not tries or time.monotonic() - tries[0][0] > _DIAGNOSTIC_INTERVAL:
-            tries[:] = [(time.monotonic(), self.inner.check(target))]
+            tries[:] = [(time.monotonic(), self._check_now(target))]
         return tries[0][1]
+
+    def _check_now(self, target: Target) -> Result | bool:
+        if self.precondition and not (result := self.precondition.check(target)).ok:
+            return result
+        return self.inner.check(target)
 
     def __str__(self) -> str:
         return str(self.inner)
+
+
+def _diagnostic_probe(service: Service, probe: Json) -> Probe:
+    """Return the probe with which readyup repeats the kubelet's."""
+    settings = ServiceSettings({"ready": [as_runnable(service, probe)]})
+    [inner] = probes_of(replace(service, settings=settings))
+    ports = server_ports(service.tcp_ports) if probe["kind"] == "healthcheck" else []
+    return _RateLimitedProbe(inner, Tcp(ports[0], ports[1:]) if ports else None)
 
 
 def _with_cluster_restart_policy(service: Service) -> Service:
@@ -96,11 +113,9 @@ class PodReadiness:
         if pod is None or not self.counts(pod):
             return None
         service, own = self.spec.services[replica.service], self._with_own_probes[replica.service]
-        if not pod.ready and (probe := kubelet_probe(service)) and self._should_diagnose(pod):
-            [diagnostic] = probes_of(
-                replace(service, settings=ServiceSettings({"ready": [as_runnable(service, probe)]}))
-            )
-            ready = [*own.probes, {"kind": "paced", "object": _RateLimitedProbe(diagnostic)}]
+        probe = kubelet_probe(service)
+        if probe and probe.get("early", True) and not pod.ready and self._should_diagnose(pod):
+            ready = [*own.probes, {"kind": "paced", "object": _diagnostic_probe(service, probe)}]
             return replace(service, settings=service.settings.updated(ready=ready))
         return own if own.probes else None
 

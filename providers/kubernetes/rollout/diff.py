@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from readyup.providers.kubernetes.containers import Cluster
-from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects import names, template_versions
 from readyup.providers.kubernetes.objects.bundles import bundles_of, with_running_kits
 from readyup.providers.kubernetes.objects.manifests import (
     ServiceObjects,
@@ -52,6 +52,7 @@ class Comparison:
         """Return the request with all the restarts that it causes, and a step for each service."""
         spec = with_running_kits(request.spec, self.previous, self.objects.live)
         request = replace(request, spec=with_restart_times(spec, restart_times_of(self.previous)))
+        request = replace(request, spec=self._with_template_versions(request))
         steps = self.steps(request.spec, request.scope)
         replaced = {name for name, step in steps.items() if step.replaces}
         # Pods of an edited template have the same template label as correct ones. A restart gives
@@ -80,6 +81,19 @@ class Comparison:
         ]
         found = in_parallel(lambda manifests: self._step(spec, manifests, rerun_jobs), in_scope)
         return {step.manifests.service.name: step for step in found}
+
+    def _with_template_versions(self, request: ResolvedRequest) -> Revision:
+        """Return the spec with a revised template for each service that gets new pods anyway."""
+        spec = template_versions.with_revised(request.spec, ())
+        affected = {it.name for it in spec.services.values() if template_versions.differ(it)}
+        if not affected:
+            return spec
+        in_use = {*map(template_of, self.objects.workloads())}
+        in_use |= {pod.template for pod in self.cluster.pod_cache.known()}
+        changing = {n for n, it in objects_by_service(spec).items() if it.template not in in_use}
+        revised = request.scope & {*changing, *request.recreate}
+        earlier = template_versions.revised_in(self.previous) if self.previous else ()
+        return template_versions.with_revised(spec, affected & {*revised, *earlier})
 
     def _step(self, spec: Revision, manifests: ServiceObjects, rerun_jobs: bool) -> Step:
         service, objects = manifests.service, self.objects
