@@ -94,7 +94,7 @@ def test_mounted_files_follow_the_revision_and_data_survives_a_failure_and_a_rol
     assert site.everything() == left
 
 
-def test_a_job_runs_once_for_each_revision_that_changes_it(site):
+def test_a_job_runs_again_when_it_or_a_service_that_waits_for_it_changes(site):
     def deploy(job, api):
         after = {"migrate": {"condition": "service_completed_successfully"}}
         site.compose(migrate=site.shell(f"echo {job}"), api=server(site, api, depends_on=after))
@@ -102,9 +102,9 @@ def test_a_job_runs_once_for_each_revision_that_changes_it(site):
         return site.pods("migrate")
 
     first = deploy(1, 1)
-    assert deploy(1, 2) == first
+    again = deploy(1, 2)
     [second] = deploy(2, 2)
-    assert [second] != first
+    assert len({*first, *again, second}) == 3
     assert site.run("logs", "migrate").stdout == f"{second} | 2\n"
     assert [it["state"] for it in site.replicas("migrate")] == ["completed"]
 

@@ -30,8 +30,9 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Dependency, Json, Service
 from readyup.supervisor.model.system import system_dependencies
 from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.commit import Commit, completed_jobs
+from readyup.supervisor.planner.commit import Commit, completed_jobs, with_failed_jobs_skipped
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.job_runs import jobs_in
 
 # A project's objects, by `names.key_of`.
 Objects = Mapping[str, Json]
@@ -53,6 +54,8 @@ class Step:
     drifted: bool = False
     # Whether it is a job that has completed.
     done: bool = False
+    # Why it gets new pods although it has not changed.
+    restart_reason: str = ""
 
     @property
     def has_changes(self) -> bool:
@@ -95,6 +98,26 @@ def left_alone(request: ResolvedRequest, objects: Objects, state: LedgerState) -
 
 def replaced(steps: Mapping[str, Step]) -> set[str]:
     return {name for name, step in steps.items() if step.replaces}
+
+
+def jobs_of(request: ResolvedRequest) -> frozenset[str]:
+    """Return the names of the request's jobs. No other service completes on a cluster."""
+    return jobs_in(request, completed=())
+
+
+def renewed(steps: Mapping[str, Step], objects: Objects, previous: Revision | None) -> set[str]:
+    """Return the services that are new or replaced, and the jobs that run."""
+    running = {names.service_of(it) for it in workloads_in(objects) if size_of(it)}
+    before = previous.services if previous else {}
+
+    def is_renewed(step: Step) -> bool:
+        service = step.manifests.service
+        # An interrupted deploy may have applied the change already.
+        is_changed = before.get(service.name, service).digest != service.digest
+        is_new = service.is_job or service.name not in running
+        return is_changed or is_new or step.replaces or step.drifted
+
+    return {name for name, it in steps.items() if it.size and not it.done and is_renewed(it)}
 
 
 def refuse_shared_claims(
@@ -189,11 +212,17 @@ def plan_commit(
     runs = {pod.id: pod.replica.run for pod in pods}
     proven = {uid: run for uid, run in state.proven.items() if runs.get(uid) == run}
     probed = {service.name for service in request.services if readyup_probes(service)}
-    proven |= {r.id: r.run for it in slots if (r := it.replica) and r.service in probed}
+    proven |= {
+        r.id: r.run
+        for it in slots
+        if (r := it.replica) and r.service in probed and it.condition.good
+    }
     finish = None
     if not has_acted and isinstance(state.intent, FinishIntent):
         finish = state.intent
     elif has_acted and (intent.resources or state.unfinished):
         finish = FinishIntent(intent.revision, untouched=intent.untouched)
-    completed = completed_jobs(slots, state.completed, intent.untouched)
+    completed = completed_jobs(
+        with_failed_jobs_skipped(request, slots), state.completed, intent.untouched
+    )
     return Commit(slots, finish, proven, completed, base.replicas, has_changed=has_acted)

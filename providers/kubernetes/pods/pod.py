@@ -32,7 +32,13 @@ class ContainerExit:
     reason: str = ""
     # The end of the run's log, or the runtime's error if the container never started.
     message: str = field(default="", repr=False)
+    # When the run ended and began, on the cluster's clock.
     at: float = 0.0
+    began: float = 0.0
+
+    @property
+    def duration(self) -> float:
+        return max(self.at - self.began, 0) if self.began else 0.0
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,7 @@ def pod_of(data: Json, cluster_time: float, now: float, known: Pod | None) -> Po
         last.get("reason", ""),
         last.get("message", ""),
         _timestamp(last, "finishedAt"),
+        _timestamp(last, "startedAt"),
     )
     running, finished = "running" in state, status.get("phase") in ("Succeeded", "Failed")
     from_deployment = spec.get("restartPolicy") == "Always"
@@ -124,6 +131,7 @@ def pod_of(data: Json, cluster_time: float, now: float, known: Pod | None) -> Po
         run=run,
         started=started,
         epoch=epoch,
+        duration=current_exit.duration if current_exit else 0.0,
         since=since,
         exit_code=current_exit.code if current_exit else None,
         oom=bool(current_exit and current_exit.reason == "OOMKilled"),

@@ -24,25 +24,25 @@ def describe_step(
     service = step.manifests.service
     name, current = service.name, step.size if step.done else objects.size(service.name)
     sizes = [f"replicas: {current} -> {step.size}"] if current != step.size else []
-    if step.applies_workload and not objects.workloads(name):
+    if step.applies_workload and not (objects.workloads(name) or step.restart_reason):
         why = f"{count(step.size, 'replica')} wanted, and none exists"
         return Change(name, "create", 0, step.size, [why])
-    if name in request.restart and not step.drifted:
-        why = "a dependency with `restart: true` changes"
-        return Change(name, "restart", current, step.size, [why, *sizes])
+    stop_first = "a job" if service.is_job else stop_first_reason(service)
+    order = f"stop-first ({stop_first})" if stop_first else "start-first"
+    if step.restart_reason:
+        reasons = [step.restart_reason, *sizes]
+        if step.drifted or service.is_job or name in request.recreate:
+            return Change(name, "replace", current, step.size, reasons, order)
+        return Change(name, "restart", current, step.size, reasons)
     in_place = changed_in_place(previous, service, masker)
     if step.replaces:
         old = previous.services.get(name) if previous else None
-        if step.drifted:
-            reasons = ["its Deployment was edited outside readyup"]
-        elif old and old.digest == service.digest and in_place:
+        if old and old.digest == service.digest and in_place:
             reasons = in_place
         else:
             reasons = differences(
                 previous, request.spec, service, masker, _edited_files(old, service)
             )
-        stop_first = "a job" if service.is_job else stop_first_reason(service)
-        order = f"stop-first ({stop_first})" if stop_first else "start-first"
         return Change(name, "replace", current, step.size, reasons + sizes, order)
     applied = (
         [*step.supporting, step.manifests.workload]

@@ -13,7 +13,7 @@ from readyup.providers.kubernetes.objects.manifests import (
     objects_by_service,
     template_of,
 )
-from readyup.providers.kubernetes.planner.deploy import Step
+from readyup.providers.kubernetes.planner.deploy import Step, jobs_of, renewed
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, in_parallel
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import timestamp
@@ -22,6 +22,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.planner.condition import has_completed
 from readyup.supervisor.planner.goal import dependents_to_restart
+from readyup.supervisor.planner.job_runs import jobs_to_run_again
 from readyup.supervisor.planner.scaling import starting_size
 
 
@@ -39,6 +40,20 @@ def restart_times_of(spec: Revision | None) -> Json:
     return times
 
 
+def _mark_of_next_run(spec: Revision, job: str) -> str:
+    """Return what stands for the restart time of a job that runs again with its neighbours.
+
+    If the deploy is interrupted and repeated, the mark is the same. The second deploy then waits
+    for the Job of the first, and does not run another beside it.
+    """
+    digests = {name: service.digest for name, service in spec.services.items()}
+    return names.fingerprint([restart_times_of(spec).get(job), digests])
+
+
+def _as_done(manifests: ServiceObjects, size: int) -> Step:
+    return Step(manifests, size, [], applies_workload=False, done=True)
+
+
 @dataclass
 class Comparison:
     """Works out the steps that take the cluster's live objects to a revision."""
@@ -54,24 +69,45 @@ class Comparison:
         request = replace(request, spec=with_restart_times(spec, restart_times_of(self.previous)))
         request = replace(request, spec=self._with_template_versions(request))
         steps = self.steps(request.spec, request.scope)
+        jobs = jobs_of(request)
+        if request.skip_jobs:
+            steps |= {name: _as_done(steps[name].manifests, steps[name].size) for name in jobs}
+        reasons = self._restart_reasons(request, steps)
+        marks = dict.fromkeys(reasons, timestamp())
+        if not request.skip_jobs:
+            changing = renewed(steps, self.objects.live, self.previous) | request.recreate
+            again = jobs_to_run_again(request.spec, jobs, changing)
+            marks |= {name: _mark_of_next_run(request.spec, name) for name in again.keys() - marks}
+            reasons |= again
+        if marks:
+            spec = with_restart_times(request.spec, restart_times_of(request.spec) | marks)
+            request = replace(request, spec=spec)
+            for name, step in self.steps(spec, marks, rerun_jobs=True).items():
+                steps[name] = replace(
+                    step, drifted=steps[name].drifted, restart_reason=reasons[name]
+                )
+        return request, steps
+
+    def _restart_reasons(self, request: ResolvedRequest, steps: dict[str, Step]) -> dict[str, str]:
+        """Return the services that get new pods although they have not changed, with the reason."""
         replaced = {name for name, step in steps.items() if step.replaces}
-        # Pods of an edited template have the same template label as correct ones. A restart gives
-        # the correct ones a new label.
-        to_restart = {name for name, step in steps.items() if step.drifted}
-        to_restart |= {
-            n
-            for n in dependents_to_restart(request.spec, replaced) & request.scope
+        dependents = (
+            dependents_to_restart(request.spec, replaced | request.recreate) & request.scope
+        )
+        reasons = {
+            n: "a dependency with `restart: true` changes"
+            for n in dependents
             if self.objects.size(n)
         }
-        if to_restart := (to_restart - replaced) | request.restart:
-            spec = with_restart_times(
-                request.spec,
-                restart_times_of(request.spec) | dict.fromkeys(to_restart, timestamp()),
-            )
-            request = replace(request, spec=spec, restart=frozenset(to_restart))
-            restarted = self.steps(spec, to_restart, rerun_jobs=True)
-            steps |= {n: replace(it, drifted=steps[n].drifted) for n, it in restarted.items()}
-        return request, steps
+        # Pods of an edited template have the same template label as correct ones. A restart gives
+        # the correct ones a new label.
+        reasons |= {
+            n: "its Deployment was edited outside readyup" for n, it in steps.items() if it.drifted
+        }
+        existing = {n for n, it in steps.items() if it.done or self.objects.workloads(n)}
+        reasons |= dict.fromkeys(request.recreate & existing, "--force-recreate")
+        unchanged = {name: why for name, why in reasons.items() if name not in replaced}
+        return unchanged | dict.fromkeys(request.restart, "it is restarted")
 
     def steps(
         self, spec: Revision, scope: Collection[str], *, rerun_jobs: bool = False
@@ -105,7 +141,7 @@ class Comparison:
                 has_completed(service, slot, self.completed) for slot in service.slots
             )
             if is_recorded or (live and live.get("status", {}).get("succeeded", 0) >= size):
-                return Step(manifests, size, [], applies_workload=False, done=True)
+                return _as_done(manifests, size)
         supporting = [
             *self._missing_bundles(spec, manifests),
             *filter(objects.dry_run, manifests.supporting),

@@ -126,7 +126,7 @@ class LiveObjects:
             # An apply cannot remove `rollingUpdate` if another manager or a default has set it. The
             # pause keeps the controller from stopping pods until it has the template as well.
             strategy = {"type": "Recreate", "rollingUpdate": None}
-            self._patch(live, {"paused": True, "strategy": strategy})
+            self.patch(live, {"paused": True, "strategy": strategy})
         # These annotations stay out of the pod template, where they would replace the pods at every
         # deploy.
         annotations = {**manifest["metadata"].get("annotations", {}), **self._session.origin}
@@ -153,12 +153,13 @@ class LiveObjects:
 
     def pause(self, service: str) -> None:
         """Pause the service's Deployment, so that it creates no ReplicaSet until reapplied."""
-        self._check_lock()
         for item in self.workloads(service):
             if item["kind"] == "Deployment":
-                self._patch(item, {"paused": True})
+                self.patch(item, {"paused": True})
 
-    def _patch(self, item: Json, spec: Json) -> None:
+    def patch(self, item: Json, spec: Json) -> None:
+        """Merge these fields into the object's spec. A value of None removes a field."""
+        self._check_lock()
         patched = self.api.patch(item["kind"], item["metadata"]["name"], {"spec": spec})
         self.live[names.key_of(item)] = patched
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.manifests import template_of
 from readyup.providers.kubernetes.objects.storage import CLAIM
 from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, in_parallel
@@ -99,12 +100,22 @@ class Removal(CleanupResult):
         """
         seconds, api = max(math.ceil(grace), 1), self.cluster.api
         if any(replica.grace > seconds for replica in self._pods_to_stop(service, kept_templates)):
-            selector = f"{names.selector(self.cluster.project, service)},{names.TEMPLATE_LABEL}"
-            selector += f" notin ({','.join(sorted(kept_templates))})" if kept_templates else ""
+            selector = self._selector(service, kept_templates)
             objects.pause(service)
             api.delete("ReplicaSet", selector=selector, propagationPolicy="Orphan")
             api.delete("Pod", selector=selector, gracePeriodSeconds=seconds)
         self.drain_workers(service, kept_templates, seconds)
+
+    def delete_old_replica_sets(self, objects: LiveObjects, service: str) -> None:
+        """Delete the service's old pods, which the controller keeps while the new ones fail."""
+        current = {template_of(it) for it in objects.workloads(service) if it["kind"] != "Job"}
+        if current and self._pods_to_stop(service, current):
+            self.session.check_lock()
+            self.cluster.api.delete("ReplicaSet", selector=self._selector(service, current))
+
+    def _selector(self, service: str, kept_templates: Collection[str]) -> str:
+        selector = f"{names.selector(self.cluster.project, service)},{names.TEMPLATE_LABEL}"
+        return selector + (f" notin ({','.join(sorted(kept_templates))})" if kept_templates else "")
 
     def drain_workers(self, service: str, kept_templates: Collection[str], grace: float) -> None:
         """Tell the workers among those pods to return their tasks to the queue within `grace`."""

@@ -13,6 +13,7 @@ from readyup.providers.kubernetes.objects.storage import storage_warnings
 from readyup.providers.kubernetes.planner.cleanup import unwanted
 from readyup.providers.kubernetes.planner.deploy import (
     intent_before,
+    jobs_of,
     left_alone,
     plan_commit,
     refuse_shared_claims,
@@ -44,6 +45,7 @@ from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.changes import Change, with_warnings
 from readyup.supervisor.planner.commit import Commit
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.job_runs import services_that_may_fail
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.state import codec
 from readyup.supervisor.state.storage import Lock
@@ -162,12 +164,28 @@ class _Prepared:
             if name not in self.intent.untouched
         }
         surplus = unwanted(self._objects.workloads(), by_service, self.intent.untouched)
-        applier = Applier(session, self._objects, spec, self._steps, before_acting=before_acting)
+        may_fail = services_that_may_fail(self.request, jobs_of(self.request))
+        applier = Applier(
+            session,
+            self._objects,
+            spec,
+            self._steps,
+            before_acting=before_acting,
+            may_fail=may_fail,
+        )
         with closing(applier):
             if self.intent.revision != state.current or state.unfinished or surplus:
                 before_acting()
             plan = applier.run()
+        accepted = [it for it in plan.slots if it.slot.service in may_fail]
+        session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:
+            failed = {it.slot.service for it in accepted if it.condition.reason}
+            for job in failed - self.request.optional:
+                # It is recorded as completed, and its failed pods would contradict that.
+                before_acting()
+                for workload in self._objects.workloads(job):
+                    self._objects.delete(workload)
             return self._commit(plan.slots)
         failures = session.collector.all(spec, plan.failures)
         return NotReady(failures, summarize(failures, plan.slots))

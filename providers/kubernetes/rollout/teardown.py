@@ -36,6 +36,7 @@ from readyup.providers.kubernetes.rollout.diff import Comparison
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, in_parallel, inventory
 from readyup.providers.kubernetes.rollout.removal import TERMINATION_MARGIN, Removal
 from readyup.providers.kubernetes.rollout.session import ClusterSession
+from readyup.providers.kubernetes.rollout.traffic import route_to_all_pods
 from readyup.supervisor.backend.rollout import DownResult, UndoResult
 from readyup.supervisor.errors import LedgerError, ReadyupError
 from readyup.supervisor.events import Note, Teardown
@@ -72,10 +73,14 @@ def finish(
             for name, manifests in objects_by_service(spec).items()
             if name not in untouched
         }
-        in_parallel(partial(_finish_service, objects), by_service.values())
+        in_parallel(partial(_lift_hold, objects), by_service.values())
+        for name in spec.optional & by_service.keys():
+            removal.delete_old_replica_sets(objects, name)
         removal.delete(objects, unwanted(objects.workloads(), by_service, untouched))
         superseded = _superseded_filter(objects, lambda name: name not in untouched)
         removal.wait_until_gone(superseded, known, partial(_busy_workers, session, superseded))
+        route_to_all_pods(objects)
+        in_parallel(partial(_close_old_ports, objects), by_service.values())
         for pod in superseded(pods.known()) if not removal.left else ():
             left = max((pod.replica.drains_until or 0) - time.monotonic(), 1)
             time_left = f"it has up to {format_duration(round(left))} to finish its work"
@@ -103,6 +108,8 @@ def undo(
     session.origin = state.origin_labels(intent.deploys[-1])
     with removal.catching_errors():
         objects, known = _load_objects(removal), session.cluster.pod_cache.known()
+        # This comes first, so that the old pods have the traffic before the new ones stop.
+        route_to_all_pods(objects)
         plan = plan_undo(intent, objects.live, previous)
         _warn_of_lasting_effects(session, intent, known)
         reused = older_claims(intent, started_by(intent, known))
@@ -252,11 +259,14 @@ def _load_objects(removal: Removal) -> LiveObjects:
     return LiveObjects(removal.session)
 
 
-def _finish_service(objects: LiveObjects, manifests: ServiceObjects) -> None:
-    """Lift the workload's hold, and close the Service ports that only the old pods had."""
+def _lift_hold(objects: LiveObjects, manifests: ServiceObjects) -> None:
     live = objects.live.get(names.key_of(manifests.workload))
     if live and is_held(live):
         objects.apply(manifests.with_replicas(size_of(live)))
+
+
+def _close_old_ports(objects: LiveObjects, manifests: ServiceObjects) -> None:
+    """Close the Service ports that only the old pods had."""
     for manifest in manifests.supporting:
         if (
             manifest["kind"] == "Service"
