@@ -50,30 +50,37 @@ def selects_one_template(site, name):
 def test_services_that_wait_by_crashing_or_have_delicate_checks_get_ready(site):
     # This check breaks its server if it runs too early, as RabbitMQ's does.
     delicate = {"test": "test -e /tmp/up || touch /tmp/early; test ! -e /tmp/early"}
-    fetch = f"fetch=http://{site.name}-db-1:8000"
+    connect = f"import socket, time; socket.create_connection(('{site.name}-db-1', 8000), 1)"
+    serve = "server = socket.create_server(('', 80)); time.sleep(999)"
+    own_timing = {"x-readyup": {"early_check": False}, "expose": ["5678"]}
     own_name = "from urllib.request import urlopen; urlopen('http://web:8000')"
     steps = "gate=up", "touch=/tmp/up", "http=8000"
     site.compose(
         db=site.agent(*steps, expose=["5678", "8000"], healthcheck=delicate),
-        app=site.agent(fetch, "tcp=80", restart="always", depends_on={"extra": OPTIONAL}, **TCP),
-        seed=site.agent(fetch, "exit=0", restart="on-failure", job=True),
+        app=site.python(f"{connect}; {serve}", restart="always", **TCP),
+        seed=site.python(connect, restart="on-failure", job=True),
+        idle=site.agent(
+            healthcheck={"test": "true", "interval": "1s"},
+            depends_on={"extra": OPTIONAL},
+            **own_timing,
+        ),
         web=site.agent("http=8000", healthcheck={"test": ["CMD", "python3", "-c", own_name]}),
         extra=site.agent("import=nonesuch", restart="always", timeout=NEVER, **TCP),
     )
 
-    deploy = site.start("deploy")
+    deploy = site.start("deploy", "--json")
+    deploy.wait_for_event("replica", service="db", detail="tcp 5678 or 8000: nothing listens")
     for name in ("app", "seed"):
         deploy.wait_for_line(f"{name} has exited")
-    deploy.wait_for_line("-db-.*tcp 5678 or 8000: nothing listens")
     site.open_gate("up", *site.pods("db"))
 
-    stderr = deploy.wait().expect(0).stderr
-    assert "extra has failed: ModuleNotFoundError" in stderr
-    assert "extra has exited" not in stderr
+    output = deploy.wait().expect(0).output
+    assert "extra has failed: ModuleNotFoundError" in output
+    assert "extra has exited" not in output
     assert site.status()["ready"]
 
 
-def test_a_job_reaches_only_the_new_pods_of_a_service_that_overlaps(site):
+def test_a_job_runs_again_and_reaches_only_the_new_pods_of_a_service_that_overlaps(site):
     def deploy(version):
         fetches = ["fetch=http://api:8000"] * 12
         smoke = site.agent(*fetches, "exit=0", job=True, depends_on={"api": HEALTHY})
@@ -86,6 +93,7 @@ def test_a_job_reaches_only_the_new_pods_of_a_service_that_overlaps(site):
     lines = site.run("logs", "smoke").stdout.splitlines()
     assert [json.loads(it.partition("fetched ")[2])["version"] for it in lines] == ["2"] * 12
     assert not selects_one_template(site, "api")
+    assert [it["state"] for it in site.replicas("smoke")] == ["completed"]
 
 
 def test_the_recovery_of_a_killed_deploy_gives_the_old_pods_their_traffic_back(site):

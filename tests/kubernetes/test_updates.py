@@ -94,21 +94,6 @@ def test_mounted_files_follow_the_revision_and_data_survives_a_failure_and_a_rol
     assert site.everything() == left
 
 
-def test_a_job_runs_again_when_it_or_a_service_that_waits_for_it_changes(site):
-    def deploy(job, api):
-        after = {"migrate": {"condition": "service_completed_successfully"}}
-        site.compose(migrate=site.shell(f"echo {job}"), api=server(site, api, depends_on=after))
-        site.deploy()
-        return site.pods("migrate")
-
-    first = deploy(1, 1)
-    again = deploy(1, 2)
-    [second] = deploy(2, 2)
-    assert len({*first, *again, second}) == 3
-    assert site.run("logs", "migrate").stdout == f"{second} | 2\n"
-    assert [it["state"] for it in site.replicas("migrate")] == ["completed"]
-
-
 def test_restart_and_scale_work_and_a_deploy_corrects_drift_and_removes_old_services(site):
     def changes():
         found = site.run("plan", "--json").json()["changes"]
