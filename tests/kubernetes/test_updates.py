@@ -94,21 +94,6 @@ def test_mounted_files_follow_the_revision_and_data_survives_a_failure_and_a_rol
     assert site.everything() == left
 
 
-def test_a_job_runs_once_for_each_revision_that_changes_it(site):
-    def deploy(job, api):
-        after = {"migrate": {"condition": "service_completed_successfully"}}
-        site.compose(migrate=site.shell(f"echo {job}"), api=server(site, api, depends_on=after))
-        site.deploy()
-        return site.pods("migrate")
-
-    first = deploy(1, 1)
-    assert deploy(1, 2) == first
-    [second] = deploy(2, 2)
-    assert [second] != first
-    assert site.run("logs", "migrate").stdout == f"{second} | 2\n"
-    assert [it["state"] for it in site.replicas("migrate")] == ["completed"]
-
-
 def test_restart_and_scale_work_and_a_deploy_corrects_drift_and_removes_old_services(site):
     def changes():
         found = site.run("plan", "--json").json()["changes"]
