@@ -34,8 +34,9 @@ _TRANSIENT = re.compile(
     # Nothing listens there yet.
     r"connection ?(?:refused|reset|timed out)|connect(?:ion)? ?(?:error|exception|timeout)"
     r"|ECONNREFUSED|ECONNRESET|ETIMEDOUT|EHOSTUNREACH|no route to host|host is unreachable"
-    r"|(?:could not|couldn't|cannot|can't|unable to|failed to) (?:connect|reach)|connect call failed"
-    r"|dial tcp|NoBrokersAvailable|ServerSelection(?:Timeout)?Error|communications link failure"
+    r"|(?:could not|couldn't|cannot|can't|unable to|failed to) (?:connect|reach)"
+    r"|connect call failed|dial tcp|urlopen error timed out|TimeoutError: timed out"
+    r"|NoBrokersAvailable|ServerSelection(?:Timeout)?Error|communications link failure"
     # The name does not resolve yet.
     r"|name or service not known|name resolution|name does not resolve|gaierror|getaddrinfo"
     r"|ENOTFOUND\b|EAI_AGAIN|no such host|unknown ?host|could not (?:resolve|translate) host"

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from readyup.supervisor.model.intent import RolloutIntent
 from readyup.supervisor.model.records import LedgerState
+from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
@@ -84,10 +85,14 @@ def goal_for(
         preexisting=frozenset(replica.id for replica in seen.replicas),
         to_restore=frozenset(leaving),
         maybe_stopping=maybe_stopped_by(unfinished, seen),
+        may_exit=frozenset(
+            r.id for r in present if (replaced or restart) and _keeps_running(spec, r)
+        ),
         restart=restart,
         may_fail=services_that_may_fail(request, jobs),
         completed=completed | marks_of(spec, jobs if request.skip_jobs else ()),
         protected=protected,
+        unrecorded=frozenset(r.id for r in present if not (previous and previous.describes(r))),
         unusable=unusable,
     )
     if not request.skip_jobs:
@@ -103,6 +108,13 @@ def goal_for(
         completed=goal.completed - marks_of(spec, recreate),
     )
     return replace(goal, addresses=addresses_to_keep(goal, seen, unfinished))
+
+
+def _keeps_running(spec: Revision, replica: Replica) -> bool:
+    """Whether the replica runs, and its restart policy would start it again after any failure."""
+    service = spec.services[replica.service]
+    may_end = service.may_complete or service.tasks.ephemeral
+    return replica.running and service.has_restart_policy and not may_end
 
 
 def _without_usable_replicas(goal: Goal, seen: Observation) -> set[str]:

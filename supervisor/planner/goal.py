@@ -40,6 +40,9 @@ class Goal:
     to_restore: frozenset[str] = frozenset()
     # Running containers that a killed deploy may have told to stop, so they may exit soon.
     maybe_stopping: frozenset[str] = frozenset()
+    # Running containers with a restart policy. If one exits because another service is down, it is
+    # started again and not replaced.
+    may_exit: frozenset[str] = frozenset()
     # The names of the services whose inherited replicas must be restarted.
     restart: frozenset[str] = frozenset()
     # By service, the reason why its replicas are replaced although their digest is current.
@@ -54,6 +57,8 @@ class Goal:
     completed: frozenset[str] = frozenset()
     # Containers that the rollout must neither use nor change.
     protected: frozenset[str] = frozenset()
+    # Containers of no stored revision. An undo could not give them their aliases back.
+    unrecorded: frozenset[str] = frozenset()
     # Stopped containers that must not be started, since an undo would not stop them again.
     unusable: frozenset[str] = frozenset()
     # Containers that have no data to save, and so are stopped with `SHORT_GRACE`.
@@ -93,7 +98,8 @@ class Goal:
         stopped = replica.id in self.maybe_stopping or (
             replica.id in self.to_restore and not replica.alive
         )
-        return replica.state == "created" or must_restart or stopped
+        has_exited = replica.id in self.may_exit and not replica.running
+        return replica.state == "created" or must_restart or stopped or has_exited
 
 
 def slots_of(

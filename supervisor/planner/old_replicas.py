@@ -61,10 +61,12 @@ class OldReplicas:
     def make_unreachable(self, service: Service) -> Iterator[RemoveAlias | Stop | Drain]:
         """Keep new clients from the service's old replicas, which go on serving their own."""
         for replica in self.reachable(service):
-            if replica.announced and not service.only_takes_tasks:
-                yield RemoveAlias(replica, self._goal.grace(replica))
-            else:
+            if not replica.announced or service.only_takes_tasks:
                 yield from self.drain_or_stop([replica])
+            elif replica.id in self._goal.unrecorded:
+                yield from self.stops([replica])
+            else:
+                yield RemoveAlias(replica, self._goal.grace(replica))
 
     def stops(self, replicas: Iterable[Replica]) -> list[Stop]:
         return [Stop(r, self._goal.grace(r)) for r in replicas if r.id not in self._refusals]

@@ -126,3 +126,18 @@ def test_start_retries_replaces_the_policy_except_for_a_start_before_a_dependenc
     app["x-readyup"]["start_retries"] = 0
 
     assert deploy(world, ann, db=SLOW, app=app)[0].code == code
+
+
+@pytest.mark.parametrize("keys", [{}, {"depends_on": ["db"]}], ids=["alone", "depends_on"])
+def test_a_client_that_exits_while_its_database_is_replaced_keeps_its_container(world, ann, keys):
+    app = plain("connect=db", "tcp=80", **ALWAYS, **keys)
+    deploy(world, ann, db=plain("tcp=80"), app=app)
+    [client], engine = world.containers("app"), world.machines[0].engine
+    engine.subscribers.append(
+        lambda event, it: (event, it.service) == ("die", "db") and engine.end(client, 1)
+    )
+
+    command, _, _ = deploy(world, ann, db=SLOW, app=app)
+
+    assert command.code == 0
+    assert (world.containers("app"), client.running, client.policy) == ([client], True, "always")

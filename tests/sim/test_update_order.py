@@ -176,6 +176,17 @@ def test_a_dependent_moves_before_the_old_replica_stops_and_moves_back_in_an_und
     assert world.machines[0].engine.resolve("api") == [old]
 
 
+def test_an_undo_with_no_ledger_gives_the_old_replica_its_name_back(world, ann):
+    ann.write(api=version(1, make=service))
+    ann.run("deploy")
+    old = only(world, "api")
+    world.lose_ledger()
+    ann.write(api=version(2, make=service), last=plain("import=faiss", depends_on=["api"]))
+
+    assert ann.run("deploy").code == 1
+    assert world.machines[0].engine.resolve("api") == [old]
+
+
 @pytest.mark.parametrize(
     ("step", "make", "is_named"),
     [("raise=locked", service, True), ("import=faiss", service, False), ("raise=no", plain, False)],

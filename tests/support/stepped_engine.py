@@ -94,7 +94,7 @@ class Engine:
         self.events.append(id_)
         return id_
 
-    def start(self, spec, service, replica, *, announced):
+    def start(self, spec, service, replica, *, announced, addresses):
         container = self.containers[replica.id]
         alive = [other for other in self.replicas if other.alive]
         if container.behaviour == "refused" or not replica.joined <= {other.id for other in alive}:
@@ -125,6 +125,12 @@ class Engine:
         assert container.ready or not container.replica.running, "announced before it is ready"
         self.change(replica.id, announced=True)
         return False
+
+    def remove_alias(self, replica):
+        # A sidecar has no alias. Slot 2 stands for a replica that would lose its address.
+        if not (replica.joined or replica.slot == 2):
+            self.change(replica.id, announced=False)
+        return not self.containers[replica.id].replica.announced
 
     def stop(self, replica, grace):
         if self.containers[replica.id].replica.alive:

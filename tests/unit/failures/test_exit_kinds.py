@@ -23,6 +23,7 @@ GUNICORN = [
         'psycopg2.OperationalError: could not translate host name "db" to address',
         "FATAL:  the database system is starting up",
         "pymysql.err.OperationalError: (2003, \"Can't connect to MySQL server on 'db'\")",
+        "urllib.error.URLError: <urlopen error timed out>",
         "pika.exceptions.AMQPConnectionError",
         "httpx.ConnectError: All connection attempts failed",
         "Error: getaddrinfo ENOTFOUND db",

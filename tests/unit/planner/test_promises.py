@@ -293,7 +293,7 @@ class Promises(RuleBasedStateMachine):
         seen, inherited = self.process.observe(fresh=True), set(self.engine.containers)
         goal = goal_for(
             ResolvedRequest(spec, frozenset(spec.services), ""),
-            None,
+            self.current,
             seen,
             self.completed,
             self.intent,
