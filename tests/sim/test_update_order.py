@@ -1,9 +1,12 @@
 """Tests the order of an update's steps, and the addresses that its replicas get."""
 
+import random
+from functools import partial
+
 import pytest
 
 from support.simulator.faults import Fault
-from support.simulator.world import plain, service
+from support.simulator.world import World, plain, service
 
 HEALTHY = {"condition": "service_healthy"}
 STALE = "may have cached the old address"
@@ -233,3 +236,39 @@ def test_force_recreate_replaces_the_named_services_or_all_but_the_store(world, 
         assert len(world.containers()) == len(before)
 
     assert "nothing to change" in ann.run("deploy").output
+
+
+def random_services(rng):
+    """Return, by name, a function that takes a version and the steps, and makes that service."""
+    makers = {}
+    for name in "abcdef"[: rng.randint(3, 6)]:
+        needs = {it: rng.choice([{}, HEALTHY]) for it in makers if rng.random() < 0.5}
+        keys = {"depends_on": {it: {"condition": "service_started", **needs[it]} for it in needs}}
+        if rng.random() < 0.25:
+            makers[name] = partial(version, make=service, **keys)
+        else:
+            makers[name] = partial(version, scale=rng.randint(1, 2), **keys)
+    return makers
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_updates_keep_addresses_and_give_each_name_one_version(seed):
+    """`Promises` makes those checks, at every start and after every command."""
+    rng = random.Random(seed)
+    makers = random_services(rng)
+    versions = dict.fromkeys(makers, 0)
+    with World(seed=seed) as world:
+        ann = world.operator()
+        for number in range(4):
+            versions |= {name: number for name in makers if rng.random() < 0.6}
+            broken = rng.choice([*makers, *[None] * 12]) if number else None
+            services = {"job": service(f"sleep={rng.random()}", "exit=0", job=True)}
+            for name, make in makers.items():
+                services[name] = make(
+                    versions[name], "import=faiss" if name == broken else "tcp=80"
+                )
+                if "ready" not in services[name]["x-readyup"]:
+                    services[name]["environment"]["ONE_VERSION"] = "1"
+            ann.write(**services)
+
+            assert ann.run("deploy").code == (1 if broken else 0)
