@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ipaddress import ip_network
 from itertools import islice, takewhile
 from urllib.parse import quote
@@ -30,6 +30,7 @@ _MAX_PLACEHOLDERS = 16
 _PLACEHOLDER_SECONDS = 30
 # How many containers' images are tried, since an image may have no `sleep`.
 _MAX_IMAGES = 3
+_MAX_CORRECTIONS = 3
 
 
 def addresses_to_occupy(network: Json, request: AddressRequest, own: str = "") -> list[str] | None:
@@ -40,11 +41,16 @@ def addresses_to_occupy(network: Json, request: AddressRequest, own: str = "") -
     if network.get("Driver") != "bridge":
         return None
     wanted = request.wanted.get(network["Name"])
-    free = list(islice(_free_addresses(network, own), _MAX_PLACEHOLDERS + 1))
+    free = _lowest_free_addresses(network, own)
     if wanted in free:
         return free[: free.index(wanted)]
     reserved = list(takewhile(request.reserved.__contains__, free))
     return None if own or len(reserved) > _MAX_PLACEHOLDERS else reserved
+
+
+def _lowest_free_addresses(network: Json, own: str) -> list[str]:
+    """Return the free addresses that placeholders can lead the engine to."""
+    return list(islice(_free_addresses(network, own), _MAX_PLACEHOLDERS + 1))
 
 
 def _free_addresses(network: Json, own: str) -> Iterator[str]:
@@ -69,10 +75,10 @@ def steering(api: Api, container: Json, name: str, request: AddressRequest) -> I
     `container` is its inspect response. The block is told whether that could be arranged.
     """
     endpoint = container["NetworkSettings"]["Networks"].get(name) or {}
-    if (endpoint.get("IPAMConfig") or {}).get("IPv4Address"):
+    if _is_static(endpoint):
         yield True
         return
-    network = api.get(f"/networks/{quote(name, safe='')}")
+    network = _inspect_network(api, name)
     lower = addresses_to_occupy(network, request, endpoint.get("IPAddress") or "")
     placeholders = _Placeholders(api, name)
     try:
@@ -80,6 +86,71 @@ def steering(api: Api, container: Json, name: str, request: AddressRequest) -> I
         yield lower is not None and placeholders.start(len(lower), [container["Id"], *neighbours])
     finally:
         placeholders.remove()
+
+
+def start_at(api: Api, container_id: str, request: AddressRequest) -> bool:
+    """Start a container with the requested addresses. Return whether it had to be reconnected."""
+    path = f"/containers/{container_id}"
+    container = api.get(f"{path}/json")
+    with ExitStack() as stack:
+        names = container["NetworkSettings"]["Networks"] or ()
+        steered = [n for n in names if stack.enter_context(steering(api, container, n, request))]
+        api.call("POST", f"{path}/start")
+    # Another container may have freed a lower address just before the start.
+    for attempt in range(_MAX_CORRECTIONS):
+        container = api.get(f"{path}/json")
+        if not (wrong := [n for n in steered if _can_be_corrected(api, container, n, request)]):
+            return attempt > 0
+        for name in wrong:
+            config = _endpoint_config(container, name)
+            _change_connection(api, "disconnect", container, name)
+            with steering(api, api.get(f"{path}/json"), name, request):
+                _change_connection(api, "connect", container, name, EndpointConfig=config)
+    return True
+
+
+def _can_be_corrected(api: Api, container: Json, name: str, request: AddressRequest) -> bool:
+    """Whether the container has another slot's address, or lacks its own although that is free."""
+    endpoint, wanted = container["NetworkSettings"]["Networks"].get(name), request.wanted.get(name)
+    own = endpoint.get("IPAddress") if endpoint else None
+    if not own or own == wanted or _is_static(endpoint):
+        return False
+    if own in request.reserved:
+        return True
+    return bool(wanted) and wanted in _lowest_free_addresses(_inspect_network(api, name), own)
+
+
+def reconnect_without_aliases(api: Api, container: Json, name: str) -> bool:
+    """Remove a container's aliases on a network. Return False if it would lose its address."""
+    same_address = AddressRequest(
+        {name: container["NetworkSettings"]["Networks"][name]["IPAddress"]}
+    )
+    with steering(api, container, name, same_address) as is_kept:
+        if is_kept:
+            config = _endpoint_config(container, name) | {"Aliases": None}
+            _change_connection(api, "disconnect", container, name)
+            _change_connection(api, "connect", container, name, EndpointConfig=config)
+        return is_kept
+
+
+def _endpoint_config(container: Json, name: str) -> Json:
+    endpoint = container["NetworkSettings"]["Networks"][name]
+    keys = ("Aliases", "IPAMConfig", "Links", "DriverOpts", "GwPriority")
+    return {key: endpoint[key] for key in keys if endpoint.get(key)}
+
+
+def _change_connection(api: Api, verb: str, container: Json, name: str, **fields: Json) -> None:
+    path = f"/networks/{quote(name, safe='')}/{verb}"
+    api.call("POST", path, {"Container": container["Id"], **fields})
+
+
+def _inspect_network(api: Api, name: str) -> Json:
+    network: Json = api.get(f"/networks/{quote(name, safe='')}")
+    return network
+
+
+def _is_static(endpoint: Json) -> bool:
+    return bool((endpoint.get("IPAMConfig") or {}).get("IPv4Address"))
 
 
 def remove_placeholders(api: Api, network: str) -> None:

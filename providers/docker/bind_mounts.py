@@ -17,14 +17,18 @@ from readyup.supervisor.util.file_scan import CACHE_FOLDERS, MAX_ENTRIES, Scan, 
 from readyup.supervisor.util.text import one_line
 
 _SKIPPED_FOLDERS = CACHE_FOLDERS | {"node_modules", ".venv", "venv", ".tox", ".idea", ".cache"}
+# A folder with one of these holds the data of Postgres, MySQL or MongoDB.
+_DATABASE_FILES = ("PG_VERSION", "pgdata/PG_VERSION", "ibdata1", "WiredTiger")
 # Monitoring agents mount these to watch the machine. They hold no project's files.
 _SYSTEM_PATH = re.compile(
     r"/(etc|home|tmp|var|usr|opt|mnt|srv)?"
     r"|/(proc|sys|dev|run|lib|boot|var/(run|log|lib/docker)|usr/(lib|share)|etc/(localtime|timezone))"
     r"(/.*)?"
 )
-# The Compose files change with every update, and editors leave the others.
-_IGNORED_FILE = re.compile(r"(docker-)?compose([.-].*)?\.ya?ml|\.DS_Store|.*(\.sw[op]|~|\.pyc)")
+# The Compose files change with every update, and tools leave the others.
+_IGNORED_FILE = re.compile(
+    r"(docker-)?compose([.-].*)?\.ya?ml|\.DS_Store|.*(\.sw[op]|~|\.pyc|\.log)"
+)
 # Where a container can write, only these count. Anything else may be its data.
 _CODE_FILE = re.compile(
     r".*\.(py|[cm]?js|jsx|tsx?|vue|rb|php|go|rs|java|jar|cs|exs?|pl|lua|sh|sql|j2|jinja2?|tmpl"
@@ -40,14 +44,13 @@ def scan_mounts(
     """Scan the bind mounts of the request's services. `records` are those of the ledger."""
     services = request.spec.services.values()
     writable = {p for s in services for m, p in _bind_mounts(request, s) if not m.get("read_only")}
-    known = [(it.partition(":")[0], it.partition(":")[2]) for it in records.values()]
+    known = [
+        (metadata, content) for metadata, content, *_ in (it.split(":") for it in records.values())
+    ]
     state_folder = str(state_directory())
 
     def is_writable(path: str) -> bool:
         return any(path == it or path.startswith(f"{it}/") for it in writable)
-
-    def skips(folder: str) -> bool:
-        return os.path.basename(folder) in _SKIPPED_FOLDERS or folder == state_folder
 
     @cache
     def scan_once(root: str) -> Scan:
@@ -57,6 +60,13 @@ def scan_mounts(
                 return not (is_writable(path) and _DATA_FILE.fullmatch(name))
             is_data = is_writable(path) and not _CODE_FILE.fullmatch(name)
             return not (is_data or _IGNORED_FILE.fullmatch(name))
+
+        def skips(folder: str) -> bool:
+            is_cache = folder != root and os.path.basename(folder) in _SKIPPED_FOLDERS
+            is_database = folder in writable and any(
+                os.path.lexists(os.path.join(folder, name)) for name in _DATABASE_FILES
+            )
+            return is_cache or is_database or folder == state_folder
 
         return scan(root, counts, skips, known)
 
@@ -70,6 +80,7 @@ def scan_mounts(
                 _shown(request, path),
                 result.metadata,
                 result.content,
+                result.place,
                 clock.monotonic() - (clock.now() - result.changed_at),
                 is_writable(path) or any(it.startswith(f"{path}/") for it in writable),
                 copy_name(mount["source"]),
@@ -86,6 +97,9 @@ def scan_mounts(
 def _bind_mounts(request: ResolvedRequest, service: Service) -> Iterator[tuple[Json, str]]:
     """Yield the service's bind mounts whose files are on this machine, each with their path."""
     spec = request.spec
+    for entry in service.config.get("volumes_from", []):
+        if owner := spec.services.get(entry.partition(":")[0]):
+            yield from _bind_mounts(request, owner)
     for mount in (it for it in service.config.get("volumes", []) if it["type"] == "bind"):
         source, copy = mount["source"], copy_name(mount["source"])
         if not spec.placement and not _SYSTEM_PATH.fullmatch(source):

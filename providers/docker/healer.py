@@ -20,6 +20,7 @@ from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.actions import Create, Remove, SlotAction
+from readyup.supervisor.planner.addresses import addresses_of
 from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.heal import HealInput, UnreportedFailure, heal
@@ -59,7 +60,9 @@ class DockerHealer(BaseHealer):
     def start(self, state: LedgerState, spec: Revision) -> Mapping[str, int]:
         seen = self.load_revision(state, spec)
         self._reconciler.executor.origin = state.origin_labels()
-        self._input = HealInput(spec, restart_policies(spec), backoff=self.backoff)
+        self._input = HealInput(
+            spec, restart_policies(spec), backoff=self.backoff, addresses=state.addresses
+        )
         self._is_healing = True
         return present_sizes(spec, seen.replicas)
 
@@ -69,7 +72,8 @@ class DockerHealer(BaseHealer):
         plan = heal(
             heal_input, replace(seen, busy=seen.busy | self._reporter.busy), clock.monotonic()
         )
-        self._input = replace(self._input, runs=plan.runs)
+        addresses = {**self._input.addresses, **addresses_of(plan.slots)}
+        self._input = replace(self._input, runs=plan.runs, addresses=addresses)
         proven = self.record_slots(seen, plan.slots)
         failures, actions = plan.unreported_failures, self._reconciler.dispatcher.due(plan.actions)
         return HealPass(

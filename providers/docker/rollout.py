@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from readyup.providers.docker import teardown
@@ -68,7 +68,9 @@ class DockerRollout:
         completed = session.load_known_ready(base.state, base.previous, spec, session.observe())
         seen = session.probe_once(spec.wanted_as)
         mounts = scan_mounts(request, base.state.mounted_files, context.warn)
-        goal = _build_goal(request, base, seen, completed, mounts)
+        goal = _build_goal(
+            request, base, seen, completed, mounts, session.observer.known_ready_runs
+        )
         found = changes(goal, base.previous, seen, clock.monotonic(), context.masker)
         missing: list[Resource] = []
         # A plan is shown even if an external volume has yet to be created.
@@ -120,7 +122,9 @@ class _PreparedRollout:
         self._mounts = scan_mounts(request, base.state.mounted_files, session.context.warn)
         seen = reconciler.observe(fresh=True)
         completed = session.load_known_ready(base.state, base.previous, spec, seen)
-        self._goal = _build_goal(request, base, seen, completed, self._mounts)
+        self._goal = _build_goal(
+            request, base, seen, completed, self._mounts, session.observer.known_ready_runs
+        )
         revision = base.revision_number(is_same=spec == base.previous)
         resources = runtime.resources(session.context.project)
         self.intent = intent_before(
@@ -151,7 +155,18 @@ class _PreparedRollout:
         if plan.done:
             return self._with_mounted_files(self._commit(plan.slots))
         failures = reconciler.session.collector.all(spec, plan.failures)
+        for name in sorted({it.service for it in failures} & self._stopped_for_their_files()):
+            reconciler.session.context.warn(
+                f"The old replicas of {name} had to stop first, and start again on the changed "
+                "files. With read-only mounts they keep running until the new ones are ready."
+            )
         return NotReady(failures, summarize(failures, plan.slots))
+
+    def _stopped_for_their_files(self) -> set[str]:
+        """Return the handlers that are replaced stop-first for a change in their mounted files."""
+        services, records = self.request.spec.services, self._base.state.mounted_files
+        changed = {it.service for it in self._mounts if it.differs_from(records)}
+        return {name for name in changed if services[name].handler and services[name].stop_first}
 
     def _commit(self, slots: list[SlotState]) -> Commit:
         reconciler, base, spec = self._reconciler, self._base, self.request.spec
@@ -168,7 +183,7 @@ class _PreparedRollout:
         )
         warnings = [
             *abandoned_task_warnings(reconciler.session.store, base.previous or spec, spec),
-            *stale_address_warnings(spec, self.intent, slots, reconciler.dispatcher.starts),
+            *stale_address_warnings(self._goal, slots, reconciler.dispatcher.starts),
         ]
         return replace(commit, warnings=warnings)
 
@@ -214,6 +229,7 @@ def _build_goal(
     seen: Observation,
     completed: frozenset[str],
     mounts: Sequence[MountedFiles],
+    known_ready: Collection[str],
 ) -> Goal:
     unused = mounted_files.unused_changes(mounts, base.state.mounted_files, seen.replicas)
     return goal_for(
@@ -223,6 +239,8 @@ def _build_goal(
         completed,
         base.state.unfinished,
         outdated=bool(base.outdated),
+        addresses=base.state.addresses,
+        ready={*base.state.proven, *known_ready},
         changed_files=mounted_files.services_to_recreate(
             request, unused, jobs_in(request, completed)
         ),

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from urllib.parse import quote
 
-from readyup.providers.docker.addresses import steering
+from readyup.providers.docker.addresses import reconnect_without_aliases, start_at, steering
 from readyup.providers.docker.api.client import WRITE_TIMEOUT, Api, ConflictError
 from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
 from readyup.providers.docker.containers import DockerContainers
@@ -160,7 +160,7 @@ class DockerRuntime(DockerContainers):
         *,
         announced: bool,
         addresses: AddressRequest,
-    ) -> None:
+    ) -> bool:
         self._require_free_ports(service, replica)
         if replica.state == "created":
             for folder, archive in request.archives(spec, service).items():
@@ -169,13 +169,11 @@ class DockerRuntime(DockerContainers):
             self._connect_networks(spec, service, replica, announced=announced)
         if service.has_probe("log"):
             self._read_partial_lines(replica)
-        with ExitStack() as stack:
-            if addresses != ANY_ADDRESS:
-                stack.enter_context(self._connect_lock)
-                container = self.api.get(f"/containers/{replica.id}/json")
-                for network in container["NetworkSettings"]["Networks"] or ():
-                    stack.enter_context(steering(self.api, container, network, addresses))
+        if addresses == ANY_ADDRESS:
             self.api.call("POST", f"/containers/{replica.id}/start")
+            return False
+        with self._connect_lock:
+            return start_at(self.api, replica.id, addresses)
 
     def _require_free_ports(self, service: Service, replica: Replica) -> None:
         """Raise if another program listens on a port that the container needs.
@@ -218,22 +216,11 @@ class DockerRuntime(DockerContainers):
         with self._connect_lock:
             container = self.api.get(f"/containers/{replica.id}/json")
             removed = [
-                self._reconnect_at_same_address(container, network, endpoint)
+                reconnect_without_aliases(self.api, container, network)
                 for network, endpoint in (container["NetworkSettings"]["Networks"] or {}).items()
                 if replica.service in (endpoint.get("Aliases") or ())
             ]
         return bool(removed) and all(removed)
-
-    def _reconnect_at_same_address(self, container: Json, network: str, endpoint: Json) -> bool:
-        """Reconnect a container with no aliases. Return False if it would lose its address."""
-        path, body = f"/networks/{quote(network, safe='')}", {"Container": container["Id"]}
-        same_address = AddressRequest({network: endpoint["IPAddress"]})
-        config = {key: endpoint.get(key) for key in ("IPAMConfig", "Links", "DriverOpts")}
-        with steering(self.api, container, network, same_address) as is_kept:
-            if is_kept:
-                self.api.call("POST", f"{path}/disconnect", body)
-                self.api.call("POST", f"{path}/connect", {**body, "EndpointConfig": config})
-            return is_kept
 
     def _connect_networks(
         self, spec: Revision, service: Service, replica: Replica, *, announced: bool

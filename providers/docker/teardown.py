@@ -158,7 +158,7 @@ def undo(
         outcome = reconciler.converge(goal)
         result.report_not_restored(goal.spec, state.current, outcome.failures)
         started = reconciler.dispatcher.starts
-        for warning in stale_address_warnings(goal.spec, intent, outcome.slots, started):
+        for warning in stale_address_warnings(goal, outcome.slots, started):
             context.warn(warning)
         # Repeating the undo would not fix those replicas. The daemon or the next deploy replaces
         # them.

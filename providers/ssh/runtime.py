@@ -155,9 +155,9 @@ class MultiHostRuntime(MultiHostContainers):
         *,
         announced: bool,
         addresses: AddressRequest,
-    ) -> None:
+    ) -> bool:
         engine = self._engine_for_change(replica)
-        engine.start(spec, service, replica, announced=announced, addresses=addresses)
+        return engine.start(spec, service, replica, announced=announced, addresses=addresses)
 
     def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:
         return self._engine_for_change(replica).add_alias(spec, service, replica)

@@ -65,10 +65,11 @@ class Runtime(Containers, Resources, Protocol):
         *,
         announced: bool,
         addresses: AddressRequest,
-    ) -> None:
+    ) -> bool:
         """Start a container. Unless `announced`, the service's name does not resolve to it yet.
 
-        It gets the addresses that it asks for only where the engine allows that.
+        It gets the addresses that it asks for only where the engine allows that. Return whether it
+        had another address for a moment.
         """
 
     def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:

@@ -43,7 +43,12 @@ _TRANSIENT = re.compile(
     r"|host not found|bad address '"
     # The server is still starting.
     r"|system is (?:starting up|shutting down)|not yet accepting connections"
-    r"|loading the dataset in memory|\b503\b.*service unavailable",
+    r"|not (?:yet )?ready|loading the dataset in memory|\b503\b.*service unavailable",
+    re.IGNORECASE,
+)
+# These contain words of the patterns above, but a job or another service may or may not heal them.
+_UNCERTAIN = re.compile(
+    r"authentication failed|access denied for user|Unexpected (?:token|end).*\bJSON\b",
     re.IGNORECASE,
 )
 
@@ -53,6 +58,8 @@ def exit_kind(exit_code: int | None, log: Sequence[str]) -> ExitKind:
     if exit_code in _PERMANENT_CODES:
         return "permanent"
     for line in reversed(without_server_shutdown(log)[-_RECENT_LINES:]):
+        if _UNCERTAIN.search(line) and (_PERMANENT.search(line) or _TRANSIENT.search(line)):
+            return "unknown"
         if _PERMANENT.search(line):
             return "permanent"
         if _TRANSIENT.search(line):

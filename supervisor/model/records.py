@@ -14,6 +14,7 @@ from readyup.supervisor.model.intent import (
 )
 from readyup.supervisor.model.mounts import DataMount
 from readyup.supervisor.model.owner import Owner, origin_labels
+from readyup.supervisor.model.replica import SlotAddresses
 from readyup.supervisor.model.spec import Json
 
 _MAX_REVISIONS = 10
@@ -62,6 +63,10 @@ class LedgerState:
     adopted: list[str] = field(default_factory=list)
     # By `service:target`, the fingerprint of the bind-mounted files that the service started with.
     mounted_files: dict[str, str] = field(default_factory=dict)
+    # The slots' addresses at the last commit. The engine forgets those of a container that dies.
+    addresses: SlotAddresses = field(default_factory=dict)
+    # The jobs that a deploy of only some services should have run again.
+    pending_jobs: list[str] = field(default_factory=list)
     # The JSON that this state was decoded from, which may have fields of a later release.
     stored: Json = field(default_factory=dict, compare=False, repr=False)
 

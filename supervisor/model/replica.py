@@ -83,6 +83,8 @@ class AddressRequest(NamedTuple):
 
 
 ANY_ADDRESS = AddressRequest()
+# By slot and by network, an IP address.
+SlotAddresses = Mapping[Slot, Mapping[str, str]]
 
 
 class Socket(NamedTuple):

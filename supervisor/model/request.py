@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from readyup.supervisor.model.owner import Owner
 from readyup.supervisor.model.revision import Revision
@@ -25,8 +26,8 @@ class ResolvedRequest:
     restart: frozenset[str] = frozenset()
     # The project's new owner. Only a deploy from a file sets one.
     owner: Owner | None = None
-    # The services whose replicas are replaced even if they have not changed.
-    recreate: frozenset[str] = frozenset()
+    # The services whose replicas are replaced even if they have not changed, each with the reason.
+    recreate: Mapping[str, str] = field(default_factory=dict)
     # In a rollback a job may fail, because an old migration tool usually refuses a newer schema.
     is_rollback: bool = False
     skip_jobs: bool = False

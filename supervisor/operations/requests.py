@@ -88,13 +88,15 @@ class FromFile:
         own = frozenset({*self.wanted.services, *SYSTEM_SERVICES} & spec.services.keys())
         context.masker.learn(secrets_of(spec))
         refuse_compose_project(context)
+        why = "an earlier deploy has replaced a neighbour, and left it out"
+        pending = dict.fromkeys(own.intersection(base.state.pending_jobs), why)
         resolved = ResolvedRequest(
             spec,
             own,
             password,
             self.partial,
             owner=context.caller.as_owner(named),
-            recreate=frozenset(self.recreate),
+            recreate=pending | dict.fromkeys(self.recreate, "--force-recreate"),
         )
 
         def with_images(placed: Revision) -> Revision:

@@ -49,6 +49,7 @@ from readyup.supervisor.planner.commit import (
     committed_state,
     state_with_intent,
 )
+from readyup.supervisor.planner.job_runs import pending_jobs
 from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.state.commit import commit
@@ -312,6 +313,8 @@ class _Deploy:
         try:
             result = prepared.apply(labels, lambda: self._write_intent(request, intent))
             if isinstance(result, Commit):
+                pending = pending_jobs(request, self.base.previous, self.state)
+                result = replace(result, pending_jobs=pending)
                 self._commit(request, intent, result)
         except Exception as error:
             if self.entry is None or isinstance(error, CommitUnknownError):

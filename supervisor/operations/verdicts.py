@@ -43,7 +43,9 @@ def describe_success(
     has_changed = commit.has_changed or commit.with_old_files
     text += f", in {format_duration(seconds)}." if has_changed else ", with nothing to change."
     if commit.with_old_files:
-        text += f" Not started since their mounted files changed: {listed(commit.with_old_files)}."
+        text += f" Mounted files have changed for: {listed(commit.with_old_files)}."
+    if commit.pending_jobs:
+        text += f" Jobs that the next full deploy runs again: {listed(commit.pending_jobs)}."
     ready = [it.service for it in slots if it.condition.state == "ready"]
     if unverified := sorted({service.name for service in ready if service.unverified}):
         text += f" Unverified, with no probe but `running`: {listed(unverified)}."

@@ -7,14 +7,14 @@ free address of its network, so the order of stops and starts decides who gets w
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_address
 
 from readyup.supervisor.model.intent import RolloutIntent
-from readyup.supervisor.model.replica import AddressRequest, Replica
+from readyup.supervisor.model.replica import AddressRequest, Replica, SlotAddresses
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import Role, is_system
 from readyup.supervisor.planner.actions import SlotAction, Start, Stop
 from readyup.supervisor.planner.condition import SlotState
@@ -29,38 +29,59 @@ _STOP_WAIT = 2.0
 _START_WAIT = 10.0
 
 
-def addresses_to_keep(
-    goal: Goal, seen: Observation, intent: RolloutIntent | None
-) -> dict[Slot, Mapping[str, str]]:
-    """Return the addresses that a client may have cached, of the slots that may be stopped.
+def with_addresses(
+    goal: Goal, seen: Observation, intent: RolloutIntent | None, recorded: SlotAddresses
+) -> Goal:
+    """Return the goal with the slots' last addresses, and with those that they should keep.
 
-    `intent` has the addresses from before an unfinished deploy.
+    `intent` has the addresses from before an unfinished deploy. `recorded` has those of the last
+    commit, which count for a slot whose replica has died.
     """
     spec, slots = goal.spec, set(goal.slots)
-    recorded = {it.id: it.addresses for it in intent.serving} if intent else {}
-    found: dict[Slot, Mapping[str, str]] = {}
-    for replica in sorted(seen.replicas, key=lambda r: r.id in recorded):
-        addresses = recorded.get(replica.id) or replica.endpoints
+    serving = {it.id: it.addresses for it in intent.serving} if intent else {}
+    last = {slot: it for slot, it in recorded.items() if slot in slots}
+    for replica in sorted(seen.replicas, key=lambda r: r.id in serving):
+        addresses = serving.get(replica.id) or replica.endpoints
         is_in_slot = replica.place in slots and replica.host == spec.host_of(replica.place)
         if addresses and is_in_slot and replica.role is Role.REPLICA and not replica.draining:
-            found[replica.place] = addresses
+            last[replica.place] = addresses
+    last = {slot: it for slot, it in last.items() if _is_called(spec.services[slot.service])}
     kept: dict[Slot, Mapping[str, str]] = {}
-    for name in {slot.service for slot in found}:
-        service = spec.services[name]
-        if not service.is_job and (name in goal.restart or stop_first(spec, service)):
-            networks = _networks_with_clients(spec, name, seen.replicas)
-            kept |= {
-                slot: addresses
-                for slot, addresses in found.items()
-                if slot.service == name and not networks.isdisjoint(addresses)
-            }
-    return kept
+    for name in {slot.service for slot in last}:
+        service, networks = spec.services[name], _networks_with_clients(spec, name, seen.replicas)
+        is_stopped_first = name in goal.restart or stop_first(spec, service)
+        kept |= {
+            slot: last[slot]
+            for slot in service.slots
+            if not networks.isdisjoint(last.get(slot, ()))
+            if is_stopped_first or not any(r.running for r in seen.at(slot))
+        }
+    return replace(goal, last_addresses=last, addresses=kept)
+
+
+def addresses_of(slots: Iterable[SlotState]) -> dict[Slot, Mapping[str, str]]:
+    """Return the addresses of the running replicas that a client might call."""
+    called = ((it.slot, it.replica) for it in slots if _is_called(it.service))
+    return {slot: replica.endpoints for slot, replica in called if replica and replica.endpoints}
+
+
+def request_for_healing(
+    slot: Slot, slots: Iterable[SlotState], last: SlotAddresses
+) -> AddressRequest:
+    """Return the addresses for the daemon's new replica: its slot's last, and no other slot's."""
+    down = (it for it in slots if not (it.condition.good or (it.replica and it.replica.running)))
+    others = (last.get(it.slot, {}) for it in down if it.slot != slot)
+    return AddressRequest(last.get(slot, {}), frozenset(a for it in others for a in it.values()))
+
+
+def _is_called(service: Service) -> bool:
+    # Tasks are sent through the store, and the store's clients resolve its name again.
+    return not (service.is_job or service.only_takes_tasks or is_system(service.name))
 
 
 def _networks_with_clients(spec: Revision, name: str, replicas: Iterable[Replica]) -> set[str]:
     """Return the networks on which a running container might call the service."""
-    called = spec.with_dependencies([name])
-    clients = (r for r in replicas if r.service not in called and not is_system(r.service))
+    clients = (r for r in replicas if r.service != name and not is_system(r.service))
     external = (it["name"] for it in spec.model.get("networks", {}).values() if it.get("external"))
     return {network for replica in clients for network in replica.endpoints}.union(external)
 
@@ -129,27 +150,47 @@ class _HostAddresses:
 
 
 def stale_address_warnings(
-    spec: Revision, intent: RolloutIntent, slots: Sequence[SlotState], started: Iterable[str]
+    goal: Goal, slots: Sequence[SlotState], started: Collection[str]
 ) -> list[str]:
-    """Warn of services that kept running while the address of a dependency changed."""
-    ids = set(started)
-    replicas = [it.replica for it in slots if it.replica]
-    fresh = {replica.service for replica in replicas if replica.id in ids}
-    places = {replica.place for replica in replicas}
-    present = {(r.service, *endpoint) for r in replicas for endpoint in r.endpoints.items()}
+    """Warn of services that kept running while the address of one that they may call changed."""
+    running = [it.replica for it in slots if it.replica and it.replica.running]
+    present = {(r.service, *endpoint) for r in running for endpoint in r.endpoints.items()}
     moved = {
-        it.service
-        for it in intent.serving
-        if it.service in fresh and Slot(it.service, it.slot) in places
-        if any((it.service, *endpoint) not in present for endpoint in it.addresses.items())
-        # Tasks are sent through the store, so the address of a task worker does not matter.
-        if not spec.services[it.service].only_takes_tasks
+        r.service: r.started
+        for r in running
+        if r.id in started
+        if any(
+            (r.service, *it) not in present for it in goal.last_addresses.get(r.place, {}).items()
+        )
     }
-    still_running = {it.service for it in intent.serving} - fresh
-    return [
-        f"{service.name} kept running and may have cached the old address of {listed(called)}. "
-        "`restart: true` under its depends_on restarts it too."
-        for service in spec.ordered
-        if service.name in still_running
-        if (called := [d.service for d in service.dependencies if d.service in moved])
-    ]
+    warnings = []
+    for name, began in moved.items():
+        older = {r.service for r in running if r.id not in started and r.started < began}
+        # A service that the command leaves alone has no slot in the goal.
+        older |= goal.spec.services.keys() - {it.slot.service for it in slots}
+        if clients := [it for it in likely_clients(goal.spec, name) if it in older]:
+            warnings.append(
+                f"{listed(clients)} kept running and may have cached the old address of {name}. "
+                f"{stale_address_remedy(goal.spec, name)}"
+            )
+    return warnings
+
+
+def likely_clients(spec: Revision, name: str) -> list[str]:
+    """Return the services that depend on this one, and those that could be a proxy before it."""
+    networks = spec.services[name].config.get("networks", {}).keys()
+    needed = spec.with_dependencies([name])
+
+    def is_client(other: Service) -> bool:
+        shares_network = not networks.isdisjoint(other.config.get("networks", {}))
+        may_be_proxy = other.config.get("ports") and shares_network and other.name not in needed
+        return bool(may_be_proxy) or any(d.service == name for d in other.dependencies)
+
+    return [it.name for it in spec.ordered if it.replicas and not it.is_job and is_client(it)]
+
+
+def stale_address_remedy(spec: Revision, name: str) -> str:
+    remedy = f"`restart: true` under a client's `depends_on: {name}` restarts it too"
+    if stop_first(spec, spec.services[name]):
+        return f"{remedy}."
+    return f"{remedy}, and `order: stop-first` would let {name} keep its address."

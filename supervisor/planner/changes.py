@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from readyup.supervisor.model.digest import digest_inputs
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.planner.addresses import likely_clients, stale_address_remedy
 from readyup.supervisor.planner.condition import SlotState, assess
 from readyup.supervisor.planner.goal import Goal, slot_states
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import stop_first
 from readyup.supervisor.util.masking import Masker
-from readyup.supervisor.util.text import count, one_line
+from readyup.supervisor.util.text import count, listed, one_line
 
 # `launch` and `terminate` are about hosts. Only a backend that creates hosts uses them.
 ChangeKind = Literal[
     "create", "replace", "restart", "update", "scale", "remove", "keep", "launch", "terminate"
 ]
+_START_FIRST = "start-first"
+_MAX_VALUE_LENGTH = 120
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,21 @@ def changes(
         action, reasons = _classify(goal, service_slots, current, previous, seen, now, masker)
         order = _describe_order(goal.spec, service_slots[0].service) if action == "replace" else ""
         found.append(Change(name, action, current, len(service_slots), reasons, order))
-    return found
+    staying = {it.service for it in found if it.action in ("keep", "update", "scale")}
+    return [_with_address_warning(it, goal, staying) for it in found]
+
+
+def _with_address_warning(change: Change, goal: Goal, staying: Collection[str]) -> Change:
+    """Warn if a service gets a new address while some of its likely clients keep running."""
+    name = change.service
+    if change.order != _START_FIRST or not any(it.service == name for it in goal.last_addresses):
+        return change
+    clients = [it for it in likely_clients(goal.spec, name) if it in staying]
+    text = (
+        f"warning: it gets a new address, and {listed(clients)} may have cached the old one. "
+        f"{stale_address_remedy(goal.spec, name)}"
+    )
+    return replace(change, reasons=[*change.reasons, text]) if clients else change
 
 
 def _classify(
@@ -143,7 +161,7 @@ def _in_place_settings(service: Service) -> Json:
 
 def _describe_order(spec: Revision, service: Service) -> str:
     why = stop_first(spec, service)
-    return f"stop-first ({why})" if why else "start-first"
+    return f"stop-first ({why})" if why else _START_FIRST
 
 
 def differences(
@@ -188,10 +206,12 @@ def _describe_path(path: tuple[str, ...], old: Any, new: Any) -> str:
     # On a cluster, an image that readyup does not build has only a name, and no id.
     if path == ("image",) and old.startswith("sha256:") and new[:7] in ("", "sha256:"):
         return f"image: {old[7:19]} -> {new[7:19] or 'one that is not here yet'}"
-    before, after = (
-        "unset" if value is None else one_line(json.dumps(value, ensure_ascii=False), 120)
-        for value in (old, new)
-    )
+    texts = ["unset" if it is None else json.dumps(it, ensure_ascii=False) for it in (old, new)]
+    # Long values are shown from shortly before their first difference.
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False)))
+    if same > _MAX_VALUE_LENGTH - 20:
+        texts = [f"…{text[same - 20 :]}" for text in texts]
+    before, after = (one_line(text, _MAX_VALUE_LENGTH) for text in texts)
     return f"{one_line('.'.join(path))}: " + ("changed" if old == new else f"{before} -> {after}")
 
 

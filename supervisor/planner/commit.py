@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
 from readyup.supervisor.model.records import HistoryEntry, LedgerState
-from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy
+from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy, SlotAddresses
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.addresses import addresses_of
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.condition import Condition, SlotState, job_key
 from readyup.supervisor.planner.goal import Goal
@@ -37,6 +38,9 @@ class Commit:
     mounted_files: Mapping[str, str] = field(default_factory=dict)
     # The services that have not been restarted since their mounted files changed.
     with_old_files: Sequence[str] = ()
+    addresses: SlotAddresses = field(default_factory=dict)
+    # The new value of `LedgerState.pending_jobs`.
+    pending_jobs: Sequence[str] = ()
 
 
 def changed_services(previous: Revision | None, spec: Revision) -> list[str]:
@@ -72,6 +76,8 @@ def committed_state(
             state = state.with_entry(replace(entry, outcome="deployed"))
     records = state.mounted_files.items()
     untouched_files = {k: it for k, it in records if k.partition(":")[0] in request.untouched}
+    addresses = state.addresses.items()
+    untouched_addresses = {slot: it for slot, it in addresses if slot.service in request.untouched}
     defined = {it["name"] for it in spec.model.get("volumes", {}).values()}
     return replace(
         state,
@@ -82,6 +88,8 @@ def committed_state(
         proven=commit.ready_runs,
         completed=commit.completed,
         mounted_files={**untouched_files, **commit.mounted_files},
+        addresses={**untouched_addresses, **commit.addresses},
+        pending_jobs=list(commit.pending_jobs),
         mounts=[it for it in state.mounts if it.slot.service in spec.spared],
         external=sorted(spec.external_volumes | ({*state.external} - defined)),
     )
@@ -146,6 +154,7 @@ def plan_commit(
         [replica for replica in replicas if replica.id in goal.preexisting],
         has_changed=has_acted or not (is_clean or any(r.draining for r in replicas)),
         amends_revision=bool(is_same and previous and request.spec.timeout != previous.timeout),
+        addresses=addresses_of(slots),
     )
 
 

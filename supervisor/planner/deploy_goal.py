@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from readyup.supervisor.model.intent import RolloutIntent
 from readyup.supervisor.model.records import LedgerState
-from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.replica import Replica, SlotAddresses
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import Role
-from readyup.supervisor.planner.addresses import addresses_to_keep
+from readyup.supervisor.planner.addresses import with_addresses
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.goal import (
     Goal,
@@ -42,17 +42,20 @@ def goal_for(
     *,
     outdated: bool = False,
     changed_files: Mapping[str, str] = {},
+    addresses: SlotAddresses | None = None,
+    ready: Collection[str] = (),
 ) -> Goal:
     """Return the goal of a deploy.
 
     `outdated` means that the ledger is out of date. `changed_files` has the services that are
-    replaced because their mounted files have changed, each with that reason.
+    replaced because their mounted files have changed, each with that reason. `addresses` are
+    those of the last commit, and `ready` has the ids of the containers that have been ready.
     """
     spec = request.spec
     protected = frozenset(
         r.id for r in seen.replicas if request.leaves_alone(r.service) or r.role is Role.ONE_OFF
     )
-    recreate = {**dict.fromkeys(request.recreate, "--force-recreate"), **changed_files}
+    recreate = {**request.recreate, **changed_files}
     present = [r for r in seen.replicas if r.service in request.scope and r.id not in protected]
     replaced = {
         r.service
@@ -79,6 +82,7 @@ def goal_for(
         if outdated or not (previous and previous.wants(r))
     )
     jobs = jobs_in(request, completed)
+    working = {r.service for r in present if r.running and r.id in ready}
     goal = Goal(
         spec,
         slots_of(spec, request.scope, sizes),
@@ -89,7 +93,7 @@ def goal_for(
             r.id for r in present if (replaced or restart) and _keeps_running(spec, r)
         ),
         restart=restart,
-        may_fail=services_that_may_fail(request, jobs),
+        may_fail=services_that_may_fail(request, jobs, working),
         completed=completed | marks_of(spec, jobs if request.skip_jobs else ()),
         protected=protected,
         unrecorded=frozenset(r.id for r in present if not (previous and previous.describes(r))),
@@ -107,7 +111,7 @@ def goal_for(
         superseded=frozenset(r.id for r in superseded if not (r.service in jobs and r.alive)),
         completed=goal.completed - marks_of(spec, recreate),
     )
-    return replace(goal, addresses=addresses_to_keep(goal, seen, unfinished))
+    return with_addresses(goal, seen, unfinished, addresses or {})
 
 
 def _keeps_running(spec: Revision, replica: Replica) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.replica import Replica, SlotAddresses
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.condition import (
@@ -51,8 +51,9 @@ class Goal:
     superseded: frozenset[str] = frozenset()
     # The names of the services whose failure is only a warning.
     may_fail: frozenset[str] = frozenset()
-    # By network, the IP addresses that a slot should still have after its replica was stopped.
-    addresses: Mapping[Slot, Mapping[str, str]] = field(default_factory=dict)
+    # The addresses that the slots had before the rollout, and those of them that should be kept.
+    last_addresses: SlotAddresses = field(default_factory=dict)
+    addresses: SlotAddresses = field(default_factory=dict)
     # The `job_key` of each completed job.
     completed: frozenset[str] = frozenset()
     # Containers that the rollout must neither use nor change.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy
+from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy, SlotAddresses
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import STORE, Role, system_dependencies
@@ -18,6 +18,7 @@ from readyup.supervisor.planner.actions import (
     Stop,
     runnable,
 )
+from readyup.supervisor.planner.addresses import request_for_healing
 from readyup.supervisor.planner.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
 from readyup.supervisor.planner.condition import (
     NAMESPACE_OWNER_GONE,
@@ -54,6 +55,8 @@ class HealInput:
     runs: Mapping[str, str] = field(default_factory=dict)
     # The desired number of replicas of each autoscaled service.
     sizes: Mapping[str, int] = field(default_factory=dict)
+    # The addresses that the slots had when they last ran.
+    addresses: SlotAddresses = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -303,7 +306,8 @@ def _heal_slot(
         if _lost_namespace_owner(slot_state, slots, filled):
             yield Remove(replica, replica.grace)
         elif _may_start(heal_input.spec, service, slots):
-            yield Start(replica)
+            addresses = request_for_healing(slot_state.slot, slots, heal_input.addresses)
+            yield Start(replica, addresses=addresses)
     elif restart_state.looping:
         # The engine's own restarts would bypass the back-off.
         if replica.policy != NO_RESTART:

@@ -6,8 +6,11 @@ A service that has completed counts as a job here, even if no other service wait
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
+from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Spec
 from readyup.supervisor.planner.condition import job_key
 
@@ -52,6 +55,25 @@ def marks_of(spec: Spec, jobs: Collection[str]) -> frozenset[str]:
     return frozenset(job_key(service, slot) for service in services for slot in service.slots)
 
 
-def services_that_may_fail(request: ResolvedRequest, jobs: Collection[str]) -> frozenset[str]:
-    """Return the services whose failure is only a warning."""
-    return request.optional.union(jobs if request.is_rollback else ())
+def services_that_may_fail(
+    request: ResolvedRequest, jobs: Collection[str], working: Collection[str]
+) -> frozenset[str]:
+    """Return the services whose failure is only a warning. `working` were ready before.
+
+    An optional service that publishes a port has clients outside the project, so a deploy must not
+    replace a working version of it with a broken one.
+    """
+    public = {it.name for it in request.services if it.config.get("ports") and it.name in working}
+    return (request.optional - public).union(jobs if request.is_rollback else ())
+
+
+def pending_jobs(
+    request: ResolvedRequest, previous: Revision | None, state: LedgerState
+) -> list[str]:
+    """Return the jobs that are due to run again, but that the request leaves out."""
+    spec, before = request.spec, previous.services if previous else {}
+    changed = {it.name for it in request.services if it.digest != before.get(it.name, it).digest}
+    jobs = jobs_in(replace(request, scope=frozenset(spec.services)), state.completed)
+    due = jobs_to_run_again(spec, jobs, changed.union(request.recreate)).keys() - request.scope
+    earlier = jobs.intersection(state.pending_jobs) - {*request.recreate, *request.restart}
+    return sorted(due | (earlier - changed))

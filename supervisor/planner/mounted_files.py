@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ class MountedFiles:
     # See `util/file_scan.py`.
     metadata: str
     content: str
+    place: str
     # When they last changed, on this process's monotonic clock.
     changed_at: float
     # Whether a container can write to some of them.
@@ -35,7 +37,11 @@ class MountedFiles:
     @property
     def record(self) -> str:
         """Its value in `LedgerState.mounted_files`."""
-        return f"{self.metadata}:{self.content}"
+        return f"{self.metadata}:{self.content}:{self.place}"
+
+    def differs_from(self, records: Mapping[str, str]) -> bool:
+        """Whether the content has changed. With no record, as after an upgrade, it has not."""
+        return records.get(self.key, self.record).split(":")[1] != self.content
 
     @property
     def title(self) -> str:
@@ -50,15 +56,16 @@ def unused_changes(
 ) -> list[MountedFiles]:
     """Return the changed mounts whose service has not been started since they changed.
 
-    `started` has the ids of the containers that this command has started. A mount with no record,
-    as after an upgrade, counts as unchanged.
+    `started` has the ids of the containers that this command has started.
     """
 
     def is_unused(mount: MountedFiles) -> bool:
-        if records.get(mount.key, mount.record).partition(":")[2] == mount.content:
+        if not mount.differs_from(records):
             return False
+        # Files from another folder can be older than the run, although it has never seen them.
+        changed_at = mount.changed_at if records[mount.key].endswith(mount.place) else math.inf
         own = [r for r in replicas if r.service == mount.service and r.run and not r.draining]
-        older = (r for r in own if r.id not in started and r.started < mount.changed_at)
+        older = (r for r in own if r.id not in started and r.started < changed_at)
         return bool(mount.copy or not own or any(older))
 
     return list(filter(is_unused, mounts))

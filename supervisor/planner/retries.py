@@ -23,6 +23,7 @@ _CHAIN_ALLOWANCE = 10.0
 # The longest that a new run must last to count as ready: after runs that were never ready, and
 # after one that was.
 _MAX_TRIAL, _MAX_TRIAL_AFTER_READY = 5.0, 30.0
+_MIN_TRIAL = 3.0
 
 
 def has_exited_under_policy(service: Service, condition: Condition) -> bool:
@@ -44,7 +45,7 @@ def is_on_trial(replica: Replica, seen: Observation, now: float) -> bool:
     if record is None or (replica.exit_code == 0 and replica.run != record.run):
         return False
     limit = _MAX_TRIAL_AFTER_READY if record.was_ready else _MAX_TRIAL
-    has_lasted = now - replica.started >= min(1.5 * record.longest + 0.5, limit)
+    has_lasted = now - replica.started >= min(max(1.5 * record.longest + 0.5, _MIN_TRIAL), limit)
     return not (has_lasted and replica.running and replica.run != record.run)
 
 

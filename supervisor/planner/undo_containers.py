@@ -16,7 +16,7 @@ from readyup.supervisor.model.mount_paths import copy_name_on_host
 from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
-from readyup.supervisor.planner.addresses import addresses_to_keep
+from readyup.supervisor.planner.addresses import with_addresses
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.goal import Goal, dependents_to_restart, slot_states
 from readyup.supervisor.planner.observation import Observation
@@ -169,7 +169,7 @@ def undo_goal(
             or _cannot_check_readiness(services[it.service])
         ),
     )
-    return replace(goal, addresses=addresses_to_keep(goal, seen, intent))
+    return with_addresses(goal, seen, intent, {})
 
 
 def _previous_service(

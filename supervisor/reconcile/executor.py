@@ -152,11 +152,25 @@ class Executor:
         name = service.config.get("container_name")
         if name and replica.container_name != name:
             self.runtime.rename(replica, name)
-        self.runtime.start(
+        was_reconnected = self.runtime.start(
             spec, service, replica, announced=action.announced, addresses=action.addresses
         )
+        if was_reconnected and (running := self._with_stale_sockets(replica)):
+            self.runtime.stop(running, running.grace)
+            self.runtime.start(
+                spec, service, running, announced=action.announced, addresses=action.addresses
+            )
         for hook in service.config.get("post_start", []):
             self._run_hook(replica, "post_start", hook, spec.timeout_for(service))
+
+    def _with_stale_sockets(self, replica: Replica) -> Replica | None:
+        """Return the running replica if it has sockets on an address that it no longer has."""
+        running = self.runtime.inspect(replica.id)
+        if running is None or not running.running:
+            return None
+        own = (it for it in self.runtime.sockets(running) or () if not (it.loopback or it.wildcard))
+        addresses = {it.address for it in own if ":" not in it.address}
+        return running if addresses - set(running.endpoints.values()) else None
 
     def _clear_status(
         self, spec: Revision, replica: Replica, same_slot_replicas: list[Replica]

@@ -81,6 +81,8 @@ def decode_state(data: Json) -> LedgerState:
         deploys=data.get("deploys", []),
         adopted=data.get("adopted", []),
         mounted_files=data.get("mounted_files", {}),
+        addresses={Slot.from_key(key): it for key, it in data.get("addresses", {}).items()},
+        pending_jobs=data.get("pending_jobs", []),
         stored=data,
     )
 
@@ -107,6 +109,8 @@ def encode_state(state: LedgerState) -> Json:
         "deploys": state.deploys,
         "adopted": state.adopted,
         "mounted_files": state.mounted_files,
+        "addresses": {slot.key: dict(it) for slot, it in state.addresses.items()},
+        "pending_jobs": state.pending_jobs,
     }
 
 

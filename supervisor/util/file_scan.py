@@ -35,7 +35,9 @@ class Scan:
     content: str
     # When a file or a folder last changed, in seconds since the epoch.
     changed_at: float
-    # False if there were more than `MAX_ENTRIES` files and folders. The deepest are left out.
+    # Changes when the path leads to another folder, as after a link was changed or a move.
+    place: str
+    # False if a folder was left out, because it would have brought the entries over `MAX_ENTRIES`.
     is_complete: bool = True
 
 
@@ -59,7 +61,17 @@ def scan(
     times = (it.st_ctime for _, it in entries if stat.S_ISDIR(it.st_mode))
     changed_at = max([*times, *(it.st_ctime for _, it in files)], default=0.0)
     content = dict(known).get(metadata) or _content_digest(root, files)
-    return Scan(metadata, content, changed_at, not walk.oversized)
+    return Scan(metadata, content, changed_at, _place_of(root), not walk.oversized)
+
+
+def _place_of(root: str) -> str:
+    real = os.path.realpath(root)
+    try:
+        inode = os.stat(real if os.path.isdir(real) else os.path.dirname(real)).st_ino
+    except OSError as error:
+        log.debug("%s is not there: %s", root, error)
+        inode = 0
+    return hashlib.sha256(ascii((real, inode)).encode()).hexdigest()[:8]
 
 
 def _is_file(info: os.stat_result) -> bool:
@@ -82,7 +94,7 @@ class _Walk:
                 info = os.stat(path, follow_symlinks=path == self._root)
                 if not stat.S_ISDIR(info.st_mode):
                     yield path, info
-                elif path == self._root or not self._skips(path):
+                elif not self._skips(path):
                     yield path, info
                     names = self._list(path, budget if self.oversized < _MAX_OVERSIZED else 0)
                     budget -= len(names)

@@ -203,3 +203,24 @@ def test_a_dependency_is_required_if_any_dependent_says_so(ann):
     )
 
     assert [it.service for it in ann.run("deploy").result.failures] == ["extra"]
+
+
+def test_an_update_that_breaks_a_working_optional_service_with_a_port_is_undone(ann):
+    exporter = plain("tcp=80", depends_on={"web": {"condition": "service_started", **OPTIONAL}})
+
+    for step, code in (("raise=bad", 0), ("tcp=80", 0), ("raise=bad", 1)):
+        ann.write(web=plain(step, ports=["8080:80"]), exporter=exporter)
+        assert ann.run("deploy").code == code
+
+    assert ann.run("status").result.service("web").ready == 1
+
+
+def test_the_jobs_that_a_deploy_of_one_service_leaves_out_run_in_the_next_full_one(world, ann):
+    ann.write(**stack())
+    ann.run("deploy")
+    ann.write(**stack(db=2))
+
+    assert "the next full deploy runs again: migrate and seed" in ann.run("deploy", "db").output
+    assert started_by(world, ann, "restart", "docs") == ["docs"]
+    assert started_by(world, ann, "deploy") == ["migrate", "seed"]
+    assert started_by(world, ann, "deploy") == []

@@ -37,7 +37,7 @@ def test_a_service_is_restarted_until_its_database_is_up(world, ann, db, step, k
 
     assert command.code == 0
     assert command.output.count("app has exited") == 1
-    assert 20 < seconds < 27
+    assert 20 < seconds < 29
     assert 2 <= starts < 12
 
 

@@ -272,3 +272,66 @@ def test_random_updates_keep_addresses_and_give_each_name_one_version(seed):
             ann.write(**services)
 
             assert ann.run("deploy").code == (1 if broken else 0)
+
+
+@pytest.mark.parametrize("healer", ["deploy", "daemon"])
+def test_dead_replicas_get_their_addresses_back(world, ann, healer):
+    ann.write(**behind_a_proxy(1))
+    ann.run("deploy")
+    before = addresses(world)
+    world.promises.note_outside_change()
+    for container in (*world.containers("api"), *world.containers("web")):
+        world.machines[0].engine.end(container, 137)
+
+    ann.start(healer)
+    world.pass_time(20)
+
+    assert addresses(world) == before
+
+
+def test_an_address_is_corrected_if_a_lower_one_became_free_during_the_start(world, ann):
+    ann.write(**behind_a_proxy(1))
+    ann.run("deploy")
+    engine, db, before = world.machines[0].engine, only(world, "db"), addresses(world)
+    world.promises.note_outside_change()
+    engine.before_change.append(
+        lambda action, it: action == "start" and db.running and engine.end(db, 1)
+    )
+
+    ann.write(**behind_a_proxy(1) | {"web": behind_a_proxy(2)["web"]})
+
+    assert ann.run("deploy").code == 0
+    assert addresses(world) == before
+
+
+def test_a_service_keeps_its_address_for_a_proxy_that_it_depends_on(world, ann):
+    for number in (1, 2):
+        before = addresses(world)
+        first = service("sleep=1", "exit=0", job=True)
+        ann.write(first=first, proxy=plain("tcp=80"), api=version(number, depends_on=["proxy"]))
+        ann.run("deploy")
+
+    assert addresses(world) == before
+
+
+def test_a_proxy_with_no_depends_on_is_warned_of_a_start_first_update_in_advance(ann):
+    proxy = plain("tcp=80", ports=["8080:80"])
+    ann.write(api=version(1, make=service), proxy=proxy, db=plain("tcp=80"))
+    ann.run("deploy")
+    ann.write(api=version(2, make=service), proxy=proxy, db=plain("tcp=80"))
+
+    [change] = (it for it in ann.run("plan").result if it.action == "replace")
+    output = ann.run("deploy").output
+
+    assert "a new address, and proxy may have cached" in change.reasons[-1]
+    assert f"proxy kept running and {STALE} of api" in output
+    assert "`order: stop-first` would let api keep its address" in output
+
+
+def test_a_plan_shows_where_long_values_differ(ann):
+    for number in (1, 2):
+        ann.write(api=version("x" * 200 + str(number)))
+        [change] = ann.run("plan").result
+        ann.run("deploy")
+
+    assert change.reasons == [f'environment.V: …{"x" * 20}1" -> …{"x" * 20}2"']

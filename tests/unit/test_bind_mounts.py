@@ -1,14 +1,16 @@
 """Which changes to a bind mount's files count, and that the scan is bounded."""
 
 import os
+import time
 
 import pytest
 
 from readyup.providers.docker.bind_mounts import scan_mounts
 from readyup.supervisor.model.owner import Owner
 from readyup.supervisor.model.request import ResolvedRequest
+from readyup.supervisor.planner.mounted_files import unused_changes
 from readyup.supervisor.util import file_scan
-from support.plans import service, spec
+from support.plans import replica, service, spec
 
 
 def mounting(name, source, *, read_only=True, settings=None):
@@ -107,3 +109,36 @@ def test_a_huge_folder_is_left_out_with_a_warning_and_the_rest_still_counts(tmp_
 
     assert before.content == same.content != after.content
     assert "does not notice every change to what api mounts" in warnings[0]
+
+
+def test_older_files_from_another_folder_are_a_change_to_a_running_service(tmp_path):
+    for release in ("r1", "r2"):
+        write(tmp_path / release / "main.py", release)
+    link = tmp_path / "current"
+    link.symlink_to("r1")
+    api = mounting("api", link)
+    records = {it.key: it.record for it in scan(api)}
+    started_last = [replica("id", api, started=time.monotonic() + 60)]
+    write(tmp_path / "r1/main.py", "seen at its start")
+    assert unused_changes(scan(api), records, started_last) == []
+
+    link.unlink()
+    link.symlink_to("r2")
+
+    assert [it.service for it in unused_changes(scan(api), records, started_last)] == ["api"]
+
+
+def test_a_databases_folder_is_left_out_and_volumes_from_counts(tmp_path):
+    write(tmp_path / "pg/PG_VERSION")
+    db = mounting("db", tmp_path / "pg", read_only=False)
+    services = db, mounting("src", tmp_path), service("job", "v1", volumes_from=["src"])
+    before = {it.service: it.content for it in scan(*services)}
+
+    write(tmp_path / "pg/postgresql.auto.conf")
+    assert {it.service: it.content for it in scan(*services)} == before
+
+    write(tmp_path / "002.sql")
+    assert [it.service for it in scan(*services) if it.content != before[it.service]] == [
+        "src",
+        "job",
+    ]

@@ -75,7 +75,7 @@ class Comparison:
         reasons = self._restart_reasons(request, steps)
         marks = dict.fromkeys(reasons, timestamp())
         if not request.skip_jobs:
-            changing = renewed(steps, self.objects.live, self.previous) | request.recreate
+            changing = renewed(steps, self.objects.live, self.previous).union(request.recreate)
             again = jobs_to_run_again(request.spec, jobs, changing)
             marks |= {name: _mark_of_next_run(request.spec, name) for name in again.keys() - marks}
             reasons |= again
@@ -92,7 +92,7 @@ class Comparison:
         """Return the services that get new pods although they have not changed, with the reason."""
         replaced = {name for name, step in steps.items() if step.replaces}
         dependents = (
-            dependents_to_restart(request.spec, replaced | request.recreate) & request.scope
+            dependents_to_restart(request.spec, replaced.union(request.recreate)) & request.scope
         )
         reasons = {
             n: "a dependency with `restart: true` changes"
@@ -105,7 +105,7 @@ class Comparison:
             n: "its Deployment was edited outside readyup" for n, it in steps.items() if it.drifted
         }
         existing = {n for n, it in steps.items() if it.done or self.objects.workloads(n)}
-        reasons |= dict.fromkeys(request.recreate & existing, "--force-recreate")
+        reasons |= {name: why for name, why in request.recreate.items() if name in existing}
         unchanged = {name: why for name, why in reasons.items() if name not in replaced}
         return unchanged | dict.fromkeys(request.restart, "it is restarted")
 

@@ -18,6 +18,7 @@ from readyup.providers.kubernetes.planner.deploy import (
     plan_commit,
     refuse_shared_claims,
     replaced,
+    snapshot_of,
     with_unfinished,
 )
 from readyup.providers.kubernetes.rollout import teardown
@@ -164,7 +165,9 @@ class _Prepared:
             if name not in self.intent.untouched
         }
         surplus = unwanted(self._objects.workloads(), by_service, self.intent.untouched)
-        may_fail = services_that_may_fail(self.request, jobs_of(self.request))
+        workloads = snapshot_of(self.intent).workloads
+        working = {it.service for it in workloads if it.was_ready and it.replicas}
+        may_fail = services_that_may_fail(self.request, jobs_of(self.request), working)
         applier = Applier(
             session,
             self._objects,

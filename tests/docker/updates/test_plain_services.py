@@ -1,7 +1,13 @@
 """Tests updates of services that have no `x-readyup`, and so must behave as under Compose."""
 
 import json
+from contextlib import closing
 
+from readyup.providers.docker.addresses import start_at
+from readyup.providers.local.endpoint import find_endpoint
+from readyup.providers.local.network_access import connect
+from readyup.supervisor.model.replica import AddressRequest
+from support import wait_for
 from support.versions import ids, runs, server, version_of
 
 HEALTHY = {"condition": "service_healthy"}
@@ -161,3 +167,34 @@ def test_a_crash_within_monitor_undoes_the_update(project):
 
     assert update.wait().expect(1).failure["cause"] == "RuntimeError: late"
     assert version_of(project.container("api")) == "1"
+
+
+def test_a_container_that_gets_another_address_at_its_start_is_moved_to_its_own(project):
+    """A lower address becomes free just after the network was inspected."""
+    check = {"test": ["CMD", "true"]}
+    project.compose(
+        low=project.agent(healthcheck=check),
+        api=plain(project, 1, depends_on=["low"]),
+        client=project.agent(healthcheck=check, depends_on=["api"]),
+    )
+    project.deploy()
+    network, api = f"{project.name}_default", project.container("api")
+    address = api.attrs["NetworkSettings"]["Networks"][network]["IPAddress"]
+    api.stop()
+
+    class RacingApi:
+        def __init__(self, real):
+            self.get, self._real = real.get, real
+
+        def call(self, method, path, *rest, **options):
+            if path == f"/containers/{api.id}/start":
+                project.container("low").stop()
+            return self._real.call(method, path, *rest, **options)
+
+    with closing(connect(find_endpoint())) as engine:
+        assert start_at(RacingApi(engine.api), api.id, AddressRequest({network: address}))
+
+    wait_for(
+        lambda: project.container("client").exec_run("wget -qO- http://api:8000").exit_code == 0
+    )
+    assert fetch(project, "client", address)["host"] == api.id[:12]

@@ -25,7 +25,11 @@ def load(world, stored):
         engine.images[name] = it | {
             "Config": it["Config"] | {"Volumes": it["Config"]["Volumes"] or {}}
         }
-    engine.networks = {it["Name"]: it for it in stored["networks"]}
+    for it in stored["networks"]:
+        endpoints = (c["Networks"].get(it["Name"], {}) for c in stored["containers"])
+        prefix = max(end.get("IPAddress", "") for end in endpoints).rpartition(".")[0]
+        pool = {"Subnet": f"{prefix}.0/24", "Gateway": f"{prefix}.1"}
+        engine.networks[it["Name"]] = {"Driver": "bridge", "IPAM": {"Config": [pool]}, **it}
     for it in stored["volumes"]:
         engine.volumes[it["Name"]] = Storage(
             it["Name"], it["Labels"], "readyup.kit" in it["Labels"]

@@ -14,7 +14,7 @@ from readyup.providers.ssh.mounts.folders import relative_of
 from readyup.supervisor.errors import LedgerError, NotWrittenError, RefusedError, UnavailableError
 from readyup.supervisor.model.replica import PortAddress, Resource, Socket
 from readyup.supervisor.util import clock
-from support.simulator.engine import ApiError, Engine
+from support.simulator.engine import ApiError, Engine, matches
 from support.simulator.programs import STORE_PORT
 
 # A host frees a lock if it has not heard from the holder for this long.
@@ -137,7 +137,7 @@ class Api:
 
     def stream(self, method, path, body=None, *, query=None, idle_timeout, headers=None):
         if path == "/events":
-            return self._link.call("GET /events", partial(_Events, self._link))
+            return self._link.call("GET /events", partial(_Events, self._link, query))
         lines = self.call(method, path, body, query=query)
         frames = [b"\1\0\0\0" + (len(it) + 1).to_bytes(4) + f"{it}\n".encode() for it in lines]
         return SimpleNamespace(merged_chunks=lambda: iter(frames), close=lambda: None, closed=False)
@@ -146,13 +146,13 @@ class Api:
 class _Events:
     """A fake of the engine's event stream, which loses some events."""
 
-    def __init__(self, link):
-        self._link, self._queue = link, clock.queue()
+    def __init__(self, link, query):
+        self._link, self._query, self._queue = link, query, clock.queue()
         link.machine.engine.subscribers.append(self._publish)
         link.on_drop.append(self.close)
 
     def _publish(self, action, container):
-        if not self._link.command.loses_an_event():
+        if matches(container.labels, self._query) and not self._link.command.loses_an_event():
             actor = {"ID": container.id, "Attributes": {"exitCode": str(container.exit_code)}}
             self._queue.put({"Action": action, "Actor": actor})
 

@@ -51,6 +51,8 @@ STATE = LedgerState(
     deploy="d1",
     deploys=["d1", "d2"],
     adopted=["c0"],
+    addresses={Slot("api", 1): {"net": "172.18.0.2"}},
+    pending_jobs=["job"],
     mounted_files={"api:/app": "metadata:content"},
 )
 FORMAT_2 = {
@@ -91,6 +93,8 @@ FORMAT_2 = {
     "deploy": "d1",
     "deploys": ["d1", "d2"],
     "adopted": ["c0"],
+    "addresses": {"api:1": {"net": "172.18.0.2"}},
+    "pending_jobs": ["job"],
     "mounted_files": {"api:/app": "metadata:content"},
 }
 
