@@ -8,7 +8,7 @@ placeholder containers take the lower free addresses for a moment instead.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from ipaddress import ip_network
 from itertools import islice, takewhile
@@ -88,18 +88,33 @@ def steering(api: Api, container: Json, name: str, request: AddressRequest) -> I
         placeholders.remove()
 
 
-def start_at(api: Api, container_id: str, request: AddressRequest) -> bool:
-    """Start a container with the requested addresses. Return whether it had to be reconnected."""
-    path = f"/containers/{container_id}"
-    container = api.get(f"{path}/json")
+@contextmanager
+def steering_all(api: Api, container_id: str, request: AddressRequest) -> Iterator[list[str]]:
+    """Apply `steering` to all of a container's networks. The block gets those where it works."""
+    container = api.get(f"/containers/{container_id}/json")
     with ExitStack() as stack:
         names = container["NetworkSettings"]["Networks"] or ()
-        steered = [n for n in names if stack.enter_context(steering(api, container, n, request))]
-        api.call("POST", f"{path}/start")
-    # Another container may have freed a lower address just before the start.
+        yield [it for it in names if stack.enter_context(steering(api, container, it, request))]
+
+
+def start_at(api: Api, container_id: str, request: AddressRequest) -> bool:
+    """Start a container with the requested addresses. Return whether it had to be reconnected."""
+    with steering_all(api, container_id, request) as steered:
+        api.call("POST", f"/containers/{container_id}/start")
+    return correct_addresses(api, container_id, steered, request)
+
+
+def correct_addresses(
+    api: Api, container_id: str, networks: Iterable[str], request: AddressRequest
+) -> bool:
+    """Reconnect a container that has not got the requested addresses, and return whether it did.
+
+    That happens if another container frees a lower address just before this one joins a network.
+    """
+    path, names = f"/containers/{container_id}", list(networks)
     for attempt in range(_MAX_CORRECTIONS):
         container = api.get(f"{path}/json")
-        if not (wrong := [n for n in steered if _can_be_corrected(api, container, n, request)]):
+        if not (wrong := [n for n in names if _can_be_corrected(api, container, n, request)]):
             return attempt > 0
         for name in wrong:
             config = _endpoint_config(container, name)
@@ -130,7 +145,9 @@ def reconnect_without_aliases(api: Api, container: Json, name: str) -> bool:
             config = _endpoint_config(container, name) | {"Aliases": None}
             _change_connection(api, "disconnect", container, name)
             _change_connection(api, "connect", container, name, EndpointConfig=config)
-        return is_kept
+    if is_kept:
+        correct_addresses(api, container["Id"], [name], same_address)
+    return is_kept
 
 
 def _endpoint_config(container: Json, name: str) -> Json:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from functools import cached_property, partial
 from urllib.parse import quote
 
-from readyup.providers.docker.addresses import reconnect_without_aliases, start_at, steering
+from readyup.providers.docker.addresses import (
+    correct_addresses,
+    reconnect_without_aliases,
+    start_at,
+    steering_all,
+)
 from readyup.providers.docker.api.client import WRITE_TIMEOUT, Api, ConflictError
 from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
 from readyup.providers.docker.containers import DockerContainers
@@ -201,12 +205,11 @@ class DockerRuntime(DockerContainers):
         retry(check, on=RefusedError, timeout=_PORT_RELEASE_TIMEOUT, pause=0.1)
 
     def add_alias(self, spec: Revision, service: Service, replica: Replica) -> bool:
-        with self._connect_lock, ExitStack() as stack:
-            container = self.api.get(f"/containers/{replica.id}/json")
-            for network, address in replica.endpoints.items():
-                same_address = AddressRequest({network: address})
-                stack.enter_context(steering(self.api, container, network, same_address))
-            before = self._connect_networks(spec, service, replica, announced=True)
+        same_addresses = AddressRequest(replica.endpoints)
+        with self._connect_lock:
+            with steering_all(self.api, replica.id, same_addresses) as steered:
+                before = self._connect_networks(spec, service, replica, announced=True)
+            correct_addresses(self.api, replica.id, steered, same_addresses)
             after = self._endpoints(replica)
         return any(
             it["IPAddress"] != after.get(name, {}).get("IPAddress") for name, it in before.items()

@@ -1,5 +1,6 @@
 """Tests the order of an update's steps, and the addresses that its replicas get."""
 
+import os
 import random
 from functools import partial
 
@@ -251,7 +252,7 @@ def random_services(rng):
     return makers
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("UPDATE_SEEDS", 40))))
 def test_random_updates_keep_addresses_and_give_each_name_one_version(seed):
     """`Promises` makes those checks, at every start and after every command."""
     rng = random.Random(seed)

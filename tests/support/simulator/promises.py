@@ -29,8 +29,10 @@ class _Record:
     undisturbed: bool
     # Whether the project had containers at the command's first change.
     had_containers: bool = False
-    # By service, the addresses of its serving containers, each with its machine.
+    # By slot, the addresses of its serving containers, each with its machine.
     addresses: dict = field(default_factory=dict)
+    # The runs that were going on.
+    runs: list = field(default_factory=list)
     changes: list = field(default_factory=list)
     made: set = field(default_factory=set)
     deleted: set = field(default_factory=set)
@@ -100,6 +102,7 @@ class Promises:
         serving = {it: it.writable for it in self._world.containers() if _serves(it)}
         self._records[command] = _Record(serving, self._settled, undisturbed=not concurrent)
         self._records[command].addresses = self._addresses()
+        self._records[command].runs = [it.run for it in serving]
         if command.verb in (*_MUTATING_COMMANDS, "down"):
             self._settled = False
 
@@ -186,7 +189,7 @@ class Promises:
                 self.record_violation(f"{container.name} starts, and {name} has two versions")
 
     def _check_addresses(self, command, record):
-        """Check that a plain service has kept its addresses, if a dependent ran beside it."""
+        """Check that a plain service has kept its addresses, if a dependent kept running."""
         now = self._addresses()
         for old in (it for it in record.serving if it.variable("ONE_VERSION")):
             before, after = record.addresses[_slot(old)], now[_slot(old)]
@@ -195,6 +198,7 @@ class Promises:
                 old.service in json.loads(it.labels["readyup.outline"])["depends_on"]
                 and hosts == {host for host, _ in record.addresses[_slot(it)]}
                 for it in record.serving
+                if it.running and it.run in record.runs
             )
             is_plain = all(it.variable("ONE_VERSION") for it in self._world.containers(old.service))
             if has_client and is_plain and hosts == {it for it, _ in after} and before != after:
