@@ -132,7 +132,10 @@ def undo_goal(
         if not (done and not it.to_be_stopped) and Slot(it.service, it.slot) not in serving:
             serving[Slot(it.service, it.slot)] = it
             services[it.service] = max(service, services.get(it.service, service), key=_has_image)
-    spec = replace(previous or Revision(project), services=services)
+    # With no stored revision, only the containers say which host each slot is on.
+    hosts = {slot: present[it.id].host for slot, it in serving.items() if it.id in present}
+    placement = {slot.key: {"host": host} for slot, host in hosts.items() if host != "local"}
+    spec = replace(previous or Revision(project, placement=placement), services=services)
     maybe_stopping = maybe_stopped_by(intent, seen)
     still_running = {replica.id for replica in seen.replicas if replica.alive} - maybe_stopping
     stopped = {it.service for it in serving.values() if it.id not in still_running}

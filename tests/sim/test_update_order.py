@@ -336,3 +336,14 @@ def test_a_plan_shows_where_long_values_differ(ann):
         ann.run("deploy")
 
     assert change.reasons == [f'environment.V: …{"x" * 20}1" -> …{"x" * 20}2"']
+
+
+def test_an_undo_with_no_ledger_keeps_the_addresses(world, ann):
+    ann.write(**behind_a_proxy(1))
+    ann.run("deploy")
+    before = addresses(world)
+    world.lose_ledger()
+    ann.write(**behind_a_proxy(2, "import=faiss"))
+
+    assert ann.run("deploy").code == 1
+    assert addresses(world) == before
