@@ -51,9 +51,9 @@ def with_addresses(
         service, networks = spec.services[name], _networks_with_clients(spec, name, seen.replicas)
         is_stopped_first = name in goal.restart or stop_first(spec, service)
         kept |= {
-            slot: last[slot]
-            for slot in service.slots
-            if not networks.isdisjoint(last.get(slot, ()))
+            slot: addresses
+            for slot, addresses in last.items()
+            if slot.service == name and not networks.isdisjoint(addresses)
             if is_stopped_first or not any(r.running for r in seen.at(slot))
         }
     return replace(goal, last_addresses=last, addresses=kept)
