@@ -183,6 +183,8 @@ def test_a_container_that_gets_another_address_at_its_start_is_moved_to_its_own(
     api.stop()
 
     class RacingApi:
+        """An engine client that stops `low` just before it starts `api`."""
+
         def __init__(self, real):
             self.get, self._real = real.get, real
 
