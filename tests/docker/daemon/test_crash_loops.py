@@ -99,9 +99,11 @@ def test_a_crash_loop_shows_in_status_delays_no_other_service_and_ends_with_a_de
     write(crashing(project, "echo up; sleep 3600", restart="always"))
     project.deploy()
     assert restart_policy(project.container("api")) == "always"
-    watcher.until(lambda: len(receiver.messages) == 2)
-    assert [message["event"] for message in receiver.messages] == ["crash_loop", "recovered"]
-    assert receiver.messages[1]["failures"] >= 3
+    watcher.until(lambda: receiver.messages[-1]["event"] == "recovered")
+    # The first message is sent again if its answer was held for longer than the webhook waits.
+    distinct = dict.fromkeys((message["event"], message["time"]) for message in receiver.messages)
+    assert [event for event, _ in distinct] == ["crash_loop", "recovered"]
+    assert receiver.messages[-1]["failures"] >= 3
 
 
 def test_a_crash_keeps_its_log_and_exit_code_when_the_engine_restarts_it_first(project, daemon):
