@@ -118,9 +118,9 @@ def correct_addresses(
             return attempt > 0
         for name in wrong:
             config = _endpoint_config(container, name)
-            _change_connection(api, "disconnect", container, name)
+            change_connection(api, "disconnect", container["Id"], name)
             with steering(api, api.get(f"{path}/json"), name, request):
-                _change_connection(api, "connect", container, name, EndpointConfig=config)
+                change_connection(api, "connect", container["Id"], name, EndpointConfig=config)
     return True
 
 
@@ -143,8 +143,8 @@ def reconnect_without_aliases(api: Api, container: Json, name: str) -> bool:
     with steering(api, container, name, same_address) as is_kept:
         if is_kept:
             config = _endpoint_config(container, name) | {"Aliases": None}
-            _change_connection(api, "disconnect", container, name)
-            _change_connection(api, "connect", container, name, EndpointConfig=config)
+            change_connection(api, "disconnect", container["Id"], name)
+            change_connection(api, "connect", container["Id"], name, EndpointConfig=config)
     if is_kept:
         correct_addresses(api, container["Id"], [name], same_address)
     return is_kept
@@ -156,9 +156,10 @@ def _endpoint_config(container: Json, name: str) -> Json:
     return {key: endpoint[key] for key in keys if endpoint.get(key)}
 
 
-def _change_connection(api: Api, verb: str, container: Json, name: str, **fields: Json) -> None:
+def change_connection(api: Api, verb: str, container_id: str, name: str, **fields: Json) -> None:
+    """Connect a container to a network, or disconnect it."""
     path = f"/networks/{quote(name, safe='')}/{verb}"
-    api.call("POST", path, {"Container": container["Id"], **fields})
+    api.call("POST", path, {"Container": container_id, **fields})
 
 
 def _inspect_network(api: Api, name: str) -> Json:

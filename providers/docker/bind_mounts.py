@@ -10,7 +10,7 @@ from functools import cache
 from readyup.supervisor.model.mount_paths import DATA, HOME, copy_name
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.spec import Json, Service
-from readyup.supervisor.planner.mounted_files import MountedFiles
+from readyup.supervisor.planner.mounted_files import MountedFiles, known_contents
 from readyup.supervisor.state.storage import state_directory
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.file_scan import CACHE_FOLDERS, MAX_ENTRIES, Scan, scan
@@ -44,9 +44,7 @@ def scan_mounts(
     """Scan the bind mounts of the request's services. `records` are those of the ledger."""
     services = request.spec.services.values()
     writable = {p for s in services for m, p in _bind_mounts(request, s) if not m.get("read_only")}
-    known = [
-        (metadata, content) for metadata, content, *_ in (it.split(":") for it in records.values())
-    ]
+    known = known_contents(records)
     state_folder = str(state_directory())
 
     def is_writable(path: str) -> bool:

@@ -22,7 +22,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner import mounted_files
 from readyup.supervisor.planner.addresses import stale_address_warnings
 from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.changes import Change, changes, with_warnings
+from readyup.supervisor.planner.changes import Change, changes, services_left_running, with_warnings
 from readyup.supervisor.planner.commit import Commit, plan_commit
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.container_removal import keeping_replacements
@@ -77,7 +77,7 @@ class DockerRollout:
         with ignoring(ConfigError):
             missing = self._runtime.missing(spec, request.services, lambda text: None)
         storage = base.storage(spec, missing, self._runtime.resources(context.project))
-        kept = {it.service for it in found if it.action in ("keep", "update", "scale")}
+        kept = services_left_running(found)
         mounts = [it for it in mounts if it.copy or it.service in kept]
         unused = mounted_files.unused_changes(mounts, base.state.mounted_files, seen.replicas)
         found = with_warnings(found, mounted_files.warnings_by_service(unused), context.masker)

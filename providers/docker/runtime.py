@@ -6,9 +6,9 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from urllib.parse import quote
 
 from readyup.providers.docker.addresses import (
+    change_connection,
     correct_addresses,
     reconnect_without_aliases,
     start_at,
@@ -239,14 +239,13 @@ class DockerRuntime(DockerContainers):
             return {}
         present = self._endpoints(replica)
         for network, endpoint in wanted.items():
-            path, container = f"/networks/{quote(network, safe='')}", {"Container": replica.id}
             if network in present:
                 has_alias = service.name in (present[network].get("Aliases") or ())
                 if has_alias == ("Aliases" in endpoint):
                     continue
                 # The engine cannot change the aliases of an existing endpoint.
-                self.api.call("POST", f"{path}/disconnect", container)
-            self.api.call("POST", f"{path}/connect", {**container, "EndpointConfig": endpoint})
+                change_connection(self.api, "disconnect", replica.id, network)
+            change_connection(self.api, "connect", replica.id, network, EndpointConfig=endpoint)
         return present
 
     def _endpoints(self, replica: Replica) -> Json:

@@ -50,6 +50,11 @@ class ResolvedRequest:
     def untouched(self) -> set[str]:
         return {*self.spec.services, *self.spec.spared} - self.scope
 
+    def changed_since(self, previous: Revision | None) -> set[str]:
+        """Return the services in the scope that had another digest in `previous`."""
+        before = previous.services if previous else {}
+        return {it.name for it in self.services if it.digest != before.get(it.name, it).digest}
+
     def leaves_alone(self, service: str) -> bool:
         return service in self.untouched or (self.partial and service not in self.scope)
 

@@ -166,9 +166,21 @@ class Service:
 
     @cached_property
     def has_healthcheck(self) -> bool:
-        own = self.config.get("healthcheck") or {}
-        test = own.get("test") or self.image.healthcheck.get("Test") or ["NONE"]
-        return not own.get("disable") and test[0] != "NONE"
+        return not self._healthcheck.get("disable") and self.healthcheck_test[0] != "NONE"
+
+    @property
+    def healthcheck_test(self) -> list[str]:
+        """The health check's `test`. As with its other settings, the file's beats the image's."""
+        return self._healthcheck.get("test") or self.image.healthcheck.get("Test") or ["NONE"]
+
+    @property
+    def healthcheck_retries(self) -> int:
+        return int(self._healthcheck.get("retries") or self.image.healthcheck.get("Retries") or 3)
+
+    def healthcheck_seconds(self, key: str) -> float:
+        """Return one of the health check's durations, such as `interval`, or 0 if it is unset."""
+        image = self.image.healthcheck.get(key.title().replace("_", ""), 0)
+        return parse_duration(self._healthcheck.get(key, 0)) or float(image) / 1e9
 
     @cached_property
     def probes(self) -> list[Json]:
@@ -212,9 +224,8 @@ class Service:
     @property
     def _is_one_shot_with_inherited_check(self) -> bool:
         """Whether its health check is the image's, and so was written for another command."""
-        has_own_check = (self.config.get("healthcheck") or {}).get("test")
         has_own_command = self.config.get("command") or self.config.get("entrypoint")
-        is_inherited = self.has_probe("healthcheck") and not has_own_check
+        is_inherited = self.has_probe("healthcheck") and not self._healthcheck.get("test")
         return bool(is_inherited and has_own_command) and self.restart in ("no", "on-failure")
 
     @property
@@ -282,15 +293,9 @@ class Service:
             return DEFAULT_JOB_TIMEOUT
         if not self.has_probe("healthcheck"):
             return DEFAULT_TIMEOUT
-        own, image = self.config.get("healthcheck") or {}, self.image.healthcheck
-
-        def seconds(key: str, image_key: str) -> float:
-            return parse_duration(own.get(key, 0)) or float(image.get(image_key, 0)) / 1e9
-
-        retries = int(own.get("retries") or image.get("Retries") or 3)
-        tries = (seconds("interval", "Interval") or 30) * retries
-        last_check = seconds("timeout", "Timeout") or 30
-        return max(DEFAULT_TIMEOUT, seconds("start_period", "StartPeriod") + tries + last_check)
+        tries = (self.healthcheck_seconds("interval") or 30) * self.healthcheck_retries
+        last_check = self.healthcheck_seconds("timeout") or 30
+        return max(DEFAULT_TIMEOUT, self.healthcheck_seconds("start_period") + tries + last_check)
 
     @cached_property
     def writable_mounts(self) -> list[Json]:
@@ -337,8 +342,7 @@ class Service:
         """Whether a check connects to the service's name, where an old replica could answer."""
         commands = [probe["command"] for probe in self.probes if probe["kind"] == "exec"]
         if self.has_probe("healthcheck"):
-            own = (self.config.get("healthcheck") or {}).get("test")
-            commands.append(own or self.image.healthcheck.get("Test", []))
+            commands.append(self.healthcheck_test)
         texts = [it if isinstance(it, str) else " ".join(it) for it in commands]
         return any(_names_host(text, name) for text in texts for name in self._host_names)
 
@@ -350,6 +354,10 @@ class Service:
     @property
     def _network_options(self) -> list[Json]:
         return [options or {} for options in self.config.get("networks", {}).values()]
+
+    @property
+    def _healthcheck(self) -> Json:
+        return self.config.get("healthcheck") or {}
 
     @property
     def _update_config(self) -> Json:

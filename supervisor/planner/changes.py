@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Literal
@@ -61,8 +61,13 @@ def changes(
         action, reasons = _classify(goal, service_slots, current, previous, seen, now, masker)
         order = _describe_order(goal.spec, service_slots[0].service) if action == "replace" else ""
         found.append(Change(name, action, current, len(service_slots), reasons, order))
-    staying = {it.service for it in found if it.action in ("keep", "update", "scale")}
+    staying = services_left_running(found)
     return [_with_address_warning(it, goal, staying) for it in found]
+
+
+def services_left_running(found: Iterable[Change]) -> set[str]:
+    """Return the services whose replicas are neither replaced nor restarted."""
+    return {it.service for it in found if it.action in ("keep", "update", "scale")}
 
 
 def _with_address_warning(change: Change, goal: Goal, staying: Collection[str]) -> Change:

@@ -100,7 +100,7 @@ def goal_for(
         unusable=unusable,
     )
     if not request.skip_jobs:
-        changed = {s.name for s in request.services if s.digest != before.get(s.name, s).digest}
+        changed = request.changed_since(previous)
         renewed = {*replaced, *recreate, *changed, *_without_usable_replicas(goal, seen)}
         recreate |= jobs_to_run_again(spec, jobs, renewed)
     # A job that is still running has read the present files, and is not interrupted.

@@ -71,8 +71,7 @@ def pending_jobs(
     request: ResolvedRequest, previous: Revision | None, state: LedgerState
 ) -> list[str]:
     """Return the jobs that are due to run again, but that the request leaves out."""
-    spec, before = request.spec, previous.services if previous else {}
-    changed = {it.name for it in request.services if it.digest != before.get(it.name, it).digest}
+    spec, changed = request.spec, request.changed_since(previous)
     jobs = jobs_in(replace(request, scope=frozenset(spec.services)), state.completed)
     due = jobs_to_run_again(spec, jobs, changed.union(request.recreate)).keys() - request.scope
     earlier = jobs.intersection(state.pending_jobs) - {*request.recreate, *request.restart}

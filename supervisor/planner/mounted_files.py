@@ -48,6 +48,12 @@ class MountedFiles:
         return one_line(f"{self.source} (at {self.target})")
 
 
+def known_contents(records: Mapping[str, str]) -> dict[str, str]:
+    """Return the `content` that the records hold for each `metadata`."""
+    parts = (record.split(":") for record in records.values())
+    return {metadata: content for metadata, content, *_ in parts}
+
+
 def unused_changes(
     mounts: Iterable[MountedFiles],
     records: Mapping[str, str],

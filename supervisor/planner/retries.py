@@ -25,6 +25,13 @@ _CHAIN_ALLOWANCE = 10.0
 _MAX_TRIAL, _MAX_TRIAL_AFTER_READY = 5.0, 30.0
 _MIN_TRIAL = 3.0
 
+ON_TRIAL = Condition("starting", detail="it must outlast its earlier runs")
+
+
+def awaiting_retry(cause: str) -> Condition:
+    """Return the condition of a replica that has failed, and is started again."""
+    return Condition("starting", detail=f"{cause.rstrip('.')}; it gets another try")
+
 
 def has_exited_under_policy(service: Service, condition: Condition) -> bool:
     """Whether the run has ended in a way that the service's restart policy covers."""

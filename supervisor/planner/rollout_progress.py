@@ -15,7 +15,13 @@ from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.planner.goal import Goal, slot_states
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import OldReplicas, stop_first
-from readyup.supervisor.planner.retries import Retries, is_on_trial, retry_at
+from readyup.supervisor.planner.retries import (
+    ON_TRIAL,
+    Retries,
+    awaiting_retry,
+    is_on_trial,
+    retry_at,
+)
 from readyup.supervisor.util.durations import format_duration
 
 
@@ -141,13 +147,13 @@ class RolloutProgress:
             self._retrying.add(slot_state.slot)
             record = self._seen.exits.get(replica.id)
             why = record.cause if record and record.run == replica.run else condition.detail
-            condition = Condition("starting", detail=f"{why.rstrip('.')}; it gets another try")
+            condition = awaiting_retry(why)
         elif condition.overdue:
             condition = replace(condition, state="failed", reason="timeout")
         elif replica and condition.reason:
             condition = self._with_circumstances(condition, replica)
         elif replica and condition.state == "ready" and is_on_trial(replica, self._seen, self._now):
-            condition = Condition("starting", detail="it must outlast its earlier runs")
+            condition = ON_TRIAL
         elif self.is_monitored(slot_state):
             monitor = format_duration(slot_state.service.monitor)
             condition = replace(condition, detail=f"it is monitored for {monitor}")

@@ -6,7 +6,7 @@ import hashlib
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -45,12 +45,12 @@ def scan(
     root: str,
     counts: Callable[[str], bool],
     skips: Callable[[str], bool],
-    known: Collection[tuple[str, str]] = (),
+    known: Mapping[str, str],
 ) -> Scan:
     """Scan a file or a folder. Links below it are not followed, and what is unreadable is left out.
 
     `counts` selects files and `skips` leaves out folders, by their paths. `known` has the
-    `metadata` and `content` of earlier scans.
+    `content` of earlier scans by their `metadata`.
     """
     walk = _Walk(root, skips)
     entries = sorted(walk, key=lambda entry: entry[0])
@@ -60,7 +60,7 @@ def scan(
     # A deleted file shows only in the time of its folder.
     times = (it.st_ctime for _, it in entries if stat.S_ISDIR(it.st_mode))
     changed_at = max([*times, *(it.st_ctime for _, it in files)], default=0.0)
-    content = dict(known).get(metadata) or _content_digest(root, files)
+    content = known.get(metadata) or _content_digest(root, files)
     return Scan(metadata, content, changed_at, _place_of(root), not walk.oversized)
 
 

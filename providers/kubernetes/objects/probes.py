@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.probes.command import server_ports
-from readyup.supervisor.util.durations import parse_duration
 
 _DEFAULT_PATHS = {"agentcore": "/ping", "langgraph": "/ok"}
 _PERIOD_SECONDS = 5
@@ -63,8 +62,7 @@ def as_runnable(service: Service, probe: Json) -> Json:
     """Return the probe, with a `healthcheck` turned into `exec`, as pods have no HEALTHCHECK."""
     if probe["kind"] != "healthcheck" or not service.has_healthcheck:
         return probe
-    own = service.config.get("healthcheck") or {}
-    form, *words = own.get("test") or service.image.healthcheck["Test"]
+    form, *words = service.healthcheck_test
     command = ["/bin/sh", "-c", *words] if form == "CMD-SHELL" else words
     return {
         "kind": "exec",
@@ -105,7 +103,7 @@ def container_probes(service: Service, timeout: float, *, is_revised: bool) -> J
     liveness = readiness
     if exact and exact["kind"] == "healthcheck":
         interval = _healthcheck_seconds(service, "interval", 30)
-        retries = _healthcheck_retries(service)
+        retries = service.healthcheck_retries
         liveness = {"periodSeconds": interval, "failureThreshold": retries}
         liveness["initialDelaySeconds"] = _healthcheck_seconds(service, "start_period", 1)
         is_early = exact.get("early", True)
@@ -149,8 +147,7 @@ def _after_any_port(service: Service, check: Json) -> Json | None:
 
 def _own_timing(service: Service) -> Json:
     """Return the timing with which a Docker engine would run the first health checks."""
-    own, image = service.config.get("healthcheck") or {}, service.image.healthcheck
-    if parse_duration(own.get("start_period", 0)) or image.get("StartPeriod"):
+    if service.healthcheck_seconds("start_period"):
         period = _healthcheck_seconds(service, "start_interval", 5)
     else:
         period = _healthcheck_seconds(service, "interval", 30)
@@ -199,14 +196,7 @@ def _exec_check(command: list[str], timeout: int) -> Json:
 
 def _healthcheck_seconds(service: Service, key: str, default: int) -> int:
     """Return a health check duration in seconds: the file's, else the image's, else `default`."""
-    own = parse_duration((service.config.get("healthcheck") or {}).get(key, 0))
-    image = service.image.healthcheck.get(key.title().replace("_", ""), 0) / 1e9
-    return _positive_int32(own or image or default)
-
-
-def _healthcheck_retries(service: Service) -> int:
-    own = (service.config.get("healthcheck") or {}).get("retries")
-    return int(own or service.image.healthcheck.get("Retries") or 3)
+    return _positive_int32(service.healthcheck_seconds(key) or default)
 
 
 def _positive_int32(seconds: float) -> int:

@@ -12,7 +12,9 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.planner.observation import Evidence, ExitRecord, Observation
 from readyup.supervisor.planner.retries import (
+    ON_TRIAL,
     Retries,
+    awaiting_retry,
     has_exited_under_policy,
     is_on_trial,
     retry_at,
@@ -88,7 +90,7 @@ class PodRetries:
             elif own and condition.reason:
                 condition = replace(condition, attempts=starts[own.id])
             elif own and condition.state == "ready" and is_on_trial(own.replica, seen, now):
-                condition = Condition("starting", detail="it must outlast its earlier runs")
+                condition = ON_TRIAL
             adjusted.append(replace(it, condition=condition))
         self._exits.announce_retries(retried)
         return adjusted
@@ -144,4 +146,4 @@ class PodRetries:
         )
         if needs_successor and now >= retry_at(record, self._runs(pod)):
             self.due.append(pod)
-        return Condition("starting", detail=f"{record.cause.rstrip('.')}; it gets another try")
+        return awaiting_retry(record.cause)
