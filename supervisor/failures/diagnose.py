@@ -145,10 +145,8 @@ def _with_circumstances(diagnosis: Diagnosis, context: FailureContext) -> Diagno
     condition, hints = context.condition, [diagnosis.hint]
     if condition.attempts > 1:
         hints.append(f"It was started {condition.attempts} times.")
-    is_explained = condition.reason in ("launch", "oom") or (
-        exit_kind(context.exit_code, context.log) == "permanent"
-    )
-    if condition.overlapped and not is_explained:
+    could_be_overlap = condition.overlapped and condition.reason not in ("launch", "oom")
+    if could_be_overlap and exit_kind(context.exit_code, context.log) != "permanent":
         hints.append(_OVERLAP_HINT)
     return diagnosis._replace(hint=" ".join(filter(None, hints)))
 

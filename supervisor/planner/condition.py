@@ -30,7 +30,7 @@ class Condition:
     overdue: bool = False
     # It is about to get a new run, so its last one no longer counts.
     awaits_start: bool = False
-    # For a failed replica: how often this command started it, if that was more than once.
+    # For a failed replica: how often this command started it.
     attempts: int = 1
     # It failed while a replica of the previous revision was running beside it.
     overlapped: bool = False

@@ -70,9 +70,10 @@ class RolloutProgress:
         replica, evidence = slot_state.replica, slot_state.condition.evidence
         if self._goal.undoing or replica is None or slot_state.condition.state != "ready":
             return False
-        is_update = replica.id not in self._goal.preexisting and self.had_replica(slot_state)
         ready_for = self._now - evidence.ready_at if evidence and evidence.ready_at else 0
-        return is_update and ready_for < slot_state.service.monitor
+        if ready_for >= slot_state.service.monitor:
+            return False
+        return replica.id not in self._goal.preexisting and self.had_replica(slot_state)
 
     def had_replica(self, slot_state: SlotState) -> bool:
         """Whether the slot had a replica before this rollout."""

@@ -77,8 +77,8 @@ class Healthcheck(Probe):
         state = target.memory(self, lambda: _CheckState(Result(False)))
         if replica.exposed and not state.listened:
             # An initialising database passes its check on a temporary server with no TCP port.
-            port, *others = server_ports(replica.exposed)
-            state.listened = bool(Tcp(port, others[:_MAX_PORTS]).check(target).ok)
+            port, *others = server_ports(replica.exposed)[:_MAX_PORTS]
+            state.listened = bool(Tcp(port, others).check(target).ok)
         port_ready = state.listened or not replica.exposed
         if replica.health == "healthy":
             # The engine's check passes on that temporary server too. The wait for a port is

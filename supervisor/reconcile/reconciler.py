@@ -190,15 +190,14 @@ class Reconciler:
 
 
 def _started_slots(goal: Goal, seen: Observation) -> Iterator[SlotState]:
-    """Yield the state of each replica that this rollout has started, and is not acting on."""
+    """Yield the state of each replica with a restart policy that this rollout has started."""
     for replica in seen.replicas:
-        if (
-            seen.starts.get(replica.id)
-            and replica.place not in seen.busy
-            and goal.eligible(replica)
-        ):
+        service = goal.spec.services.get(replica.service)
+        if not (service and service.has_restart_policy and seen.starts.get(replica.id)):
+            continue
+        if replica.place not in seen.busy and goal.eligible(replica):
             condition = assess(goal.spec, replica, seen, clock.monotonic())
-            yield SlotState(goal.spec.services[replica.service], replica.place, replica, condition)
+            yield SlotState(service, replica.place, replica, condition)
 
 
 def _host_of(action: SlotAction, spec: Revision) -> str:
