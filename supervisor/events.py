@@ -102,9 +102,20 @@ class Failure(Event):
     status: str = ""
     probe_output: list[str] = field(default_factory=list)
     host: str = "local"
+    # The code of the rule that recognized the cause. Empty in a report of an earlier release.
+    code: str = ""
+    # Where the user's own source code raised the error, if the log says so.
+    file: str | None = None
+    line: int | None = None
 
     def __getitem__(self, key: str) -> object:
         return asdict(self)[key]
+
+    @property
+    def located_cause(self) -> str:
+        """The cause, followed by the file and line if they are known."""
+        place = f"{self.file}:{self.line}"
+        return f"{self.cause} ({place})" if self.file and place not in self.cause else self.cause
 
     def quoted(self) -> list[str]:
         """Return the log between begin and end markers, then the probe's output and the hint."""

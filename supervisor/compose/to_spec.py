@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from readyup.supervisor.compose.document import Document
+from readyup.supervisor.compose.tree import section
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.settings import ProjectSettings, ServiceSettings
 from readyup.supervisor.model.spec import Json, Service, Spec
@@ -48,7 +49,17 @@ def spec_of(document: Document) -> Spec:
         for name, value in document.sensitive.items()
         if value in secrets_among({name: value})
     }
-    return replace(spec, relative=home_relative | relative, contents=spec.contents | interpolated)
+    return replace(
+        spec,
+        relative=home_relative | relative,
+        contents=spec.contents | interpolated,
+        env_files={name: _env_files(document, name) for name in services},
+    )
+
+
+def _env_files(document: Document, service: str) -> list[str]:
+    entries = section(section(section(document.tree, "services"), service), "env_file")
+    return [os.path.relpath(it["path"], document.directory) for it in entries.values()]
 
 
 def _check_ports(spec: Spec, document: Document) -> None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.events import Failure
-from readyup.supervisor.failures.excerpt import log_excerpt
+from readyup.supervisor.failures.context import FailureContext
+from readyup.supervisor.failures.env_files import variables_in_env_files
+from readyup.supervisor.failures.excerpt import from_cause, log_tail
+from readyup.supervisor.model.owner import Caller
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.planner.condition import Condition, SlotState
@@ -24,11 +28,12 @@ from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import one_line, read_lines
 
 if TYPE_CHECKING:
-    from readyup.supervisor.failures.diagnose import FailureContext
+    from readyup.supervisor.failures.diagnosis import Diagnosis
 
 # Enough lines to fill a log excerpt, even if they are short.
 _TAIL_LINES = 3000
 _LOG_READ_TIMEOUT = 10.0
+_MAX_CAUSE_LENGTH = 900
 # An agent that reports `failed` usually prints more and then exits. Wait this long for that.
 _FINAL_OUTPUT_WAIT = 0.15
 # A run's first status report can have a timestamp this much before the run's start.
@@ -42,46 +47,86 @@ class FailureCollector:
     containers: Containers
     store: StoreClient
     masker: Masker
+    # Says where the project's env files are.
+    caller: Caller = field(default_factory=Caller)
 
     def all(self, spec: Spec, slots: Sequence[SlotState]) -> list[Failure]:
         return clock.parallel("collect failures", lambda it: self.one(spec, it), slots, 8)
 
     def one(self, spec: Spec, slot_state: SlotState, *, until: float = 0) -> Failure:
         """Return a slot's failure. `until` selects the run that ended at that engine time."""
-        from readyup.supervisor.failures.diagnose import FailureContext, diagnose
-
-        service, replica, condition = slot_state.service, slot_state.replica, slot_state.condition
-        context = FailureContext(service, condition, timeout=spec.timeout_for(service))
-        if replica:
-            self.masker.learn_variables(replica.environment)
-            context = self._add_replica_details(context, replica, until)
-        cause, hint = diagnose(context)
-        replica, evidence = context.replica, context.condition.evidence
-        output = evidence.output if evidence and context.condition.reason != "exited" else ""
+        context, diagnosis = self._diagnose(spec, slot_state, until)
+        service, replica, condition = context.service, context.replica, context.condition
+        evidence, location = condition.evidence, diagnosis.location
+        output = evidence.output if evidence and condition.reason != "exited" else ""
         return Failure(
             service.name,
             replica.name if replica else f"{spec.name}-{service.name}-{slot_state.slot.number}",
-            context.condition.reason or "launch",
+            condition.reason or "launch",
             replica.exit_code if replica else None,
-            one_line(self.masker.mask(cause), 600),
-            one_line(self.masker.mask(hint), 600),
-            list(context.log),
+            one_line(diagnosis.cause, _MAX_CAUSE_LENGTH),
+            one_line(diagnosis.hint, _MAX_CAUSE_LENGTH),
+            from_cause(list(context.log), diagnosis.start),
             replica.state if replica else "",
-            self._masked_excerpt([(1, output.encode(errors="replace"))])[-10:],
+            self._masked_tail([(1, output.encode(errors="replace"))])[-10:],
             replica.host if replica else "local",
+            diagnosis.code,
+            location.file if location else None,
+            location.line if location else None,
         )
 
     def classify_exit(self, spec: Spec, slot_state: SlotState) -> tuple[ExitKind, str]:
         """Return whether waiting can heal the exit of a slot's replica, and its cause."""
-        from readyup.supervisor.failures.exit_kinds import exit_kind
+        _, diagnosis = self._diagnose(spec, slot_state, 0)
+        return diagnosis.kind, one_line(diagnosis.cause, _MAX_CAUSE_LENGTH)
 
-        failure = self.one(spec, slot_state)
-        return exit_kind(failure.exit_code, [failure.cause, *failure.log]), failure.cause
+    def recent_log(self, replica: Replica, lines: int) -> list[str]:
+        """Return the last lines of the replica's current run, masked."""
+        self.masker.learn_variables(replica.environment)
+        return self._read_log(replica, 0, lines)
 
     def refused(self, spec: Spec, service: Service, message: str) -> Failure:
         """Return the failure for a request that was rejected before any container existed."""
         condition = Condition("failed", "launch", detail=message)
         return self.one(spec, SlotState(service, Slot(service.name, 1), None, condition))
+
+    def context_for(self, spec: Spec, service: Service, condition: Condition) -> FailureContext:
+        """Return what the project contributes to a diagnosis."""
+        return FailureContext(
+            service,
+            condition,
+            timeout=spec.timeout_for(service),
+            spec=spec,
+            env_files=self._env_files,
+            shell=os.environ.keys(),
+        )
+
+    def _diagnose(
+        self, spec: Spec, slot_state: SlotState, until: float
+    ) -> tuple[FailureContext, Diagnosis]:
+        from readyup.supervisor.failures.diagnose import diagnose
+
+        context = self.context_for(spec, slot_state.service, slot_state.condition)
+        if replica := slot_state.replica:
+            self.masker.learn_variables(replica.environment)
+            context = self._add_replica_details(context, replica, until)
+        # The evidence is masked before it is cut. A hint is not masked, so it can name a service
+        # that is spelled like a password.
+        context = replace(context, condition=self._masked(context.condition))
+        return context, diagnose(context)
+
+    def _masked(self, condition: Condition) -> Condition:
+        mask, evidence = self.masker.mask, condition.evidence
+        if evidence:
+            detail, hint, output = map(mask, (evidence.detail, evidence.hint, evidence.output))
+            evidence = replace(evidence, detail=detail, hint=hint, output=output)
+        return replace(condition, detail=mask(condition.detail), evidence=evidence)
+
+    def _env_files(self) -> Mapping[str, Collection[str]]:
+        with ignoring(ReadyupError):
+            folder, _ = self.caller.source()
+            return variables_in_env_files(folder) if folder else {}
+        return {}
 
     def _add_replica_details(
         self, context: FailureContext, replica: Replica, until: float
@@ -113,31 +158,29 @@ class FailureCollector:
             return condition
         return replace(condition, reason="reported", detail=terminal_result(report).detail)
 
-    def _read_log(self, replica: Replica, until: float) -> list[str]:
+    def _read_log(self, replica: Replica, until: float, lines: int = _TAIL_LINES) -> list[str]:
         if replica.state == "created":
             return []
         since = 0.0
         if not until:
             since = replica.since or (replica.just_before if replica.restarts else 0.0)
         try:
-            stream = self.containers.logs(replica, since=since, until=until, tail=_TAIL_LINES)
+            stream = self.containers.logs(replica, since=since, until=until, tail=lines)
             with closing(stream):
                 deadline = clock.monotonic() + _LOG_READ_TIMEOUT
-                return self._masked_excerpt(
-                    takewhile(lambda _: clock.monotonic() < deadline, stream)
-                )
+                return self._masked_tail(takewhile(lambda _: clock.monotonic() < deadline, stream))
         except GoneError:
             return ["(the container was removed before its log could be read)"]
         except ReadyupError as error:
             return [f"(its log cannot be read: {one_line(self.masker.mask(str(error)))})"]
 
-    def _masked_excerpt(self, chunks: Iterable[tuple[int, bytes]]) -> list[str]:
-        return log_excerpt(self.masker.mask(line) for lines in read_lines(chunks) for line in lines)
+    def _masked_tail(self, chunks: Iterable[tuple[int, bytes]]) -> list[str]:
+        return log_tail(self.masker.mask(line) for lines in read_lines(chunks) for line in lines)
 
 
 def summarize(failures: Sequence[Failure], slots: Sequence[SlotState]) -> str:
     """Return one line that says which services are not ready, and why."""
-    causes = {failure.service: failure.cause for failure in reversed(failures)}
+    causes = {failure.service: failure.located_cause for failure in reversed(failures)}
     parts = []
     for name in dict.fromkeys(failure.service for failure in failures):
         own = [it for it in slots if it.slot.service == name]

@@ -1,25 +1,18 @@
-"""Selects the part of a log that a failure report quotes."""
+"""Selects the part of a log that is analyzed, and the part that a failure report quotes."""
 
 from __future__ import annotations
 
-import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 _EXCERPT_LINES = 40
 MAX_EXCERPT_BYTES = 64 * 1024
 # Each line is shown behind a prefix, and ends in a newline.
 _LINE_OVERHEAD_BYTES = 5
 
-_SERVER_SHUTDOWN = "gunicorn.errors.HaltServer"
-_TRACEBACK = re.compile(
-    r"Traceback \(most recent call last\):\s*$"
-    r"|^panic: |^fatal error: |^Exception in thread |^thread '.{0,200}' .{0,20}panicked at"
-)
 
-
-def log_excerpt(lines: Iterable[str]) -> list[str]:
-    """Return the last 40 lines, or more to include the last traceback, up to 64 KiB."""
+def log_tail(lines: Iterable[str]) -> list[str]:
+    """Return the last 64 KiB of a log."""
     kept: deque[str] = deque()
     size = 0
     for line in lines:
@@ -32,20 +25,22 @@ def log_excerpt(lines: Iterable[str]) -> list[str]:
         # The oldest line is cut, not dropped: it may be the only one.
         rest = tail[0].encode()[excess + len("…".encode()) :].decode(errors="ignore")
         tail[:1] = ["…" + rest] if rest else []
-    starts = traceback_starts(without_server_shutdown(tail))
-    return tail[min(max(len(tail) - _EXCERPT_LINES, 0), *starts[-1:], len(tail)) :]
+    return tail
 
 
-def traceback_starts(lines: Sequence[str]) -> list[int]:
-    return [index for index, line in enumerate(lines) if _TRACEBACK.search(line)]
+def from_cause(tail: list[str], start: int | None) -> list[str]:
+    """Return the last 40 lines, or more to include the line at which the cause starts."""
+    first = max(len(tail) - _EXCERPT_LINES, 0)
+    return tail[first if start is None else min(first, start) :]
 
 
-def without_server_shutdown(lines: Sequence[str]) -> Sequence[str]:
-    """Leave out the tracebacks with which gunicorn ends, if a worker's comes before them."""
-    starts = traceback_starts(lines)
-    while len(starts) > 1 and any(_SERVER_SHUTDOWN in line for line in lines[starts[-1] :]):
-        lines = lines[: starts.pop()]
-    return lines
+def log_excerpt(lines: Iterable[str]) -> list[str]:
+    """Return the part of a log to quote, when there is no diagnosis yet."""
+    from readyup.supervisor.failures.root_cause import find_root_cause
+
+    tail = log_tail(lines)
+    root = find_root_cause(tail) if len(tail) > _EXCERPT_LINES else None
+    return from_cause(tail, root.start if root else None)
 
 
 def _size(line: str) -> int:

@@ -429,6 +429,8 @@ class Spec:
     timeout: float | None = field(default=None, compare=False)
     # Paths on this machine, each with its name within the project. They are copied to remote hosts.
     relative: dict[str, str] = field(default_factory=dict, compare=False)
+    # By service, its `env_file`s. Only hints use them, so they are not stored.
+    env_files: dict[str, list[str]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def ordered(self) -> list[Service]:

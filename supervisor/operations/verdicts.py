@@ -88,7 +88,7 @@ def image_failure(context: Context, error: ImageError) -> Failure:
     mask = context.masker.mask
     cause, log = one_line(mask(str(error)), 600), log_excerpt(map(mask, error.log))
     name = f"{context.project}-{error.service}"
-    return Failure(error.service, name, "launch", None, cause, error.hint, log)
+    return Failure(error.service, name, "launch", None, cause, error.hint, log, code="image_failed")
 
 
 def after_recovery(error: ReadyupError) -> ReadyupError:

@@ -53,7 +53,7 @@ class Session:
         containers, masker = context.containers, context.masker
         self.observer = Observer(containers, {PROJECT_LABEL: context.project})
         self.store = self.observer.store
-        self.collector = FailureCollector(containers, self.store, masker)
+        self.collector = FailureCollector(containers, self.store, masker, context.caller)
         self.progress = ProgressReporter(context.emit, masker)
         self.revisions = KnownRevisions()
         # The reconciler puts its dispatcher here, which adds the results of its actions.

@@ -410,6 +410,9 @@ def _decode_failure(data: Json) -> Failure:
         status=data["status"],
         probe_output=data["probe_output"],
         host=data["host"],
+        code=data.get("code", ""),
+        file=data.get("file"),
+        line=data.get("line"),
     )
 
 
@@ -425,4 +428,7 @@ def _encode_failure(failure: Failure) -> Json:
         "status": failure.status,
         "probe_output": failure.probe_output,
         "host": failure.host,
+        "code": failure.code,
+        "file": failure.file,
+        "line": failure.line,
     }

@@ -1,0 +1,62 @@
+"""Reads an error or a warning that is only a message, with no stack trace."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from readyup.supervisor.failures.log_errors.model import Level, Line, LoggedError, Raised
+
+# Words that make an error of a line whose level says otherwise, or says nothing.
+_STRONG_WORDS = re.compile(
+    r"refused|denied|unauthorized|no such|unreachable|not found|timed out|not known|econn|enotfound"
+    r"|eai_again|name resolution|(?:could not|couldn't|cannot|can't|unable to|failed to) "
+    r"|(?:error|exception)[:=]|failed:|\b(?:401|403|429) "
+)
+_WORDS = re.compile(
+    r"error|exception|fatal|panic|fail|invalid|missing|required|unknown|unrecognized|unbound"
+    r"|unexpected|unsupported|incompatible|illegal|forbidden|read-only|already in use|bad "
+    r"|not (?:yet )?(?:set|defined|permitted|allowed|valid|ready|exist|provided|supported)"
+    r"|must (?:be|not|specify)|no (?:module|space|route)|out of memory|killed$|corrupt"
+)
+_FATAL = re.compile(r"fatal\b|[ *]*(?:fatal|boot failed|application failed to start)")
+_HEADING = re.compile(
+    r"[ *]*(?:BOOT FAILED|APPLICATION FAILED TO START|(?:FATAL )?CONFIG FILE ERROR)"
+)
+_DETAIL = re.compile(r"\b(?:DETAIL|HINT): +(.*)")
+_DECORATION = re.compile(r"[\s=*^~─│╭╮╰╯|-]*$")
+_MAX_FURTHER_LINES = 10
+
+
+def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
+    line = lines[start]
+    level = line.level
+    if level < Level.WARNING:
+        lowered = line.text.lower()
+        is_error = _STRONG_WORDS.search(lowered) or (level is Level.NONE and _WORDS.search(lowered))
+        if not is_error or line.fields:
+            return None
+        if level is Level.NONE and _FATAL.match(lowered):
+            level = Level.FATAL
+    parts, end = [line.text.strip(" \t│")], start + 1
+    is_heading = bool(_HEADING.match(line.text))
+    for index in range(start + 1, min(len(lines), start + 1 + _MAX_FURTHER_LINES)):
+        following = lines[index]
+        text = following.text.strip(" \t│")
+        announces_more = is_heading or parts[-1].endswith(":") or "─" in parts[-1]
+        if following.is_record and (detail := _DETAIL.search(text, 0, 1000)):
+            text = detail[1]
+        elif following.is_record or _starts_trace(lines, index):
+            break
+        elif not (announces_more or following.is_indented):
+            break
+        if not _DECORATION.match(text):
+            parts.append(text)
+            end = index + 1
+    message = " ".join(part.strip("─╭╮ ") for part in parts)
+    return LoggedError((Raised(message),), start, end, level)
+
+
+def _starts_trace(lines: Sequence[Line], index: int) -> bool:
+    following = lines[index + 1].text.lstrip() if index + 1 < len(lines) else ""
+    return "Traceback (most" in lines[index].text or following.startswith(("at ", "---> "))

@@ -1,0 +1,243 @@
+"""Picks the error in a log that explains a failure, and states it in one line.
+
+The last error is the cause, unless it only follows from an earlier one. A server that reports a
+dead worker, an error during the shutdown, and a loop that gives up all follow from an earlier one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from readyup.supervisor.failures.chains import describe_chain, match_rule
+from readyup.supervisor.failures.log_errors import find_errors
+from readyup.supervisor.failures.log_errors.lines import parse_lines, shortened
+from readyup.supervisor.failures.log_errors.model import Level, Line, Location, LoggedError
+from readyup.supervisor.failures.rules import noise
+from readyup.supervisor.failures.rules.model import RuleMatch
+
+_MAX_LINES = 1200
+_MAX_CANDIDATES = 16
+# A program that has printed more new lines than this since an error has survived it.
+_MAX_PROGRESS = 24
+# An error is followed by at most this many new lines if the program ended or got stuck because of
+# it. Two errors that are no further apart may be related.
+_NEAR = 2
+_MAX_TEXT_LENGTH = 560
+_MAX_OTHER_LENGTH = 200
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class RootCause:
+    """The error that best explains a failure."""
+
+    text: str
+    match: RuleMatch | None
+    location: Location | None
+    # The index of its first line in the log, and its lines.
+    start: int
+    lines: Sequence[str]
+    has_trace: bool
+    # Whether the program itself called it an error, with a level or a stack trace.
+    is_declared: bool
+    # Whether nothing suggests that the program went on after it.
+    is_final: bool
+    # Whether it was printed more than once, as by a retry loop.
+    is_repeated: bool
+    # Whether it has more than one exception.
+    is_chain: bool
+
+
+@dataclass
+class _Candidate:
+    """An error, and what the program printed after it."""
+
+    error: LoggedError
+    # How many new lines follow it that are neither errors nor about waiting or stopping.
+    progress: int
+    # How many lines about a shutdown follow it.
+    shutdowns: int
+    # Where it was first printed.
+    first_start: int
+    # The line before its stack trace.
+    heading: str = ""
+
+    @cached_property
+    def match(self) -> RuleMatch | None:
+        return match_rule(self.error.chain)
+
+    @cached_property
+    def text(self) -> str:
+        return describe_chain(self.error.chain)
+
+    @property
+    def is_repeated(self) -> bool:
+        return self.first_start < self.error.start
+
+    @property
+    def is_declared(self) -> bool:
+        return self.error.has_trace or self.error.level >= Level.ERROR
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether the program has said, by the level or in words, that it goes on."""
+        if self.error.level in (Level.INFO, Level.WARNING):
+            return True
+        if self.error.level is Level.FATAL or self.heading.startswith("Exception ignored"):
+            return False
+        outermost = self.error.chain[-1].text.partition("Error")[0][:120]
+        return bool(noise.SURVIVED.search(f"{self.heading} {outermost}"))
+
+    @property
+    def is_cleanup(self) -> bool:
+        return bool(noise.CLEANUP.search(f"{self.heading} {self.error.chain[-1].text[:200]}"))
+
+
+def find_root_cause(log: Sequence[str]) -> RootCause | None:
+    """Return the cause in a masked log, or None if the log has no recent error."""
+    offset = max(len(log) - _MAX_LINES, 0)
+    lines = parse_lines(log[offset:])
+    candidates = _without_cleanup(_recent_candidates(lines))
+    if not candidates:
+        return None
+    cause, other = _choose(candidates)
+    error, text = cause.error, cause.text
+    match = cause.match
+    if match and other and not cause.is_repeated and noise.NO_VALUE.search(other.text):
+        match = match._replace(is_certain=False)
+    if (
+        other
+        and other.text not in text
+        and text not in other.text
+        and len(text) < _MAX_TEXT_LENGTH - 60
+    ):
+        room = min(_MAX_TEXT_LENGTH - len(text), _MAX_OTHER_LENGTH * 2)
+        order = "after that" if other.error.start > error.start else "before that"
+        text = f"{text.rstrip('.')}; {order}: {shortened(other.text, room)}"
+    progress = min(it.progress for it in (cause, other) if it)
+    ends_thread = cause.heading.startswith(("Exception in thread", "Process ", "Task exception"))
+    return RootCause(
+        text,
+        match,
+        error.location or (other.error.location if other else None),
+        offset + error.start,
+        log[offset + error.start : offset + error.end],
+        error.has_trace,
+        cause.is_declared or bool(other and other.is_declared),
+        progress <= _NEAR or error.level is Level.FATAL or ends_thread,
+        cause.is_repeated,
+        len(error.chain) > 1,
+    )
+
+
+def _recent_candidates(lines: Sequence[Line]) -> list[_Candidate]:
+    """Return the distinct errors since the program last made progress, the latest first."""
+    errors = find_errors(lines)
+    shapes = [_shape(line) for line in lines]
+    first_seen = {shape: index for index, shape in reversed([*enumerate(shapes)])}
+    found: dict[str, _Candidate] = {}
+    progress, shutdowns, position = 0, 0, len(lines)
+    for error, heading in _with_headings(errors, lines):
+        for index in range(error.end, position):
+            line = lines[index]
+            if line.text and not line.is_indented and first_seen[shapes[index]] == index:
+                is_shutdown = bool(noise.SHUTDOWN.search(shapes[index]))
+                shutdowns += is_shutdown
+                progress += not (is_shutdown or noise.NO_PROGRESS.search(shapes[index]))
+        position = error.start
+        if progress > _MAX_PROGRESS and error.level < Level.FATAL:
+            break
+        key = _DIGITS.sub("", error.text[:300])
+        if key in found:
+            found[key].first_start = error.start
+        elif chain := tuple(
+            it for it in error.chain if not noise.CONSEQUENCE.search(it.text[:200])
+        ):
+            own = error._replace(chain=chain)
+            found[key] = _Candidate(own, progress, shutdowns, error.start, heading)
+            if len(found) == _MAX_CANDIDATES:
+                break
+        else:
+            shutdowns += bool(noise.SHUTDOWN.search(key.lower()))
+    return list(found.values())
+
+
+def _shape(line: Line) -> str:
+    """Return the text by which a line is recognized when it is printed again."""
+    text = line.text
+    if line.fields:
+        text = str(line.fields.get("msg") or line.fields.get("message") or text)
+    return _DIGITS.sub("", text[:160].lower())
+
+
+def _with_headings(
+    errors: Sequence[LoggedError], lines: Sequence[Line]
+) -> Iterator[tuple[LoggedError, str]]:
+    """Yield the errors from the latest, each with the line above its stack trace.
+
+    An error message directly above a stack trace is that of the code which caught the exception.
+    """
+    remaining = [it for it in errors if it.chain or it.level is not Level.INFO]
+    while remaining:
+        error = remaining.pop()
+        is_bare_trace = error.has_trace and error.start > 0 and not lines[error.start].is_record
+        heading = lines[error.start - 1].text[:200] if is_bare_trace else ""
+        above = remaining[-1] if remaining and remaining[-1].end == error.start else None
+        if is_bare_trace and above and above.level >= Level.ERROR and not above.has_trace:
+            caught = (it._replace(is_implicit=True) for it in remaining.pop().chain)
+            error = error._replace(chain=(*error.chain, *caught), start=above.start)
+        yield error, heading
+
+
+def _without_cleanup(candidates: Sequence[_Candidate]) -> list[_Candidate]:
+    """Leave out the errors that occurred while the program shut down after an earlier one."""
+
+    def follows_failure(later: _Candidate, earlier: _Candidate) -> bool:
+        is_failure = not earlier.is_warning and (earlier.is_declared or earlier.match)
+        is_near = earlier.progress - later.progress <= _NEAR + 1
+        in_shutdown = later.is_cleanup or earlier.shutdowns > later.shutdowns
+        return bool(
+            in_shutdown and is_near and later.first_start > earlier.first_start and is_failure
+        )
+
+    return [
+        later
+        for index, later in enumerate(candidates)
+        if not any(follows_failure(later, earlier) for earlier in candidates[index + 1 :])
+    ]
+
+
+def _choose(candidates: Sequence[_Candidate]) -> tuple[_Candidate, _Candidate | None]:
+    """Return the cause, and another error that may add to it."""
+    failures = (it for it in candidates if not it.is_warning or (it.is_repeated and it.match))
+    last = next(failures, None)
+    if last is None or last.progress - candidates[0].progress > _NEAR:
+        if last is None or last.error.level < Level.FATAL:
+            last = next((it for it in candidates[:3] if it.match), candidates[0])
+    earlier = [
+        it
+        for it in candidates
+        if it.error.start < last.error.start and it.progress - last.progress <= _NEAR
+    ]
+    if last.match and last.match.rule.is_specific:
+        return last, None
+    is_consequence = not last.is_declared or noise.MAY_FOLLOW.search(last.error.text[:600])
+    for it in earlier:
+        explains = it.match or (it.is_declared and not last.error.has_trace)
+        is_related = it.is_repeated or (is_consequence and (last.is_declared or not it.is_warning))
+        if it.is_warning and not it.is_repeated and noise.NO_VALUE.search(last.error.text[:600]):
+            continue
+        if explains and is_related:
+            return it, last
+    if last.error.has_trace:
+        adjacent = (it for it in earlier[:1] if is_consequence and not it.is_warning)
+        return last, next(adjacent, None)
+    # Of several messages in a row, the first is usually the most precise.
+    in_a_row = [it for it in earlier if it.progress == last.progress and not it.is_warning]
+    if not in_a_row:
+        return last, None
+    first = next((it for it in in_a_row if it.match and not it.error.has_trace), in_a_row[-1])
+    return (last, first) if first.error.has_trace else (first, last)
