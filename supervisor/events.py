@@ -14,7 +14,7 @@ from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.states import Reason as Reason
 from readyup.supervisor.model.states import State as State
 from readyup.supervisor.util import clock
-from readyup.supervisor.util.text import count, listed
+from readyup.supervisor.util.text import count, listed, located
 
 SCHEMA = 1
 
@@ -113,9 +113,7 @@ class Failure(Event):
 
     @property
     def located_cause(self) -> str:
-        """The cause, followed by the file and line if they are known."""
-        place = f"{self.file}:{self.line}"
-        return f"{self.cause} ({place})" if self.file and place not in self.cause else self.cause
+        return located(self.cause, self.file, self.line)
 
     def quoted(self) -> list[str]:
         """Return the log between begin and end markers, then the probe's output and the hint."""

@@ -13,7 +13,7 @@ from readyup.supervisor.events import SCHEMA
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.durations import format_duration
-from readyup.supervisor.util.text import clean, count, one_line
+from readyup.supervisor.util.text import clean, count, located, one_line
 
 if TYPE_CHECKING:
     from readyup.providers.local.projects import ProjectSummary
@@ -191,6 +191,10 @@ def task(it: TaskInfo) -> Iterator[str]:
     for name, text in texts.items():
         first, *rest = (text or "").split("\n")
         yield from [f"{name}: {first}", *(f"  | {line}" for line in rest)] if text else ()
+    if it.code:
+        yield f"Cause: {located(it.cause, it.file, it.line)}"
+    if it.hint:
+        yield f"Hint: {it.hint}"
 
 
 def print_failed_task(it: TaskInfo) -> None:
@@ -199,4 +203,6 @@ def print_failed_task(it: TaskInfo) -> None:
     tries = f"failed after {count(it.attempts, 'attempt')}"
     how = "was cancelled" if it.state == "cancelled" else tries
     prefix = paint("CRITICAL:", "red", sys.stderr)
-    write(sys.stderr, [*lines, f"{prefix} task {it.id} of {it.service} {how}: {it.cause}"])
+    hint = [f"Hint: {it.hint}"] if it.hint else []
+    cause = located(it.cause, it.file, it.line)
+    write(sys.stderr, [*lines, *hint, f"{prefix} task {it.id} of {it.service} {how}: {cause}"])

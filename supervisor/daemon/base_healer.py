@@ -62,7 +62,7 @@ class BaseHealer:
     def record_slots(self, seen: Observation, slots: Sequence[SlotState]) -> dict[str, str]:
         """Report changes of state, note completed jobs, and return the runs that were ready."""
         self.session.progress.forget_all_but({replica.id for replica in seen.replicas})
-        self.session.progress.report_slots(slots, self._inherited)
+        self.session.report_slots(slots, self._inherited)
         done = (it for it in slots if it.condition.state == "completed")
         self.completed |= {job_key(it.service, it.slot) for it in done}
         return ready_runs(slots, self.session.observer.known_ready_runs)

@@ -24,6 +24,7 @@ _SHELL_NOT_FOUND = re.compile(r"(?<!\S)([^\s:]+): (?:command )?not found$")
 _EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,80}[A-Z]\w{1,80}(?:: .{1,40}|$)")
 # A command that is not executable or not found.
 _PERMANENT_EXIT_CODES = (126, 127)
+_MAX_PREFIX_LENGTH = 16
 _MAX_LINE_LENGTH = 300
 _MAX_MESSAGE_LENGTH = 2000
 
@@ -70,7 +71,7 @@ def _exit(context: FailureContext) -> Diagnosis:
     if code == 127 and (missing := _SHELL_NOT_FOUND.search(last_line)) and "\\r" not in missing[1]:
         diagnosis = from_rule(rules.MISSING_COMMAND, context, name=missing[1])
         return diagnosis._replace(cause=f"{diagnosis.cause} ({last_line})")
-    root = find_root_cause(context.log)
+    root = find_root_cause(context.log, has_exited=True)
     is_crash = bool(root and root.is_final and root.is_declared)
     if code and code - 128 in rules.SIGNAL_RULES:
         return _exit_by_signal(context, code, root if is_crash else None)
@@ -79,12 +80,19 @@ def _exit(context: FailureContext) -> Diagnosis:
     exited = "it exited" if code is None else f"it exited with code {code}"
     if root and root.is_final:
         is_plain = root.has_trace and code != 0
-        return from_log(root, context, root.text if is_plain else f"{exited}: {root.text}")
+        return from_log(root, context, root.text if is_plain else f"{exited}: {_as_printed(root)}")
     if root and (root.is_declared or root.match):
         cause = f"{exited}: {shortened(last_line, 160)}; earlier, it logged: {root.text}"
         return from_log(root, context, cause)
     cause = f"{exited}: {last_line}" if last_line else f"{exited} and printed nothing"
     return from_rule(rules.EXIT_CODE, context, cause)
+
+
+def _as_printed(root: RootCause) -> str:
+    """Keep a short prefix of a message, such as `FATAL:`."""
+    line = root.lines[0].strip()
+    is_short = line.endswith(root.text) and len(line) - len(root.text) <= _MAX_PREFIX_LENGTH
+    return line if is_short else root.text
 
 
 def _exit_by_signal(context: FailureContext, code: int, crash: RootCause | None) -> Diagnosis:
@@ -106,11 +114,11 @@ def _reported(context: FailureContext) -> Diagnosis:
     root = find_root_cause(context.log)
     # The agent's reason may have words of its own before the exception's first line.
     exception = _EXCEPTION.search(detail)
-    if root and root.has_trace and exception:
-        if any(exception[0].rstrip() in line for line in root.lines):
-            is_same = root.text.endswith(detail[exception.start() :]) and not root.is_chain
-            cause = detail if is_same else f"{detail[: exception.start()]}{root.text}"
-            return from_log(replace(root, is_final=True), context, cause)
+    is_logged = root and exception and any(exception[0].rstrip() in it for it in root.lines)
+    if root and root.has_trace and exception and is_logged:
+        is_same = root.text.endswith(detail[exception.start() :]) and not root.is_chain
+        cause = detail if is_same else f"{detail[: exception.start()]}{root.text}"
+        return from_log(replace(root, is_final=True), context, cause)
     own = find_root_cause([f"ERROR: {detail}"])
     if own and own.match:
         return from_log(own, context, detail)._replace(start=None)

@@ -7,6 +7,7 @@ dead worker, an error during the shutdown, and a loop that gives up all follow f
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +51,12 @@ class RootCause:
     # Whether it has more than one exception.
     is_chain: bool
 
+    @property
+    def is_crash(self) -> bool:
+        """Whether a program that still runs is stuck on it, and has not just logged a message."""
+        is_loop = self.is_repeated and (self.is_declared or self.match is not None)
+        return self.is_final and (self.has_trace or is_loop)
+
 
 @dataclass
 class _Candidate:
@@ -63,7 +70,9 @@ class _Candidate:
     # Where it was first printed.
     first_start: int
     # The line before its stack trace.
-    heading: str = ""
+    heading: str
+    # The line after it, unless that is an error too.
+    following: str
 
     @cached_property
     def match(self) -> RuleMatch | None:
@@ -89,25 +98,30 @@ class _Candidate:
         if self.error.level is Level.FATAL or self.heading.startswith("Exception ignored"):
             return False
         outermost = self.error.chain[-1].text.partition("Error")[0][:120]
-        return bool(noise.SURVIVED.search(f"{self.heading} {outermost}"))
+        return bool(noise.SURVIVED.search(f"{self.heading} {outermost} {self.following}"))
 
     @property
     def is_cleanup(self) -> bool:
         return bool(noise.CLEANUP.search(f"{self.heading} {self.error.chain[-1].text[:200]}"))
 
 
-def find_root_cause(log: Sequence[str]) -> RootCause | None:
+def find_root_cause(log: Sequence[str], *, has_exited: bool = False) -> RootCause | None:
     """Return the cause in a masked log, or None if the log has no recent error."""
     offset = max(len(log) - _MAX_LINES, 0)
     lines = parse_lines(log[offset:])
-    candidates = _without_cleanup(_recent_candidates(lines))
+    candidates = _without_cleanup(_recent_candidates(lines, has_exited))
     if not candidates:
         return None
     cause, other = _choose(candidates)
     error, text = cause.error, cause.text
     match = cause.match
-    if match and other and not cause.is_repeated and noise.NO_VALUE.search(other.text):
-        match = match._replace(is_certain=False)
+    if match and other and not cause.is_repeated:
+        differs = other.match and other.match.rule.kind != match.rule.kind and cause.is_warning
+        match = (
+            match._replace(is_certain=False)
+            if differs or noise.NO_VALUE.search(other.text)
+            else match
+        )
     if (
         other
         and other.text not in text
@@ -133,7 +147,7 @@ def find_root_cause(log: Sequence[str]) -> RootCause | None:
     )
 
 
-def _recent_candidates(lines: Sequence[Line]) -> list[_Candidate]:
+def _recent_candidates(lines: Sequence[Line], has_exited: bool) -> list[_Candidate]:
     """Return the distinct errors since the program last made progress, the latest first."""
     errors = find_errors(lines)
     shapes = [_shape(line) for line in lines]
@@ -141,12 +155,14 @@ def _recent_candidates(lines: Sequence[Line]) -> list[_Candidate]:
     found: dict[str, _Candidate] = {}
     progress, shutdowns, position = 0, 0, len(lines)
     for error, heading in _with_headings(errors, lines):
-        for index in range(error.end, position):
-            line = lines[index]
-            if line.text and not line.is_indented and first_seen[shapes[index]] == index:
-                is_shutdown = bool(noise.SHUTDOWN.search(shapes[index]))
-                shutdowns += is_shutdown
-                progress += not (is_shutdown or noise.NO_PROGRESS.search(shapes[index]))
+        between = range(error.end, position)
+        printed = Counter(shapes[it] for it in between if lines[it].text[:1].strip())
+        for shape, times in printed.items():
+            if noise.SHUTDOWN.search(shape):
+                shutdowns += 1
+            elif first_seen[shape] in between and not noise.NO_PROGRESS.search(shape):
+                # A program that still runs may repeat a line for ever, as in a heartbeat.
+                progress += 1 + (_NEAR if has_exited and times > _MAX_PROGRESS else 0)
         position = error.start
         if progress > _MAX_PROGRESS and error.level < Level.FATAL:
             break
@@ -157,7 +173,8 @@ def _recent_candidates(lines: Sequence[Line]) -> list[_Candidate]:
             it for it in error.chain if not noise.CONSEQUENCE.search(it.text[:200])
         ):
             own = error._replace(chain=chain)
-            found[key] = _Candidate(own, progress, shutdowns, error.start, heading)
+            following = lines[error.end].text[:120] if between else ""
+            found[key] = _Candidate(own, progress, shutdowns, error.start, heading, following)
             if len(found) == _MAX_CANDIDATES:
                 break
         else:
@@ -214,9 +231,9 @@ def _choose(candidates: Sequence[_Candidate]) -> tuple[_Candidate, _Candidate | 
     """Return the cause, and another error that may add to it."""
     failures = (it for it in candidates if not it.is_warning or (it.is_repeated and it.match))
     last = next(failures, None)
-    if last is None or last.progress - candidates[0].progress > _NEAR:
-        if last is None or last.error.level < Level.FATAL:
-            last = next((it for it in candidates[:3] if it.match), candidates[0])
+    is_old = last is not None and last.progress - candidates[0].progress > _NEAR
+    if last is None or (is_old and last.error.level < Level.FATAL):
+        last = next((it for it in candidates[:3] if it.match), candidates[0])
     earlier = [
         it
         for it in candidates
@@ -233,11 +250,14 @@ def _choose(candidates: Sequence[_Candidate]) -> tuple[_Candidate, _Candidate | 
         if explains and is_related:
             return it, last
     if last.error.has_trace:
-        adjacent = (it for it in earlier[:1] if is_consequence and not it.is_warning)
-        return last, next(adjacent, None)
+        # A program often prints the details, and then raises an error that has none.
+        before = next((it for it in earlier[:1] if not it.is_warning), None)
+        is_details = before and before.progress - last.progress <= 1 and not before.error.has_trace
+        return last, before if is_consequence or is_details else None
     # Of several messages in a row, the first is usually the most precise.
     in_a_row = [it for it in earlier if it.progress == last.progress and not it.is_warning]
     if not in_a_row:
-        return last, None
+        # PostgreSQL, for one, logs the details at a lower level.
+        return last, next((it for it in earlier[:1] if not it.error.has_trace), None)
     first = next((it for it in in_a_row if it.match and not it.error.has_trace), in_a_row[-1])
     return (last, first) if first.error.has_trace else (first, last)

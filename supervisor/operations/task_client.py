@@ -22,6 +22,7 @@ from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.state import lock
 from readyup.supervisor.store.client import StoreClient, external_store_url
 from readyup.supervisor.tasks.dead_workers import release_dead
+from readyup.supervisor.tasks.diagnosis import with_diagnosis
 from readyup.supervisor.tasks.queue import Queue
 from readyup.supervisor.tasks.record import TaskInfo, info_of
 from readyup.supervisor.util.log import ignoring
@@ -160,7 +161,8 @@ class TaskClient:
             named = (queue for queue in self._all_queues(layout) if queue.service == service)
             return [next(named, None) or self._require_queue(layout, service)]
 
-        for queue in self._with_retry(chosen):
+        spec, queues = self._with_retry(lambda layout: (layout.spec, chosen(layout)))
+        for queue in queues:
 
             def ids(_: _Layout, queue: Queue = queue) -> list[str]:
                 self._release_dead_workers(queue)
@@ -169,7 +171,8 @@ class TaskClient:
             found, name, masker = self._with_retry(ids), queue.service, self._context.masker
             for batch in (found[at : at + _BATCH_SIZE] for at in range(0, len(found), _BATCH_SIZE)):
                 records = zip(batch, queue.read(batch), strict=True)
-                yield from (info_of(id_, name, it, masker) for id_, it in records if "state" in it)
+                tasks = (info_of(id_, name, it, masker) for id_, it in records if "state" in it)
+                yield from (with_diagnosis(task, spec) for task in tasks)
 
     def _all_queues(self, layout: _Layout) -> Iterator[Queue]:
         """Yield the services' queues, and then the other queues in the store.
@@ -210,7 +213,8 @@ class TaskClient:
             ):
                 [fields] = map(dict, queue.read([id_]))
             if "state" in fields:
-                return info_of(id_, queue.service, fields, self._context.masker)
+                task = info_of(id_, queue.service, fields, self._context.masker)
+                return with_diagnosis(task, layout.spec)
         raise ConfigError(
             f"{self._context.project} has no task {one_line(id_, 200)!r}. "
             "`readyup task list` shows those that are kept."

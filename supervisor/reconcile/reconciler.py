@@ -90,7 +90,7 @@ class Reconciler:
             exits.update(goal.spec, _started_slots(goal, seen))
             step = plan(goal, replace(seen, exits=exits.records), clock.monotonic())
             exits.announce_retries(step.slots)
-            session.progress.report_slots(step.slots, goal.preexisting)
+            session.report_slots(step.slots, goal.preexisting)
             if not goal.undoing and (step.failures or session.context.cancel.is_set()):
                 return replace(step, done=False)
             if step.done and fresh:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol, Self
 
@@ -17,6 +17,7 @@ from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.deploy_goal import known_ready
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.reconcile.crash_watcher import CrashWatcher
 from readyup.supervisor.reconcile.log_follower import LogFollower
 from readyup.supervisor.reconcile.observer import Observer, ProbedAs
 from readyup.supervisor.reconcile.progress import ProgressReporter
@@ -55,6 +56,7 @@ class Session:
         self.store = self.observer.store
         self.collector = FailureCollector(containers, self.store, masker, context.caller)
         self.progress = ProgressReporter(context.emit, masker)
+        self._crashes = CrashWatcher(self.collector, context.warn)
         self.revisions = KnownRevisions()
         # The reconciler puts its dispatcher here, which adds the results of its actions.
         self.source: ObservationSource = self.observer
@@ -74,6 +76,7 @@ class Session:
 
     def close(self) -> None:
         self.observer.close()
+        self._crashes.close()
         if self._logs:
             self._logs.close()
 
@@ -88,6 +91,11 @@ class Session:
         notes = self.context.ledger.daemon_notes()
         self.observer.known_ready_runs, completed = known_ready(state, notes, previous, spec, seen)
         return completed
+
+    def report_slots(self, slots: Sequence[SlotState], inherited: Collection[str]) -> None:
+        """Show what has changed. `inherited` are the containers that had run before."""
+        self.progress.report_slots(slots, inherited)
+        self._crashes.update(slots)
 
     def check_lock(self) -> None:
         """Raise `LedgerError` if the command has lost the project's lock."""

@@ -37,6 +37,16 @@ class TaskInfo:
     submitted: str | None
     started: str | None
     ended: str | None
+    # The root cause of `error` in one line, and what a `Failure` has besides.
+    cause: str = ""
+    hint: str = ""
+    code: str = ""
+    file: str | None = None
+    line: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.cause:
+            object.__setattr__(self, "cause", (self.error or "").partition("\n")[0])
 
     def __getitem__(self, key: str) -> object:
         return self.to_json()[key]
@@ -44,10 +54,6 @@ class TaskInfo:
     @property
     def done(self) -> bool:
         return self.state in FINAL
-
-    @property
-    def cause(self) -> str:
-        return (self.error or "").partition("\n")[0]
 
     def to_json(self) -> Json:
         return {"schema": SCHEMA, **vars(self)}

@@ -38,6 +38,12 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
+def located(cause: str, file: str | None, line: int | None) -> str:
+    """Return the cause, followed by the file and line if they are known."""
+    place = f"{file}:{line}"
+    return f"{cause} ({place})" if file and place not in cause else cause
+
+
 class Lines:
     """Splits one stream's bytes into lines, wherever the chunk boundaries fall."""
 

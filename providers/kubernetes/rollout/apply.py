@@ -129,7 +129,7 @@ class Applier:
         self._update_progress(seen, now)
         services = self._services.values()
         slots = [it for progress in services for it in progress.slots]
-        self._session.progress.report_slots(slots, self._tracker.earlier_exits)
+        self._session.report_slots(slots, self._tracker.earlier_exits)
         required = [it for progress in services if not progress.may_fail for it in progress.slots]
         failed = [it for it in required if it.condition.reason]
         is_definite = not self._undoing and any(it.condition.reason != "timeout" for it in failed)

@@ -21,8 +21,8 @@ _IN_ERROR = [
     for pattern in (
         rf"host=['\"]?{_HOST}['\"]?,? port=['\"]?{_PORT}",
         rf"(?:server at|connect to|\) for) \"?{_HOST}\"?(?: \([^)]{{1,50}}\))?,? port {_PORT}",
-        rf"(?:host name|[Rr]esolve(?: host(?:name)?| address)?:?|bad address|upstream|server on|server host)"
-        rf" ['\"]{_HOST}(?::{_PORT})?",
+        rf"(?:host name|[Rr]esolve(?: host(?:name)?| address)?:?|bad address|upstream"
+        rf"|server on|server host) ['\"]{_HOST}(?::{_PORT})?",
         rf"(?:ENOTFOUND|EAI_AGAIN|: lookup|UnknownHostException:|resolve host:) {_HOST}",
         rf"\('{_HOST}', {_PORT}",
         _HOST_AND_PORT,
@@ -41,16 +41,28 @@ _HOST_VARIABLE = re.compile(r"(.+)(?:HOST|HOSTNAME|SERVER|ADDR|ADDRESS)")
 # These hold the service's own address, or one for a browser.
 _NOT_A_SERVER = re.compile(r"BIND|LISTEN|CORS|ORIGIN|PUBLIC|REDIRECT|CALLBACK|ALLOWED|_URLS|FLASK")
 _SCHEME_PORTS = {
-    **{"http": 80, "https": 443, "redis": 6379, "postgres": 5432, "postgresql": 5432},
-    **{"mysql": 3306, "amqp": 5672, "mongodb": 27017},
+    "http": 80,
+    "https": 443,
+    "redis": 6379,
+    "postgres": 5432,
+    "postgresql": 5432,
+    "mysql": 3306,
+    "amqp": 5672,
+    "mongodb": 27017,
 }
 # For an image whose EXPOSE is not known, as on a cluster.
 _IMAGE_PORTS = {
     **dict.fromkeys(("postgres", "postgresql", "pgvector", "postgis", "timescaledb"), (5432,)),
     **dict.fromkeys(("redis", "valkey", "redis-stack", "redis-stack-server"), (6379,)),
     **dict.fromkeys(("mysql", "mariadb"), (3306,)),
-    **{"mongo": (27017,), "rabbitmq": (5672, 15672), "qdrant": (6333, 6334), "ollama": (11434,)},
-    **{"elasticsearch": (9200,), "memcached": (11211,), "nats": (4222,), "neo4j": (7687, 7474)},
+    "mongo": (27017,),
+    "rabbitmq": (5672, 15672),
+    "qdrant": (6333, 6334),
+    "ollama": (11434,),
+    "elasticsearch": (9200,),
+    "memcached": (11211,),
+    "nats": (4222,),
+    "neo4j": (7687, 7474),
 }
 
 

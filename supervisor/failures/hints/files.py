@@ -12,10 +12,20 @@ _PATH = re.compile(r"""(?:^|[\s'"`(=])(/[\w.@+-][\w./@+-]{0,200})""")
 _SECRETS = "/run/secrets/"
 # Modules whose package on PyPI has another name.
 _PACKAGES = {
-    **{"yaml": "PyYAML", "dotenv": "python-dotenv", "PIL": "Pillow", "cv2": "opencv-python"},
-    **{"sklearn": "scikit-learn", "bs4": "beautifulsoup4", "jwt": "PyJWT", "faiss": "faiss-cpu"},
-    **{"psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient", "dateutil": "python-dateutil"},
-    **{"multipart": "python-multipart", "pkg_resources": "setuptools", "grpc": "grpcio"},
+    "yaml": "PyYAML",
+    "dotenv": "python-dotenv",
+    "PIL": "Pillow",
+    "cv2": "opencv-python",
+    "sklearn": "scikit-learn",
+    "bs4": "beautifulsoup4",
+    "jwt": "PyJWT",
+    "faiss": "faiss-cpu",
+    "psycopg2": "psycopg2-binary",
+    "MySQLdb": "mysqlclient",
+    "dateutil": "python-dateutil",
+    "multipart": "python-multipart",
+    "pkg_resources": "setuptools",
+    "grpc": "grpcio",
 }
 
 
@@ -112,7 +122,9 @@ def _code_mount(service: Service) -> Json | None:
 def _path(finding: Finding) -> str:
     if finding.name:
         return finding.name
-    paths = _PATH.findall(finding.text.partition(", which led to")[0])
+    paths = _PATH.findall(finding.text.partition(", which led to")[0]) or _PATH.findall(
+        finding.text
+    )
     return str(paths[-1]).rstrip(".") if paths else ""
 
 

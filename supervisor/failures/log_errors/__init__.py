@@ -12,11 +12,13 @@ from readyup.supervisor.failures.log_errors import (
     structured,
 )
 from readyup.supervisor.failures.log_errors.lines import parse_lines
-from readyup.supervisor.failures.log_errors.model import Line, LoggedError
+from readyup.supervisor.failures.log_errors.model import Level, Line, LoggedError
 
 # A reader returns the error that starts at a line, or None. The first one to return an error wins.
 Reader = Callable[[Sequence[Line], int], LoggedError | None]
 
+# Reading a JSON record is slow, and an error before this many others is not the cause.
+_MAX_ERROR_RECORDS = 120
 _TEXT_READERS: list[Reader] = [
     python.read_traceback,
     panics.read_go_panic,
@@ -28,7 +30,9 @@ _TEXT_READERS: list[Reader] = [
 
 def find_errors(lines: Sequence[Line]) -> list[LoggedError]:
     """Return the errors and warnings in the order in which they were logged."""
-    return _read(lines, [_read_structured, *_TEXT_READERS])
+    records = [index for index, line in enumerate(lines) if line.fields and line.level > Level.INFO]
+    first = records[-_MAX_ERROR_RECORDS] if len(records) > _MAX_ERROR_RECORDS else 0
+    return _read(lines, [_read_structured, *_TEXT_READERS], first)
 
 
 def _read_structured(lines: Sequence[Line], start: int) -> LoggedError | None:
@@ -39,8 +43,8 @@ def _errors_in_field(text: str) -> list[LoggedError]:
     return _read(parse_lines(text.splitlines(), structured=False), _TEXT_READERS)
 
 
-def _read(lines: Sequence[Line], readers: Sequence[Reader]) -> list[LoggedError]:
-    errors, index = [], 0
+def _read(lines: Sequence[Line], readers: Sequence[Reader], index: int = 0) -> list[LoggedError]:
+    errors = []
     while index < len(lines):
         for reader in readers if lines[index].text else ():
             if error := reader(lines, index):

@@ -12,18 +12,22 @@ _STRONG_WORDS = re.compile(
     r"refused|denied|unauthorized|no such|unreachable|not found|timed out|not known|econn|enotfound"
     r"|eai_again|name resolution|(?:could not|couldn't|cannot|can't|unable to|failed to) "
     r"|(?:error|exception)[:=]|failed:|\b(?:401|403|429) "
+    r"|^ *(?:invalid|unrecognized|unknown|missing|syntax error) "
 )
 _WORDS = re.compile(
     r"error|exception|fatal|panic|fail|invalid|missing|required|unknown|unrecognized|unbound"
     r"|unexpected|unsupported|incompatible|illegal|forbidden|read-only|already in use|bad "
     r"|not (?:yet )?(?:set|defined|permitted|allowed|valid|ready|exist|provided|supported)"
-    r"|must (?:be|not|specify)|no (?:module|space|route)|out of memory|killed$|corrupt"
+    r"|must |no (?:module|space|route)|out of memory|killed$|corrupt"
 )
+_URL = re.compile(r"https?://\S+")
 _FATAL = re.compile(r"fatal\b|[ *]*(?:fatal|boot failed|application failed to start)")
+# The lines after one of these say what is wrong.
 _HEADING = re.compile(
-    r"[ *]*(?:BOOT FAILED|APPLICATION FAILED TO START|(?:FATAL )?CONFIG FILE ERROR)"
+    r"[ *]*(?:BOOT FAILED|APPLICATION FAILED TO START|(?:FATAL )?CONFIG FILE ERROR"
+    r"|You must install or update \.NET)"
 )
-_DETAIL = re.compile(r"\b(?:DETAIL|HINT): +(.*)")
+_DETAIL = re.compile(r"\b(?:DETAIL|HINT|CONTEXT): +(.*)")
 _DECORATION = re.compile(r"[\s=*^~─│╭╮╰╯|-]*$")
 _MAX_FURTHER_LINES = 10
 
@@ -32,7 +36,7 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
     line = lines[start]
     level = line.level
     if level < Level.WARNING:
-        lowered = line.text.lower()
+        lowered = (_URL.sub("", line.text) if "://" in line.text else line.text).lower()
         is_error = _STRONG_WORDS.search(lowered) or (level is Level.NONE and _WORDS.search(lowered))
         if not is_error or line.fields:
             return None
@@ -46,9 +50,11 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
         announces_more = is_heading or parts[-1].endswith(":") or "─" in parts[-1]
         if following.is_record and (detail := _DETAIL.search(text, 0, 1000)):
             text = detail[1]
-        elif following.is_record or _starts_trace(lines, index):
-            break
-        elif not (announces_more or following.is_indented):
+        elif (
+            following.is_record
+            or _starts_trace(lines, index)
+            or not (announces_more or following.is_indented)
+        ):
             break
         if not _DECORATION.match(text):
             parts.append(text)

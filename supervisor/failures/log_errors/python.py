@@ -32,6 +32,9 @@ _ONE_LINE = re.compile(
 _NOT_PART_OF_MESSAGE = re.compile(
     r"[\s^~]*$|\s*(?:\(Background on this error|For (?:further|troubleshooting|more) )"
 )
+_HAS_DETAILS = re.compile(
+    r"""['"`=]|^[-*] |(?i:\b(?:not|must|missing|invalid|required|please)\b)"""
+)
 _PYDANTIC_DETAILS = re.compile(r" \[type=\w+(?:, input_value=(.*), input_type=\w+)?\]$")
 # How many lines of other output may come between a traceback's frames.
 _MAX_OTHER_LINES = 6
@@ -112,6 +115,8 @@ def _read_message(lines: Sequence[Line], start: int) -> tuple[str, int]:
         return first, start + 1
     parts, index, plain_lines = [first], start + 1, 0
     is_list = "validation error" in first
+    # A library's exception often has several lines. After any other, a line may be other output.
+    is_built_in = "." not in first.partition(":")[0]
     while index < min(len(lines), start + _MAX_MESSAGE_LINES):
         line, text = lines[index], _text(lines[index])
         if _ends_message(line, text) or (line.is_record and not lines[start].is_record):
@@ -121,10 +126,12 @@ def _read_message(lines: Sequence[Line], start: int) -> tuple[str, int]:
             if not parts[-1].endswith(":") and not _announces_more(lines, index + 1):
                 break
         elif text[0] not in " \t" and not is_list:
+            if is_built_in and not (":" in first[-1] + parts[-1][-1] or _HAS_DETAILS.search(text)):
+                break
             plain_lines += 1
         if plain_lines > _MAX_PLAIN_MESSAGE_LINES:
             return " ".join(parts[: 3 if first.endswith(":") else 1]), start + 1
-        if not _NOT_PART_OF_MESSAGE.match(text):
+        if not (_NOT_PART_OF_MESSAGE.match(text) or first.endswith(text)):
             parts.append(_field_problem(text) if is_list else text.strip())
         index += 1
     if is_list and len(parts) > 1:

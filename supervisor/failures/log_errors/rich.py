@@ -22,7 +22,7 @@ def without_layout(lines: Sequence[str]) -> list[str]:
             result.append(line)
             continue
         text = line[len(margin) :].rstrip()
-        is_open = 0 <= paragraph and len(result) - paragraph < _MAX_JOINED_LINES
+        is_open = paragraph >= 0 and len(result) - paragraph < _MAX_JOINED_LINES
         before = result[paragraph] if is_open else ""
         if before.startswith("│ /") and not _FRAME_END.search(before):
             rest = text.strip("│ ")

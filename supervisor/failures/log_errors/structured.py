@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,13 +26,13 @@ _CAUSE_KEYS = (
 # Objects that some loggers put the fields of a record in.
 _NESTED_KEYS = ("fields", "attr", "record", "extra", "context", "meta")
 # Fields that say nothing about an error.
-_IGNORED_KEYS = frozenset(
-    "time timestamp @timestamp ts t @t asctime datetime created instant elapsed level levelname "
-    "level_value levelno severity loglevel log.level lvl @l s c id ctx v pid process hostname "
-    "name logger logger_name loggername category eventid thread thread_name threadid threadname "
-    "threadpriority caller source file filename line lineno func funcname function module "
-    "pathname target service app version env @version endofbatch loggerfqcn taskname errno "
-    "syscall errorverbose span spans trace_id span_id request_id text traceback attempt".split()
+_IGNORED_KEY = re.compile(
+    r"@?(?:time|timestamp|ts|t|version)|asctime|datetime|created|instant|elapsed|level\w*|severity"
+    r"|log\.?level|lvl|@l|s|c|id|ctx|v|pid|process|hostname|name|logger\w*|category|eventid"
+    r"|thread\w*|caller|source|file|filename|line|lineno|func\w*|module|pathname|target|service"
+    r"|app|env|endofbatch|taskname|errno|syscall|errorverbose|spans?|(?:trace|span|request)_id"
+    r"|text|attempt|length|routine",
+    re.IGNORECASE,
 )
 _MAX_DEPTH = 8
 _MAX_LIST_ITEMS = 4
@@ -120,7 +121,7 @@ def _details(fields: Mapping[str, Any], known: str, message_key: str) -> str:
     pairs = []
     for key, value in fields.items():
         is_used = key == message_key or key in _TRACE_KEYS or key in _CAUSE_KEYS
-        if is_used or key in _TYPE_KEYS or key.lower() in _IGNORED_KEYS:
+        if is_used or key in _TYPE_KEYS or _IGNORED_KEY.fullmatch(key):
             continue
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             value = ", ".join(value)
@@ -137,7 +138,8 @@ def _innermost_frame(fields: Mapping[str, Any]) -> Location | None:
     """Return the location from the list of frames that structlog writes."""
     frames = fields.get("frames")
     for frame in reversed(frames) if isinstance(frames, list) else ():
-        if isinstance(frame, dict) and type(frame.get("lineno")) is int:
-            if location := own_location(clean(str(frame.get("filename"))), str(frame["lineno"])):
-                return location
+        if not isinstance(frame, dict) or type(frame.get("lineno")) is not int:
+            continue
+        if location := own_location(clean(str(frame.get("filename")))[:300], str(frame["lineno"])):
+            return location
     return None

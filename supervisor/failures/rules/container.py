@@ -103,7 +103,8 @@ SIGNAL_RULES: dict[int, Rule] = {
     ),
     signal.SIGTERM: Rule(
         "terminated",
-        hint="It was asked to stop (SIGTERM). Look for a `docker stop`, or a restart of the engine.",
+        hint="It was asked to stop (SIGTERM). Look for a `docker stop`, or a restart of the "
+        "engine.",
     ),
 }
 STOPPED_FROM_OUTSIDE = Rule(

@@ -74,7 +74,8 @@ _CODE = [
     Rule(
         "line_endings",
         [
-            r"\\r'?: (?:command not found|No such file)",
+            r"\\r'?: command not found",
+            r"\\r'?: No such file",
             r"\^M: bad interpreter",
             r"Illegal option -$",
         ],
@@ -377,6 +378,8 @@ _FILES = [
         "file_not_found",
         [
             r"No such file or directory(?::|, open) '([^']{1,200})'",
+            r"No such file or directory @ \w+ - (\S{1,200})",
+            r"Failed opening required '([^']{1,200})'",
             r"No such file or directory",
             r"NoSuchFileException",
             r"FileNotFound(?:Error|Exception)",

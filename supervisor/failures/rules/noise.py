@@ -6,29 +6,31 @@ import re
 
 # A whole error that only reports that something else has failed.
 CONSEQUENCE = re.compile(
-    # gunicorn, uvicorn and Celery
-    r"HaltServer|Worker failed to boot|App failed to load|Worker \(pid:\d+\) (?:exited|was sent SIGT)"
-    r"|^Shutting down|^Exception in (?:worker process|ASGI application)$|Application \w+ failed\."
+    # Python and its servers
+    r"HaltServer|Worker failed to boot|App failed to load|^Control server error|^Shutting down"
+    r"|Worker \(pid:\d+\) (?:exited|was sent SIGT)|Child process \[\d+\] died"
+    r"|^Exception in (?:worker process|ASGI application)$|^Application \w+ failed\."
     r"|^(?:SystemExit|KeyboardInterrupt|GeneratorExit)(?:: \d*)?$|CancelledError(?::|$)"
-    r"|Child process \[\d+\] died|^Task was destroyed but it is pending|^Unclosed |was never awaited"
-    r"|^Control server error|An error has been caught in function|^For (?:further|more) information"
+    r"|^Task was destroyed but it is pending|^Unclosed |was never awaited"
+    r"|An error has been caught in function|^For (?:further|more) information"
     # npm, yarn, pnpm, nodemon, make and go run
-    r"|^(?:ERR! )?(?:code (?:\d+|ELIFECYCLE)$|path /|command (?:failed$|sh -c)|workspace |location /)"
-    r"|To see a list of scripts|^npm run$|A complete log of this run|Log files were not written|Lifecycle script `|ELIFECYCLE"
-    r"|^(?:error )?Command failed with exit code|app crashed - waiting|^Failed running '"
-    r"|^make(?:\[\d\])?: \*\*\* \[|^exit status \d+$"
-    # Servers
-    r"|^Fatal errors found in configuration|configuration file \S+ test failed"
-    r"|^Error starting ApplicationContext|^Crash dump is being written|^Kernel pid terminated"
+    r"|^(?:code (?:\d+|ELIFECYCLE)$|path /|command (?:failed$|sh -c)|workspace |location /)"
+    r"|To see a list of scripts|^npm run$|A complete log of this run|Log files were not written"
+    r"|Lifecycle script `|ELIFECYCLE|^(?:error )?Command failed with exit code"
+    r"|app crashed - waiting|^Failed running '|^make(?:\[\d\])?: \*\*\* \[|^exit status \d+$"
+    # Other servers and runtimes
+    r"|Fatal errors found in configuration|configuration file \S+ test failed"
+    r"|Error starting ApplicationContext|^Crash dump is being written|^Kernel pid terminated"
     r"|^Runtime terminating during boot|^bundler: failed to load command|^note: run with `RUST_B"
-    r"|^(?:Aborted|Segmentation fault)(?: \(core dumped\))?$"
+    r"|^(?:Aborted|Segmentation fault)(?: \(core dumped\))?$|^To install missing framework"
 )
 # The line above a stack trace, or an error, from the program's cleanup.
 CLEANUP = re.compile(
     r"Exception ignored |Event loop is closed|atexit|at interpreter shutdown"
-    r"|(?i:(?:during|while|in|on) (?:the )?(?:shutdown|shutting down|cleanup|clean-up|closing|teardown)"
+    r"|(?:during|while|in|on) (?:the )?(?:shutdown|shutting down|clean-?up|closing|teardown)"
     r"|(?:shutdown|cleanup|teardown|flush|close) (?:hook |handler )?(?:failed|error)"
-    r"|(?:failed to|could not|error) (?:close|closing|flush|shut ?down|stop|dispose|destroy))"
+    r"|(?:failed to|could not|error) (?:close|closing|flush|shut ?down|stop|dispose|destroy)",
+    re.IGNORECASE,
 )
 # The program says that it goes on in spite of the error.
 SURVIVED = re.compile(
@@ -42,7 +44,8 @@ NO_VALUE = re.compile(
 )
 # An error that often follows from an earlier one.
 MAY_FOLLOW = re.compile(
-    rf"{NO_VALUE.pattern}|PoisonError|RecvError|JoinError|non-zero exit status|Command failed|RetryError"
+    rf"{NO_VALUE.pattern}|PoisonError|RecvError|JoinError|RetryError"
+    r"|non-zero exit status|Command failed"
     r"|(?i:giving up|gave up|after \d+ (?:attempts|retries|tries)|max(?:imum)? ?(?:number of )?retr"
     r"|retr(?:y|ies) (?:limit|exhausted)|too many (?:attempts|retries)|(?:failed|unable) to start"
     r"|(?:start-?up|boot|initiali[sz]ation) (?:has )?(?:failed|aborted)|cannot (?:start|continue)"

@@ -3,7 +3,8 @@
 import pytest
 
 from readyup.supervisor.backend.containers import Completed
-from readyup.supervisor.failures.diagnose import FailureContext, diagnose
+from readyup.supervisor.failures.context import FailureContext
+from readyup.supervisor.failures.diagnose import diagnose
 from readyup.supervisor.model.replica import Replica, Socket
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.condition import Condition
@@ -23,7 +24,7 @@ def cause_of_exit(log, code=1):
 @pytest.mark.parametrize(
     ("log", "cause"),
     [
-        (PYTHON + "app.Oops: one\nsecond line\nINFO shutting down", "app.Oops: one"),
+        (PYTHON + "app.Oops: one\nsecond line\nINFO shutting down", "app.Oops: one second line"),
         (f"{PYTHON}KeyError: 1\n\nDuring handling:\n\n{PYTHON}Stop: 2", "Stop: 2"),
         (
             "ERROR:    " + PYTHON + "OSError: no\nERROR:    Application startup failed.",
@@ -42,7 +43,10 @@ def cause_of_exit(log, code=1):
             "ImportError: no",
         ),
         ("", "it exited with code 1 and printed nothing"),
-        (PYTHON + "OSError: retrying\n" + "working\n" * 30 + "done", "it exited with code 1: done"),
+        (
+            PYTHON + "OSError: retrying\n" + "working\n" * 30 + "done",
+            "it exited with code 1: done; earlier, it logged: OSError: retrying",
+        ),
     ],
 )
 def test_the_exception_that_ended_the_program_is_the_cause(log, cause):
@@ -65,7 +69,7 @@ def test_code_137_alone_is_not_called_a_lack_of_memory():
     ],
 )
 def test_a_taken_port_is_named_in_each_engine_s_wording(message):
-    cause, _ = diagnose(FailureContext(SERVICE, Condition("failed", "launch", detail=message)))
+    cause, *_ = diagnose(FailureContext(SERVICE, Condition("failed", "launch", detail=message)))
 
     assert cause == "host port 8080 is already in use"
 

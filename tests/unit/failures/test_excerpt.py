@@ -21,7 +21,8 @@ def test_the_last_forty_lines_are_quoted():
 
 
 def test_the_quote_reaches_back_to_the_start_of_the_last_traceback():
-    traceback = ["Traceback (most recent call last):", *numbered(90), "ValueError: no"]
+    frames = [f'  File "a.py", line {number}' for number in range(90)]
+    traceback = ["Traceback (most recent call last):", *frames, "ValueError: no"]
 
     assert log_excerpt(traceback + numbered(5) + traceback) == traceback
 

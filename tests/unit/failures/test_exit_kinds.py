@@ -2,7 +2,11 @@
 
 import pytest
 
-from readyup.supervisor.failures.exit_kinds import exit_kind
+from readyup.supervisor.failures.context import FailureContext
+from readyup.supervisor.failures.diagnose import diagnose
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Service
+from readyup.supervisor.planner.condition import Condition
 
 REFUSED = "ConnectionRefusedError: [Errno 111] Connection refused"
 NO_MODULE = "ModuleNotFoundError: No module named 'faiss'"
@@ -12,6 +16,13 @@ GUNICORN = [
     *['  File "arbiter.py", line 1, in run', "    self.sleep()"] * 15,
     "gunicorn.errors.HaltServer: <HaltServer 'Worker failed to boot.' 3>",
 ]
+
+
+def exit_kind(code, log):
+    replica = Replica("id", "shop-api-1-0000", "api", 1, state="exited", exit_code=code)
+    return diagnose(
+        FailureContext(Service("api"), Condition("failed", "exited"), replica, log)
+    ).kind
 
 
 @pytest.mark.parametrize(

@@ -102,10 +102,10 @@ def test_the_lines_around_the_quoted_log_are_the_same_for_any_output(chunks, exi
 
     own = [line for line in text.splitlines() if not line.startswith(("  | ", f"{NAME} | "))]
     state = "status=exited code=1" if exited else "status=running"
-    begin, end, hint, critical = own
+    begin, end, *hints, critical = own
     assert begin == f"--- begin container log: {NAME} {state} ---"
     assert end == f"--- end container log: {NAME} ---"
-    assert hint.startswith("Hint: ")
+    assert [it[:6] for it in hints] in ([], ["Hint: "])
     assert critical.startswith("CRITICAL: deploy failed: index is 0/1 ready: ")
     assert text.endswith(critical + "\n")
     assert {c for c in text if unicodedata.category(c) in ("Cc", "Zl", "Zp")} <= {"\n", "\t"}
@@ -128,10 +128,10 @@ def test_the_reason_comes_from_the_engine_and_the_quote_is_bounded(chunks, exite
 
 @seeded
 @given(outputs)
-def test_a_traceback_that_the_program_survived_is_not_the_cause_of_a_timeout(chunks):
+def test_output_only_adds_to_what_the_probe_says_of_a_timeout(chunks):
     quiet, noisy = (verdict_on(printed, exited=False) for printed in ([], chunks))
 
-    assert noisy.summary == quiet.summary
+    assert noisy.summary.startswith(quiet.summary)
 
 
 @seeded
