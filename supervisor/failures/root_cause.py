@@ -15,7 +15,7 @@ from functools import cached_property
 from readyup.supervisor.failures.chains import describe_chain, match_rule
 from readyup.supervisor.failures.log_errors import find_errors
 from readyup.supervisor.failures.log_errors.lines import parse_lines, shortened
-from readyup.supervisor.failures.log_errors.model import Level, Line, Location, LoggedError
+from readyup.supervisor.failures.log_errors.model import Level, Line, Location, LoggedError, Raised
 from readyup.supervisor.failures.rules import noise
 from readyup.supervisor.failures.rules.model import RuleMatch
 
@@ -27,7 +27,7 @@ _MAX_PROGRESS = 24
 # it. Two errors that are no further apart may be related.
 _NEAR = 2
 _MAX_TEXT_LENGTH = 560
-_MAX_OTHER_LENGTH = 200
+_MIN_OTHER_LENGTH, _MAX_OTHER_LENGTH = 60, 400
 _DIGITS = re.compile(r"\d+")
 
 
@@ -109,47 +109,62 @@ def find_root_cause(log: Sequence[str], *, has_exited: bool = False) -> RootCaus
     """Return the cause in a masked log, or None if the log has no recent error."""
     offset = max(len(log) - _MAX_LINES, 0)
     lines = parse_lines(log[offset:])
-    candidates = _without_cleanup(_recent_candidates(lines, has_exited))
+    while lines and not lines[-1].text:
+        lines.pop()
+    candidates = _without_cleanup(_recent_candidates(lines, has_exited)) if lines else []
     if not candidates:
         return None
     cause, other = _choose(candidates)
-    error, text = cause.error, cause.text
-    match = cause.match
-    if match and other and not cause.is_repeated:
-        differs = other.match and other.match.rule.kind != match.rule.kind and cause.is_warning
-        match = (
-            match._replace(is_certain=False)
-            if differs or noise.NO_VALUE.search(other.text)
-            else match
-        )
-    if (
-        other
-        and other.text not in text
-        and text not in other.text
-        and len(text) < _MAX_TEXT_LENGTH - 60
-    ):
-        room = min(_MAX_TEXT_LENGTH - len(text), _MAX_OTHER_LENGTH * 2)
-        order = "after that" if other.error.start > error.start else "before that"
-        text = f"{text.rstrip('.')}; {order}: {shortened(other.text, room)}"
+    error = cause.error
     progress = min(it.progress for it in (cause, other) if it)
+    # A program that has logged an error, and then exits with other words, may have survived it.
+    is_logged = not error.has_trace or lines[error.start].is_record or cause.is_warning
+    has_last_words = has_exited and is_logged and lines[-1].level is Level.NONE
     ends_thread = cause.heading.startswith(("Exception in thread", "Process ", "Task exception"))
     return RootCause(
-        text,
-        match,
+        _describe(cause, other),
+        _match(cause, other),
         error.location or (other.error.location if other else None),
         offset + error.start,
         log[offset + error.start : offset + error.end],
         error.has_trace,
         cause.is_declared or bool(other and other.is_declared),
-        progress <= _NEAR or error.level is Level.FATAL or ends_thread,
+        progress <= (0 if has_last_words else _NEAR) or error.level is Level.FATAL or ends_thread,
         cause.is_repeated,
         len(error.chain) > 1,
     )
 
 
+def _describe(cause: _Candidate, other: _Candidate | None) -> str:
+    room = min(_MAX_TEXT_LENGTH - len(cause.text), _MAX_OTHER_LENGTH)
+    if (
+        not other
+        or other.text in cause.text
+        or cause.text in other.text
+        or room < _MIN_OTHER_LENGTH
+    ):
+        return cause.text
+    order = "after that" if other.error.start > cause.error.start else "before that"
+    return f"{cause.text.rstrip('.')}; {order}: {shortened(other.text, room)}"
+
+
+def _match(cause: _Candidate, other: _Candidate | None) -> RuleMatch | None:
+    """Return the cause's rule. It is uncertain if the other error may have a cause of its own."""
+    if not (cause.match and other) or cause.is_repeated:
+        return cause.match
+    differs = cause.is_warning and other.match and other.match.rule.kind != cause.match.rule.kind
+    is_doubtful = differs or noise.NO_VALUE.search(other.text)
+    return cause.match._replace(is_certain=False) if is_doubtful else cause.match
+
+
 def _recent_candidates(lines: Sequence[Line], has_exited: bool) -> list[_Candidate]:
     """Return the distinct errors since the program last made progress, the latest first."""
     errors = find_errors(lines)
+    if lines[-1].level is Level.NONE and not (errors and errors[-1].end == len(lines)):
+        # The last line may be an error although it has none of the usual words.
+        last = (Raised(lines[-1].text.strip()),)
+        if match_rule(last):
+            errors.append(LoggedError(last, len(lines) - 1, len(lines), Level.NONE))
     shapes = [_shape(line) for line in lines]
     first_seen = {shape: index for index, shape in reversed([*enumerate(shapes)])}
     found: dict[str, _Candidate] = {}

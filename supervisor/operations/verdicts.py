@@ -85,10 +85,14 @@ def not_ready_after(context: Context, request: ResolvedRequest, error: Exception
 
 
 def image_failure(context: Context, error: ImageError) -> Failure:
+    from readyup.supervisor.failures.rules.container import IMAGE_FAILED
+
     mask = context.masker.mask
     cause, log = one_line(mask(str(error)), 600), log_excerpt(map(mask, error.log))
     name = f"{context.project}-{error.service}"
-    return Failure(error.service, name, "launch", None, cause, error.hint, log, code="image_failed")
+    return Failure(
+        error.service, name, "launch", None, cause, error.hint, log, code=IMAGE_FAILED.code
+    )
 
 
 def after_recovery(error: ReadyupError) -> ReadyupError:

@@ -21,7 +21,7 @@ _WORDS = re.compile(
     r"|must |no (?:module|space|route)|out of memory|killed$|corrupt"
 )
 _URL = re.compile(r"https?://\S+")
-_FATAL = re.compile(r"fatal\b|[ *]*(?:fatal|boot failed|application failed to start)")
+_FATAL = re.compile(r"[ *]*fatal\b")
 # The lines after one of these say what is wrong.
 _HEADING = re.compile(
     r"[ *]*(?:BOOT FAILED|APPLICATION FAILED TO START|(?:FATAL )?CONFIG FILE ERROR"
@@ -44,6 +44,7 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
             level = Level.FATAL
     parts, end = [line.text.strip(" \t│")], start + 1
     is_heading = bool(_HEADING.match(line.text))
+    level = Level.FATAL if is_heading else level
     for index in range(start + 1, min(len(lines), start + 1 + _MAX_FURTHER_LINES)):
         following = lines[index]
         text = following.text.strip(" \t│")

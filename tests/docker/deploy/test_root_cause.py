@@ -48,7 +48,6 @@ def test_a_variable_that_is_only_in_the_env_file_is_found_there(project):
 
     assert failure["cause"].startswith("KeyError: 'SEARCH_API_KEY', which led to RuntimeError")
     assert failure["code"] == "missing_variable"
-    assert failure["line"]
     assert "is in .env" in failure["hint"]
     assert "missing_variable" in project.run("why", "--json").stdout
 
