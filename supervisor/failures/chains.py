@@ -80,9 +80,9 @@ def _most_useful(wrappers: Sequence[str], origin: str) -> list[str]:
     best = max(
         reversed(inner), key=lambda it: _new_details(it, f"{origin} {outermost}"), default=""
     )
-    is_bare = not _message(origin) or len(origin) < _MIN_WRAPPER_LENGTH
+    is_bare = not _message(origin) or len(origin) < 2 * _MIN_WRAPPER_LENGTH
     if not _new_details(best, f"{origin} {outermost}"):
-        best = inner[0] if inner and is_bare else ""
+        best = inner[-1] if inner and is_bare else ""
     return [it for it in (best, outermost) if _message(it) not in origin][:_MAX_WRAPPERS]
 
 

@@ -273,6 +273,6 @@ def _choose(candidates: Sequence[_Candidate]) -> tuple[_Candidate, _Candidate | 
     in_a_row = [it for it in earlier if it.progress == last.progress and not it.is_warning]
     if not in_a_row:
         # PostgreSQL, for one, logs the details at a lower level.
-        return last, next((it for it in earlier[:1] if not it.error.has_trace), None)
+        return last, next((it for it in earlier[:1] if it.error.level is Level.INFO), None)
     first = next((it for it in in_a_row if it.match and not it.error.has_trace), in_a_row[-1])
     return (last, first) if first.error.has_trace else (first, last)

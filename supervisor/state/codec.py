@@ -417,6 +417,7 @@ def _decode_failure(data: Json) -> Failure:
 
 
 def _encode_failure(failure: Failure) -> Json:
+    optional = {"code": failure.code, "file": failure.file, "line": failure.line}
     return {
         "service": failure.service,
         "replica": failure.replica,
@@ -428,7 +429,5 @@ def _encode_failure(failure: Failure) -> Json:
         "status": failure.status,
         "probe_output": failure.probe_output,
         "host": failure.host,
-        "code": failure.code,
-        "file": failure.file,
-        "line": failure.line,
+        **{key: value for key, value in optional.items() if value},
     }

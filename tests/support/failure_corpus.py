@@ -14,7 +14,7 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.util import clock
-from readyup.supervisor.util.masking import Masker
+from readyup.supervisor.util.masking import MASK, Masker
 
 CORPUS = Path(__file__).parents[1] / "failure_corpus"
 
@@ -86,7 +86,14 @@ class Case:
     def missing_from(self, cause):
         """Return the expected words that the cause does not have."""
         choices = ([it] if not isinstance(it, list) else it for it in self.labels["expected"])
-        return [it for it in choices if not any(str(word).lower() in cause.lower() for word in it)]
+        return [it for it in choices if not any(_has(cause, str(word)) for word in it)]
+
+
+def _has(cause, text):
+    """Whether the cause has the text. One of several words may be masked, as `password` can be."""
+    words, cause = text.lower().split(" "), cause.lower()
+    masked = (" ".join([*words[:at], MASK, *words[at + 1 :]]) for at in range(len(words)))
+    return text.lower() in cause or (len(words) > 2 and any(it in cause for it in masked))
 
 
 def load_cases(folder):

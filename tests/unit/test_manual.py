@@ -75,7 +75,7 @@ def test_every_command_and_flag_is_documented(flags):
 def test_the_source_files_that_the_guides_name_exist(page):
     named = set(re.findall(r"`([\w/]+(?:/|\.py|\.lua))`", (ROOT / page).read_text()))
     folders = ["", "supervisor", "tests", "tests/support", "cli", "library", "providers"]
-    folders.append("providers/docker")
+    folders += ["providers/docker", "supervisor/failures", "supervisor/failures/rules"]
 
     assert len(named) > 20
     assert [it for it in named if not any((ROOT / f / it).exists() for f in folders)] == []

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from readyup.supervisor.failures.log_errors.model import Level, Line, LoggedError, Raised
+from readyup.supervisor.failures.log_errors.sources import own_location
 
 # Words that make an error of a line whose level says otherwise, or says nothing.
 _STRONG_WORDS = re.compile(
@@ -28,6 +29,8 @@ _HEADING = re.compile(
     r"|You must install or update \.NET)"
 )
 _DETAIL = re.compile(r"\b(?:DETAIL|HINT|CONTEXT): +(.*)")
+# A line of a script or of a configuration file.
+_LOCATION = re.compile(r"(?<![\w./-])([\w./-]{1,200}\.(?:sh|conf|cfg)): ?(?:line )?(\d{1,9})\b")
 _DECORATION = re.compile(r"[\s=*^~─│╭╮╰╯|-]*$")
 _MAX_FURTHER_LINES = 10
 
@@ -61,7 +64,9 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
             parts.append(text)
             end = index + 1
     message = " ".join(part.strip("─╭╮ ") for part in parts)
-    return LoggedError((Raised(message),), start, end, level)
+    place = _LOCATION.search(message, 0, 400)
+    location = own_location(place[1], place[2]) if place else None
+    return LoggedError((Raised(message, location),), start, end, level)
 
 
 def _starts_trace(lines: Sequence[Line], index: int) -> bool:

@@ -9,6 +9,7 @@ from readyup.supervisor.failures.log_errors.model import Location
 _LIBRARY_PATH = re.compile(
     r"(?:site|dist)-packages/|/lib(?:64)?/(?:python|ruby|nodejs|go)|/readyup_agent/|/usr/share/"
     r"|node_modules/|/gems/|/vendor/|/go/pkg/mod/|/usr/local/go/|/rustc/|cargo/registry/"
+    r"|/go/src/(?:golang|google|go\.)|/go/src/github\.com/(?:gin-gonic|labstack|gofiber|spf13)/"
     r"|^(?:<|node:|ext:|internal/|library/|/_/|/usr/(?:local/)?bin/)|/\.?venv/bin/|/bundle/bin/"
     r"|\.(?:pyx|pxi)$"
 )

@@ -159,6 +159,8 @@ def _read_rest(lines: Sequence[Line], index: int, trace: _Trace) -> int:
         suppressed_indent = None
         if _FRAME.match(text):
             current.add_frame(text)
+        elif text == "Stack backtrace:":
+            is_list, current.has_frames = False, True
         elif line.is_record and not lines[end - 1].is_record:
             break
         elif stripped.startswith("Suppressed: "):
@@ -170,7 +172,11 @@ def _read_rest(lines: Sequence[Line], index: int, trace: _Trace) -> int:
                 trace.add(text[cause.end() :])
         elif is_list and (line.is_indented or not current.has_frames or lines[index - 2].text):
             # Rust and Rake put the causes on the lines after `Caused by:`.
-            trace.add(_NUMBERED_CAUSE.sub("", text, count=1))
+            is_first = _CAUSE.match(lines[end - 1].text)
+            if is_first or _NUMBERED_CAUSE.match(text):
+                trace.add(_NUMBERED_CAUSE.sub("", text, count=1))
+            elif stripped.strip("|^ "):
+                current.parts.append(stripped)
             is_list = line.is_indented and index < len(lines) and lines[index].is_indented
         elif _NUMBERED_CAUSE.match(text) and trace.entries[0].parts == ["Error:"]:
             trace.add(_NUMBERED_CAUSE.sub("", text, count=1))

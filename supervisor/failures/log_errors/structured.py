@@ -34,6 +34,7 @@ _IGNORED_KEY = re.compile(
     r"|text|attempt|length|routine",
     re.IGNORECASE,
 )
+_GO_FRAME = re.compile(r"\n\t(\S{1,300}\.go):(\d{1,9})")
 _MAX_DEPTH = 8
 _MAX_LIST_ITEMS = 4
 _MAX_DETAILS = 6
@@ -135,7 +136,10 @@ def _details(fields: Mapping[str, Any], known: str, message_key: str) -> str:
 
 
 def _innermost_frame(fields: Mapping[str, Any]) -> Location | None:
-    """Return the location from the list of frames that structlog writes."""
+    """Return the location from the stack of a Go logger, or from structlog's list of frames."""
+    for file, line in _GO_FRAME.findall(_first_text(fields, _TRACE_KEYS)):
+        if location := own_location(clean(file), line):
+            return location
     frames = fields.get("frames")
     for frame in reversed(frames) if isinstance(frames, list) else ():
         if not isinstance(frame, dict) or type(frame.get("lineno")) is not int:

@@ -141,7 +141,7 @@ _SERVERS = [
     Rule(
         "wrong_password",
         [
-            r"password authentication failed",
+            r"authentication failed for user",
             r"Access denied for user",
             r"\bWRONGPASS\b",
             r"\bNOAUTH\b",

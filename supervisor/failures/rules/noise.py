@@ -23,6 +23,7 @@ CONSEQUENCE = re.compile(
     r"|Error starting ApplicationContext|^Crash dump is being written|^Kernel pid terminated"
     r"|^Runtime terminating during boot|^bundler: failed to load command|^note: run with `RUST_B"
     r"|^(?:Aborted|Segmentation fault)(?: \(core dumped\))?$|^To install missing framework"
+    r"|BackgroundServiceExceptionBehavior is configured|^(?:fatal|error)$"
 )
 # The line above a stack trace, or an error, from the program's cleanup.
 CLEANUP = re.compile(

@@ -50,7 +50,8 @@ def test_a_literal_leaves_out_what_is_optional(pattern, literal):
 
 
 def test_the_manual_lists_exactly_the_codes_that_exist():
-    rows = re.findall(r"^\| (`[a-z_`, ]+`) \|", DOCS.read_text(), re.MULTILINE)
+    tables = DOCS.read_text().partition("## Errors in the log")[2]
+    rows = re.findall(r"^\| (`[a-z_`, ]+`) \|", tables, re.MULTILINE)
 
     assert {code for row in rows for code in re.findall(r"\w+", row)} == {it.code for it in RULES}
 
