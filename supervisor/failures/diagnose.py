@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from readyup.supervisor.failures.context import FailureContext
 from readyup.supervisor.failures.diagnosis import Diagnosis, from_log, from_rule
-from readyup.supervisor.failures.log_errors.lines import shortened
+from readyup.supervisor.failures.log_errors.lines import parse_lines, shortened
+from readyup.supervisor.failures.log_errors.model import Level
 from readyup.supervisor.failures.not_ready import diagnose_not_ready, out_of_memory
 from readyup.supervisor.failures.root_cause import RootCause, find_root_cause
 from readyup.supervisor.failures.rules import container as rules
@@ -81,11 +82,19 @@ def _exit(context: FailureContext) -> Diagnosis:
     if root and root.is_final:
         is_plain = root.has_trace and code != 0
         return from_log(root, context, root.text if is_plain else f"{exited}: {_as_printed(root)}")
-    if root and (root.is_declared or root.match):
-        cause = f"{exited}: {shortened(last_line, 160)}; earlier, it logged: {root.text}"
-        return from_log(root, context, cause)
     cause = f"{exited}: {last_line}" if last_line else f"{exited} and printed nothing"
-    return from_rule(rules.EXIT_CODE, context, cause)
+    if root is None:
+        return from_rule(rules.EXIT_CODE, context, cause)
+    # The program went on after the error, so its last line may be the cause instead.
+    if _is_statement(last_line):
+        cause = f"{cause}; earlier, it logged: {root.text}"
+        diagnosis = from_log(root, context, cause)
+        return diagnosis._replace(code=rules.EXIT_CODE.code, location=None)
+    return from_log(root, context, f"{exited}; earlier, it logged: {root.text}")
+
+
+def _is_statement(line: str) -> bool:
+    return parse_lines([line])[0].level is not Level.INFO and any(it.isalpha() for it in line)
 
 
 def _as_printed(root: RootCause) -> str:

@@ -120,7 +120,7 @@ def find_root_cause(log: Sequence[str], *, has_exited: bool = False) -> RootCaus
     # A program that has logged an error, and then exits with other words, may have survived it.
     is_logged = not error.has_trace or lines[error.start].is_record or cause.is_warning
     has_last_words = has_exited and is_logged and lines[-1].level is Level.NONE
-    ends_thread = cause.heading.startswith(("Exception in thread", "Process ", "Task exception"))
+    ends_thread = not has_exited and bool(noise.THREAD_ENDED.match(cause.heading))
     return RootCause(
         _describe(cause, other),
         _match(cause, other),
@@ -179,8 +179,9 @@ def _recent_candidates(lines: Sequence[Line], has_exited: bool) -> list[_Candida
                 # A program that still runs may repeat a line for ever, as in a heartbeat.
                 progress += 1 + (_NEAR if has_exited and times > _MAX_PROGRESS else 0)
         position = error.start
-        if progress > _MAX_PROGRESS and error.level < Level.FATAL:
-            break
+        is_lasting = error.level is Level.FATAL or noise.THREAD_ENDED.match(heading)
+        if progress > _MAX_PROGRESS and not is_lasting:
+            continue
         key = _DIGITS.sub("", error.text[:300])
         if key in found:
             found[key].first_start = error.start

@@ -31,7 +31,7 @@ _IN_ERROR = [
     )
 ]
 _SOURCE_FILE = re.compile(r".*\.(?:py|[cm]?[jt]s|go|rs|rb|java|kt|cs|php|cc?|conf|cfg|ya?ml|sh)")
-_DOCUMENTATION = re.compile(r"docs?\.|errors\.|.*(?:sqlalche\.me|github\.com|mozilla\.org|\.dev)$")
+_DOCUMENTATION = re.compile(r"docs?\.|errors\.|developer\.|(?:sqlalche\.me|github\.com|aka\.ms)$")
 _IN_VALUE = [
     re.compile(_URL),
     re.compile(rf"(?i:host|server)={_HOST}(?:.{{0,200}}?(?i:port)={_PORT})?"),

@@ -60,7 +60,7 @@ def missing_program_file(finding: Finding) -> str:
 
 def file_not_found(finding: Finding) -> str:
     path, service = _path(finding), finding.context.service
-    if not path or finding.mentions("subprocess.py", "spawn "):
+    if not set(path) & set("/.") or finding.mentions("subprocess.py", "spawn "):
         return ""
     if path.startswith(_SECRETS):
         given = [it["target"] for it in service.config.get("secrets", [])]

@@ -64,6 +64,16 @@ def name_not_resolved(finding: Finding) -> str:
     return f"No service is named {host}. Correct the name{where}, or add that service.{known}"
 
 
+def endless_wait(finding: Finding) -> str:
+    """Return a hint if the program waits for an address that can never answer."""
+    context, address = finding.context, address_in(finding.text)
+    if address is None or "waiting for" not in finding.text.lower():
+        return ""
+    if _is_unknown_name(context, address):
+        return name_not_resolved(finding)
+    return _loopback(context, address) or _wrong_port(context, address)
+
+
 def server_starting(finding: Finding) -> str:
     context = finding.context
     address = address_in(finding.text)

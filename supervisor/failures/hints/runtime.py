@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from readyup.supervisor.failures.hints.finding import Finding
+from readyup.supervisor.failures.hints.network import endless_wait
 
 _PYTHON = re.compile(r"python|\.py\b|gunicorn|uvicorn|celery", re.IGNORECASE)
 
@@ -45,6 +46,8 @@ def slow_health_check(finding: Finding) -> str:
 
 def slow_start(finding: Finding) -> str:
     service = finding.context.service
+    if hint := endless_wait(finding._replace(text=finding.context.last_line[:300])):
+        return hint
     hint = "If it is only slow, raise `x-readyup.timeout` or pass --timeout."
     if service.has_probe("tcp") and not service.settings.ready:
         return f"If it is not meant to listen, set `x-readyup: {{ready: running}}`. {hint}"

@@ -90,6 +90,12 @@ def rejected_key(finding: Finding) -> str:
         if named := [it for it in keys if words & set(it.upper().split("_"))]:
             keys = named
             break
+    else:
+        # A public API that no variable is named after may have its key somewhere else.
+        address = address_in(finding.text)
+        hosts = {it.host for it in addresses_in(variables)}
+        if address and "." in address.host and not (address.is_numeric or address.host in hosts):
+            keys = [it for it in keys if set(it.upper().split("_")) <= _COMMON_WORDS]
     if not keys or len(keys) > _MAX_NAMES:
         return ""
     if len(keys) == 1 and not variables[keys[0]]:

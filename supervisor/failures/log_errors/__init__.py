@@ -21,6 +21,7 @@ Reader = Callable[[Sequence[Line], int], LoggedError | None]
 _MAX_ERROR_RECORDS = 120
 _TEXT_READERS: list[Reader] = [
     python.read_traceback,
+    python.read_fatal_error,
     panics.read_go_panic,
     panics.read_rust_panic,
     stack_traces.read_stack_trace,

@@ -21,6 +21,7 @@ _WORDS = re.compile(
     r"|not (?:yet )?(?:set|defined|permitted|allowed|valid|ready|exist|provided|supported)"
     r"|must |no (?:module|space|route)|out of memory|killed$|corrupt"
 )
+_EXCEPTION = re.compile(r"[\w.]{0,120}(?:Error|Exception): ")
 _URL = re.compile(r"https?://\S+")
 _FATAL = re.compile(r"[ *]*fatal\b")
 # The lines after one of these say what is wrong.
@@ -28,11 +29,11 @@ _HEADING = re.compile(
     r"[ *]*(?:BOOT FAILED|APPLICATION FAILED TO START|(?:FATAL )?CONFIG FILE ERROR"
     r"|You must install or update \.NET)"
 )
-_DETAIL = re.compile(r"\b(?:DETAIL|HINT|CONTEXT): +(.*)")
+_DETAIL = re.compile(r"\b(?:DETAIL|HINT|CONTEXT|detail): +(.*)")
 # A line of a script or of a configuration file.
 _LOCATION = re.compile(r"(?<![\w./-])([\w./-]{1,200}\.(?:sh|conf|cfg)): ?(?:line )?(\d{1,9})\b")
 _DECORATION = re.compile(r"[\s=*^~─│╭╮╰╯|-]*$")
-_MAX_FURTHER_LINES = 10
+_MAX_FURTHER_LINES = 16
 
 
 def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
@@ -45,17 +46,20 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
             return None
         if level is Level.NONE and _FATAL.match(lowered):
             level = Level.FATAL
+        elif level is Level.NONE and _EXCEPTION.match(line.text):
+            level = Level.ERROR
     parts, end = [line.text.strip(" \t│")], start + 1
     is_heading = bool(_HEADING.match(line.text))
-    level = Level.FATAL if is_heading else level
     for index in range(start + 1, min(len(lines), start + 1 + _MAX_FURTHER_LINES)):
         following = lines[index]
         text = following.text.strip(" \t│")
+        is_heading = is_heading or (parts[-1].endswith(":") and bool(_HEADING.match(text)))
         announces_more = is_heading or parts[-1].endswith(":") or "─" in parts[-1]
-        if following.is_record and (detail := _DETAIL.search(text, 0, 1000)):
+        if line.is_record and (detail := _DETAIL.search(text, 0, 1000)):
             text = detail[1]
         elif (
             following.is_record
+            or text == "Action:"
             or _starts_trace(lines, index)
             or not (announces_more or following.is_indented)
         ):
@@ -64,6 +68,7 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
             parts.append(text)
             end = index + 1
     message = " ".join(part.strip("─╭╮ ") for part in parts)
+    level = Level.FATAL if is_heading else level
     place = _LOCATION.search(message, 0, 400)
     location = own_location(place[1], place[2]) if place else None
     return LoggedError((Raised(message, location),), start, end, level)

@@ -21,6 +21,7 @@ _OTHER_OUTPUT = (
     "Task was",
 )
 _FRAME = re.compile(r'[ >]*File "([^"]{1,300})", line (\d{1,9})|│ (\S{1,300}):(\d{1,9}) in\b')
+_FAULT_REPORT = re.compile(r'$|  File "|(?:Current t|T)hread 0x|Extension modules: ')
 _GROUP_MARGIN = re.compile(r" {2,40}(?:\|(?: |$)|\+-[-+ \d.]*$|\+ )")
 _CLASS = re.compile(r"((?:[\w<>]{1,60}\.){0,12})([A-Za-z_]\w{0,80})(?:: |:$|$)")
 _CLASS_SUFFIXES = ("Error", "Exception", "Exit", "Interrupt", "Group")
@@ -67,6 +68,19 @@ def read_traceback(lines: Sequence[Line], start: int) -> LoggedError | None:
         return LoggedError((), start, index, Level.NONE)
     chain[-1] = chain[-1]._replace(location=chain[-1].location or in_group)
     return LoggedError(tuple(chain), start, index, Level.ERROR, has_trace=True)
+
+
+def read_fatal_error(lines: Sequence[Line], start: int) -> LoggedError | None:
+    """Read the fault handler's report, which has the innermost frame first."""
+    if not lines[start].text.startswith("Fatal Python error: "):
+        return None
+    location, index = None, start + 1
+    while index < len(lines) and _FAULT_REPORT.match(lines[index].text):
+        if frame := _FRAME.match(lines[index].text):
+            location = location or own_location(frame[1], frame[2])
+        index += 1
+    chain = (Raised(lines[start].text, location),)
+    return LoggedError(chain, start, index, Level.FATAL, has_trace=True)
 
 
 def _text(line: Line) -> str:

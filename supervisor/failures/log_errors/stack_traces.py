@@ -14,6 +14,7 @@ from readyup.supervisor.failures.log_errors.sources import is_library_class, own
 
 _FRAME = re.compile(
     r"\s+at \S|\s+from \S+:\d|\s+\.\.\. \d+ |\s*--- End of |#\d+ [/{\[]|Stack trace:$"
+    r"|Emitted 'error' event|\s*\d+: 0x[0-9a-f]+ |-+ Native stack trace"
     r"|\s*\S{1,300}:\d{1,9}:in [`'][^']*'$"
 )
 _JVM_FRAME = re.compile(r"\s+at (?:\S*/)?([\w$.<>]+)\((\w+\.\w+):(\d{1,9})\)")

@@ -24,6 +24,7 @@ CONSEQUENCE = re.compile(
     r"|^Runtime terminating during boot|^bundler: failed to load command|^note: run with `RUST_B"
     r"|^(?:Aborted|Segmentation fault)(?: \(core dumped\))?$|^To install missing framework"
     r"|BackgroundServiceExceptionBehavior is configured|^(?:fatal|error)$"
+    r"|^Exception in thread [^:]*:$|^future: <Task|^<--- |allocation failure;"
 )
 # The line above a stack trace, or an error, from the program's cleanup.
 CLEANUP = re.compile(
@@ -39,6 +40,8 @@ SURVIVED = re.compile(
     r"|\boptional\b|using (?:the )?defaults?\b|will (?:run|continue) without|\b(?:is|are) disabled",
     re.IGNORECASE,
 )
+# The line above the stack trace of a thread, a task or a child process that has ended.
+THREAD_ENDED = re.compile(r"Exception in thread|Process \S+:|Task exception|future: <Task finished")
 # The use of a value that was never set. An earlier error may be why.
 NO_VALUE = re.compile(
     r"NoneType|NullPointer|NullReference|nil pointer|for nil\b|of (?:undefined|null)|UnboundLocal"
@@ -62,6 +65,6 @@ SHUTDOWN = re.compile(
 NO_PROGRESS = re.compile(
     r"retry|retries|reconnect|trying again|attempt|waiting|watching|backing off|sleeping|heartbeat"
     r"|^node\.js v|booting worker|started (?:server|reloader) process|\b(?:get|head) /"
-    r"|^(?:usage|try|run|see|for more|hint|note|did you mean|require stack)\b|^[\W_]*$|^- /"
+    r"|^(?:usage|try|run|see|for more|hint|note|did you mean|require stack)\b|^[\W_]*$|^- "
     r"|^(?:npm|yarn|exception ignored|exception in thread|process \w+-)"
 )

@@ -6,4 +6,4 @@ expected:
 - start:prod
 source: null
 service: api
-compose: "services:\n  api:\n    image: shop/api:latest\n    ports:\n    - 3000:3000\n    command: npm run start:prod\n"
+compose: "services:\n  api:\n    image: shop/api:latest\n    ports:\n    - 3000:3000\n    user: 1000:1000\n    command: npm run start:prod\n"
