@@ -9,6 +9,7 @@ from readyup.supervisor.failures.log_errors.lines import shortened
 from readyup.supervisor.failures.log_errors.model import Raised
 from readyup.supervisor.failures.rules.log import LOG_RULES
 from readyup.supervisor.failures.rules.model import RuleMatch, first_match
+from readyup.supervisor.failures.rules.noise import MAY_FOLLOW
 
 _MAX_LENGTH = 520
 _MAX_ORIGIN_LENGTH = 400
@@ -21,6 +22,9 @@ _MAX_MATCHED_LINKS = 6
 _CLASS = re.compile(r"(?:[\w$.:<>]{1,120}(?: \[\w+\]| \(\w+\))?: )?(?:\[Errno -?\d+\] )?")
 _OBJECT = re.compile(r"<[\w.]{1,120} object at 0x[0-9a-f]+>[:,]? ?")
 _ONLY_CLASS = re.compile(r"\([\w.]+\)|…[^/]*")
+_RAISED = re.compile(r"[\w.]{1,160}: ")
+# Programs try these, and fall back on something else if they fail.
+_OFTEN_EXPECTED = ("missing_module", "import_error", "file_not_found")
 _NESTED = "; nested exception is "
 # A name in quotes, an address, a path, a variable or a status.
 _DETAIL = re.compile(
@@ -44,7 +48,16 @@ def match_rule(chain: Sequence[Raised]) -> RuleMatch | None:
         elif is_implicit and match.rule.is_specific and match.rule.code != best.rule.code:
             # The program handled the first error, and it may have expected it.
             return match._replace(is_certain=False)
+    if best and best.rule.code in _OFTEN_EXPECTED and _was_replaced(chain, best.name):
+        return best._replace(is_certain=False)
     return best
+
+
+def _was_replaced(chain: Sequence[Raised], name: str) -> bool:
+    """Whether the program handled the origin, and then raised an exception about something else."""
+    later = [it.text for it in chain[1:] if it.is_implicit and _RAISED.match(it.text)]
+    is_related = any(name in it or MAY_FOLLOW.search(it[:_MAX_MATCHED_LENGTH]) for it in later)
+    return bool(later) and not is_related
 
 
 def match_text(text: str) -> RuleMatch | None:

@@ -101,6 +101,10 @@ class _Candidate:
         return bool(noise.SURVIVED.search(f"{self.heading} {outermost} {self.following}"))
 
     @property
+    def may_follow(self) -> bool:
+        return bool(noise.MAY_FOLLOW.search(self.error.text[:600]))
+
+    @property
     def is_cleanup(self) -> bool:
         return bool(noise.CLEANUP.search(f"{self.heading} {self.error.chain[-1].text[:200]}"))
 
@@ -257,8 +261,8 @@ def _choose(candidates: Sequence[_Candidate]) -> tuple[_Candidate, _Candidate | 
     ]
     if last.match and last.match.rule.is_specific:
         return last, None
-    is_consequence = not last.is_declared or noise.MAY_FOLLOW.search(last.error.text[:600])
-    for it in earlier:
+    is_consequence = not last.is_declared or last.may_follow
+    for it in sorted(earlier, key=lambda it: not it.match and it.may_follow):
         explains = it.match or (it.is_declared and not last.error.has_trace)
         is_related = it.is_repeated or (is_consequence and (last.is_declared or not it.is_warning))
         if it.is_warning and not it.is_repeated and noise.NO_VALUE.search(last.error.text[:600]):

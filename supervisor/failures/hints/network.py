@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Callable
 
 from readyup.supervisor.failures.context import FailureContext
@@ -72,6 +73,23 @@ def endless_wait(finding: Finding) -> str:
     if _is_unknown_name(context, address):
         return name_not_resolved(finding)
     return _loopback(context, address) or _wrong_port(context, address)
+
+
+def address_in_use(finding: Finding) -> str:
+    context = finding.context
+    numbers = set(re.findall(r"\d{2,5}", finding.text))
+    ports = {
+        name: it.rpartition(":")[2] for name, it in context.variables.items() if "PORT" in name
+    }
+    for port, times in Counter(ports.values()).items():
+        # Many programs leave the port out of this error.
+        if times > 1 and port.isdigit() and (port in numbers or not address_in(finding.text)):
+            names = [name for name in ports if ports[name] == port][:_MAX_LISTED]
+            return f"{listed(names)} have the same port. Give each listener a port of its own."
+    mode = str(context.service.config.get("network_mode"))
+    if mode == "host" or mode.startswith("service:"):
+        return f"It has `network_mode: {mode}`, and that port is taken there. Use another port."
+    return "That port is already bound inside the container. Give each listener a port of its own."
 
 
 def server_starting(finding: Finding) -> str:

@@ -55,6 +55,8 @@ _TIMESTAMP = re.compile(
     r"|\d{10}: "
 )
 _RICH_SOURCE = re.compile(r"(?<= )\w{1,60}\.py:\d{1,6}$")
+_ERLANG_PROCESS = re.compile(r" ?<\d{1,9}\.\d{1,9}\.\d{1,9}> ?")
+_ERLANG_REPORT = re.compile(r" {2,8}(?:\w+(?: \w+)?:(?: |$)|in (?:function|call))| {9}")
 _LOGFMT_START = re.compile(r"(?:time|ts|t|level|lvl|timestamp)=\S")
 _LOGFMT_PAIR = re.compile(r"""(?<!\S)([\w.@-]{1,60})=("(?:[^"\\]|\\.)*+"|'[^']*+'|\S*)""")
 
@@ -79,12 +81,21 @@ def _parse(text: str, structured: bool) -> Line:
         assert after is not None
         level = LEVELS[match[match.lastindex or 0].lower()]
         message = text[after.end() :].removeprefix(" ")
+        if erlang := _ERLANG_PROCESS.match(message):
+            return _erlang_line(message[erlang.end() :], level)
         return Line(_RICH_SOURCE.sub("", message) if "   " in message else message, level, True)
     if timestamp := _TIMESTAMP.match(text):
         # Redis marks a warning or an error with `#`.
         mark = {"#": Level.WARNING, None: Level.NONE}.get(timestamp[1], Level.INFO)
         return Line(text[timestamp.end() :], mark, True)
     return Line(text)
+
+
+def _erlang_line(text: str, level: Level) -> Line:
+    """Erlang has a prefix on every line of a message. Its reports on processes name no cause."""
+    if _ERLANG_REPORT.match(text):
+        return Line("")
+    return Line(text) if text[:1] in ("", " ", "=") else Line(text, level, True)
 
 
 def _is_prefix(text: str) -> bool:

@@ -161,7 +161,7 @@ _SERVERS = [
     Rule(
         "missing_role",
         [r'role "([^"]{1,100})" does not exist'],
-        "Check the user {} against those that the database has.",
+        "Create the role {} in the database, or correct its name.",
     ),
     Rule(
         "missing_table",
@@ -239,6 +239,7 @@ _SERVERS = [
         "tls_error",
         [
             r"wrong.version.number",
+            r"does not look like a TLS handshake",
             r"HTTP response to HTTPS client",
             r"server does not support SSL",
             r"SSL is not enabled on the server",
@@ -248,7 +249,7 @@ _SERVERS = [
     Rule(
         "address_in_use",
         [r"address (?:already )?in use", r"EADDRINUSE", r"Port \d+ (?:is|was) (?:already )?in use"],
-        "Two programs that share its network use that port. Stop one, or give it another port.",
+        network.address_in_use,
     ),
     Rule(
         "address_not_available",

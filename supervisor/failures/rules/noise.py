@@ -24,7 +24,8 @@ CONSEQUENCE = re.compile(
     r"|^Runtime terminating during boot|^bundler: failed to load command|^note: run with `RUST_B"
     r"|^(?:Aborted|Segmentation fault)(?: \(core dumped\))?$|^To install missing framework"
     r"|BackgroundServiceExceptionBehavior is configured|^(?:fatal|error)$"
-    r"|^Exception in thread [^:]*:$|^future: <Task|^<--- |allocation failure;"
+    r"|^Exception in thread [^:]*:$|^future: <Task|^<--- "
+    r"|^Application \w+ exited with reason|^\{exit,terminating|allocation failure;"
 )
 # The line above a stack trace, or an error, from the program's cleanup.
 CLEANUP = re.compile(
@@ -49,7 +50,8 @@ NO_VALUE = re.compile(
 # An error that often follows from an earlier one.
 MAY_FOLLOW = re.compile(
     rf"{NO_VALUE.pattern}|PoisonError|RecvError|JoinError|RetryError"
-    r"|non-zero exit status|Command failed"
+    r"|non-zero exit status|Command failed|[Cc]onnection closed|Broken ?[Pp]ipe|EOFError|EPIPE"
+    r"|Error during startup"
     r"|(?i:giving up|gave up|after \d+ (?:attempts|retries|tries)|max(?:imum)? ?(?:number of )?retr"
     r"|retr(?:y|ies) (?:limit|exhausted)|too many (?:attempts|retries)|(?:failed|unable) to start"
     r"|(?:start-?up|boot|initiali[sz]ation) (?:has )?(?:failed|aborted)|cannot (?:start|continue)"

@@ -9,6 +9,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "/app/main.py", line 3, 
 NO_KEY = "    os.environ[name]\nKeyError: 'OPENAI_API_KEY'"
 REFUSED = "ConnectionRefusedError: [Errno 111] Connection refused"
 NO_NAME = "socket.gaierror: [Errno -2] Name or service not known"
+HANDLED = f"\nDuring handling of the above exception, another exception occurred:\n\n{TRACEBACK}"
 OTHERS = {
     "cache": {"image": "redis"},
     "postgres": {
@@ -38,6 +39,11 @@ def failure(error, files=None, others=OTHERS, **api):
         (REFUSED, {"DB": "postgresql://u@localhost:5433/x"}, "Connect to postgres:5432 (in DB)."),
         (REFUSED, {"DB_HOST": "postgres", "DB_PORT": "5433"}, "published on the host only"),
         ("OSError: Connection refused: cache:6379", {}, "{cache: {condition: service_healthy}}"),
+        (
+            "Error: listen EADDRINUSE :::80",
+            {"PORT": "80", "ADMIN_PORT": "80"},
+            "ADMIN_PORT and PORT",
+        ),
         ("OSError: Connection refused: localhost:11434", {}, "host.docker.internal"),
     ],
 )
@@ -57,6 +63,7 @@ def test_a_failed_connection_gets_the_service_that_was_meant(error, environment,
         ("    row[name]\nKeyError: 'USER_ID'", {}),
         (NO_KEY, {"environment": {"OPENAI_API_KEY": "sk-123456"}}),
         ("ValueError: bad", {}),
+        (f"ModuleNotFoundError: No module named 'tzdata'\n{HANDLED}ZoneError: 'Berln'", {}),
     ],
 )
 def test_there_is_no_hint_when_the_remedy_is_uncertain(error, api):
