@@ -19,7 +19,7 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Slot
-from readyup.supervisor.planner.actions import Create, Remove, SlotAction
+from readyup.supervisor.planner.actions import Create, Remove, SlotAction, Stop
 from readyup.supervisor.planner.addresses import addresses_of
 from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.goal import present_sizes
@@ -39,7 +39,7 @@ class DockerHealer(BaseHealer):
     poll_interval = 0.0
 
     def __init__(self, runtime: Runtime, context: Context, options: HealerOptions) -> None:
-        super().__init__(Session(context, options.lock), options)
+        super().__init__(Session(context, options.lock), options, lambda it: runtime.inspect(it.id))
         self._reconciler = Reconciler(self.session, runtime)
         self._reconciler.on_result = self._report_action
         self._reconciler.executor.recreates_resources = (
@@ -67,11 +67,13 @@ class DockerHealer(BaseHealer):
         return present_sizes(spec, seen.replicas)
 
     def plan(self, restarts: Mapping[Slot, RestartState], sizes: Mapping[str, int]) -> HealPass:
-        heal_input = replace(self._input, completed=self.completed, restarts=restarts, sizes=sizes)
-        seen = self._reconciler.observe(heal_input.spec.wanted_as)
-        plan = heal(
-            heal_input, replace(seen, busy=seen.busy | self._reporter.busy), clock.monotonic()
+        seen = self._reconciler.observe(self._input.spec.wanted_as)
+        now, watch = clock.monotonic(), self.current_watch()
+        heal_input = replace(
+            self._input, completed=self.completed, restarts=restarts, sizes=sizes, watch=watch
         )
+        plan = heal(heal_input, replace(seen, busy=seen.busy | self._reporter.busy), now)
+        self.watch = plan.review.watch
         addresses = {**self._input.addresses, **addresses_of(plan.slots)}
         self._input = replace(self._input, runs=plan.runs, addresses=addresses)
         proven = self.record_slots(seen, plan.slots)
@@ -84,7 +86,9 @@ class DockerHealer(BaseHealer):
             proven,
             self.completed,
             partial(self._report_failures, failures) if failures else None,
-            partial(self._apply, actions, seen) if actions else None,
+            partial(self._apply, actions, seen, now) if actions else None,
+            plan.review.holds,
+            plan.review.ready_again,
         )
 
     def reported(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
@@ -111,16 +115,19 @@ class DockerHealer(BaseHealer):
         for failure in failures:
             self._reporter.start_report(self._input.spec, self.revision, failure)
 
-    def _apply(self, actions: list[SlotAction], seen: Observation) -> bool:
+    def _apply(self, actions: list[SlotAction], seen: Observation, planned_at: float) -> bool:
         # A replica may have been stopped by a deploy that uses another ledger. Such a deploy
         # creates containers, so nothing is done until every container has been observed.
         present = self.context.containers.find({PROJECT_LABEL: self.context.project})
         missed = set(present) - {replica.id for replica in seen.replicas}
         for container in missed:
             self.session.observer.mark_stale(container)
-        if not missed:
-            self._reconciler.act(actions, self._input.spec, seen)
-        return not missed
+        self.session.check_lock()
+        stops = (it for it in actions if isinstance(it, Stop | Remove) and it.replica.alive)
+        if missed or (any(stops) and self.is_plan_stale(planned_at)):
+            return False
+        self._reconciler.act(actions, self._input.spec, seen)
+        return True
 
     def _report_action(self, action: SlotAction, error: Exception | None) -> None:
         if error is not None:

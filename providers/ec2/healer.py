@@ -36,7 +36,10 @@ class InstanceHealer:
         if empty := self._host_set.empty_slots(self._placement.instance_slots(spec)):
             if self._is_ttl_expired(context, empty):
                 return None
-            self._replace(context, spec, empty)
+            # The listing may be old, as after a stall, or may have omitted an instance.
+            self._host_set.discover(include_unlisted=True)
+            if empty := self._host_set.empty_slots(empty):
+                self._replace(context, spec, empty)
         gone = {entry["host"] for entry in spec.placement.values()} - self._host_set.live.keys()
         return f"replace {listed(sorted(gone))}" if gone else None
 

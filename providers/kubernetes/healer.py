@@ -16,7 +16,7 @@ from functools import partial
 from readyup.providers.kubernetes.containers import Cluster
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.planner import heal
-from readyup.providers.kubernetes.pods.pod import Pod, as_ended
+from readyup.providers.kubernetes.pods.pod import Pod, as_ended, pod_of
 from readyup.providers.kubernetes.pods.readiness import PodReadiness
 from readyup.providers.kubernetes.rollout.live_objects import inventory
 from readyup.providers.kubernetes.rollout.removal import forget_pod
@@ -29,11 +29,13 @@ from readyup.supervisor.events import Failure, Refilled
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Slot
+from readyup.supervisor.model.spec import Json, Slot
 from readyup.supervisor.planner.actions import Remove, Resize, describe_action
 from readyup.supervisor.planner.backoff import RestartState
-from readyup.supervisor.planner.heal import UnreportedFailure
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.heal import UnreportedFailure, with_timeout
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.unresponsive import review
 from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
@@ -51,7 +53,7 @@ class ClusterHealer(BaseHealer):
     poll_interval = 1.0
 
     def __init__(self, cluster: Cluster, context: Context, options: HealerOptions) -> None:
-        super().__init__(ClusterSession(cluster, context, options.lock), options)
+        super().__init__(ClusterSession(cluster, context, options.lock), options, self._read_pod)
         self._cluster = cluster
         self._readiness = PodReadiness(cluster.pod_cache, Revision(context.project))
         self._workloads: list[Replica] = []
@@ -89,10 +91,19 @@ class ClusterHealer(BaseHealer):
         if now > self._listed_at + _INVENTORY_INTERVAL:
             self._workloads, self._listed_at = inventory(self.session), now
         self._forget_deleted_pods(seen)
-        slots = self._readiness.slots(seen, now, self._sizes)
+        spec, slots = self._readiness.spec, self._readiness.slots(seen, now, self._sizes)
+        reviewed = review(spec, slots, self.current_watch(), restarts, (), now)
+        slots, self.watch = reviewed.slots, reviewed.watch
+        self._allow_new_reports(reviewed.ready_again)
         proven = self.record_slots(seen, slots)
         pods = (pod for own in self._readiness.pods().values() for pod in own)
-        failures = list(filter(None, (self._unreported(pod, seen, now) for pod in pods)))
+        judged = {it.replica.id: it for it in slots if it.replica}
+        found = (self._unreported(pod, judged.get(pod.id), seen, now) for pod in pods)
+        failures = [
+            with_timeout(it, spec, restarts.get(it.slot_state.slot, RestartState()))
+            for it in found
+            if it
+        ]
         actions: list[Resize | Remove] = [
             *heal.resizes(self._sizes, sizes),
             *heal.replacements(slots, restarts, now),
@@ -105,7 +116,9 @@ class ClusterHealer(BaseHealer):
             proven,
             self.completed,
             partial(self._report_failures, failures) if failures else None,
-            partial(self._apply, actions) if actions else None,
+            partial(self._apply, actions, now) if actions else None,
+            reviewed.holds,
+            reviewed.ready_again,
         )
 
     def reported(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
@@ -121,17 +134,28 @@ class ClusterHealer(BaseHealer):
         self.session.observer.mark_stale(None)
         yield ClusterRollout(self.session)
 
-    def _unreported(self, pod: Pod, seen: Observation, now: float) -> UnreportedFailure | None:
+    def _read_pod(self, replica: Replica) -> Json | None:
+        return self._cluster.api.get("Pod", replica.name)
+
+    def _allow_new_reports(self, ready_again: list[SlotState]) -> None:
+        """Let a run that has recovered after its report be reported again."""
+        for replica in (it.replica for it in ready_again if it.replica):
+            if self._reported_runs.get(replica.id, 0) > replica.restarts:
+                self._reported_runs[replica.id] = replica.restarts
+
+    def _unreported(
+        self, pod: Pod, judged: SlotState | None, seen: Observation, now: float
+    ) -> UnreportedFailure | None:
+        """Return the pod's new failure. `judged` is the state of its slot, if it fills one."""
         reported, runs = self._reported_runs.get(pod.id, 0), pod.replica.restarts + 1
         if pod.exits > reported:
             ended = self._readiness.slot_state_of(replace(pod, replica=as_ended(pod)), seen, now)
             found = UnreportedFailure(
                 ended, f"{pod.id}/{pod.exits}", already_restarted=not pod.finished
             )
-        elif runs > reported:
-            found = UnreportedFailure(
-                self._readiness.slot_state_of(pod, seen, now), f"{pod.id}/{runs}"
-            )
+        elif runs > reported and (judged or not pod.replica.running):
+            slot_state = judged or self._readiness.slot_state_of(pod, seen, now)
+            found = UnreportedFailure(slot_state, f"{pod.id}/{runs}")
         else:
             return None
         return found if found.slot_state.condition.reason else None
@@ -148,7 +172,8 @@ class ClusterHealer(BaseHealer):
     def _report_failure(self, unreported: UnreportedFailure) -> None:
         uid, _, runs = unreported.failure_id.partition("/")
         self._reported_runs[uid] = int(runs)
-        failure = self.session.collector.one(self._readiness.spec, unreported.slot_state)
+        spec = replace(self._readiness.spec, timeout=unreported.timeout)
+        failure = self.session.collector.one(spec, unreported.slot_state)
         summary = f"{failure.replica} failed: {failure.cause}"
         self.context.save_report("daemon", self.revision, summary, [failure])
         replica = unreported.slot_state.replica
@@ -160,7 +185,7 @@ class ClusterHealer(BaseHealer):
             self._reported.append((unreported, failure))
             self.wake()
 
-    def _apply(self, actions: list[Resize | Remove]) -> bool:
+    def _apply(self, actions: list[Resize | Remove], planned_at: float) -> bool:
         # A workload's id changes when any deploy applies it, even one with another ledger.
         before, self._workloads = self._workloads, inventory(self.session)
         if {it.id for it in before} != {it.id for it in self._workloads}:
@@ -172,11 +197,19 @@ class ClusterHealer(BaseHealer):
                 name = names.base_name(self.context.project, action.service)
                 self._cluster.api.patch("Deployment", name, {"spec": {"replicas": action.replicas}})
                 self._sizes[action.service] = action.replicas
-            else:
+            elif self._is_as_cached(action.replica) and not self.is_plan_stale(planned_at):
                 self._cluster.kill(action.replica)
                 self._readiness.ignored.add(action.replica.id)
                 self.context.emit(Refilled(*action.slot))
         return True
+
+    def _is_as_cached(self, replica: Replica) -> bool:
+        """Whether the pod is still as the watch last reported it. A watch can fall behind."""
+        cached, data = self._cluster.pod_cache.last_seen(replica.id), self._read_pod(replica)
+        if cached is None or data is None:
+            return False
+        pod = pod_of(data, self._cluster.api.now(), time.monotonic(), cached)
+        return (pod.replica.run, pod.ready) == (replica.run, cached.ready)
 
     def _forget_deleted_pods(self, seen: Observation) -> None:
         present = {replica.id: replica for replica in seen.replicas}

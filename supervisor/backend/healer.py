@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from readyup.supervisor.backend.rollout import Rollout
@@ -51,6 +51,10 @@ class HealPass:
     report_failures: Callable[[], None] | None
     # Makes the changes, or returns False if the plan is out of date. None if no change is needed.
     apply: Callable[[], bool] | None
+    # By service, why its unresponsive replicas are not being replaced.
+    holds: Mapping[str, str] = field(default_factory=dict)
+    # The slots that are ready, although their restart state says that they are being replaced.
+    ready_again: Sequence[SlotState] = ()
 
 
 class Healer(Protocol):

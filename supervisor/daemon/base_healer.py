@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from readyup.supervisor.backend.healer import HealerOptions
+from readyup.supervisor.daemon.stalls import StallDetector
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import SlotState, job_key
 from readyup.supervisor.planner.heal import ready_runs
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.unresponsive import MAX_EVIDENCE_AGE, Watch, dependencies_of
+from readyup.supervisor.probes.recheck import Recheck
 from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.util import clock
 
 # A daemon runs for a long time, so it inspects and probes less often than a command does.
 _RESYNC_INTERVAL = 15.0
@@ -21,7 +26,10 @@ _PROBE_INTERVAL = 3.0
 class BaseHealer:
     """The part of a `Healer` that observes a project through a session."""
 
-    def __init__(self, session: Session, options: HealerOptions) -> None:
+    def __init__(
+        self, session: Session, options: HealerOptions, ping: Callable[[Replica], object]
+    ) -> None:
+        """`ping` makes one request to the engine or the cluster that runs a replica."""
         self.session, self.context, self.backoff = session, session.context, options.backoff
         session.heartbeat = options.heartbeat
         session.observer.resync = _RESYNC_INTERVAL
@@ -31,8 +39,11 @@ class BaseHealer:
         self.completed: frozenset[str] = frozenset()
         # The containers that had been started before healing began.
         self._inherited: set[str] = set()
+        self._ping, self._stalls = ping, StallDetector()
+        self.watch = Watch()
 
     def close(self) -> None:
+        self._stalls.close()
         self.session.close()
 
     def wait(self, seconds: float) -> None:
@@ -53,11 +64,21 @@ class BaseHealer:
     def load_revision(self, state: LedgerState, spec: Revision) -> Observation:
         """Set the session up for a revision, and return a fresh observation."""
         self.session.add_revision(spec)
+        self.watch = Watch(dependencies=dependencies_of(spec))
+        self.session.observer.probes.recheck = Recheck(self._ping, self.watch.dependencies)
         seen = self.session.observe(fresh=True)
         self.revision = state.current or 0
         self.completed = self.session.load_known_ready(state, spec, spec, seen)
         self._inherited = {replica.id for replica in seen.replicas if replica.run}
         return seen
+
+    def current_watch(self) -> Watch:
+        return replace(self.watch, since=self._stalls.watching_since())
+
+    def is_plan_stale(self, planned_at: float) -> bool:
+        """Whether the daemon has stalled, or been kept waiting, since it made a plan."""
+        has_stalled = self._stalls.watching_since() != self.watch.since
+        return has_stalled or clock.monotonic() - planned_at > MAX_EVIDENCE_AGE
 
     def record_slots(self, seen: Observation, slots: Sequence[SlotState]) -> dict[str, str]:
         """Report changes of state, note completed jobs, and return the runs that were ready."""

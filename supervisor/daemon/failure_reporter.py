@@ -52,7 +52,7 @@ class FailureReporter:
         """
         if len(self._in_progress) < _MAX_PARALLEL_REPORTS:
             self._in_progress.add(unreported.slot_state.slot)
-            arguments = spec, revision, unreported
+            arguments = replace(spec, timeout=unreported.timeout), revision, unreported
             self._workers.spawn(unreported.slot_state.slot.key, self._run, *arguments)
 
     def finished_reports(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
@@ -118,7 +118,11 @@ class FailureReporter:
         if latest is None or latest.run != seen.run:
             return False
         # An agent that reports its failure is expected to exit.
-        return latest.running == seen.running or slot_state.condition.reason == "reported"
+        if slot_state.condition.reason == "reported":
+            return True
+        if seen.running:
+            return (latest.state, latest.announced) == (seen.state, seen.announced)
+        return not latest.running
 
     def _describe_restarting(
         self, spec: Revision, slot_state: SlotState, replica: Replica

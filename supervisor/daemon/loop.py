@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from readyup.supervisor.backend.context import Context
@@ -96,6 +96,7 @@ class Daemon:
         self._stale_ledger: LedgerView | None = None
         self._next_read = self._next_lock_attempt = self._next_recovery = 0.0
         self._last_message = ""
+        self._holds: Mapping[str, str] = {}
 
     def close(self) -> None:
         self._queues.close()
@@ -282,6 +283,9 @@ class Daemon:
         return True
 
     def _record(self, step: HealPass) -> None:
+        self._report_holds(step.holds)
+        for slot_state in step.ready_again:
+            self._restarts.record_ready(slot_state)
         for slot in step.recovered:
             self._restarts.record_recovery(slot)
         services: dict[str, tuple[int, int, int]] = {}
@@ -291,6 +295,12 @@ class Daemon:
             services[it.slot.service] = desired + 1, ready + it.condition.good, looping
         self._stats.services = services
         self._restarts.save(self._stats.revision, step.proven, step.completed)
+
+    def _report_holds(self, holds: Mapping[str, str]) -> None:
+        for service, why in holds.items():
+            if self._holds.get(service) != why:
+                self._context.warn(f"Holding back on {service}'s unresponsive replicas: {why}.")
+        self._holds = holds
 
     def _report_outdated(self, conflicts: Sequence[Replica]) -> None:
         why = outdated_message(self._context.project, conflicts)

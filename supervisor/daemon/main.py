@@ -10,13 +10,13 @@ from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.daemon.loop import run_loop
 from readyup.supervisor.daemon.stats import DaemonStats
 from readyup.supervisor.daemon.webhook import WebhookSender
-from readyup.supervisor.errors import Interrupted, ReadyupError
-from readyup.supervisor.events import CrashLoop, Emit, Event, Note, Recovered
+from readyup.supervisor.errors import Interrupted, ReadyupError, describe_error
+from readyup.supervisor.events import CrashLoop, Emit, Event, Failure, Note, Recovered
 from readyup.supervisor.operations import commands
 from readyup.supervisor.operations.requests import Move
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.planner.backoff import Backoff
-from readyup.supervisor.util.workers import Workers
+from readyup.supervisor.util.workers import Workers, reporting_failures
 
 _REPAIR_INTERVAL = 5.0
 _STOP_TIMEOUT = 5.0
@@ -25,9 +25,32 @@ _STOP_TIMEOUT = 5.0
 def run_daemon(
     backend: Backend, context: Context, listen: str | None, backoff: Backoff, stuck_after: float
 ) -> None:
-    """Run the daemon until `context.cancel` is set."""
+    """Run the daemon until `context.cancel` is set, or raise once one of its threads has failed."""
     stats = DaemonStats()
+
+    def stop(thread: str, error: Exception) -> None:
+        if not context.cancel.is_set():
+            stats.failure = f"The daemon's thread {thread!r} has failed: {describe_error(error)}."
+            context.cancel.set()
+            context.warn(stats.failure)
+
+    with reporting_failures(stop):
+        _run_parts(backend, context, listen, backoff, stuck_after, stats)
+    if stats.failure:
+        raise ReadyupError(f"{stats.failure} Start the daemon again; --debug shows where.")
+
+
+def _run_parts(
+    backend: Backend,
+    context: Context,
+    listen: str | None,
+    backoff: Backoff,
+    stuck_after: float,
+    stats: DaemonStats,
+) -> None:
     listeners: list[Emit] = [context.emit]
+    # By service. A crash loop is emitted right after the failure that begins it.
+    last_failures: dict[str, Failure] = {}
     with ExitStack() as stack:
         webhook = WebhookSender(context.warn)
         stack.callback(webhook.close)
@@ -43,7 +66,11 @@ def run_daemon(
         def emit(event: Event) -> None:
             for listener in listeners:
                 listener(event)
-            if stats.notify and isinstance(event, CrashLoop | Recovered):
+            if isinstance(event, Failure):
+                last_failures[event.service] = event
+            elif stats.notify and isinstance(event, CrashLoop):
+                webhook.send(stats.notify, event, last_failures.get(event.service))
+            elif stats.notify and isinstance(event, Recovered):
                 webhook.send(stats.notify, event)
 
         context = replace(context, emit=emit)

@@ -71,8 +71,12 @@ class Metrics(Collector):
             self._replacements.labels(self._project, event.service).inc()
 
     @property
-    def is_stuck(self) -> bool:
-        return time.monotonic() - self._stats.last_heartbeat > self._stuck_after
+    def problem(self) -> str | None:
+        """Why the daemon is not healthy, if it is not."""
+        if self._stats.failure:
+            return "a thread has failed"
+        is_stuck = time.monotonic() - self._stats.last_heartbeat > self._stuck_after
+        return "the loop is stuck" if is_stuck else None
 
     def collect(self) -> Iterator[Metric]:
         stats = self._stats
@@ -134,7 +138,7 @@ class Server(ThreadingHTTPServer):
             where = f"{address[0]}:{address[1]}"
             raise UnavailableError(f"Cannot listen on {where}: {error.strerror}.") from error
         self._workers = Workers("metrics")
-        self._workers.spawn("server", self.serve_forever)
+        self._server = self._workers.spawn("server", self.serve_forever)
 
     @property
     def address(self) -> str:
@@ -156,7 +160,9 @@ class Server(ThreadingHTTPServer):
             self._clients.release()
 
     def close(self) -> None:
-        self.shutdown()
+        # `shutdown` waits for the serving thread.
+        if self._server.is_alive():
+            self.shutdown()
         self.server_close()
         self._workers.join(_CLOSE_TIMEOUT)
 
@@ -173,8 +179,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._respond(200, generate_latest(metrics.registry), CONTENT_TYPE_LATEST)
         elif path not in _HEALTH_PATHS:
             self._respond(404, b"Try /metrics or /health.\n")
-        elif metrics.is_stuck:
-            self._respond(503, b"the loop is stuck\n")
+        elif problem := metrics.problem:
+            self._respond(503, f"{problem}\n".encode())
         else:
             self._respond(200, b"ok\n")
 

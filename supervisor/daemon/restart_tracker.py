@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import LedgerError
-from readyup.supervisor.events import CrashLoop, Failure, Recovered
+from readyup.supervisor.events import CrashLoop, Failure, Note, Recovered
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Slot
 from readyup.supervisor.planner.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
-from readyup.supervisor.planner.condition import has_run_its_task
+from readyup.supervisor.planner.condition import SlotState, has_run_its_task
 from readyup.supervisor.planner.heal import UnreportedFailure, is_never_replaced, with_failure
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_restarts
 from readyup.supervisor.util import clock
@@ -57,12 +57,21 @@ class RestartTracker:
         self.states[slot_state.slot] = restart_state
         self._context.emit(failure)
         next_step = _describe_next_step(unreported, restart_state, now, self._restarter)
+        if restart_state.start_timeouts > before.start_timeouts:
+            next_step += " The next replica gets twice as long to start."
         self._context.warn(f"{failure.replica} failed: {failure.cause}. {next_step}")
         if restart_state.failures == CRASH_LOOP_THRESHOLD:
             project = self._context.project
             self._context.emit(
                 CrashLoop(project, *slot_state.slot, CRASH_LOOP_THRESHOLD, failure.cause)
             )
+
+    def record_ready(self, slot_state: SlotState) -> None:
+        """Record that a slot is ready. A replica that was about to be removed from it stays."""
+        replica, before = slot_state.replica, self.states[slot_state.slot]
+        self.states[slot_state.slot] = before.ready_again(replica.id if replica else None)
+        if replica and replica.id == before.to_remove:
+            self._context.emit(Note(f"{replica.name} is ready again, so it is not replaced."))
 
     def record_recovery(self, slot: Slot) -> None:
         """Reset the count of a slot that is stable again, and report the end of a crash loop."""

@@ -16,6 +16,8 @@ class DaemonStats:
 
     # When the loop last showed that it is alive, on the monotonic clock.
     last_heartbeat: float = field(default_factory=clock.monotonic)
+    # Why the daemon is stopping, if one of its threads has failed.
+    failure: str = ""
     is_leader: bool = False
     engine_up: bool = False
     passes: int = 0

@@ -10,9 +10,11 @@ import urllib.error
 import urllib.request
 from base64 import b64encode
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from urllib.parse import unquote, urlsplit
 
-from readyup.supervisor.events import CrashLoop, Recovered
+from readyup.supervisor.daemon.chat_text import escape_for_chat
+from readyup.supervisor.events import CrashLoop, Failure, Recovered
 from readyup.supervisor.model.settings import WebhookSettings
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util import clock
@@ -25,6 +27,8 @@ _REQUEST_TIMEOUT = 10.0
 # The pause before each attempt to post a message.
 _ATTEMPT_PAUSES = (0, 1, 5, 30)
 _MAX_BACKLOG = 100
+# Chat services refuse large messages.
+_MAX_LOG_LINES, _MAX_LINE_LENGTH = 20, 500
 # How long a stopping daemon waits for messages that have not been sent yet.
 _CLOSE_TIMEOUT = 1.0
 
@@ -41,12 +45,13 @@ class WebhookSender:
         self._workers = Workers("webhook")
         self._workers.spawn("sender", self._run)
 
-    def send(self, hook: WebhookSettings, event: CrashLoop | Recovered) -> None:
+    def send(
+        self, hook: WebhookSettings, event: CrashLoop | Recovered, failure: Failure | None = None
+    ) -> None:
         if self._backlog.qsize() >= _MAX_BACKLOG:
             self._warn(f"The webhook is {_MAX_BACKLOG} messages behind; this one is dropped.")
         else:
-            # Slack and similar services show `text`.
-            self._backlog.put((hook, {**event.to_json(), "text": event.text}))
+            self._backlog.put((hook, _message(event, failure)))
 
     def close(self) -> None:
         self._backlog.put(None)
@@ -62,6 +67,17 @@ class WebhookSender:
             if problem:
                 # Only the host is named, because the path of a webhook is often a secret.
                 self._warn(f"The webhook at {urlsplit(item[0].url).hostname} failed: {problem}")
+
+
+def _message(event: CrashLoop | Recovered, failure: Failure | None) -> Json:
+    """Return the event's JSON, with the fields of its failure and a `text` for chat services."""
+    message = event.to_json()
+    if failure:
+        lines = [line[:_MAX_LINE_LENGTH] for line in failure.log[-_MAX_LOG_LINES:]]
+        message |= asdict(replace(failure, log=lines)) | message
+    if isinstance(event, CrashLoop):
+        event = replace(event, cause=escape_for_chat(event.cause))
+    return message | {"text": event.text}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

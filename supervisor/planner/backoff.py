@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 # This many consecutive failures are a crash loop. The daemon then turns off the engine's restart
 # policy and replaces the replica itself.
 CRASH_LOOP_THRESHOLD = 3
+# Only keeps the number finite: 2**16 seconds are most of a day.
+_MAX_TIMEOUT_DOUBLINGS = 16
 
 
 @dataclass(frozen=True)
@@ -45,19 +47,36 @@ class RestartState:
     total: int = 0
     # The digest of the configuration that failed.
     digest: str = ""
-    # The id of a container that will be removed even if it recovers. The daemon stops it, so its
-    # exit is not counted as another failure.
+    # The id of a container that will be removed, unless it gets ready before it is stopped. The
+    # daemon stops it, so its exit is not counted as another failure.
     to_remove: str = ""
     # The number of failures in a crash loop whose recovery has not been reported yet, or 0.
     crash_loop_length: int = 0
+    # How many of the failures were replicas that ran out of time while starting.
+    start_timeouts: int = 0
+    # A running replica failed its probes, and the slot has not been ready since.
+    was_unresponsive: bool = False
 
     @property
     def looping(self) -> bool:
         return self.failures >= CRASH_LOOP_THRESHOLD
 
+    def start_timeout(self, timeout: float) -> float:
+        """Return how long the slot's replica may take to start. Each timeout doubles that."""
+        return timeout * 2.0 ** min(self.start_timeouts, _MAX_TIMEOUT_DOUBLINGS)
+
+    def is_being_replaced(self, container: str | None) -> bool:
+        """Whether `ready_again` changes anything, if this container is the one that is ready."""
+        return self.was_unresponsive or self.to_remove == container
+
+    def ready_again(self, container: str | None) -> RestartState:
+        """Return the state once this container is ready in the slot. It is then not removed."""
+        state = replace(self, was_unresponsive=False)
+        return replace(state, to_remove="", failure_id="") if self.to_remove == container else state
+
     def reset(self) -> RestartState:
         """Return the state after a stable run."""
-        return replace(self, failures=0, retry_at=0.0, crash_loop_length=0)
+        return replace(self, failures=0, retry_at=0.0, crash_loop_length=0, start_timeouts=0)
 
     def for_digest(self, digest: str) -> RestartState:
         """Return the state for the configuration with this digest.

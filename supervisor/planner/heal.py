@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy, SlotAddresses
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
-from readyup.supervisor.model.system import STORE, Role, system_dependencies
+from readyup.supervisor.model.system import Role, system_dependencies
 from readyup.supervisor.planner.actions import (
     Create,
     Remove,
@@ -35,6 +35,7 @@ from readyup.supervisor.planner.drain import drain_once, may_drain, remove_actio
 from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import stop_first
+from readyup.supervisor.planner.unresponsive import Review, Watch, review
 
 # The engine's own restart delay grows to a minute. If the engine has not restarted a replica this
 # many seconds after our back-off ends, the replica is replaced.
@@ -57,6 +58,7 @@ class HealInput:
     sizes: Mapping[str, int] = field(default_factory=dict)
     # The addresses that the slots had when they last ran.
     addresses: SlotAddresses = field(default_factory=dict)
+    watch: Watch = field(default_factory=Watch)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class UnreportedFailure:
     failure_id: str
     # The engine has already restarted the container.
     already_restarted: bool = False
+    # The time that it had to start, if that was not the service's own timeout.
+    timeout: float | None = None
 
 
 @dataclass(frozen=True)
@@ -81,13 +85,17 @@ class HealPlan:
     recovered: list[Slot]
     # The value of `HealInput.runs` for the next round.
     runs: dict[str, str]
+    review: Review
 
 
 def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
     """Plan one round of healing."""
-    slots = current_slots(heal_input.spec, heal_input.completed, seen, now, heal_input.sizes)
-    store = next((it.condition for it in slots if it.slot.service == STORE), None)
-    slots = [_fail_if_disconnected(_allow_for_store_outage(it, store, now)) for it in slots]
+    spec, watch = heal_input.spec, heal_input.watch
+    ordered = _in_order_of_starts(seen, watch, now)
+    slots = current_slots(spec, heal_input.completed, seen, now, heal_input.sizes, ordered)
+    slots = [*map(_fail_if_disconnected, slots)]
+    reviewed = review(spec, slots, watch, heal_input.restarts, seen.busy, now)
+    slots = reviewed.slots
     filled = {it.slot: it.replica for it in slots if it.replica}
     kept = {replica.id for replica in filled.values()}
     others = (r for r in seen.replicas if r.id not in kept and r.role is not Role.ONE_OFF)
@@ -107,7 +115,7 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
         if slot_state.slot in seen.busy:
             continue
         if unreported := _find_unreported_failure(slot_state, restart_state, seen, heal_input.runs):
-            unreported_failures.append(unreported)
+            unreported_failures.append(with_timeout(unreported, spec, restart_state))
             continue
         if not is_never_replaced(slot_state):
             actions += _heal_slot(heal_input, slot_state, restart_state, slots, filled, now)
@@ -126,9 +134,18 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
         r.id: heal_input.runs.get(r.id, r.run) if slot in pending else r.run
         for slot, r in filled.items()
     }
-    return HealPlan(
-        slots, runnable(actions, seen.busy | unknown), unreported_failures, recovered, runs
-    )
+    actions = runnable(actions, seen.busy | unknown)
+    return HealPlan(slots, actions, unreported_failures, recovered, runs, reviewed)
+
+
+def with_timeout(
+    unreported: UnreportedFailure, spec: Revision, restart_state: RestartState
+) -> UnreportedFailure:
+    """Return the failure with the longer timeout that its slot had, if it had one."""
+    if not restart_state.start_timeouts:
+        return unreported
+    timeout = restart_state.start_timeout(spec.timeout_for(unreported.slot_state.service))
+    return replace(unreported, timeout=timeout)
 
 
 def with_failure(
@@ -154,9 +171,12 @@ def with_failure(
         and not unreported.already_restarted
         and (replica.running or (replica.alive and looping))
     )
+    reason = slot_state.condition.reason if must_remove else None
     return replace(
         restart_state,
         failures=failures,
+        start_timeouts=restart_state.start_timeouts + (reason == "timeout"),
+        was_unresponsive=restart_state.was_unresponsive or reason in ("timeout", "unhealthy"),
         retry_at=now + backoff.delay(failures, jitter),
         to_remove=replica.id if replica and must_remove else "",
         crash_loop_length=failures if looping else restart_state.crash_loop_length,
@@ -169,8 +189,12 @@ def current_slots(
     seen: Observation,
     now: float,
     sizes: Mapping[str, int] = {},
+    ordered: Mapping[str, Replica] = {},
 ) -> list[SlotState]:
-    """Return each slot of the revision with its best replica."""
+    """Return each slot of the revision with its best replica.
+
+    `ordered` is the result of `_in_order_of_starts`, for a caller that has been watching.
+    """
     sizes = {**present_sizes(spec, seen.replicas), **sizes}
     filled: dict[Slot, Replica] = {}
     slots: list[SlotState] = []
@@ -188,11 +212,28 @@ def current_slots(
             empty = SlotState(service, slot, None, empty_condition)
             slot_state = max(candidates, key=_preference, default=empty)
             if replica := slot_state.replica:
+                filled[slot] = ordered.get(replica.id, replica)
                 if replica.running and _lost_namespace_owner(slot_state, slots, filled):
                     slot_state = _as_failed(slot_state, NAMESPACE_OWNER_GONE)
-                filled[slot] = replica
             slots.append(slot_state)
     return slots
+
+
+def _in_order_of_starts(seen: Observation, watch: Watch, now: float) -> dict[str, Replica]:
+    """Return, by id, the containers that share namespaces, with their rank as `started`.
+
+    The engine's clock can step between two starts, so it orders only runs that appeared together.
+    """
+
+    def moment(replica: Replica) -> tuple[float, float]:
+        history = watch.histories.get(replica.id)
+        is_known = history is not None and history.run == replica.run
+        return history.first_seen if history and is_known else now, replica.epoch
+
+    owners = {id_ for replica in seen.replicas for id_ in replica.joined}
+    sharing = [it for it in seen.replicas if it.run and (it.joined or it.id in owners)]
+    ranks = {it: rank for rank, it in enumerate(sorted({*map(moment, sharing)}), 1)}
+    return {it.id: replace(it, started=ranks[moment(it)]) for it in sharing}
 
 
 def _assess_empty_slot(spec: Revision, slot: Slot, seen: Observation) -> Condition:
@@ -217,7 +258,7 @@ def _lost_namespace_owner(
     slot_state: SlotState, others: list[SlotState], filled: dict[Slot, Replica]
 ) -> bool:
     """Whether the replica has certainly lost a namespace that it joined."""
-    service, replica = slot_state.service, slot_state.replica
+    service, replica = slot_state.service, filled.get(slot_state.slot)
     if replica is None or not lost_namespace(service, replica, filled):
         return False
     owners = [it for it in others if it.slot.service in service.namespace_owners]
@@ -232,32 +273,16 @@ def _as_failed(slot_state: SlotState, detail: str) -> SlotState:
     return replace(slot_state, condition=Condition("failed", "unhealthy", detail=detail))
 
 
-def _allow_for_store_outage(
-    slot_state: SlotState, store: Condition | None, now: float
-) -> SlotState:
-    """Treat missed heartbeats as unready, not failed, during and just after a store outage.
-
-    Replicas get one heartbeat timeout from when the store became ready, even if no probe saw the
-    outage.
-    """
-    service, condition = slot_state.service, slot_state.condition
-    evidence = condition.reason == "unhealthy" and condition.evidence
-    if not (store and service.uses_store and evidence and not evidence.terminal):
-        return slot_state
-    store_ready_at = store.evidence.ready_at if store.good and store.evidence else None
-    if store_ready_at is not None and now - store_ready_at > service.heartbeat_timeout:
-        return slot_state
-    return replace(slot_state, condition=replace(condition, state="unready", reason=None))
-
-
 def _fail_if_disconnected(slot_state: SlotState) -> SlotState:
     """Mark a running replica as failed if it has been disconnected from its network.
 
     A probe inside the container can pass although no other service can reach it.
     """
     replica = slot_state.replica
-    is_terminal_or_unknown = slot_state.condition.reason or _is_unknown(slot_state)
-    if replica and replica.running and not replica.announced and not is_terminal_or_unknown:
+    has_other_cause = slot_state.condition.reason in ("reported", "launch") or _is_unknown(
+        slot_state
+    )
+    if replica and replica.running and not replica.announced and not has_other_cause:
         return _as_failed(slot_state, "it was disconnected from its network")
     return slot_state
 
@@ -300,7 +325,9 @@ def _heal_slot(
             yield Create(slot_state.slot, anchors)
     elif has_run_its_task(service, replica):
         yield Remove(replica, replica.grace)
-    elif slot_state.condition.reason or replica.id == restart_state.to_remove:
+    elif slot_state.condition.reason or (
+        replica.id == restart_state.to_remove and not replica.running
+    ):
         yield from _stop_or_remove(replica, restart_state, now)
     elif replica.state == "created":
         if _lost_namespace_owner(slot_state, slots, filled):
@@ -312,7 +339,7 @@ def _heal_slot(
         # The engine's own restarts would bypass the back-off.
         if replica.policy != NO_RESTART:
             yield SetPolicy(replica, NO_RESTART)
-    elif slot_state.condition.good:
+    elif slot_state.condition.good and replica.id != restart_state.to_remove:
         policy = heal_input.policies.get(service.name, NO_RESTART)
         if replica.policy != policy:
             yield SetPolicy(replica, policy)

@@ -16,6 +16,20 @@ ExitKind = Literal["permanent", "transient", "unknown"]
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """One run of a replica's probes. Its times are on the monotonic clock."""
+
+    began: float
+    ended: float
+    # Whether the replica had been ready before it.
+    was_ready: bool = False
+    # If it failed for lack of a heartbeat: since when there has been none.
+    silent_since: float | None = None
+    # It passed on the engine's word, but the health check failed when readyup ran it.
+    is_doubtful: bool = False
+
+
+@dataclass(frozen=True)
 class Evidence:
     """The results of the probes for one run of a container."""
 
@@ -35,6 +49,8 @@ class Evidence:
     pending: bool = False
     # Only the platform has reported the failure, and it gives no reason.
     is_unexplained: bool = False
+    # The latest attempt, if readyup ran the probes itself.
+    attempt: Attempt | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

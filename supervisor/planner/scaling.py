@@ -42,7 +42,7 @@ def next_scale_state(
 ) -> ScaleState:
     """Scale out at once. Scale in after `idle` seconds, to the peak need during that time.
 
-    `need` is None while the store is unreachable, which does not count as idle time.
+    `need` is None while the store is unreachable and after a gap in polling. Neither is idle time.
     """
     assert service.scaling is not None
     size = service.scaling.bounded(state.size)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import cast
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import GoneError, UnavailableError
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner.observation import Evidence
+from readyup.supervisor.planner.observation import Attempt, Evidence
 from readyup.supervisor.probes import Probe, Result, Target, describe, probes_of
+from readyup.supervisor.probes.command import Healthcheck
+from readyup.supervisor.probes.recheck import Recheck, confirm_unhealthy, passes_health_check
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
@@ -42,6 +45,8 @@ class ProbeRunner:
         self._workers = Workers("probe")
         # The maximum pause between probe attempts for a replica that has been ready.
         self.ready_interval = 1.0
+        # The daemon sets this. Only an agent's own report then ends the probing of a run.
+        self.recheck: Recheck | None = None
 
     def evidence(self) -> dict[str, Evidence]:
         found = (
@@ -64,7 +69,7 @@ class ProbeRunner:
             elif replica.running and service.probes:
                 was_ready = proven.get(replica.id) == replica.run
                 target = Target(replica, self._containers, self._store, proven=was_ready)
-                prober = _Prober(target, service, self._on_change, self._pause)
+                prober = _Prober(target, service, self._on_change, self)
                 self._workers.spawn(replica.name, prober.run)
             if prober:
                 self._probers[replica.id] = prober
@@ -80,13 +85,36 @@ class ProbeRunner:
         self.stop_all()
         self._workers.join(_STOP_TIMEOUT)
 
-    def _pause(self, prober: _Prober) -> float:
+    def wake_dependencies(self, service: str) -> None:
+        """Probe a service's dependencies at once, because one may have made it fail."""
+        needed = self.recheck.dependencies.get(service, ()) if self.recheck else ()
+        for prober in list(self._probers.values()) if needed else ():
+            if prober.service.name in needed:
+                prober.wake()
+
+    def has_failing_dependent(self, service: str) -> bool:
+        dependencies = self.recheck.dependencies if self.recheck else {}
+        failing = (it for it in list(self._probers.values()) if it.has_stopped_passing)
+        return any(service in dependencies.get(it.service.name, ()) for it in failing)
+
+    def pause_for(self, prober: _Prober) -> float:
         if prober.target.proven:
-            return min(self.ready_interval, prober.service.heartbeat_timeout / 5)
+            return self._pause_once_ready(prober)
         starting = sum(not other.target.proven for other in list(self._probers.values()))
         slowest = min(probe.slowest for probe in prober.probes)
         by_age = min(prober.target.age / 50, slowest)
         return max(_MIN_PAUSE, by_age, min(starting * _PAUSE_PER_STARTING, 2 * slowest))
+
+    def _pause_once_ready(self, prober: _Prober) -> float:
+        limit, evidence = prober.service.heartbeat_timeout, prober.evidence
+        interval = min(self.ready_interval, limit / 5)
+        if not (self.recheck and evidence and evidence.attempt and evidence.passing is False):
+            return interval
+        # The daemon acts only after an attempt, so one is made as soon as the time is up.
+        attempt = evidence.attempt
+        left = evidence.failing_since + limit - attempt.ended
+        pause = interval - (attempt.ended - attempt.began)
+        return max(min(pause, left) if left > 0 else pause, _MIN_PAUSE)
 
 
 class _Prober:
@@ -97,16 +125,22 @@ class _Prober:
         target: Target,
         service: Service,
         on_change: EvidenceCallback,
-        pause: Callable[[_Prober], float],
+        runner: ProbeRunner,
     ) -> None:
         self.target, self.service = target, service
         self.probes = probes_of(service)
         self.evidence: Evidence | None = None
-        self._on_change, self._pause = on_change, pause
+        self._on_change, self._runner = on_change, runner
         self._wake = clock.event()
         self._stopped = False
         # When the probes could first observe the replica. Failing time never starts before this.
         self._observable_since = clock.monotonic()
+
+    @property
+    def has_stopped_passing(self) -> bool:
+        """Whether the replica runs and was ready, and now fails its probes."""
+        is_failing = self.evidence is not None and self.evidence.passing is False
+        return is_failing and self.target.proven and not self._stopped
 
     def evidence_if_hanging(self) -> Evidence | None:
         """Return failing evidence if the first attempt hangs, so that the timeout still applies."""
@@ -142,6 +176,9 @@ class _Prober:
         elif (known.state, known.health) != (replica.state, replica.health):
             self._wake.set()
 
+    def wake(self) -> None:
+        self._wake.set()
+
     def stop(self) -> None:
         self._stopped = True
         self._wake.set()
@@ -149,13 +186,24 @@ class _Prober:
     def run(self) -> None:
         with self.target.cleanup:
             while not self._stopped:
-                result = self._run_probes()
+                result, attempt = self._attempt()
                 if not self._stopped:
-                    self._record(result)
-                if result.terminal:
+                    self._record(result, attempt)
+                if result.terminal == "reported" or (result.terminal and not self._runner.recheck):
                     return
-                self._wake.wait(self._pause(self))
+                self._wake.wait(self._runner.pause_for(self))
                 self._wake.clear()
+
+    def _attempt(self) -> tuple[Result, Attempt]:
+        began, target = clock.monotonic(), self.target
+        result, is_doubtful = self._run_probes(), False
+        if recheck := self._runner.recheck:
+            result = recheck.unless_link_is_slow(target, result, clock.monotonic() - began)
+            is_engines_word = result.ok and target.proven and self.service.has_probe("healthcheck")
+            if is_engines_word and self._runner.has_failing_dependent(self.service.name):
+                is_doubtful = not passes_health_check(target)
+        attempt = Attempt(began, clock.monotonic(), target.proven, is_doubtful=is_doubtful)
+        return result, attempt
 
     def _run_probes(self) -> Result:
         if self.target.replica.state == "paused":
@@ -166,6 +214,8 @@ class _Prober:
     def _check(self, probe: Probe) -> Result:
         try:
             result = probe.check(self.target)
+            if self._runner.recheck and isinstance(probe, Healthcheck):
+                result = confirm_unhealthy(self.target, cast(Result, result))
         except UnavailableError as error:
             return Result(None, str(error))
         except GoneError:
@@ -176,8 +226,8 @@ class _Prober:
             return result
         return Result(bool(result), "" if result else f"the {probe} probe does not pass")
 
-    def _record(self, result: Result) -> None:
-        now, last = clock.monotonic(), self.evidence
+    def _record(self, result: Result, attempt: Attempt) -> None:
+        now, last = attempt.ended, self.evidence
         is_unknown, was_unknown = result.ok is None, last is not None and last.passing is None
         if was_unknown and not is_unknown:
             self._observable_since = now
@@ -189,6 +239,8 @@ class _Prober:
         )
         if last is None and not is_unknown and not self.target.proven:
             since = self._observable_since
+        if result.since:
+            attempt = replace(attempt, silent_since=max(result.since, self._observable_since))
         ready_at = last.ready_at if last else None
         if ready_at is None and (result.ok or self.target.proven):
             ready_at = now
@@ -202,6 +254,7 @@ class _Prober:
             result.detail,
             result.hint,
             _tail_of(result.output),
+            attempt=attempt,
         )
         self.target.proven = ready_at is not None
         has_changed = last is None or replace(evidence, output="") != replace(last, output="")
@@ -212,7 +265,10 @@ class _Prober:
             # belong to another container.
             self._on_change(self.target.replica.id, True)
         self.evidence = evidence
-        if has_changed:
+        if has_changed and self.has_stopped_passing and not continues:
+            self._runner.wake_dependencies(self.service.name)
+        # The daemon may be waiting for this attempt, to confirm a failure.
+        if has_changed or (self._runner.recheck and self.has_stopped_passing):
             self._on_change(self.target.replica.id, False)
 
 

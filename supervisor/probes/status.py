@@ -28,12 +28,16 @@ class _StreamState:
     latest: StatusReport | None = None
     # When the latest report was written, on our monotonic clock.
     reported_at: float = 0.0
+    # When the last complete read began. Whatever is new in the stream was written after that.
+    read_at: float | None = None
 
     def add(self, reports: Iterable[StatusReport]) -> None:
         for report in reports:
             self.cursor = report.id
             if report.status and not (self.latest and self.latest.status in TERMINAL):
-                self.latest, self.reported_at = report, clock.monotonic() - report.age
+                # The age is from the store's clock, which may have stepped forward.
+                written = clock.monotonic() - report.age
+                self.latest, self.reported_at = report, max(written, self.read_at or written)
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,12 @@ class StatusProbe(Probe):
         stream, began = target.memory(self, _StreamState), clock.monotonic()
         try:
             for _ in range(_MAX_BATCHES):
-                reports = target.store.reports(target.replica, stream.cursor)
+                # Once this run is known to report, no clock is needed to tell its reports apart.
+                is_own = bool(stream.latest or (target.proven and stream.read_at))
+                reports = target.store.reports(target.replica, stream.cursor, are_own=is_own)
                 stream.add(reports)
                 if len(reports) < 2:
+                    stream.read_at = began
                     break
         except RefusedError as error:
             return Result(None, str(error))

@@ -41,6 +41,8 @@ def _encode(restart_state: RestartState) -> Json:
         "digest": restart_state.digest,
         "condemned": restart_state.to_remove,
         "alarm": restart_state.crash_loop_length,
+        "start_timeouts": restart_state.start_timeouts,
+        "unresponsive": restart_state.was_unresponsive,
     }
 
 
@@ -54,4 +56,6 @@ def _decode(saved: Json) -> RestartState:
         digest=saved.get("digest", ""),
         to_remove=saved.get("condemned", ""),
         crash_loop_length=saved.get("alarm", 0),
+        start_timeouts=saved.get("start_timeouts", 0),
+        was_unresponsive=saved.get("unresponsive", False),
     )

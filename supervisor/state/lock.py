@@ -31,6 +31,13 @@ _DAEMON_TIMEOUT = 600.0
 _DESCRIPTION_TIMEOUT = 0.5
 # How long to keep trying a lock that appears to be free but cannot be taken.
 _FREE_LOCK_TIMEOUT = 30.0
+_COMMAND_ADVICE = (
+    "The lock ends with that process; to wait for it, pass --lock-wait, as in --lock-wait 5m."
+)
+_DAEMON_ADVICE = (
+    "A daemon holds the lock only while it acts. If it is suspended, resume it or end it; "
+    "otherwise pass a longer --lock-wait."
+)
 
 
 def user_at_host() -> str:
@@ -63,8 +70,8 @@ def locked(
 ) -> Iterator[Lock]:
     """Hold the project's lock during the block.
 
-    If another command holds it, wait up to `wait` seconds. If the daemon holds it, wait even when
-    `wait` is 0.
+    If another process holds it, wait up to `wait` seconds. If `wait` is 0, a daemon is still waited
+    for.
     """
     lock, waiting_lock = storage.lock(LOCK), storage.lock(WAITING_LOCK)
     started = holder_seen_at = clock.monotonic()
@@ -82,12 +89,10 @@ def locked(
                 < (_FREE_LOCK_TIMEOUT if holder is None else _DESCRIPTION_TIMEOUT)
             )
             who = one_line(holder or "") or "another readyup"
-            limit = max(wait, _DAEMON_TIMEOUT) if is_daemon(holder) else wait
+            limit = _DAEMON_TIMEOUT if is_daemon(holder) and not wait else wait
             if not is_in_handover and waited > limit:
-                raise LockedError(
-                    f"{project} is locked by {who}. {NOTHING_TOUCHED} The lock ends with that "
-                    "process; to wait for it, pass --lock-wait, as in --lock-wait 5m."
-                )
+                advice = _DAEMON_ADVICE if is_daemon(holder) else _COMMAND_ADVICE
+                raise LockedError(f"{project} is locked by {who}. {NOTHING_TOUCHED} {advice}")
             if not (has_notified or is_in_handover) and waited > _DESCRIPTION_TIMEOUT:
                 emit(Note(f"Waiting for the lock, which is held by {who}."))
                 has_notified = True

@@ -110,8 +110,19 @@ class StoreClient:
             texts = (key.decode(errors="replace") for key in keys)
             return {text.removeprefix(prefix).removesuffix(suffix) for text in texts}
 
-    def reports(self, replica: Replica, after: str = "") -> list[StatusReport]:
-        """Return the reports of the replica's current run that follow the id `after`."""
+    def time(self, url: str | None) -> float:
+        """Return the time on the store's clock, in seconds since the epoch."""
+        with self._redis("TIME", url=url) as redis:
+            seconds, micros = redis.time()
+        return float(seconds + micros / 1e6)
+
+    def reports(
+        self, replica: Replica, after: str = "", *, are_own: bool = False
+    ) -> list[StatusReport]:
+        """Return the reports of the replica's current run that follow the id `after`.
+
+        With `are_own`, the caller knows that none of them is from an earlier run.
+        """
         key, url = replica.environment.get(STATUS_KEY_VARIABLE, ""), external_store_url(replica)
         with self._redis("XRANGE", url=url) as redis:
             pipeline = redis.pipeline(transaction=False)
@@ -120,7 +131,7 @@ class StoreClient:
         now = seconds + micros / 1e6
         # A store on the replica's engine has the same clock. Otherwise, correct for the offset.
         has_other_clock = url or (self._store_replica and self._store_replica.host != replica.host)
-        since = replica.since
+        since = 0.0 if are_own else replica.since
         if since and has_other_clock:
             since += now - self._containers.now(replica)
         return [_parse_report(id_.decode(), fields, now, since) for id_, fields in entries]
@@ -185,7 +196,7 @@ class StoreClient:
             # Neither the URL nor an error's message is logged: they can contain a password.
             store = "the external store" if url else "the project's store"
             # Status probes poll many times a second, and their results are logged when they change.
-            if (operation, outcome) != ("XRANGE", "ok"):
+            if operation not in ("XRANGE", "TIME") or outcome != "ok":
                 seconds = time.monotonic() - started
                 log.debug("%s on %s: %s in %.3fs", operation, store, outcome, seconds)
 

@@ -13,6 +13,7 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.scaling import ScaleState, next_scale_state, replicas_needed
+from readyup.supervisor.planner.store_polls import StorePoll, next_poll
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.tasks.dead_workers import release_dead
 from readyup.supervisor.tasks.queue import Load, Queue
@@ -38,11 +39,12 @@ class QueueMonitor:
         self.loads: Mapping[str, Load] = {}
         self._spec: Revision | None = None
         self._levels: dict[str, ScaleState] = {}
+        self._polls: dict[str, StorePoll] = {}
         self._known: dict[str, Replica] = {}
         self._removed_at: dict[str, float] = {}
         self._lock, self._wake = threading.Lock(), clock.event()
         self._closed = False
-        self._workers = Workers("queues", self._warn_of_crash)
+        self._workers = Workers("queues")
         self._workers.spawn("monitor", self._run)
 
     def close(self) -> None:
@@ -87,17 +89,13 @@ class QueueMonitor:
         if died:
             self._wake.set()
 
-    def _warn_of_crash(self, error: Exception) -> None:
-        """Healing does not depend on this thread, so the daemon keeps running without it."""
-        text = "Scaling and the release of dead workers' tasks have stopped; restart the daemon."
-        self._emit(Note(f"{text} The cause was an internal {type(error).__name__}.", "warning"))
-
     def _run(self) -> None:
         while not self._closed:
             self._wake.clear()
             spec = self._spec
             services = [s for s in spec.services.values() if s.takes_tasks] if spec else []
             loads = {s.name: self._poll_queue(spec, s) for s in services if spec}
+            self._polls = {name: it for name, it in self._polls.items() if name in loads}
             self.loads = {name: load for name, load in loads.items() if load}
             self._wake.wait(_POLL_INTERVAL if services else None)
         self._client.close()
@@ -106,12 +104,22 @@ class QueueMonitor:
         queue, load = Queue.of(self._client, spec, service.name), None
         # The daemon's main loop already reports an unreachable store or engine.
         with ignoring(ReadyupError):
-            load = queue.load()
-            for name, tasks in release_dead(queue, load.owners, self._known, self._containers):
+            # Loading a queue takes back the tasks whose lease has expired.
+            load = queue.load() if self._are_leases_trusted(queue) else None
+            owners = load.owners if load else []
+            for name, tasks in release_dead(queue, owners, self._known, self._containers):
                 self._emit(Note(f"Took {count(tasks, 'task')} back from {name}, which is dead."))
         if service.scaling:
             self._scale(spec, service, load)
         return load
+
+    def _are_leases_trusted(self, queue: Queue) -> bool:
+        store_time = None
+        with ignoring(ReadyupError):
+            store_time = self._client.time(queue.url)
+        poll = next_poll(self._polls.get(queue.service), clock.monotonic(), store_time)
+        self._polls[queue.service] = poll
+        return poll.is_trusted
 
     def _scale(self, spec: Revision, service: Service, load: Load | None) -> None:
         need = replicas_needed(service, load.queued, load.running) if load else None

@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
+
+_failure_listeners: list[Callable[[str, Exception], None]] = []
+
+
+@contextmanager
+def reporting_failures(listener: Callable[[str, Exception], None]) -> Iterator[None]:
+    """During the block, pass the name and the error of each thread that fails to `listener`.
+
+    That covers every group in the process, except those that have an `on_error`.
+    """
+    _failure_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _failure_listeners.remove(listener)
 
 
 class Worker:
@@ -83,6 +99,8 @@ class Workers:
             else:
                 with self._lock:
                     self._error = self._error or error
+                for listener in list(_failure_listeners):
+                    listener(worker.name, error)
         finally:
             self._finish(worker)
 

@@ -1,0 +1,264 @@
+"""Decides which running replicas the daemon treats as failed, because their probes do not pass.
+
+Such a replica must have been seen failing for its whole time limit, and again just now. Its
+dependencies must be up, and only a few replicas of a service are replaced at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.model.system import system_dependencies
+from readyup.supervisor.planner.backoff import RestartState
+from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.observation import Attempt
+from readyup.supervisor.planner.probe_history import ProbeHistory
+from readyup.supervisor.util.text import listed
+
+# No replica is replaced because of an attempt that ended longer ago than this.
+MAX_EVIDENCE_AGE = 10.0
+# One in this many of a service's replicas is replaced at a time, and at least one.
+_BATCH_DIVISOR = 4
+_DEFAULT_HEALTHCHECK_INTERVAL = 30.0
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What the daemon remembers of its probes."""
+
+    # By container id.
+    histories: Mapping[str, ProbeHistory] = field(default_factory=dict)
+    # The daemon has been watching since this time, with no stall.
+    since: float = -math.inf
+    # By service, the result of `dependencies_of`.
+    dependencies: Mapping[str, Collection[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Review:
+    """The slots as the daemon judges them."""
+
+    slots: list[SlotState]
+    # For the next round.
+    watch: Watch
+    # By service, why its unresponsive replicas are not being replaced.
+    holds: dict[str, str]
+    # The slots that are ready, although their restart state says that they are being replaced.
+    ready_again: list[SlotState]
+
+
+def dependencies_of(spec: Revision) -> dict[str, frozenset[str]]:
+    """Return, by service, the long-running services that it requires, directly or not."""
+
+    def reachable(name: str) -> set[str]:
+        found: set[str] = set()
+        waiting = [name]
+        while waiting:
+            service = spec.services[waiting.pop()]
+            direct = {it.service for it in spec.needs(service) if it.required}
+            new = direct.union(system_dependencies(spec, service)) - found
+            found |= new
+            waiting += new
+        return found
+
+    reached = {name: reachable(name) for name in spec.services}
+    lasting = {n for n, it in spec.services.items() if not (it.is_job or it.tasks.ephemeral)}
+    # Services in a cycle would wait for each other for ever.
+    return {
+        name: frozenset(it for it in found & lasting if name not in reached[it])
+        for name, found in reached.items()
+    }
+
+
+def review(
+    spec: Revision,
+    slots: Sequence[SlotState],
+    watch: Watch,
+    restarts: Mapping[Slot, RestartState],
+    busy: Collection[Slot],
+    now: float,
+) -> Review:
+    """Judge the slots again, and leave a failed probe as a reason only where it is safe to act."""
+    states = defaultdict(RestartState, restarts)
+    histories = {
+        it.replica.id: _updated_history(spec, it, watch, states[it.slot], now)
+        for it in slots
+        if it.replica
+    }
+    watch = replace(watch, histories=histories)
+    by_service: dict[str, list[SlotState]] = defaultdict(list)
+    for it in slots:
+        by_service[it.slot.service].append(it)
+    failed: set[Slot] = set()
+    holds: dict[str, str] = {}
+    for name, own in by_service.items():
+        due = []
+        needed = {it: by_service[it] for it in watch.dependencies.get(name, ()) if it in by_service}
+        for it in (it for it in own if _is_overdue(spec, it, watch, states[it.slot])):
+            if why := _wait_for_dependencies(spec, it, needed, watch):
+                holds[name] = why
+            elif _has_checked_dependencies(it, needed, watch):
+                due.append(it)
+        chosen = _next_batch(own, due, states, busy)
+        if len(chosen) < len(due):
+            holds[name] = "those that are being replaced must get ready first"
+        failed.update(it.slot for it in chosen if _is_fresh(it, watch, now))
+    ready_again = [
+        it
+        for it in slots
+        if it.condition.good
+        and it.slot not in busy
+        and states[it.slot].is_being_replaced(it.replica.id if it.replica else None)
+    ]
+    return Review([_judged(it, it.slot in failed) for it in slots], watch, holds, ready_again)
+
+
+def _fails_probes(slot_state: SlotState) -> bool:
+    """Whether the replica runs and fails its probes, and a later attempt may still pass."""
+    replica, condition = slot_state.replica, slot_state.condition
+    evidence = condition.evidence
+    if not (replica and replica.running and evidence and evidence.passing is False):
+        return False
+    return evidence.terminal != "reported"
+
+
+def _is_starting(slot_state: SlotState) -> bool:
+    evidence = slot_state.condition.evidence
+    return evidence is None or evidence.ready_at is None
+
+
+def _time_limit(spec: Revision, slot_state: SlotState, restart_state: RestartState) -> float:
+    if _is_starting(slot_state):
+        return restart_state.start_timeout(spec.timeout_for(slot_state.service))
+    return slot_state.service.heartbeat_timeout
+
+
+def _updated_history(
+    spec: Revision, slot_state: SlotState, watch: Watch, restart_state: RestartState, now: float
+) -> ProbeHistory:
+    replica, evidence = slot_state.replica, slot_state.condition.evidence
+    assert replica is not None
+    history = watch.histories.get(replica.id)
+    if history is None or history.run != replica.run:
+        history = ProbeHistory(replica.run, now)
+    if slot_state.condition.state == "unknown" and evidence is None:
+        return replace(history, failing=None, passing_for=None)
+    if evidence is None or not replica.running:
+        return history
+    # Evidence that comes from the platform has no attempt, and says how things are now.
+    attempt = evidence.attempt or Attempt(now, now)
+    limit = _time_limit(spec, slot_state, restart_state)
+    return history.with_evidence(evidence, attempt, watch.since, limit)
+
+
+def _history(slot_state: SlotState, watch: Watch) -> ProbeHistory:
+    assert slot_state.replica is not None
+    return watch.histories[slot_state.replica.id]
+
+
+def _is_overdue(
+    spec: Revision, slot_state: SlotState, watch: Watch, restart_state: RestartState
+) -> bool:
+    streak = _history(slot_state, watch).failing if _fails_probes(slot_state) else None
+    evidence = slot_state.condition.evidence
+    if streak is None or evidence is None:
+        return False
+    # The engine calls a replica unhealthy only after the health check's own retries.
+    if evidence.terminal and not _is_starting(slot_state):
+        return True
+    return streak.seconds >= _time_limit(spec, slot_state, restart_state)
+
+
+def _is_fresh(slot_state: SlotState, watch: Watch, now: float) -> bool:
+    attempt = _history(slot_state, watch).attempt
+    return bool(
+        attempt and attempt.began >= watch.since and now - attempt.ended <= MAX_EVIDENCE_AGE
+    )
+
+
+def _wait_for_dependencies(
+    spec: Revision, slot_state: SlotState, needed: Mapping[str, list[SlotState]], watch: Watch
+) -> str:
+    """Return why a dependency may explain the replica's failure, or "" if none does."""
+    up_for = {name: _up_for(slots, watch) for name, slots in sorted(needed.items())}
+    if down := [name for name, seconds in up_for.items() if seconds is None]:
+        return f"it needs {listed(down)}, which {'is' if len(down) == 1 else 'are'} not ready"
+    service = slot_state.service
+    allowed = spec.timeout_for(service) if _is_starting(slot_state) else _recovery_time(service)
+    if recent := [name for name, seconds in up_for.items() if (seconds or 0) < allowed]:
+        return f"it gets time to recover, now that {listed(recent)} can be used again"
+    return ""
+
+
+def _up_for(slots: Sequence[SlotState], watch: Watch) -> float | None:
+    """Return for how long a service has had a ready replica, or None if it has none."""
+    times = (
+        math.inf if it.condition.state == "completed" else _history(it, watch).passing_for
+        for it in slots
+        if it.condition.good
+    )
+    return max((it for it in times if it is not None), default=None)
+
+
+def _recovery_time(service: Service) -> float:
+    if not service.has_probe("healthcheck"):
+        return service.heartbeat_timeout
+    # The engine's next check may be a whole interval away.
+    interval = service.healthcheck_seconds("interval") or _DEFAULT_HEALTHCHECK_INTERVAL
+    return service.heartbeat_timeout + interval
+
+
+def _has_checked_dependencies(
+    slot_state: SlotState, needed: Mapping[str, list[SlotState]], watch: Watch
+) -> bool:
+    """Whether each dependency has passed its probes since the replica began to fail."""
+    streak = _history(slot_state, watch).failing
+    assert streak is not None
+    since = max(streak.noticed_at, watch.since)
+
+    def has_passed(it: SlotState) -> bool:
+        if it.condition.state != "ready":
+            return it.condition.good
+        attempt = _history(it, watch).attempt
+        return attempt is not None and attempt.began >= since
+
+    return all(any(map(has_passed, slots)) for slots in needed.values())
+
+
+def _next_batch(
+    own: Sequence[SlotState],
+    due: Sequence[SlotState],
+    states: Mapping[Slot, RestartState],
+    busy: Collection[Slot],
+) -> list[SlotState]:
+    """Return those of a service's `due` replicas that may be replaced now."""
+    if not due or due[0].service.restart == "no":
+        # They are only reported.
+        return list(due)
+    under_way = {
+        it.slot
+        for it in own
+        if not (it.condition.good or it.condition.state == "unknown")
+        and (states[it.slot].was_unresponsive or (it.slot in busy and _fails_probes(it)))
+    }
+    room = max(max(len(own) // _BATCH_DIVISOR, 1) - len(under_way), 0)
+    others = [it for it in due if it.slot not in under_way]
+    return [it for it in due if it.slot in under_way] + others[:room]
+
+
+def _judged(slot_state: SlotState, has_failed: bool) -> SlotState:
+    if not _fails_probes(slot_state):
+        return slot_state
+    condition, is_starting = slot_state.condition, _is_starting(slot_state)
+    if has_failed:
+        condition = replace(
+            condition, state="failed", reason="timeout" if is_starting else "unhealthy"
+        )
+    else:
+        condition = replace(condition, state="starting" if is_starting else "unready", reason=None)
+    return replace(slot_state, condition=condition)

@@ -1,0 +1,60 @@
+"""The checks that the daemon adds to a replica's probes, before their result can cause harm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.probes.base import Result, Target
+from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import ignoring
+
+# A failed attempt that took this long has probably timed out.
+_SLOW_ATTEMPT = 0.9
+# An attempt needs up to this many round trips.
+_ROUND_TRIPS = 4
+# The engine has already seen several failures, so a frozen replica is not waited for again.
+_CONFIRM_TIMEOUT = 2.0
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """The daemon's settings for a `ProbeRunner`."""
+
+    # Makes one request to the engine or the cluster that runs a replica.
+    ping: Callable[[Replica], object]
+    # By service, the services that it requires, directly or not.
+    dependencies: Mapping[str, Collection[str]]
+
+    def unless_link_is_slow(self, target: Target, result: Result, seconds: float) -> Result:
+        """Return the result of an attempt, or "unknown" if the link explains why it timed out."""
+        if result.ok is not False or result.terminal or seconds < _SLOW_ATTEMPT:
+            return result
+        began = clock.monotonic()
+        with ignoring(ReadyupError):
+            self.ping(target.replica)
+            if clock.monotonic() - began < seconds / _ROUND_TRIPS:
+                return result
+        return Result(None, "its host is too slow to answer a probe")
+
+
+def confirm_unhealthy(target: Target, result: Result) -> Result:
+    """Run the health check of a replica that was ready, if the engine calls it unhealthy.
+
+    The engine's last check may be a whole `interval` old.
+    """
+    replica = target.replica
+    if not (result.terminal and target.proven and replica.health == "unhealthy"):
+        return result
+    timeout = min(replica.health_timeout, _CONFIRM_TIMEOUT)
+    return Result(True) if target.exec(replica.healthcheck, timeout).exit_code == 0 else result
+
+
+def passes_health_check(target: Target) -> bool:
+    """Run the health check now. The engine needs all its retries to notice a failure."""
+    replica = target.replica
+    with ignoring(ReadyupError):
+        return target.exec(replica.healthcheck, replica.health_timeout).exit_code == 0
+    return False
