@@ -19,12 +19,13 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Slot
-from readyup.supervisor.planner.actions import Create, Remove, SlotAction, Stop
+from readyup.supervisor.planner.actions import Create, Remove, SlotAction
 from readyup.supervisor.planner.addresses import addresses_of
 from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.heal import HealInput, UnreportedFailure, heal
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.unresponsive import still_justified
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
@@ -67,6 +68,7 @@ class DockerHealer(BaseHealer):
         return present_sizes(spec, seen.replicas)
 
     def plan(self, restarts: Mapping[Slot, RestartState], sizes: Mapping[str, int]) -> HealPass:
+        self.begin_pass()
         seen = self._reconciler.observe(self._input.spec.wanted_as)
         now, watch = clock.monotonic(), self.current_watch()
         heal_input = replace(
@@ -123,9 +125,9 @@ class DockerHealer(BaseHealer):
         for container in missed:
             self.session.observer.mark_stale(container)
         self.session.check_lock()
-        stops = (it for it in actions if isinstance(it, Stop | Remove) and it.replica.alive)
-        if missed or (any(stops) and self.is_plan_stale(planned_at)):
+        if missed or self.has_stalled():
             return False
+        actions = still_justified(actions, seen, clock.monotonic() - planned_at)
         self._reconciler.act(actions, self._input.spec, seen)
         return True
 

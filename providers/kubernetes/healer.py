@@ -87,6 +87,7 @@ class ClusterHealer(BaseHealer):
         return dict(self._sizes)
 
     def plan(self, restarts: Mapping[Slot, RestartState], sizes: Mapping[str, int]) -> HealPass:
+        self.begin_pass()
         seen, now = self.session.observe(self._readiness.probed_as), time.monotonic()
         if now > self._listed_at + _INVENTORY_INTERVAL:
             self._workloads, self._listed_at = inventory(self.session), now
@@ -116,7 +117,7 @@ class ClusterHealer(BaseHealer):
             proven,
             self.completed,
             partial(self._report_failures, failures) if failures else None,
-            partial(self._apply, actions, now) if actions else None,
+            partial(self._apply, actions) if actions else None,
             reviewed.holds,
             reviewed.ready_again,
         )
@@ -185,7 +186,7 @@ class ClusterHealer(BaseHealer):
             self._reported.append((unreported, failure))
             self.wake()
 
-    def _apply(self, actions: list[Resize | Remove], planned_at: float) -> bool:
+    def _apply(self, actions: list[Resize | Remove]) -> bool:
         # A workload's id changes when any deploy applies it, even one with another ledger.
         before, self._workloads = self._workloads, inventory(self.session)
         if {it.id for it in before} != {it.id for it in self._workloads}:
@@ -197,7 +198,7 @@ class ClusterHealer(BaseHealer):
                 name = names.base_name(self.context.project, action.service)
                 self._cluster.api.patch("Deployment", name, {"spec": {"replicas": action.replicas}})
                 self._sizes[action.service] = action.replicas
-            elif self._is_as_cached(action.replica) and not self.is_plan_stale(planned_at):
+            elif self._is_as_cached(action.replica) and not self.has_stalled():
                 self._cluster.kill(action.replica)
                 self._readiness.ignored.add(action.replica.id)
                 self.context.emit(Refilled(*action.slot))

@@ -13,10 +13,9 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import SlotState, job_key
 from readyup.supervisor.planner.heal import ready_runs
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.unresponsive import MAX_EVIDENCE_AGE, Watch, dependencies_of
+from readyup.supervisor.planner.unresponsive import Watch, dependencies_of
 from readyup.supervisor.probes.recheck import Recheck
 from readyup.supervisor.reconcile.session import Session
-from readyup.supervisor.util import clock
 
 # A daemon runs for a long time, so it inspects and probes less often than a command does.
 _RESYNC_INTERVAL = 15.0
@@ -41,6 +40,8 @@ class BaseHealer:
         self._inherited: set[str] = set()
         self._ping, self._stalls = ping, StallDetector()
         self.watch = Watch()
+        # The value of `watching_since` when the last observation began.
+        self._observed_since = self._stalls.watching_since()
 
     def close(self) -> None:
         self._stalls.close()
@@ -72,13 +73,18 @@ class BaseHealer:
         self._inherited = {replica.id for replica in seen.replicas if replica.run}
         return seen
 
+    def begin_pass(self) -> None:
+        """After a stall, have every container inspected again. Its events may not have arrived."""
+        before, self._observed_since = self._observed_since, self._stalls.watching_since()
+        if self._observed_since != before:
+            self.session.observer.mark_stale(None)
+
     def current_watch(self) -> Watch:
         return replace(self.watch, since=self._stalls.watching_since())
 
-    def is_plan_stale(self, planned_at: float) -> bool:
-        """Whether the daemon has stalled, or been kept waiting, since it made a plan."""
-        has_stalled = self._stalls.watching_since() != self.watch.since
-        return has_stalled or clock.monotonic() - planned_at > MAX_EVIDENCE_AGE
+    def has_stalled(self) -> bool:
+        """Whether the daemon has stalled since `begin_pass`, so that its plan is out of date."""
+        return self._stalls.watching_since() != self._observed_since
 
     def record_slots(self, seen: Observation, slots: Sequence[SlotState]) -> dict[str, str]:
         """Report changes of state, note completed jobs, and return the runs that were ready."""

@@ -11,7 +11,7 @@ from readyup.supervisor.daemon.loop import run_loop
 from readyup.supervisor.daemon.stats import DaemonStats
 from readyup.supervisor.daemon.webhook import WebhookSender
 from readyup.supervisor.errors import Interrupted, ReadyupError, describe_error
-from readyup.supervisor.events import CrashLoop, Emit, Event, Failure, Note, Recovered
+from readyup.supervisor.events import CrashLoop, Emit, Event, Note, Recovered
 from readyup.supervisor.operations import commands
 from readyup.supervisor.operations.requests import Move
 from readyup.supervisor.operations.transaction import Options
@@ -32,6 +32,7 @@ def run_daemon(
         if not context.cancel.is_set():
             stats.failure = f"The daemon's thread {thread!r} has failed: {describe_error(error)}."
             context.cancel.set()
+            # The loop may be waiting for a request, so this is said at once.
             context.warn(stats.failure)
 
     with reporting_failures(stop):
@@ -49,8 +50,6 @@ def _run_parts(
     stats: DaemonStats,
 ) -> None:
     listeners: list[Emit] = [context.emit]
-    # By service. A crash loop is emitted right after the failure that begins it.
-    last_failures: dict[str, Failure] = {}
     with ExitStack() as stack:
         webhook = WebhookSender(context.warn)
         stack.callback(webhook.close)
@@ -66,11 +65,7 @@ def _run_parts(
         def emit(event: Event) -> None:
             for listener in listeners:
                 listener(event)
-            if isinstance(event, Failure):
-                last_failures[event.service] = event
-            elif stats.notify and isinstance(event, CrashLoop):
-                webhook.send(stats.notify, event, last_failures.get(event.service))
-            elif stats.notify and isinstance(event, Recovered):
+            if stats.notify and isinstance(event, CrashLoop | Recovered):
                 webhook.send(stats.notify, event)
 
         context = replace(context, emit=emit)

@@ -10,11 +10,11 @@ import urllib.error
 import urllib.request
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
 from readyup.supervisor.daemon.chat_text import escape_for_chat
-from readyup.supervisor.events import CrashLoop, Failure, Recovered
+from readyup.supervisor.events import CrashLoop, Recovered
 from readyup.supervisor.model.settings import WebhookSettings
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util import clock
@@ -27,8 +27,6 @@ _REQUEST_TIMEOUT = 10.0
 # The pause before each attempt to post a message.
 _ATTEMPT_PAUSES = (0, 1, 5, 30)
 _MAX_BACKLOG = 100
-# Chat services refuse large messages.
-_MAX_LOG_LINES, _MAX_LINE_LENGTH = 20, 500
 # How long a stopping daemon waits for messages that have not been sent yet.
 _CLOSE_TIMEOUT = 1.0
 
@@ -45,13 +43,11 @@ class WebhookSender:
         self._workers = Workers("webhook")
         self._workers.spawn("sender", self._run)
 
-    def send(
-        self, hook: WebhookSettings, event: CrashLoop | Recovered, failure: Failure | None = None
-    ) -> None:
+    def send(self, hook: WebhookSettings, event: CrashLoop | Recovered) -> None:
         if self._backlog.qsize() >= _MAX_BACKLOG:
             self._warn(f"The webhook is {_MAX_BACKLOG} messages behind; this one is dropped.")
         else:
-            self._backlog.put((hook, _message(event, failure)))
+            self._backlog.put((hook, {**event.to_json(), "text": _chat_text(event)}))
 
     def close(self) -> None:
         self._backlog.put(None)
@@ -69,15 +65,11 @@ class WebhookSender:
                 self._warn(f"The webhook at {urlsplit(item[0].url).hostname} failed: {problem}")
 
 
-def _message(event: CrashLoop | Recovered, failure: Failure | None) -> Json:
-    """Return the event's JSON, with the fields of its failure and a `text` for chat services."""
-    message = event.to_json()
-    if failure:
-        lines = [line[:_MAX_LINE_LENGTH] for line in failure.log[-_MAX_LOG_LINES:]]
-        message |= asdict(replace(failure, log=lines)) | message
+def _chat_text(event: CrashLoop | Recovered) -> str:
+    """Return the line that Slack and similar services show. A cause quotes a container's log."""
     if isinstance(event, CrashLoop):
         event = replace(event, cause=escape_for_chat(event.cause))
-    return message | {"text": event.text}
+    return event.text
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

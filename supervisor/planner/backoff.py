@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 # This many consecutive failures are a crash loop. The daemon then turns off the engine's restart
 # policy and replaces the replica itself.
 CRASH_LOOP_THRESHOLD = 3
-# Only keeps the number finite: 2**16 seconds are most of a day.
+# This limit only keeps the number finite.
 _MAX_TIMEOUT_DOUBLINGS = 16
 
 

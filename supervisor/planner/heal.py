@@ -279,9 +279,8 @@ def _fail_if_disconnected(slot_state: SlotState) -> SlotState:
     A probe inside the container can pass although no other service can reach it.
     """
     replica = slot_state.replica
-    has_other_cause = slot_state.condition.reason in ("reported", "launch") or _is_unknown(
-        slot_state
-    )
+    reason = slot_state.condition.reason
+    has_other_cause = reason in ("reported", "launch") or _is_unknown(slot_state)
     if replica and replica.running and not replica.announced and not has_other_cause:
         return _as_failed(slot_state, "it was disconnected from its network")
     return slot_state

@@ -21,7 +21,7 @@ class Attempt:
 
     began: float
     ended: float
-    # Whether the replica had been ready before it.
+    # Whether the run had been ready before its probing began.
     was_ready: bool = False
     # If it failed for lack of a heartbeat: since when there has been none.
     silent_since: float | None = None

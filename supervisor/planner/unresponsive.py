@@ -14,16 +14,19 @@ from dataclasses import dataclass, field, replace
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import system_dependencies
+from readyup.supervisor.planner.actions import Remove, SlotAction, Stop
 from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.observation import Attempt
+from readyup.supervisor.planner.observation import Attempt, Observation
 from readyup.supervisor.planner.probe_history import ProbeHistory
 from readyup.supervisor.util.text import listed
 
 # No replica is replaced because of an attempt that ended longer ago than this.
-MAX_EVIDENCE_AGE = 10.0
+_MAX_EVIDENCE_AGE = 10.0
 # One in this many of a service's replicas is replaced at a time, and at least one.
 _BATCH_DIVISOR = 4
+# While replacements do not get ready, one more batch is tried after each such time.
+_NEXT_BATCH_AFTER = 600.0
 _DEFAULT_HEALTHCHECK_INTERVAL = 30.0
 
 
@@ -104,7 +107,7 @@ def review(
                 holds[name] = why
             elif _has_checked_dependencies(it, needed, watch):
                 due.append(it)
-        chosen = _next_batch(own, due, states, busy)
+        chosen = _next_batch(own, due, watch, states, busy)
         if len(chosen) < len(due):
             holds[name] = "those that are being replaced must get ready first"
         failed.update(it.slot for it in chosen if _is_fresh(it, watch, now))
@@ -116,6 +119,20 @@ def review(
         and states[it.slot].is_being_replaced(it.replica.id if it.replica else None)
     ]
     return Review([_judged(it, it.slot in failed) for it in slots], watch, holds, ready_again)
+
+
+def still_justified(
+    actions: Sequence[SlotAction], seen: Observation, age: float
+) -> list[SlotAction]:
+    """Return the actions of a plan that is `age` seconds old, except those that need new probes."""
+
+    def rests_on_probes(action: SlotAction) -> bool:
+        if not (isinstance(action, Stop | Remove) and action.blamed and action.replica.running):
+            return False
+        evidence = seen.evidence_for(action.replica)
+        return bool(evidence and evidence.passing is False and evidence.terminal != "reported")
+
+    return [it for it in actions if age <= _MAX_EVIDENCE_AGE or not rests_on_probes(it)]
 
 
 def _fails_probes(slot_state: SlotState) -> bool:
@@ -177,7 +194,7 @@ def _is_overdue(
 def _is_fresh(slot_state: SlotState, watch: Watch, now: float) -> bool:
     attempt = _history(slot_state, watch).attempt
     return bool(
-        attempt and attempt.began >= watch.since and now - attempt.ended <= MAX_EVIDENCE_AGE
+        attempt and attempt.began >= watch.since and now - attempt.ended <= _MAX_EVIDENCE_AGE
     )
 
 
@@ -233,6 +250,7 @@ def _has_checked_dependencies(
 def _next_batch(
     own: Sequence[SlotState],
     due: Sequence[SlotState],
+    watch: Watch,
     states: Mapping[Slot, RestartState],
     busy: Collection[Slot],
 ) -> list[SlotState]:
@@ -246,8 +264,14 @@ def _next_batch(
         if not (it.condition.good or it.condition.state == "unknown")
         and (states[it.slot].was_unresponsive or (it.slot in busy and _fails_probes(it)))
     }
-    room = max(max(len(own) // _BATCH_DIVISOR, 1) - len(under_way), 0)
+    # A slot that keeps failing beside a ready replica has a fault of its own.
+    has_ready = any(it.condition.good for it in own)
+    awaited = [slot for slot in under_way if not (has_ready and states[slot].looping)]
     others = [it for it in due if it.slot not in under_way]
+    streaks = (_history(it, watch).failing for it in others)
+    batches = 1 + int(max((it.seconds for it in streaks if it), default=0) // _NEXT_BATCH_AFTER)
+    batch = max(len(own) // _BATCH_DIVISOR, 1)
+    room = min(max(batches * batch - len(awaited), 0), batch)
     return [it for it in due if it.slot in under_way] + others[:room]
 
 

@@ -15,8 +15,8 @@ from readyup.supervisor.util.log import ignoring
 _SLOW_ATTEMPT = 0.9
 # An attempt needs up to this many round trips.
 _ROUND_TRIPS = 4
-# The engine has already seen several failures, so a frozen replica is not waited for again.
-_CONFIRM_TIMEOUT = 2.0
+# A quicker round trip makes no probe time out. A distant host must still be healed.
+_SLOW_ROUND_TRIP = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Recheck:
         began = clock.monotonic()
         with ignoring(ReadyupError):
             self.ping(target.replica)
-            if clock.monotonic() - began < seconds / _ROUND_TRIPS:
+            if clock.monotonic() - began < max(seconds / _ROUND_TRIPS, _SLOW_ROUND_TRIP):
                 return result
         return Result(None, "its host is too slow to answer a probe")
 
@@ -48,8 +48,8 @@ def confirm_unhealthy(target: Target, result: Result) -> Result:
     replica = target.replica
     if not (result.terminal and target.proven and replica.health == "unhealthy"):
         return result
-    timeout = min(replica.health_timeout, _CONFIRM_TIMEOUT)
-    return Result(True) if target.exec(replica.healthcheck, timeout).exit_code == 0 else result
+    done = target.exec(replica.healthcheck, replica.health_timeout)
+    return Result(True) if done.exit_code == 0 else result
 
 
 def passes_health_check(target: Target) -> bool:

@@ -133,6 +133,7 @@ class _Prober:
         self._on_change, self._runner = on_change, runner
         self._wake = clock.event()
         self._stopped = False
+        self._is_inherited = target.proven
         # When the probes could first observe the replica. Failing time never starts before this.
         self._observable_since = clock.monotonic()
 
@@ -202,7 +203,7 @@ class _Prober:
             is_engines_word = result.ok and target.proven and self.service.has_probe("healthcheck")
             if is_engines_word and self._runner.has_failing_dependent(self.service.name):
                 is_doubtful = not passes_health_check(target)
-        attempt = Attempt(began, clock.monotonic(), target.proven, is_doubtful=is_doubtful)
+        attempt = Attempt(began, clock.monotonic(), self._is_inherited, is_doubtful=is_doubtful)
         return result, attempt
 
     def _run_probes(self) -> Result:
