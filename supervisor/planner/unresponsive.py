@@ -25,8 +25,8 @@ from readyup.supervisor.util.text import listed
 _MAX_EVIDENCE_AGE = 10.0
 # One in this many of a service's replicas is replaced at a time, and at least one.
 _BATCH_DIVISOR = 4
-# While replacements do not get ready, one more batch is tried after each such time.
-_NEXT_BATCH_AFTER = 600.0
+# A replacement that does not get ready holds the others back for this long, or for its timeout.
+_MAX_BATCH_WAIT = 600.0
 _DEFAULT_HEALTHCHECK_INTERVAL = 30.0
 
 
@@ -40,6 +40,8 @@ class Watch:
     since: float = -math.inf
     # By service, the result of `dependencies_of`.
     dependencies: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # The slots whose unresponsive replica is being replaced, and since when.
+    replacing: Mapping[Slot, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,12 @@ def review(
         for it in slots
         if it.replica
     }
-    watch = replace(watch, histories=histories)
+    replacing = {
+        it.slot: watch.replacing.get(it.slot, now)
+        for it in slots
+        if _is_being_replaced(it, states[it.slot], busy)
+    }
+    watch = replace(watch, histories=histories, replacing=replacing)
     by_service: dict[str, list[SlotState]] = defaultdict(list)
     for it in slots:
         by_service[it.slot.service].append(it)
@@ -107,7 +114,7 @@ def review(
                 holds[name] = why
             elif _has_checked_dependencies(it, needed, watch):
                 due.append(it)
-        chosen = _next_batch(own, due, watch, states, busy)
+        chosen = _next_batch(spec, own, due, watch, states, now)
         if len(chosen) < len(due):
             holds[name] = "those that are being replaced must get ready first"
         failed.update(it.slot for it in chosen if _is_fresh(it, watch, now))
@@ -247,32 +254,39 @@ def _has_checked_dependencies(
     return all(any(map(has_passed, slots)) for slots in needed.values())
 
 
+def _is_being_replaced(
+    slot_state: SlotState, restart_state: RestartState, busy: Collection[Slot]
+) -> bool:
+    if slot_state.condition.good:
+        return False
+    # While its failure is being reported, a slot is busy and its restart state is not yet updated.
+    return restart_state.was_unresponsive or (slot_state.slot in busy and _fails_probes(slot_state))
+
+
 def _next_batch(
+    spec: Revision,
     own: Sequence[SlotState],
     due: Sequence[SlotState],
     watch: Watch,
     states: Mapping[Slot, RestartState],
-    busy: Collection[Slot],
+    now: float,
 ) -> list[SlotState]:
     """Return those of a service's `due` replicas that may be replaced now."""
     if not due or due[0].service.restart == "no":
         # They are only reported.
         return list(due)
-    under_way = {
-        it.slot
-        for it in own
-        if not (it.condition.good or it.condition.state == "unknown")
-        and (states[it.slot].was_unresponsive or (it.slot in busy and _fails_probes(it)))
-    }
-    # A slot that keeps failing beside a ready replica has a fault of its own.
+    patience = max(_MAX_BATCH_WAIT, spec.timeout_for(due[0].service))
     has_ready = any(it.condition.good for it in own)
-    awaited = [slot for slot in under_way if not (has_ready and states[slot].looping)]
-    others = [it for it in due if it.slot not in under_way]
-    streaks = (_history(it, watch).failing for it in others)
-    batches = 1 + int(max((it.seconds for it in streaks if it), default=0) // _NEXT_BATCH_AFTER)
-    batch = max(len(own) // _BATCH_DIVISOR, 1)
-    room = min(max(batches * batch - len(awaited), 0), batch)
-    return [it for it in due if it.slot in under_way] + others[:room]
+    awaited = sum(
+        now - watch.replacing[it.slot] < patience
+        # A slot that keeps failing beside a ready replica has a fault of its own.
+        and not (has_ready and states[it.slot].looping)
+        for it in own
+        if it.slot in watch.replacing
+    )
+    room = max(max(len(own) // _BATCH_DIVISOR, 1) - awaited, 0)
+    others = [it for it in due if it.slot not in watch.replacing]
+    return [it for it in due if it.slot in watch.replacing] + others[:room]
 
 
 def _judged(slot_state: SlotState, has_failed: bool) -> SlotState:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import urllib.error
+from dataclasses import replace
 
 import pytest
 
@@ -103,6 +104,17 @@ def test_the_webhook_is_retried_and_never_follows_a_redirect(receiver):
     assert [message["text"] for message in receiver.messages] == [CRASH_LOOP.text] * 2
     assert receiver.headers[1]["Authorization"] == "Basic b3BzOnBAc3M="
     assert warnings == []
+
+
+def test_the_webhooks_text_escapes_the_cause_and_its_field_does_not(receiver):
+    sender = WebhookSender(pytest.fail)
+
+    sender.send(WebhookSettings({"url": receiver.url}), replace(CRASH_LOOP, cause="<!channel>"))
+
+    (message,) = wait_for(lambda: receiver.messages)
+    sender.close()
+    assert message["text"].endswith("in a row: &lt;!channel&gt;")
+    assert message["cause"] == "<!channel>"
 
 
 def test_a_webhook_that_hangs_has_a_bounded_backlog(receiver):

@@ -26,6 +26,8 @@ class Process:
         self.alive = True
         self.threads = {}
         self.on_death = []
+        # None of its threads runs before this time, as after SIGSTOP.
+        self.suspended_until = 0.0
 
 
 class _Thread(greenlet):
@@ -41,6 +43,8 @@ class Scheduler(Clock):
 
     def __init__(self):
         self.time = self._last_activity = 1000.0
+        # A test changes this to step the wall clock.
+        self.epoch = EPOCH
         # Exceptions that ended a thread, and errors that readyup logged. Any of them fails the run.
         self.crashes = []
         self._due, self._order = [], itertools.count()
@@ -94,6 +98,8 @@ class Scheduler(Clock):
             if turn is None:
                 self.time = max(self.time, moment)
                 what()
+            elif moment < (resumes := what.process.suspended_until):
+                heapq.heappush(due, (resumes, next(self._order), what, turn))
             elif turn == what.turn and what.process.alive and not what.dead:
                 self.time = max(self.time, moment)
                 what.turn += 1
@@ -120,7 +126,7 @@ class Scheduler(Clock):
         return self.time
 
     def now(self):
-        return EPOCH + self.time
+        return self.epoch + self.time
 
     def sleep(self, seconds):
         self._block(seconds)

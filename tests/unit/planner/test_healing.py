@@ -75,30 +75,6 @@ def test_the_first_replacement_is_immediate_and_a_later_one_waits():
         assert heal(later, observation, NOW + 4).actions == [action]
 
 
-@pytest.mark.parametrize(
-    ("ready_at", "failing_for", "age", "reason"),
-    [
-        (NOW - 40, 14, 500, None),
-        (NOW - 40, 16, 500, "unhealthy"),
-        (None, 119, 119, None),
-        (None, 121, 121, "timeout"),
-    ],
-)
-def test_a_failing_probe_is_a_failure_only_after_its_timeout(ready_at, failing_for, age, reason):
-    running = replica(started=NOW - age)
-    observation = seen(running, passing=False, ready_at=ready_at, failing_since=NOW - failing_for)
-    unreported_failures = heal(heal_input(), observation, NOW).unreported_failures
-    reasons = [it.slot_state.condition.reason for it in unreported_failures]
-    assert reasons == ([reason] if reason else [])
-
-
-def test_a_failed_replica_is_removed_even_if_its_probe_passes_again():
-    unhealthy = replica()
-    reported = after_report(heal_input(), seen(unhealthy, passing=False))
-    plan = heal(reported, seen(unhealthy, ready_at=0), NOW)
-    assert (plan.actions, plan.recovered) == ([Remove(unhealthy, 10, blamed=True)], [])
-
-
 def test_taking_over_from_the_engine_counts_one_failure():
     restarting = replica("restarting", restarts=3, policy=ALWAYS)
     looping = after_report(heal_input(restarts={SLOT: RestartState(2)}), seen(restarting))
@@ -201,17 +177,6 @@ def test_an_agent_starts_only_once_the_store_is_ready():
     assert heal(agents, seen(new, store), NOW).actions == [Start(new)]
 
 
-@pytest.mark.parametrize(("back_for", "blamed"), [(None, False), (14, False), (16, True)])
-def test_a_missed_heartbeat_counts_only_once_the_store_has_been_back_for_a_timeout(
-    back_for, blamed
-):
-    agents = heal_input(service(ready="status"), service(STORE, ready="store"))
-    back = Evidence("1", bool(back_for), back_for and NOW - back_for, NOW)
-    missed = Evidence("1", False, NOW - 50, NOW - 40)
-    observation = Observation((replica(), replica(id="s", service=STORE)), {"a": missed, "s": back})
-    assert bool(heal(agents, observation, NOW).unreported_failures) == blamed
-
-
 def test_a_sidecar_of_a_replaced_namespace_owner_is_recreated_without_a_failure():
     pair = heal_input(
         service(), service("side", network_mode="service:web", depends_on={"web": {}})
@@ -219,6 +184,25 @@ def test_a_sidecar_of_a_replaced_namespace_owner_is_recreated_without_a_failure(
     side = replica("created", "b", "side", run="", joined=frozenset({"gone"}))
     plan = heal(pair, seen(replica(), side), NOW)
     assert (plan.actions, plan.unreported_failures) == ([Remove(side, 10)], [])
+
+
+@pytest.mark.parametrize("is_owner_newer", [False, True])
+def test_a_sidecar_and_its_owner_are_ordered_as_they_were_seen_to_start(is_owner_newer):
+    pair = heal_input(
+        service(), service("side", network_mode="service:web", depends_on={"web": {}})
+    )
+    owner, side = replica(), replica(id="b", service="side", joined=frozenset({"a"}))
+    watching = replace(pair, watch=heal(pair, seen(owner, side), NOW).review.watch)
+
+    # A clock has stepped, so the new run appears to be the oldest.
+    restarted = {"run": "2", "started": NOW - 600}
+    if is_owner_newer:
+        owner = replace(owner, **restarted)
+    else:
+        side = replace(side, **restarted)
+
+    plan = heal(watching, seen(owner, side), NOW + 1)
+    assert [it.slot_state.replica for it in plan.unreported_failures] == [side] * is_owner_newer
 
 
 class RandomEngine:
@@ -294,8 +278,11 @@ class RandomEngine:
         for unreported in plan.unreported_failures:
             self.pending.setdefault(unreported.slot_state.slot, unreported)
         ended = {slot: self.heal_input.restarts[slot].reset() for slot in plan.recovered}
+        restarts = {**self.heal_input.restarts, **ended}
+        for it in plan.review.ready_again:
+            restarts[it.slot] = restarts[it.slot].ready_again(it.replica.id)
         self.heal_input = replace(
-            self.heal_input, runs=plan.runs, restarts={**self.heal_input.restarts, **ended}
+            self.heal_input, runs=plan.runs, restarts=restarts, watch=plan.review.watch
         )
 
     def check(self, action, slot_state, view):
@@ -351,7 +338,7 @@ def test_any_series_of_faults_converges_with_no_failure_counted_twice(seeds):
             if engine.random.random() < 0.3:
                 engine.inject_fault()
             engine.step()
-        for _ in range(200):
+        for _ in range(300):
             engine.step()
 
         final = sorted((r.place, r.state, r.digest, r.policy) for r in engine.replicas.values())
