@@ -16,6 +16,7 @@ from functools import partial
 from readyup.providers.kubernetes.containers import Cluster
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.planner import heal
+from readyup.providers.kubernetes.pods.dependency_checks import DependencyChecks
 from readyup.providers.kubernetes.pods.pod import Pod, as_ended, pod_of
 from readyup.providers.kubernetes.pods.readiness import PodReadiness
 from readyup.providers.kubernetes.rollout.live_objects import inventory
@@ -36,6 +37,7 @@ from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.heal import UnreportedFailure, with_timeout
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.unresponsive import review
+from readyup.supervisor.probes.runner import ProbeRunner
 from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
@@ -67,6 +69,16 @@ class ClusterHealer(BaseHealer):
         self._reported: list[tuple[UnreportedFailure, Failure]] = []
         self._last_seen: dict[str, Replica] = {}
         self._pass_began = time.thread_time()
+        probes = ProbeRunner(context.containers, self.session.store, lambda *_: self.wake())
+        self._dependency_checks = DependencyChecks(probes)
+
+    def close(self) -> None:
+        self._dependency_checks.close()
+        super().close()
+
+    def reset(self) -> None:
+        self._dependency_checks.stop()
+        super().reset()
 
     def wait(self, seconds: float) -> None:
         throttle(self._pass_began)
@@ -93,6 +105,7 @@ class ClusterHealer(BaseHealer):
             self._workloads, self._listed_at = inventory(self.session), now
         self._forget_deleted_pods(seen)
         spec, slots = self._readiness.spec, self._readiness.slots(seen, now, self._sizes)
+        slots = self._dependency_checks.applied_to(slots, self.watch.dependencies, now)
         reviewed = review(spec, slots, self.current_watch(), restarts, (), now)
         slots, self.watch = reviewed.slots, reviewed.watch
         self._allow_new_reports(reviewed.ready_again)

@@ -25,7 +25,7 @@ class Attempt:
     was_ready: bool = False
     # If it failed for lack of a heartbeat: since when there has been none.
     silent_since: float | None = None
-    # It passed on the engine's word, but the health check failed when readyup ran it.
+    # It passed on the platform's word, but the same check failed when readyup ran it.
     is_doubtful: bool = False
 
 

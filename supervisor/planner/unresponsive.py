@@ -192,10 +192,12 @@ def _is_overdue(
     evidence = slot_state.condition.evidence
     if streak is None or evidence is None:
         return False
-    # The engine calls a replica unhealthy only after the health check's own retries.
-    if evidence.terminal and not _is_starting(slot_state):
-        return True
-    return streak.seconds >= _time_limit(spec, slot_state, restart_state)
+    has_used_its_time = streak.seconds >= _time_limit(spec, slot_state, restart_state)
+    if _is_starting(slot_state):
+        return has_used_its_time
+    # The engine calls a replica unhealthy only after the health check's own retries. Otherwise
+    # the replica's condition, which may allow for longer, must say that it has failed too.
+    return bool(evidence.terminal or (has_used_its_time and slot_state.condition.reason))
 
 
 def _is_fresh(slot_state: SlotState, watch: Watch, now: float) -> bool:

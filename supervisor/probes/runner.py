@@ -94,7 +94,7 @@ class ProbeRunner:
 
     def has_failing_dependent(self, service: str) -> bool:
         dependencies = self.recheck.dependencies if self.recheck else {}
-        failing = (it for it in list(self._probers.values()) if it.has_stopped_passing)
+        failing = (it for it in list(self._probers.values()) if it.is_failing)
         return any(service in dependencies.get(it.service.name, ()) for it in failing)
 
     def pause_for(self, prober: _Prober) -> float:
@@ -138,10 +138,13 @@ class _Prober:
         self._observable_since = clock.monotonic()
 
     @property
+    def is_failing(self) -> bool:
+        """Whether the replica runs, and fails its probes."""
+        return self.evidence is not None and self.evidence.passing is False and not self._stopped
+
+    @property
     def has_stopped_passing(self) -> bool:
-        """Whether the replica runs and was ready, and now fails its probes."""
-        is_failing = self.evidence is not None and self.evidence.passing is False
-        return is_failing and self.target.proven and not self._stopped
+        return self.is_failing and self.target.proven
 
     def evidence_if_hanging(self) -> Evidence | None:
         """Return failing evidence if the first attempt hangs, so that the timeout still applies."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from readyup.providers.kubernetes.planner.heal import replacements
+from readyup.providers.kubernetes.pods.dependency_checks import with_check
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
@@ -143,8 +144,8 @@ def test_a_stall_adds_nothing_to_a_failure():
 def test_a_silence_counts_only_from_the_end_of_a_stall():
     it = Watcher()
     began = it.now
-    it.stall(600)
     it.answer("web1", passing=False)
+    it.stall(600)
     for seconds, failed in (1, []), (LIMIT - 2, []), (1, ["web1"]):
         it.now += seconds
         it.probe("web1", silent_since=began)
@@ -301,6 +302,33 @@ def test_a_dependency_that_only_the_engine_calls_healthy_is_down():
     it.probe("db1", is_doubtful=True)
     assert it.plan() == []
     assert "db, which is not ready" in it.last.review.holds["web"]
+
+
+@pytest.mark.parametrize(
+    ("check", "failed"),
+    [
+        (None, []),
+        ((False, 30), []),
+        ((None, 30), []),
+        ((False, 601), ["web1"]),
+        ((True, 0), ["web1"]),
+    ],
+    ids=["not checked yet", "fails", "unknown", "fails only for readyup", "passes"],
+)
+def test_a_pod_that_only_the_kubelet_calls_ready_is_no_proof_of_a_dependency(check, failed):
+    it = Watcher(service("db"), service("web", "db"))
+    it.answer("web1", passing=False, terminal="unhealthy")
+    it.watch(1, but=["db1"])
+    it.now += 1
+    it.probe("db1")
+    it.plan(busy=[WEB])
+
+    it.now += 1
+    result = check and Evidence(
+        "1", check[0], 0, it.now - check[1], attempt=Attempt(it.now, it.now)
+    )
+    it.evidence["db1"] = with_check(it.last.slots[0], result, it.now).condition.evidence
+    assert it.plan() == failed
 
 
 def test_one_ready_replica_of_a_dependency_is_enough():
