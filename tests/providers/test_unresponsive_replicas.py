@@ -4,13 +4,16 @@ import pytest
 
 from support import NEVER, wait_for
 
-# Listens, except between SIGUSR1 and SIGUSR2.
+# Accepts connections, except between SIGUSR1 and SIGUSR2.
 DATABASE = """
-    import signal, socket
+    import contextlib, select, signal, socket
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGUSR2})
     while True:
-        with socket.create_server(("0.0.0.0", 5432), backlog=4096):
-            signal.sigwait({signal.SIGUSR1})
+        with socket.create_server(("0.0.0.0", 5432)) as server:
+            while not signal.sigtimedwait({signal.SIGUSR1}, 0):
+                if select.select([server], [], [], 0.05)[0]:
+                    with server.accept()[0] as client, contextlib.suppress(OSError):
+                        client.sendall(b"hello")
         signal.sigwait({signal.SIGUSR2})
 """
 
