@@ -10,8 +10,10 @@ import urllib.error
 import urllib.request
 from base64 import b64encode
 from collections.abc import Callable
+from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
+from readyup.supervisor.daemon.chat_text import escape_for_chat
 from readyup.supervisor.events import CrashLoop, Recovered
 from readyup.supervisor.model.settings import WebhookSettings
 from readyup.supervisor.model.spec import Json
@@ -45,8 +47,7 @@ class WebhookSender:
         if self._backlog.qsize() >= _MAX_BACKLOG:
             self._warn(f"The webhook is {_MAX_BACKLOG} messages behind; this one is dropped.")
         else:
-            # Slack and similar services show `text`.
-            self._backlog.put((hook, {**event.to_json(), "text": event.text}))
+            self._backlog.put((hook, {**event.to_json(), "text": _chat_text(event)}))
 
     def close(self) -> None:
         self._backlog.put(None)
@@ -62,6 +63,13 @@ class WebhookSender:
             if problem:
                 # Only the host is named, because the path of a webhook is often a secret.
                 self._warn(f"The webhook at {urlsplit(item[0].url).hostname} failed: {problem}")
+
+
+def _chat_text(event: CrashLoop | Recovered) -> str:
+    """Return the line that Slack and similar services show. A cause quotes a container's log."""
+    if isinstance(event, CrashLoop):
+        event = replace(event, cause=escape_for_chat(event.cause))
+    return event.text
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
