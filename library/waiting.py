@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +30,7 @@ from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.probes import Log, Probe, describe, probes_of
 from readyup.supervisor.probes.registry import KINDS
 from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.patterns import check_pattern
 
 T = TypeVar("T")
 
@@ -138,8 +138,8 @@ def probe_entries(probes: Iterable[object]) -> list[Json]:
             raise ConfigError(f"{type(probe).__name__}: {port!r} is not a port; use 1 to 65535.")
         if isinstance(probe, Log):
             try:
-                re.compile(probe.pattern)
-            except (re.error, TypeError) as error:
+                check_pattern(probe.pattern)
+            except ValueError as error:
                 raise ConfigError(f"Log: that is not a regular expression: {error}") from None
         # The port is used to diagnose a failure, and the headers are masked as secrets.
         fields = {

@@ -30,6 +30,7 @@ from readyup.supervisor.compose.settings_values import (
 )
 from readyup.supervisor.compose.target_models import Target
 from readyup.supervisor.model.settings import Scaling
+from readyup.supervisor.util.patterns import check_pattern
 
 BareProbe = Literal[
     "status", "healthcheck", "running", "http", "mcp", "a2a", "agentcore", "langgraph"
@@ -54,9 +55,8 @@ def _check_headers(headers: dict[str, str]) -> dict[str, str]:
 
 def _check_pattern(pattern: str) -> str:
     try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        reason = getattr(error, "msg", "it is too large")
+        check_pattern(pattern)
+    except ValueError as reason:
         raise ValueError(f"is not a regular expression: {reason}; escape with \\") from None
     return pattern
 
