@@ -21,11 +21,13 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn
 from . import protocol
 from .calls import CallError
 from .console import describe, without_kit
+from .shorten import end_of, start_of
 from .task import CURRENT_TASK, Task, TrackingExecutor
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+_MAX_CAUSE_LENGTH = 2000
 _MAX_TRACEBACK_LENGTH = 8000
 
 
@@ -158,10 +160,8 @@ class _Runner:
             # A called task has already used its own attempts. Retrying here would multiply the
             # attempts at every level of calls.
             operation = "reject" if isinstance(error, CallError) else "fail"
-            outcome = (
-                operation,
-                f"{describe(error)[:2000]}\n{text[-_MAX_TRACEBACK_LENGTH:]}".rstrip(),
-            )
+            cause = start_of(describe(error), _MAX_CAUSE_LENGTH)
+            outcome = operation, f"{cause}\n{end_of(text, _MAX_TRACEBACK_LENGTH)}".rstrip()
         else:
             if os.getpid() != self._pid:
                 _exit_forked_child(SystemExit(0))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .resp import Client, RefusedError, StoreError
+from .shorten import start_of
 
 _MAX_ENTRIES = 100
 _MAX_REASON = 2000
@@ -39,7 +40,7 @@ class StatusStream:
         entry_id = "*" if report.terminal else self._fenced_id()
         fields = ["status", report.status]
         if report.reason:
-            fields += ["reason", report.reason[:_MAX_REASON]]
+            fields += ["reason", start_of(report.reason, _MAX_REASON)]
         self._newest = self._add(self._key, _MAX_ENTRIES, entry_id, *fields)
 
     def close(self) -> None:

@@ -101,9 +101,15 @@ local function hand_back(task)
   requeue(task, task.order)
 end
 
+-- readyup masks any part of a secret that touches the mark.
+local function shortened(text)
+  local mark = '[\226\128\166]'
+  return #text <= MOST_TEXT and text or text:sub(1, MOST_TEXT - #mark) .. mark
+end
+
 -- Records a failed attempt. Without `order`, the task is not retried.
 local function fail_attempt(task, text, order)
-  text = text:sub(1, MOST_TEXT)
+  text = shortened(text)
   call('HSET', task.key, 'error', text)
   if order and tonumber(task.attempts) < tonumber(task.max_attempts) then
     requeue(task, order)
@@ -202,7 +208,7 @@ end
 function operations.cancel(id, reason)
   local task = read(id)
   if task.state == 'queued' or task.state == 'running' then
-    call('HSET', task.key, 'state', 'cancelling', 'reason', reason:sub(1, MOST_TEXT))
+    call('HSET', task.key, 'state', 'cancelling', 'reason', shortened(reason))
     if call('ZREM', task.lane .. 'queue', id) == 1 then conclude(task, 'cancelled') end
   end
   return operations.peek(id)

@@ -146,7 +146,7 @@ class Locator:
 def quote(value: object, place: Place) -> str:
     if place.secret:
         return f"the value made from ${place.secret}"
-    text = _URL_LOGIN.sub("://***@", str(value)[:4096])
+    text = _URL_LOGIN.sub("://***@", str(value))
     return repr(text if len(text) <= 200 else text[:200] + "...")
 
 

@@ -6,9 +6,18 @@ import json
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
+
+from readyup.supervisor.util.secret_spans import (
+    CUT,
+    Span,
+    ends_after,
+    merged,
+    secret_spans,
+    starts_before,
+)
 
 MASK = "***"
 _SECRET_NAME = re.compile(
@@ -19,6 +28,11 @@ _SECRET_NAME = re.compile(
 _COUNT_NAME = re.compile(r"TOKENS(?![A-Z])|_(?:LIMIT|LENGTH|SIZE|TTL|EXPIRY|MINUTES|SECONDS)$")
 # The password runs to the last @, since people leave an @ in it unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)([^\s/]{1,1024})(?=@)")
+# A cut may have removed the @. Digits alone are taken to be a port.
+_CUT_URL_PASSWORD = re.compile(
+    rf"(://[^\s:/@]{{0,256}}:)(?!\d+{re.escape(CUT)})([^\s/@]{{1,1024}})(?={re.escape(CUT)})"
+)
+_MAX_URL_LOGIN_LENGTH = 1300
 _QUERY_PASSWORD = re.compile(r"(?i)([?&;](?:password|passwd|pwd)=)([^\s&;#'\"]{1,1024})")
 # Masking every `1` or `true` would hide nothing and ruin the log.
 _MIN_SECRET_LENGTH = 4
@@ -37,12 +51,12 @@ class Masker:
 
     def __init__(self) -> None:
         self._values: dict[str, None] = {}
-        self._longest_first: list[str] = []
+        self._listed: list[str] = []
         self._lock = threading.Lock()
 
     @property
     def values(self) -> list[str]:
-        return self._longest_first
+        return self._listed
 
     def learn(self, values: Iterable[str]) -> None:
         forms = {form: None for value in values for form in _forms(value)}
@@ -50,7 +64,7 @@ class Masker:
             if forms.keys() <= self._values.keys():
                 return
             self._values = dict.fromkeys([*(self._values | forms)][-_MAX_VALUES:])
-            self._longest_first = sorted(self._values, key=len, reverse=True)
+            self._listed = list(self._values)
         with _registry_lock:
             _registry.add(self)
 
@@ -58,7 +72,14 @@ class Masker:
         self.learn(secrets_among(variables))
 
     def mask(self, text: str) -> str:
-        return _masked(text, self._longest_first)
+        return _masked(text, self._listed)
+
+    def holds_secret(self, text: str) -> bool:
+        """Whether a secret is anywhere in the text, even a short one inside a word.
+
+        This decides where a text may be stored, which must be careful rather than readable.
+        """
+        return any(value in text for value in self._listed) or any(_url_passwords(text))
 
     def mask_tree(self, value: Any, name: str = "") -> Any:
         """Mask a JSON value: every known secret, and each variable whose name marks it as one."""
@@ -88,18 +109,64 @@ _registry_lock = threading.RLock()
 
 def mask_known_secrets(text: str) -> str:
     """Mask the secrets of every project that this process is working on."""
+    return _masked(text, _known_values())
+
+
+def mask_cut_ends(line: str, *, start: bool = False, end: bool = False) -> str:
+    """Mask what is left of a known secret at the start or end of a line that may be incomplete."""
+    values = _known_values()
+    parts = [
+        *(ends_after(line, 0, values, _MIN_SECRET_LENGTH) if start else ()),
+        *(starts_before(line, len(line), values, _MIN_SECRET_LENGTH) if end else ()),
+    ]
+    # A part may overlap a whole secret, which could not be recognised afterwards.
+    return _replaced(line, [*parts, *_spans(line, values)]) if parts else line
+
+
+def longest_secret_length() -> int:
+    """Return how far past a position `split_between_secrets` must be able to read."""
+    return max([_MAX_URL_LOGIN_LENGTH, *map(len, _known_values())])
+
+
+def split_between_secrets(text: str, position: int) -> tuple[str, str]:
+    """Split the text at the position, or else mask the known secret there and split after it."""
+    reach = longest_secret_length() + 1
+    offset = max(position - reach, 0)
+    near = text[offset : position + reach]
+    # The password of a URL is recognised only together with the text before it.
+    logins = (it.span() for it in _url_passwords(near))
+    for start, end in merged([*secret_spans(near, _known_values()), *logins]):
+        if start < position - offset < end:
+            return text[: offset + start] + MASK, text[offset + end :]
+    return text[:position], text[position:]
+
+
+def _known_values() -> list[str]:
     with _registry_lock:
-        values = {value for masker in _registry for value in masker.values}
-    return _masked(text, sorted(values, key=len, reverse=True))
+        return list({value for masker in _registry for value in masker.values})
 
 
-def _masked(text: str, longest_first: Iterable[str]) -> str:
-    for value in longest_first:
-        text = text.replace(value, MASK)
+def _masked(text: str, values: Sequence[str]) -> str:
+    return _replaced(text, _spans(text, values))
+
+
+def _spans(text: str, values: Sequence[str]) -> list[Span]:
+    return [*secret_spans(text, values), *(it.span(2) for it in _url_passwords(text))]
+
+
+def _url_passwords(text: str) -> Iterator[re.Match[str]]:
     if "://" in text:
-        for pattern in (_URL_PASSWORD, _QUERY_PASSWORD):
-            text = pattern.sub(rf"\1{MASK}", text)
-    return text
+        yield from _URL_PASSWORD.finditer(text)
+        yield from _QUERY_PASSWORD.finditer(text)
+        yield from _CUT_URL_PASSWORD.finditer(text) if CUT in text else ()
+
+
+def _replaced(text: str, spans: Iterable[Span]) -> str:
+    kept, position = [], 0
+    for start, end in merged(spans):
+        kept.append(text[position:start])
+        position = end
+    return MASK.join([*kept, text[position:]])
 
 
 def secrets_among(variables: Mapping[str, Any]) -> Iterator[str]:
@@ -110,9 +177,8 @@ def secrets_among(variables: Mapping[str, Any]) -> Iterator[str]:
         is_reference = name == "READYUP_STATUS_KEY" or name.upper().endswith(("_FILE", "_PATH"))
         if is_secret(name, value) and not is_reference:
             yield from (value, re.sub(r"^(?:Bearer|Basic|Token) +", "", value))
-        for pattern in (_URL_PASSWORD, _QUERY_PASSWORD) if "://" in value else ():
-            for match in pattern.finditer(value):
-                yield from (match[2], unquote(match[2]))
+        for match in _url_passwords(value):
+            yield from (match[2], unquote(match[2]))
 
 
 def _forms(value: str) -> set[str]:

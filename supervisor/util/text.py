@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+
+from readyup.supervisor.util.masking import (
+    longest_secret_length,
+    mask_cut_ends,
+    mask_known_secrets,
+    split_between_secrets,
+)
+from readyup.supervisor.util.secret_spans import CUT
 
 MAX_LINE_LENGTH = 64 * 1024
 
@@ -25,8 +34,21 @@ def clean(line: str) -> str:
 
 
 def one_line(text: str, limit: int = 400) -> str:
+    """Return the text as one clean line. One that is too long is masked, and then cut."""
     line = " ".join(filter(None, (clean(part).strip() for part in text.splitlines())))
+    if len(line) > limit:
+        line = mask_known_secrets(line)
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def start_of(text: str, limit: int) -> str:
+    """Return the start of a text that will be masked later, with a mark that masking knows."""
+    return text if len(text) <= limit else text[: limit - len(CUT)] + CUT
+
+
+def end_of(text: str, limit: int) -> str:
+    """Return the end of a text that will be masked later, with a mark that masking knows."""
+    return text if len(text) <= limit else CUT + text[len(CUT) - limit :]
 
 
 def count(number: int, noun: str) -> str:
@@ -58,7 +80,8 @@ class Lines:
         self._rest = tail + "\r" if rest.endswith("\r") else tail
         lines = [piece for line in whole for piece in _split_line(line)]
         if len(self._rest) > MAX_LINE_LENGTH:
-            *cut, self._rest = _split_long_line(self._rest)
+            # The end may be the start of a secret, so the cut stays well before it.
+            *cut, self._rest = _split_long_line(self._rest, longest_secret_length() + 1)
             lines += cut
         return [clean(line) for line in lines]
 
@@ -68,14 +91,24 @@ class Lines:
 
 
 def read_lines(chunks: Iterable[tuple[int, bytes]]) -> Iterator[list[str]]:
-    """Yield the lines of `(stream, bytes)` chunks, in batches."""
-    streams: dict[int, Lines] = {}
+    """Yield the lines of `(stream, bytes)` chunks, in batches.
+
+    The tail of a log can begin inside a long line, and any log can end inside a line. What is left
+    of a secret in those two places is masked here, since the caller could not recognise it.
+    """
+    streams: defaultdict[int, Lines] = defaultdict(Lines)
+    begun: set[int] = set()
     for stream, data in chunks:
-        if stream not in streams:
-            streams[stream] = Lines()
         if lines := streams[stream].feed(data):
+            if stream not in begun:
+                begun.add(stream)
+                lines[0] = mask_cut_ends(lines[0], start=True)
             yield lines
-    if rest := [line for lines in streams.values() for line in lines.finish()]:
+    if rest := [
+        mask_cut_ends(line, start=stream not in begun, end=True)
+        for stream, unfinished in streams.items()
+        for line in unfinished.finish()
+    ]:
         yield rest
 
 
@@ -85,11 +118,15 @@ def _split_line(line: str) -> list[str]:
     return [piece for part in line.split("\r") if part for piece in _split_long_line(part)] or [""]
 
 
-def _split_long_line(line: str) -> Iterator[str]:
-    while len(line) > MAX_LINE_LENGTH:
-        # Cutting between words keeps a secret in one piece, so that it is still masked.
-        space = max(line.rfind(mark, MAX_LINE_LENGTH // 2, MAX_LINE_LENGTH) for mark in ' ,"')
-        end = space + 1 or MAX_LINE_LENGTH
-        yield line[:end]
-        line = line[end:]
+def _split_long_line(line: str, keep: int = 0) -> Iterator[str]:
+    """Split a line, between words if possible, and not within its last `keep` characters."""
+    longest = max(MAX_LINE_LENGTH, 2 * keep)
+    if len(line) > longest:
+        # An escape sequence inside a secret would hide it. The last one may be incomplete.
+        line = _ESCAPE_SEQUENCE.sub("", line)
+    while len(line) > longest:
+        last = min(MAX_LINE_LENGTH, len(line) - keep)
+        space = max(line.rfind(mark, MAX_LINE_LENGTH // 2, last) for mark in ' ,"')
+        piece, line = split_between_secrets(line, space + 1 or last)
+        yield piece
     yield line

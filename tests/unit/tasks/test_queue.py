@@ -149,7 +149,7 @@ def test_failures_back_off_and_the_last_one_is_kept(queue):
     queue.fail(*worker.take(), "second" + "x" * 20_000)
 
     assert queue.state("t") == ("failed", 2)
-    assert queue.task("t")["error"] == "second".ljust(16 * 1024, "x")
+    assert queue.task("t")["error"] == "second".ljust(16 * 1024 - 5, "x") + "[…]"
 
 
 def test_an_attempt_that_was_told_of_its_timeout_cannot_succeed(queue):
