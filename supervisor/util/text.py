@@ -51,6 +51,11 @@ def end_of(text: str, limit: int) -> str:
     return text if len(text) <= limit else CUT + text[len(CUT) - limit :]
 
 
+def decode_end(data: bytes | bytearray, limit: int) -> str:
+    """Decode output of which only the last `limit` bytes were kept, and mark the cut if any."""
+    return (CUT if len(data) >= limit else "") + data.decode(errors="replace")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
