@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from readyup.supervisor.probes import Probe, Result, Target, describe, probes_of
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.text import end_of
 from readyup.supervisor.util.workers import Workers
 
 log = get_logger(__name__)
@@ -201,7 +201,7 @@ class _Prober:
             result.stopped,
             result.detail,
             result.hint,
-            _tail_of(result.output),
+            end_of(result.output, _MAX_OUTPUT_LENGTH),
         )
         self.target.proven = ready_at is not None
         has_changed = last is None or replace(evidence, output="") != replace(last, output="")
@@ -214,10 +214,3 @@ class _Prober:
         self.evidence = evidence
         if has_changed:
             self._on_change(self.target.replica.id, False)
-
-
-def _tail_of(output: str) -> str:
-    """Return the end of the output, from a word boundary. Half a secret would not be masked."""
-    if len(output) <= _MAX_OUTPUT_LENGTH:
-        return output
-    return re.sub(r"^\S*", "", output[-_MAX_OUTPUT_LENGTH:])

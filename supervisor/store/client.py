@@ -23,6 +23,7 @@ from readyup.supervisor.store.config import (
     uses_project_store,
 )
 from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.text import start_of
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -252,7 +253,7 @@ def external_store_url(replica: Replica) -> str | None:
 def _parse_report(id_: str, fields: dict[bytes, bytes], now: float, since: float) -> StatusReport:
     written = int(id_.partition("-")[0]) / 1000
     status, reason = (
-        fields.get(name, b"")[:_MAX_FIELD_LENGTH].decode(errors="replace")
+        start_of(fields.get(name, b"").decode(errors="replace"), _MAX_FIELD_LENGTH)
         for name in (b"status", b"reason")
     )
     # A report from an earlier run gets an empty status, but its id still advances the reader.

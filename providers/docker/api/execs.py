@@ -15,6 +15,7 @@ from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import GoneError, RefusedError, UnavailableError
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.text import decode_end
 from readyup.supervisor.util.workers import Workers
 
 # Only this many bytes are kept, from the end of stdout and from the end of stderr.
@@ -88,7 +89,7 @@ class Execs:
         finally:
             finished.set()
             timer.join(_JOIN_TIMEOUT)
-        texts = (output[number].decode(errors="replace") for number in (1, 2))
+        texts = (decode_end(output[number], _MAX_OUTPUT_BYTES) for number in (1, 2))
         return exec_id, Completed(_wait_for_exit_code(self._api, exec_id, deadline), *texts)
 
     def _is_running(self, exec_id: str) -> bool:

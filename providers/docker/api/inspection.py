@@ -18,9 +18,12 @@ from readyup.supervisor.model.replica import (
 )
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Image, Json
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.secret_spans import CUT
 
 # Where the agent package is mounted in a container that uses the store.
 KIT_PATH = "/.readyup"
+# The engine cuts a health check's output here, and adds `...`.
+_MAX_HEALTH_OUTPUT_BYTES = 4096
 _STATES = {"dead": "exited", "removing": "exited"}
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
@@ -94,7 +97,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         policy=RestartPolicy(policy.get("Name") or "no", policy.get("MaximumRetryCount", 0)),
         grace=DEFAULT_GRACE if grace is None or grace < 0 else grace,
         health=_health(state),
-        health_output=((state.get("Health") or {}).get("Log") or [{}])[-1].get("Output", ""),
+        health_output=_health_output(state),
         healthcheck=_healthcheck_command(config),
         health_timeout=check.get("Timeout", 0) / 1e9 or 30.0,
         container_name=name,
@@ -131,6 +134,12 @@ def _health(state: Json) -> str:
     if health.get("Status") == "unhealthy" and not health.get("FailingStreak"):
         return "starting"
     return str(health.get("Status", ""))
+
+
+def _health_output(state: Json) -> str:
+    output: str = ((state.get("Health") or {}).get("Log") or [{}])[-1].get("Output", "")
+    is_cut = len(output.encode(errors="replace")) > _MAX_HEALTH_OUTPUT_BYTES
+    return output.removesuffix("...") + CUT if is_cut and output.endswith("...") else output
 
 
 def _healthcheck_command(config: Json) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from readyup.providers.kubernetes.client.api import CONNECT_TIMEOUT, Api, log_re
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ReadyupError, UnavailableError
 from readyup.supervisor.util.log import ignoring
+from readyup.supervisor.util.text import decode_end
 from readyup.supervisor.util.workers import Workers
 
 T = TypeVar("T")
@@ -175,7 +176,7 @@ class Command:
             self.close()
             self._workers.join(_JOIN_TIMEOUT)
         timed_out = self._code is None and time.monotonic() - began >= timeout
-        texts = (output[channel].decode(errors="replace") for channel in (1, 2))
+        texts = (decode_end(output[channel], _MAX_OUTPUT_BYTES) for channel in (1, 2))
         return Completed(None if timed_out else self.exit_code(), *texts)
 
     def _close_after(self, timeout: float, finished: threading.Event) -> None:
