@@ -64,7 +64,7 @@ def _masked(item: Json, masker: Masker) -> Json:
         if names.label_of(item, names.ROLE_LABEL) != ENVIRONMENT:
             return True
         text = base64.b64decode(value).decode(errors="replace")
-        return is_secret(name, text) or masker.mask(text) != text
+        return is_secret(name, text) or masker.holds_secret(text)
 
     return item | {
         "data": {k: MASK if must_mask(k, v) else v for k, v in item.get("data", {}).items()}

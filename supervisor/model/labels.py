@@ -22,7 +22,7 @@ def service_label(service: Service, masker: Masker) -> str:
     """Return the label's value, which says how to probe and stop a replica. It has no secrets."""
     ready = [] if service.may_complete else service.probes
     text = json.dumps(ready, ensure_ascii=False)
-    if masker.mask(text) != text or any(probe.get("headers") for probe in ready):
+    if masker.holds_secret(text) or any(probe.get("headers") for probe in ready):
         ready = _UNKNOWN
     settings = service.settings.updated(ready=ready).to_json()
     depends_on = service.config.get("depends_on", {})

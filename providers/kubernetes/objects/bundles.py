@@ -55,7 +55,7 @@ def with_bundles(
         for target, kind, files, single in _file_mounts(spec, service, contents):
             texts = [file.data.decode(errors="replace") for file in files.values()]
             # Usually far more people can read a ConfigMap than a Secret.
-            secret = target != KIT_PATH and any(masker.mask(text) != text for text in texts)
+            secret = target != KIT_PATH and any(map(masker.holds_secret, texts))
             entry, manifest = _build_bundle(spec.name, "Secret" if secret else kind, files)
             if target != KIT_PATH and (mentioned := container_names_in(spec.name, texts)):
                 entry["container_names"] = mentioned

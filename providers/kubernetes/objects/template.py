@@ -120,7 +120,7 @@ class Template:
         return service_label(Service(service.name, {}, settings.updated(**ready)), self.masker)
 
     def _fits_label(self, value: str) -> bool:
-        return names.is_label_value(value) and self.masker.mask(value) == value
+        return names.is_label_value(value) and not self.masker.holds_secret(value)
 
     def _pod_spec(self) -> Json:
         service, config = self.service, self.service.config
@@ -224,7 +224,7 @@ class Template:
         An argument that contains a secret is moved to a variable in the Secret, which the kubelet
         expands.
         """
-        if self.masker.mask(argument) == argument:
+        if not self.masker.holds_secret(argument):
             return escape_variables(argument)
         self.variables[variable] = argument
         return f"$({variable})"
