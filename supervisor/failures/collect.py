@@ -13,6 +13,7 @@ from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.events import Failure
 from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.planner.observation import ExitKind
@@ -53,6 +54,8 @@ class FailureCollector:
         service, replica, condition = slot_state.service, slot_state.replica, slot_state.condition
         context = FailureContext(service, condition, timeout=spec.timeout_for(service))
         if replica:
+            # A secret's file may have changed since a daemon read it.
+            self.masker.learn(secrets_of(spec))
             self.masker.learn_variables(replica.environment)
             context = self._add_replica_details(context, replica, until)
         cause, hint = diagnose(context)

@@ -21,6 +21,8 @@ class Revision(Spec):
     placement: dict[str, Json] = field(default_factory=dict)
     # By the name of each copy on the hosts: the local path that it was copied from.
     copies: dict[str, str] = field(default_factory=dict, compare=False)
+    # Further values to mask, newest first: those of the secrets' files, and of earlier revisions.
+    secret_values: list[str] = field(default_factory=list, compare=False, repr=False)
 
     @classmethod
     def draft(cls, spec: Spec) -> Revision:

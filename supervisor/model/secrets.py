@@ -4,17 +4,48 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
+from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import BUILT_IN_PROVIDERS
 from readyup.supervisor.model.spec import Spec
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.masking import secrets_among
 
 _MAX_SECRET_LENGTH = 64 * 1024
+# Limits on the values that a revision keeps from earlier ones.
+_MAX_EARLIER_VALUES = 50
+_MAX_EARLIER_LENGTH = 128 * 1024
 
 
 def secrets_of(spec: Spec) -> list[str]:
+    stored = spec.secret_values if isinstance(spec, Revision) else []
+    return [*_written_secrets(spec), *_file_secrets(spec).values(), *stored]
+
+
+def with_secret_values(spec: Revision, previous: Revision | None) -> Revision:
+    """Return the revision with the values that its replicas may have, but its spec does not hold.
+
+    A secret's file can change after the deploy. And a replica that a deploy leaves alone, or that
+    is draining, still has the value of an earlier revision.
+    """
+    used = {it["source"] for s in spec.services.values() for it in s.config.get("secrets", [])}
+    written = {"", *_written_secrets(spec)}
+    files = [it for key, it in _file_secrets(spec).items() if key in used and it not in written]
+    before = [*_written_secrets(previous), *previous.secret_values] if previous else []
+    earlier = [it for it in dict.fromkeys(before) if it not in written and it not in files]
+    fitting = sum(total <= _MAX_EARLIER_LENGTH for total in accumulate(map(len, earlier)))
+    return replace(spec, secret_values=files + earlier[: min(fitting, _MAX_EARLIER_VALUES)])
+
+
+def _file_secrets(spec: Spec) -> dict[str, str]:
+    definitions = spec.model.get("secrets", {}).items()
+    return {key: read_secret_file(it["file"]) for key, it in definitions if "file" in it}
+
+
+def _written_secrets(spec: Spec) -> list[str]:
     named: list[Mapping[str, Any]] = [
         {"url": spec.settings.store.url},
         spec.settings.notify.headers if spec.settings.notify else {},
@@ -22,14 +53,11 @@ def secrets_of(spec: Spec) -> list[str]:
     for service in spec.services.values():
         named.append(service.config.get("environment") or {})
         named.append((service.config.get("build") or {}).get("args") or {})
+        hooks = (*service.config.get("post_start", ()), *service.config.get("pre_stop", ()))
+        named += [hook.get("environment") or {} for hook in hooks]
         named += [probe.get("headers") or {} for probe in service.settings.ready]
     values = [value for variables in named for value in secrets_among(variables)]
     values += [text for key, text in spec.contents.items() if key.startswith("secrets/")]
-    values += [
-        read_secret_file(it["file"])
-        for it in spec.model.get("secrets", {}).values()
-        if "file" in it
-    ]
     for target in spec.settings.targets.values():
         values += target_secrets(target)
     return values

@@ -17,7 +17,7 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision, carry_over, scaled
-from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.secrets import secrets_of, with_secret_values
 from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.model.system import (
     STORE,
@@ -138,7 +138,7 @@ def _place_slots(
     spec = backend.placement.place(
         resolved.spec, previous, base.inventory, context.emit_masked, preview=preview
     )
-    spec = with_images(spec)
+    spec = with_secret_values(with_images(spec), base.previous)
     if backend.ingress:
         spec = backend.ingress.add_ingress(spec, previous, base.inventory, context.emit_masked)
     before = previous.placement if previous else {}

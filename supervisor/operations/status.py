@@ -28,6 +28,7 @@ from readyup.supervisor.state import lock
 from readyup.supervisor.state.ledger import NewerLedgerError
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import one_line
 
 
@@ -104,6 +105,10 @@ def read_ledger(context: Context) -> tuple[LedgerState, Revision | None]:
         return LedgerState(), None
     if spec:
         context.masker.learn(secrets_of(spec))
+    if intent := state.unfinished:
+        # The replicas of a deploy that is under way, or that failed and was kept.
+        with ignoring(LedgerError):
+            context.masker.learn(secrets_of(context.ledger.revision(intent.revision)))
     return state, spec
 
 

@@ -315,6 +315,7 @@ def decode_revision(data: Json) -> Revision:
         placement=data["placement"],
         relative=data["relative"],
         copies=data["copies"],
+        secret_values=data.get("secret_values", []),
     )
 
 
@@ -335,6 +336,7 @@ def encode_revision(spec: Revision, stored: Json | None = None) -> Json:
         "placement": spec.placement,
         "relative": spec.relative,
         "copies": spec.copies,
+        **({"secret_values": spec.secret_values} if spec.secret_values else {}),
     }
 
 
