@@ -6,14 +6,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from readyup.supervisor.backend.context import Context
-from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
+from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.events import Note
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.reconcile.log_follower import LogFollower, emit_lines
 from readyup.supervisor.reconcile.session import Session
-from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.log import get_logger, ignoring
 
 log = get_logger(__name__)
 
@@ -34,9 +34,16 @@ def show_logs(context: Context, services: Collection[str], tail: int | None, fol
             context.emit(Note(f"{context.project} has no containers; `readyup why` has past logs."))
         if known or not follow:
             require_services(context.project, services, known)
+        runs = {(replica.id, replica.run) for replica in replicas}
         try:
             while follow and not context.cancel.is_set():
-                follower.sync(_select_replicas(session.observe_with_retry().replicas, services))
+                shown = _select_replicas(session.observe_with_retry().replicas, services)
+                if not (latest := {(it.id, it.run) for it in shown}) <= runs:
+                    # A new run may have secrets that were deployed after this command began.
+                    with ignoring(UnavailableError):
+                        read_ledger(context)
+                runs = latest
+                follower.sync(shown)
                 session.observer.wait(_TICK)
         finally:
             follower.close()
