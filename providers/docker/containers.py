@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import quote
@@ -16,7 +17,12 @@ from readyup.supervisor.backend.containers import ChangeCallback, Completed
 from readyup.supervisor.errors import GoneError
 from readyup.supervisor.model.replica import PROJECT_LABEL, PortAddress, Replica, Socket
 from readyup.supervisor.model.spec import Image
+from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.log import ignoring
+
+# Following a replica's unfinished lines takes a connection, and sends its output a second time.
+_MAX_SLOTS_FOLLOWED = 4
+_MAX_BYTES_FOLLOWED = 8 << 20
 
 
 class DockerContainers:
@@ -89,15 +95,19 @@ class DockerContainers:
     ) -> Logs:
         return Logs(self.api, replica, since, until, tail, follow)
 
-    def _read_partial_lines(self, replica: Replica) -> None:
+    def _read_partial_lines(self, replica: Replica, *, is_probed: bool) -> None:
+        """Follow a replica's unfinished lines: for a log probe, or else for a failure report."""
+        if not is_probed and (replica.slot > _MAX_SLOTS_FOLLOWED or is_system(replica.service)):
+            return
         for container, reader in list(self._partial_line_readers.items()):
             if reader.ended or container == replica.id:
                 self._partial_line_readers.pop(container, reader).close()
-        self._partial_line_readers[replica.id] = PartialLineReader(self.api, replica)
+        max_bytes = math.inf if is_probed else _MAX_BYTES_FOLLOWED
+        self._partial_line_readers[replica.id] = PartialLineReader(self.api, replica, max_bytes)
 
     def partial_output(self, replica: Replica, *, last_time: bool = False) -> list[str]:
         reader = self._partial_line_readers.get(replica.id)
-        lines = reader.partial_output() if reader else []
+        lines = reader.partial_output(settled=not last_time) if reader else []
         if reader and last_time:
             reader.close()
         return lines

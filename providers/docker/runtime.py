@@ -171,8 +171,7 @@ class DockerRuntime(DockerContainers):
                 path = f"/containers/{replica.id}/archive"
                 self.api.call("PUT", path, archive, query={"path": folder})
             self._connect_networks(spec, service, replica, announced=announced)
-        if service.has_probe("log"):
-            self._read_partial_lines(replica)
+        self._read_partial_lines(replica, is_probed=service.has_probe("log"))
         if addresses == ANY_ADDRESS:
             self.api.call("POST", f"/containers/{replica.id}/start")
             return False
@@ -264,6 +263,7 @@ class DockerRuntime(DockerContainers):
         self.api.call("POST", f"/containers/{replica.id}/rename", query={"name": name})
 
     def remove(self, replica: Replica) -> None:
+        self.partial_output(replica, last_time=True)
         # Delete the agent kit's anonymous volume too, unless the container has an anonymous volume
         # with data: the engine deletes all of them or none.
         anonymous = any(mount.is_anonymous for mount in replica.writable)

@@ -97,8 +97,8 @@ class Containers(Protocol):
     def partial_output(self, replica: Replica, *, last_time: bool = False) -> list[str]:
         """Return the lines of the replica's output that have no newline yet.
 
-        They are only available if this process started the run, and did so for a log probe. With
-        `last_time`, the output is no longer followed after this call.
+        They are only available if this process started the run. With `last_time`, a line that is
+        still being written is included, and the output is no longer followed after this call.
         """
 
     def exec(

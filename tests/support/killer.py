@@ -15,7 +15,9 @@ from typing import NamedTuple
 from support.relay import Relay
 from support.waiting import wait_for
 
-_MUTATING_REQUEST = re.compile(rb"(?:POST|PUT|DELETE) /v[\d.]+/(?!exec/|containers/\w+/exec)(\S+)")
+_MUTATING_REQUEST = re.compile(
+    rb"(?:POST|PUT|DELETE) /v[\d.]+/(?!exec/|containers/\w+/(?:exec|attach))(\S+)"
+)
 # Python loads this at start-up. It counts the ledger's writes in a file, and kills the process at
 # the chosen one.
 _SITECUSTOMIZE = """

@@ -138,6 +138,9 @@ class Api:
     def stream(self, method, path, body=None, *, query=None, idle_timeout, headers=None):
         if path == "/events":
             return self._link.call("GET /events", partial(_Events, self._link, query))
+        if path.endswith("/attach"):
+            # Simulated programs print whole lines only.
+            return SimpleNamespace(chunks=lambda: iter(()), close=lambda: None)
         lines = self.call(method, path, body, query=query)
         frames = [b"\1\0\0\0" + (len(it) + 1).to_bytes(4) + f"{it}\n".encode() for it in lines]
         return SimpleNamespace(merged_chunks=lambda: iter(frames), close=lambda: None, closed=False)

@@ -88,6 +88,9 @@ class _Handler(BaseHTTPRequestHandler):
                 self._events(query)
             case ["containers", container, "logs"]:
                 self._logs(container, query)
+            case ["containers", _, "attach"]:
+                # Simulated programs print whole lines only.
+                self._answer(200, "")
             case ["exec", reference, "start"]:
                 self._exec(engine.find_exec(reference))
             case ["exec", reference, "json"]:
