@@ -42,7 +42,6 @@ class Log(Probe):
     def check(self, target: Target) -> Result:
         # A run that was ready stays ready, since log rotation may have deleted the line.
         if target.proven:
-            _stop_reading_partial_lines(target)
             return Result(True)
         try:
             search = target.memory(self, lambda: _Search(TimedPattern(self.pattern), target))
@@ -128,13 +127,12 @@ class _Search:
         self._is_closed = True
         if self._stream:
             self._stream.close()
-        if self._target.proven:
-            _stop_reading_partial_lines(self._target)
         self._workers.join(_JOIN_TIMEOUT)
 
 
-def _stop_reading_partial_lines(target: Target) -> None:
+def stop_reading_partial_lines(target: Target) -> None:
+    """Stop following the unfinished lines of a run that has been ready."""
     # A replica is probed again after it gets its network alias, so keep reading until then.
-    if target.replica.announced:
+    if target.proven and target.replica.announced:
         with ignoring(ReadyupError):
             target.containers.partial_output(target.replica, last_time=True)

@@ -11,6 +11,7 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.observation import Evidence
 from readyup.supervisor.probes import Probe, Result, Target, describe, probes_of
+from readyup.supervisor.probes.log import stop_reading_partial_lines
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
@@ -152,6 +153,7 @@ class _Prober:
                 result = self._run_probes()
                 if not self._stopped:
                     self._record(result)
+                stop_reading_partial_lines(self.target)
                 if result.terminal:
                     return
                 self._wake.wait(self._pause(self))
