@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
 from readyup.supervisor.backend.containers import Containers
@@ -126,13 +126,18 @@ class FailureCollector:
             stream = self.containers.logs(replica, since=since, until=until, tail=_TAIL_LINES)
             with closing(stream):
                 deadline = clock.monotonic() + _LOG_READ_TIMEOUT
-                return self._masked_excerpt(
-                    takewhile(lambda _: clock.monotonic() < deadline, stream)
-                )
+                logged = takewhile(lambda _: clock.monotonic() < deadline, stream)
+                held_back = () if until else self._unfinished_lines(replica)
+                return self._masked_excerpt(chain(logged, held_back))
         except GoneError:
             return ["(the container was removed before its log could be read)"]
         except ReadyupError as error:
             return [f"(its log cannot be read: {one_line(self.masker.mask(str(error)))})"]
+
+    def _unfinished_lines(self, replica: Replica) -> Iterator[tuple[int, bytes]]:
+        """Yield the lines that the engine has not logged yet, each as a stream of its own."""
+        lines = self.containers.partial_output(replica, last_time=True) if replica.running else []
+        yield from enumerate((line.encode() for line in lines), start=3)
 
     def _masked_excerpt(self, chunks: Iterable[tuple[int, bytes]]) -> list[str]:
         return log_excerpt(self.masker.mask(line) for lines in read_lines(chunks) for line in lines)
