@@ -57,6 +57,9 @@ class FakeRuntime:
     def sockets(self, replica):
         return []
 
+    def partial_output(self, replica, **_):
+        return []
+
     def logs(self, replica, **_):
         return (chunk for chunk in self.chunks)
 
