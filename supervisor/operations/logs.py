@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from readyup.supervisor.backend.context import Context
-from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
+from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.events import Note
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.service_names import require_services
@@ -40,7 +40,7 @@ def show_logs(context: Context, services: Collection[str], tail: int | None, fol
                 shown = _select_replicas(session.observe_with_retry().replicas, services)
                 if not (latest := {(it.id, it.run) for it in shown}) <= runs:
                     # A new run may have secrets that were deployed after this command began.
-                    with ignoring(UnavailableError):
+                    with ignoring(ReadyupError):
                         read_ledger(context)
                 runs = latest
                 follower.sync(shown)

@@ -133,8 +133,8 @@ def split_between_secrets(text: str, position: int) -> tuple[str, str]:
     reach = longest_secret_length() + 1
     offset = max(position - reach, 0)
     near = text[offset : position + reach]
-    # The password of a URL is recognised only together with the text before it.
-    logins = (it.span() for it in _url_passwords(near))
+    # The password of a URL is recognised only together with the text around it.
+    logins = ((it.start(), it.end() + 1) for it in _url_passwords(near))
     for start, end in merged([*secret_spans(near, _known_values()), *logins]):
         if start < position - offset < end:
             return text[: offset + start] + MASK, text[offset + end :]
