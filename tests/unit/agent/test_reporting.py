@@ -77,7 +77,7 @@ class UnprintableError(Exception):
         (MemoryError(), {"status": "failed", "reason": "MemoryError"}),
         (UnprintableError(), {"status": "failed", "reason": "UnprintableError"}),
         (OSError("é\r\n\udcff"), {"status": "failed", "reason": "OSError: é\r\n\\udcff"}),
-        (OSError("x" * 10**6), {"status": "failed", "reason": "OSError: " + "x" * 1991}),
+        (OSError("x" * 10**6), {"status": "failed", "reason": "OSError: " + "x" * 1988 + "[…]"}),
     ],
     ids=lambda value: type(value).__name__,
 )
