@@ -18,7 +18,7 @@ def test_a_slow_pattern_is_named_when_the_deploy_times_out(project):
     assert "is too slow" in failure["cause"]
 
 
-@pytest.mark.parametrize("tty", [False, True])
+@pytest.mark.parametrize("tty", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_last_state_of_a_progress_bar_is_quoted_at_a_timeout(project, tty):
     script = r"echo fetching; printf 'model 1%%\rmodel 3%%\r\033[K' >&2; sleep 600"
     project.compose(api=project.shell(script, ready={"tcp": 8000}, tty=tty))
