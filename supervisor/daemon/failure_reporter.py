@@ -82,7 +82,7 @@ class FailureReporter:
         outcome: Failure | Exception | None
         try:
             if outcome := self._confirm(spec, unreported):
-                summary = f"{outcome.replica} failed: {outcome.cause}"
+                summary = f"{outcome.replica} failed: {outcome.located_cause}"
                 self._session.context.save_report("daemon", revision, summary, [outcome])
         except Exception as error:
             log.debug("could not build a failure report", exc_info=True)

@@ -59,7 +59,7 @@ class RestartTracker:
         next_step = _describe_next_step(unreported, restart_state, now, self._restarter)
         if restart_state.start_timeouts > before.start_timeouts:
             next_step += " The next replica gets twice as long to start."
-        self._context.warn(f"{failure.replica} failed: {failure.cause}. {next_step}")
+        self._context.warn(f"{failure.replica} failed: {failure.located_cause}. {next_step}")
         if restart_state.failures == CRASH_LOOP_THRESHOLD:
             project = self._context.project
             self._context.emit(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
 from readyup.supervisor.backend.containers import Containers
@@ -17,6 +17,7 @@ from readyup.supervisor.failures.env_files import variables_in_env_files
 from readyup.supervisor.failures.excerpt import from_cause, log_tail
 from readyup.supervisor.model.owner import Caller
 from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.model.spec import Service, Slot, Spec
 from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.planner.observation import ExitKind
@@ -83,7 +84,7 @@ class FailureCollector:
     def recent_log(self, replica: Replica, lines: int) -> list[str]:
         """Return the last lines of the replica's current run, masked."""
         self.masker.learn_variables(replica.environment)
-        return self._read_log(replica, 0, lines)
+        return self._read_log(replica, 0, lines, is_final=False)
 
     def refused(self, spec: Spec, service: Service, message: str) -> Failure:
         """Return the failure for a request that was rejected before any container existed."""
@@ -108,6 +109,8 @@ class FailureCollector:
 
         context = self.context_for(spec, slot_state.service, slot_state.condition)
         if replica := slot_state.replica:
+            # A secret's file may have changed since a daemon read it.
+            self.masker.learn(secrets_of(spec))
             self.masker.learn_variables(replica.environment)
             context = self._add_replica_details(context, replica, until)
         # The evidence is masked before it is cut. A hint is not masked, so it can name a service
@@ -158,7 +161,9 @@ class FailureCollector:
             return condition
         return replace(condition, reason="reported", detail=terminal_result(report).detail)
 
-    def _read_log(self, replica: Replica, until: float, lines: int = _TAIL_LINES) -> list[str]:
+    def _read_log(
+        self, replica: Replica, until: float, lines: int = _TAIL_LINES, *, is_final: bool = True
+    ) -> list[str]:
         if replica.state == "created":
             return []
         since = 0.0
@@ -168,11 +173,18 @@ class FailureCollector:
             stream = self.containers.logs(replica, since=since, until=until, tail=lines)
             with closing(stream):
                 deadline = clock.monotonic() + _LOG_READ_TIMEOUT
-                return self._masked_tail(takewhile(lambda _: clock.monotonic() < deadline, stream))
+                logged = takewhile(lambda _: clock.monotonic() < deadline, stream)
+                held_back = self._unfinished_lines(replica) if is_final and not until else ()
+                return self._masked_tail(chain(logged, held_back))
         except GoneError:
             return ["(the container was removed before its log could be read)"]
         except ReadyupError as error:
             return [f"(its log cannot be read: {one_line(self.masker.mask(str(error)))})"]
+
+    def _unfinished_lines(self, replica: Replica) -> Iterator[tuple[int, bytes]]:
+        """Yield the lines that the engine has not logged yet, each as a stream of its own."""
+        lines = self.containers.partial_output(replica, last_time=True) if replica.running else []
+        yield from enumerate((line.encode() for line in lines), start=3)
 
     def _masked_tail(self, chunks: Iterable[tuple[int, bytes]]) -> list[str]:
         return log_tail(self.masker.mask(line) for lines in read_lines(chunks) for line in lines)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import cast
@@ -14,10 +13,12 @@ from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.observation import Attempt, Evidence
 from readyup.supervisor.probes import Probe, Result, Target, describe, probes_of
 from readyup.supervisor.probes.command import Healthcheck
+from readyup.supervisor.probes.log import stop_reading_partial_lines
 from readyup.supervisor.probes.recheck import Recheck, confirm_unhealthy, passes_health_check
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.text import end_of
 from readyup.supervisor.util.workers import Workers
 
 log = get_logger(__name__)
@@ -193,6 +194,7 @@ class _Prober:
                 result, attempt = self._attempt()
                 if not self._stopped:
                     self._record(result, attempt)
+                stop_reading_partial_lines(self.target)
                 if result.terminal == "reported" or (result.terminal and not self._runner.recheck):
                     return
                 self._wake.wait(self._runner.pause_for(self))
@@ -257,7 +259,7 @@ class _Prober:
             result.stopped,
             result.detail,
             result.hint,
-            _tail_of(result.output),
+            end_of(result.output, _MAX_OUTPUT_LENGTH),
             attempt=attempt,
         )
         self.target.proven = ready_at is not None
@@ -274,10 +276,3 @@ class _Prober:
         # The daemon may be waiting for this attempt, to confirm a failure.
         if has_changed or (self._runner.recheck and self.has_stopped_passing):
             self._on_change(self.target.replica.id, False)
-
-
-def _tail_of(output: str) -> str:
-    """Return the end of the output, from a word boundary. Half a secret would not be masked."""
-    if len(output) <= _MAX_OUTPUT_LENGTH:
-        return output
-    return re.sub(r"^\S*", "", output[-_MAX_OUTPUT_LENGTH:])

@@ -31,6 +31,9 @@ class LoggedContainers:
     def sockets(self, replica):
         return []
 
+    def partial_output(self, replica, **_):
+        return []
+
     def logs(self, replica, **_):
         yield 1, self.output
 
