@@ -29,7 +29,8 @@ open("/marks/at", "w").write(repr(time.time()))
 if {crashes}:
     import faiss
 server = socket.create_server(("", 8000))
-time.sleep(600)
+while True:
+    server.accept()[0].close()
 """
 
 

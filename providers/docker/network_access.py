@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import sys
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import RefusedError
@@ -13,7 +13,7 @@ from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
 
-_LISTEN, _ESTABLISHED = "0A", "01"
+_ESTABLISHED, _SYN_RECV, _CLOSE_WAIT, _LISTEN = "01", "03", "08", "0A"
 _TABLES = ["/proc/net/tcp", "/proc/net/tcp6"]
 _READ_COMMANDS = [
     ["cat", *_TABLES],
@@ -62,17 +62,45 @@ def sockets_by_exec(containers: Containers, replica: Replica) -> list[Socket] | 
     return None
 
 
+class _Row(NamedTuple):
+    """A line of /proc/net/tcp."""
+
+    address: str
+    port: int
+    state: str
+    # For a socket that listens, the number of connections that wait to be accepted.
+    receive_queue: int
+    # A connection has 0 until it is accepted.
+    inode: int
+
+
 def parse_table(text: str) -> list[Socket]:
     """Return the listening and the connected sockets of a /proc/net/tcp listing."""
+    rows = list(filter(None, map(_parse_row, text.splitlines())))
+    listeners = {it.inode for it in rows if it.state == _LISTEN}
+    connections = [it for it in rows if it.state in (_ESTABLISHED, _SYN_RECV, _CLOSE_WAIT)]
+    waiting = {it.port for it in connections if not it.inode}
+    accepted = {it.port for it in connections if it.inode and it.inode not in listeners}
     sockets = []
-    for row in map(str.split, text.splitlines()):
-        if len(row) > 3 and row[3] in (_LISTEN, _ESTABLISHED):
-            try:
-                packed, port = row[1].split(":")
-                sockets.append(Socket(_parse_address(packed), int(port, 16), row[3] == _LISTEN))
-            except ValueError:
-                continue
+    for it in rows:
+        if it.state == _LISTEN:
+            is_waiting = it.receive_queue > 0 or it.port in waiting
+            sockets.append(
+                Socket(it.address, it.port, True, it.inode, is_waiting, it.port in accepted)
+            )
+        elif it.state == _ESTABLISHED:
+            sockets.append(Socket(it.address, it.port, False, it.inode))
     return sockets
+
+
+def _parse_row(line: str) -> _Row | None:
+    fields = line.split()
+    try:
+        packed, port = fields[1].split(":")
+        queue, inode = (fields[4].partition(":")[2], fields[9]) if fields[9:] else ("0", "0")
+        return _Row(_parse_address(packed), int(port, 16), fields[3], int(queue, 16), int(inode))
+    except (ValueError, IndexError):
+        return None
 
 
 def _parse_address(packed: str) -> str:

@@ -55,7 +55,7 @@ def open_backend(target: Target) -> Backend:
     def readiness(spec: Revision, completed: Collection[str]) -> PodReadiness:
         # A watch that another thread shares may have stopped delivering events.
         cluster.pod_cache.pods(fresh=True)
-        return PodReadiness(cluster.pod_cache, spec, completed)
+        return PodReadiness(cluster.pod_cache, spec, completed, confirms=True)
 
     return Backend(
         containers=cluster,

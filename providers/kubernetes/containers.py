@@ -117,7 +117,7 @@ class Cluster:
 
     def address(self, replica: Replica, port: int) -> PortAddress:
         dial = partial(channels.forward, self.api, replica.name, port)
-        return PortAddress(replica.name, port, proxied=True, dial=dial)
+        return PortAddress(replica.name, port, proxied=True, dial=dial, can_half_close=False)
 
     def sockets(self, replica: Replica) -> list[Socket] | None:
         return sockets_by_exec(self, replica)

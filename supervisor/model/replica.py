@@ -66,6 +66,8 @@ class PortAddress(NamedTuple):
     proxied: bool = False
     # Opens the connection, if the address is only valid on another machine.
     dial: Callable[[], socket.socket] | None = None
+    # Whether the server learns of it when the client closes only its own direction.
+    can_half_close: bool = True
 
     def connect(self, timeout: float) -> socket.socket:
         connection = self.dial() if self.dial else socket.create_connection(self[:2], timeout)
@@ -93,6 +95,11 @@ class Socket(NamedTuple):
     address: str
     port: int
     listening: bool
+    inode: int = 0
+    # If it listens: whether a connection to its port waits to be accepted, and whether the program
+    # holds one that it has accepted.
+    waiting: bool = False
+    accepted: bool = False
 
     @property
     def loopback(self) -> bool:
@@ -152,6 +159,8 @@ class Replica:
     grace: float = DEFAULT_GRACE
     health: str = ""
     health_output: str = ""
+    # When the engine's latest health check began, on the engine's clock, or 0 if that one failed.
+    health_passed_at: float = 0.0
     healthcheck: tuple[str, ...] = ()
     health_timeout: float = 30.0
     # The container's current name in the engine: `name`, or the service's container_name.

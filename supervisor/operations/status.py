@@ -22,6 +22,7 @@ from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.ledger_view import LedgerView, outdated_message
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.probes import describe, probes_of
+from readyup.supervisor.reconcile.observer import ProbedAs
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.state import lock
@@ -113,7 +114,7 @@ def status(backend: Backend, context: Context) -> Status:
         seen = session.observe()
         spec = recorded or spec_from_labels(context.project, seen.replicas)
         readiness = backend.readiness(spec, session.load_known_ready(state, recorded, spec, seen))
-        seen = session.probe_once(readiness.probed_as)
+        seen = _probe(session, readiness.probed_as, seen)
     slots = readiness.slots(seen, clock.monotonic())
     has_daemon = context.ledger.storage.lock(lock.DAEMON).holder() is not None
     notes = [
@@ -138,6 +139,24 @@ def status(backend: Backend, context: Context) -> Status:
     ]
     ready = bool(spec.services) and not state.is_suspended and unready <= spec.optional
     return Status(context.project, state.current, ready, services, has_daemon, notes)
+
+
+def _probe(session: Session, probed_as: ProbedAs, seen: Observation) -> Observation:
+    """Run every probe once. A health check gets all the time that its own `timeout` allows."""
+    began = clock.monotonic()
+
+    def is_checking(replica: Replica) -> bool:
+        service, evidence = probed_as(replica), seen.evidence_for(replica)
+        if not (service and service.has_probe("healthcheck") and replica.state == "running"):
+            return False
+        has_time = clock.monotonic() - began < replica.health_timeout
+        is_reachable = replica.host not in seen.unreachable_hosts
+        return has_time and is_reachable and (evidence is None or evidence.pending)
+
+    while True:
+        seen = session.probe_once(probed_as)
+        if not any(map(is_checking, seen.replicas)):
+            return seen
 
 
 def _outdated_ledger_notes(

@@ -100,11 +100,13 @@ def _assess_evidence(
         return "ready", None
     failing_for = 0 if evidence.passing else now - evidence.failing_since
     if evidence.ready_at is not None:
-        return (
-            ("failed", "unhealthy")
-            if failing_for > service.heartbeat_timeout
-            else ("unready", None)
-        )
+        # The engine fails a health check after its `retries`, which may allow for much longer.
+        is_left_to_engine = replica.health in ("healthy", "starting") and replica.state != "paused"
+        has_only_check = all(probe["kind"] == "healthcheck" for probe in service.probes)
+        limit = service.heartbeat_timeout
+        if is_left_to_engine and has_only_check:
+            limit = max(limit, service.default_timeout)
+        return ("failed", "unhealthy") if failing_for > limit else ("unready", None)
     # A run that began long before we first probed it must not time out on one failed probe.
     has_failed_long_enough = failing_for > min(service.heartbeat_timeout, timeout / 2)
     return _TIMED_OUT if has_failed_long_enough and now - replica.started > timeout else _STARTING

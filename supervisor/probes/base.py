@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 from readyup.supervisor.backend.containers import Completed, Containers
 from readyup.supervisor.events import Reason
 from readyup.supervisor.model.replica import PortAddress, Replica
+from readyup.supervisor.probes.output import bounded
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 
@@ -27,11 +28,15 @@ class Result:
     # Set if no later attempt can pass. The replica then fails without waiting for the timeout.
     terminal: Reason | None = None
     hint: str = ""
+    # What a command printed, or the body of a response. The middle of a long one is left out.
     output: str = ""
     # When the failure began, on the monotonic clock, if that was before this attempt.
     since: float | None = None
     # Whether the agent reported `stopped`.
     stopped: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "output", bounded(self.output))
 
 
 class Target:

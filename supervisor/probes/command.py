@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from readyup.supervisor.backend.containers import Completed
+from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.probes.network import Tcp
+from readyup.supervisor.probes.network import Listens
+from readyup.supervisor.probes.output import without_cut_end
 from readyup.supervisor.util import clock
 
 _MAX_PORTS = 32
@@ -18,6 +20,8 @@ _EPMD_PORT = 4369
 _PORT_WAIT_TIMEOUT = 5.0
 # A run older than this has finished initialising, so the engine's `healthy` is accepted at once.
 _MAX_INITIALISING_AGE = 60.0
+# The engine keeps this many bytes of a check's output, and then adds three dots.
+_ENGINE_OUTPUT_BYTES = 4096
 _NO_PORT = "its health check passes, but no port listens yet"
 _ENGINE_NOT_HEALTHY = "the engine has not found it healthy yet"
 _NOT_FOUND = re.compile(
@@ -35,6 +39,11 @@ class _CheckState:
     due: float = 0.0
     listened: bool = False
     healthy_at: float = 0.0
+    ports: Listens | None = None
+    # The time of the last check that the engine had passed when this probe began.
+    earlier_pass: float = 0.0
+    # Whether the check has passed since this probe began.
+    has_passed: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class Healthcheck(Probe):
     With `early`, readyup runs the check itself, without waiting for `interval`. If the container
     declares ports, it does so only once one of them listens: a check that runs as root before the
     server has started can create files that the server then cannot read.
+
+    What the engine found before the probe began may be several intervals old, and does not count.
     """
 
     early: bool = True
@@ -68,32 +79,55 @@ class Healthcheck(Probe):
         if not replica.healthcheck:
             hint = "Add a `healthcheck`, or choose another probe."
             return Result(False, "it has no health check", "launch", hint)
+        state = target.memory(self, lambda: _first_state(replica))
         if replica.health == "unhealthy":
-            return Result(
-                False, "its health check fails", "unhealthy", output=replica.health_output
-            )
+            output = _engine_output(replica)
+            return Result(False, "its health check fails", "unhealthy", output=output)
         if target.proven or (replica.health == "healthy" and target.age > _MAX_INITIALISING_AGE):
-            return Result(True)
-        state = target.memory(self, lambda: _CheckState(Result(False)))
-        if replica.exposed and not state.listened:
+            return _confirm(target, state)
+        if state.ports and not state.listened:
             # An initialising database passes its check on a temporary server with no TCP port.
-            port, *others = server_ports(replica.exposed)[:_MAX_PORTS]
-            state.listened = bool(Tcp(port, others).check(target).ok)
+            state.listened = bool(state.ports.check(target).ok)
         port_ready = state.listened or not replica.exposed
         if replica.health == "healthy":
             # The engine's check passes on that temporary server too. The wait for a port is
             # limited, because a program may never listen on a port that its image exposes.
             state.healthy_at = state.healthy_at or clock.monotonic()
             ready = port_ready or clock.monotonic() - state.healthy_at > _PORT_WAIT_TIMEOUT
-            return Result(ready, "" if ready else _NO_PORT)
+            return _confirm(target, state) if ready else Result(False, _NO_PORT)
         if not (self.early and port_ready):
             waiting = _ENGINE_NOT_HEALTHY if port_ready else "none of its ports listens yet"
-            return Result(False, waiting, output=replica.health_output)
+            return Result(False, waiting, output=_engine_output(replica))
         if clock.monotonic() >= state.due:
             _run_command(
                 target, state, "its health check", replica.healthcheck, replica.health_timeout
             )
+            state.has_passed = bool(state.last.ok)
         return state.last
+
+
+def _first_state(replica: Replica) -> _CheckState:
+    ports = server_ports(replica.exposed)[:_MAX_PORTS]
+    listens = Listens(ports[0], ports[1:]) if ports else None
+    return _CheckState(Result(False), ports=listens, earlier_pass=replica.health_passed_at)
+
+
+def _confirm(target: Target, state: _CheckState) -> Result:
+    """Run the check until it has passed once, here or in the engine. Then the engine decides."""
+    replica = target.replica
+    state.has_passed |= replica.health_passed_at not in (0, state.earlier_pass)
+    if not state.has_passed and clock.monotonic() >= state.due:
+        _run_command(target, state, "its health check", replica.healthcheck, replica.health_timeout)
+        state.has_passed = bool(state.last.ok)
+        # The check has passed before, so its program was there.
+        state.last = replace(state.last, terminal=None)
+    return Result(True) if state.has_passed else state.last
+
+
+def _engine_output(replica: Replica) -> str:
+    output = replica.health_output
+    is_cut = len(output.encode(errors="replace")) > _ENGINE_OUTPUT_BYTES and output.endswith("...")
+    return without_cut_end(output) if is_cut else output
 
 
 def server_ports(declared: Sequence[int]) -> Sequence[int]:

@@ -15,20 +15,19 @@ from urllib.parse import quote
 from readyup.supervisor.events import Reason
 from readyup.supervisor.model.replica import PortAddress
 from readyup.supervisor.probes.base import Probe, Result, Target
+from readyup.supervisor.probes.output import without_cut_end
+from readyup.supervisor.probes.ports import CONNECT_TIMEOUT, Port, Stage
 from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
 
-_CONNECT_TIMEOUT = 1.0
 _RESPONSE_TIMEOUT = 5.0
-# The engine's port proxy accepts a connection, and closes it within this time if nothing listens in
-# the container.
-_PROXY_CLOSE_TIMEOUT = 0.3
 MAX_BODY_BYTES = 1 << 20
 _UNREACHABLE_HINT = (
     "Publish the port under `ports`, on a network that is not `internal`, or use an `exec`, `log` "
     "or `healthcheck` probe."
 )
+_NOT_ACCEPTED = "the port is open, but the program has not accepted a connection"
 # Docker Desktop can report a published port a moment after the start.
 _PUBLISH_TIMEOUT = 3.0
 
@@ -43,65 +42,49 @@ class NoResponseError(Exception):
 
 @dataclass(frozen=True)
 class Tcp(Probe):
-    """Passes if the program listens on `port`, or on one of `others`."""
+    """Passes if the program has accepted a connection on `port`, or on one of `others`."""
 
     port: int
     others: Sequence[int] = ()
 
     def check(self, target: Target) -> Result:
-        results = []
-        for port in (self.port, *self.others):
-            results.append(_check_port(target, port))
-            if results[-1].ok:
-                return results[-1]
-        return Result(False, f"{self}: nothing listens", hint=results[0].hint)
+        return self.result_for(target, self.stage(target))
+
+    def stage(self, target: Target) -> Stage:
+        """Return the stage of the port that has come furthest."""
+        stage, ports = Stage.UNKNOWN, self._ports(target)
+        for port in ports:
+            stage = max(stage, port.stage())
+            if stage is Stage.ACCEPTING:
+                # Later attempts begin with this port.
+                ports.remove(port)
+                ports.insert(0, port)
+                break
+        return stage
+
+    def result_for(self, target: Target, stage: Stage) -> Result:
+        if stage is Stage.ACCEPTING:
+            return Result(True)
+        if stage is Stage.LISTENING:
+            return Result(False, f"{self}: {_NOT_ACCEPTED}")
+        is_unreachable = stage is Stage.UNKNOWN and target.address(self.port) is None
+        hint = _UNREACHABLE_HINT if is_unreachable else ""
+        return Result(False, f"{self}: nothing listens", hint=hint)
+
+    def _ports(self, target: Target) -> list[Port]:
+        return target.memory(self, lambda: [Port(target, it) for it in (self.port, *self.others)])
 
     def __str__(self) -> str:
         return "tcp " + " or ".join(map(str, (self.port, *self.others)))
 
 
-def _check_port(target: Target, port: int) -> Result:
-    address = target.address(port)
-    if address is None:
-        return _check_socket_table(target, port, otherwise=Result(False, hint=_UNREACHABLE_HINT))
-    try:
-        connection = address.connect(_CONNECT_TIMEOUT)
-    except OSError as error:
-        log.debug("cannot connect to port %d of %s: %s", port, target.replica.name, error)
-        return Result(False)
-    with connection:
-        if not address.proxied:
-            return Result(True)
-        connection.settimeout(_PROXY_CLOSE_TIMEOUT)
-        try:
-            if connection.recv(1):
-                return Result(True)
-        except TimeoutError:
-            # Either the server is waiting for the client to send first, or the proxy is slow.
-            return (
-                Result(True) if target.proven else _check_socket_table(target, port, Result(True))
-            )
-        except OSError as error:
-            log.debug("cannot read from port %d of %s: %s", port, target.replica.name, error)
-    # The connection was closed, either by the proxy or by a server that closes every connection.
-    return _check_socket_table(target, port, otherwise=Result(False), pause=1.0)
+@dataclass(frozen=True)
+class Listens(Tcp):
+    """Passes if one of the ports listens, whether or not the program accepts connections."""
 
-
-def _check_socket_table(target: Target, port: int, otherwise: Result, pause: float = 0.0) -> Result:
-    """Look for the port in the container's socket table, or else return `otherwise`."""
-    # Reading the table may need an exec, so `pause` limits how often it is read.
-    due = target.memory(_SOCKET_TABLE_KEY, dict[int, float])
-    if pause and not target.proven and time.monotonic() < due.get(port, 0):
-        return otherwise
-    due[port] = time.monotonic() + pause
-    table = target.containers.sockets(target.replica)
-    if table is None:
-        return otherwise
-    return Result(any(s.listening and s.port == port and not s.loopback for s in table))
-
-
-# The key for `Target.memory` under which all TCP probes share their next times to read the table.
-_SOCKET_TABLE_KEY = Tcp(0)
+    def check(self, target: Target) -> Result:
+        listens = any(it.listening_stage() is Stage.LISTENING for it in self._ports(target))
+        return Result(True) if listens else self.result_for(target, Stage.CLOSED)
 
 
 class _DeadlineSocket(socket.socket):
@@ -157,7 +140,7 @@ def request(
 
 
 def _connect(address: PortAddress) -> _DeadlineSocket:
-    connection = _DeadlineSocket(fileno=address.connect(_CONNECT_TIMEOUT).detach())
+    connection = _DeadlineSocket(fileno=address.connect(CONNECT_TIMEOUT).detach())
     connection.settimeout(_RESPONSE_TIMEOUT)
     connection.deadline = time.monotonic() + _RESPONSE_TIMEOUT
     return connection
@@ -183,9 +166,28 @@ def json_contains(actual: Any, wanted: Any) -> bool:
     return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)
 
 
+def as_output(body: bytes) -> str:
+    """Return a body as the output of a failed probe."""
+    text = body.decode(errors="replace")
+    return without_cut_end(text) if len(body) >= MAX_BODY_BYTES else text
+
+
+def read_body(response: http.client.HTTPResponse, *, is_error: bool) -> bytes:
+    """Read a body up to its limit. That of an error is kept even if it never ends."""
+    data = bytearray()
+    try:
+        while chunk := response.read1(MAX_BODY_BYTES - len(data)):
+            data += chunk
+    except (OSError, http.client.HTTPException) as error:
+        if not is_error:
+            raise
+        log.debug("cannot read all of an error response: %s", type(error).__name__)
+    return bytes(data)
+
+
 def fetch(target: Target, port: int, path: str, headers: Mapping[str, str]) -> tuple[int, bytes]:
     with request(target, port, path, headers=headers) as response:
-        return response.status, response.read(MAX_BODY_BYTES)
+        return response.status, read_body(response, is_error=response.status != 200)
 
 
 @dataclass(frozen=True)
@@ -206,23 +208,15 @@ class Http(Probe):
                 if response.status in wanted and self.json is None:
                     return Result(True)
                 status_ok = response.status in wanted
-                body = response.read(MAX_BODY_BYTES) if status_ok else _read_error_body(response)
+                body = read_body(response, is_error=not status_ok)
         except NoResponseError as failure:
             return failure.result
-        output = body.decode(errors="replace")
         if not status_ok:
-            return Result(False, f"{what} answered {response.status}", output=output)
+            return Result(False, f"{what} answered {response.status}", output=as_output(body))
         if json_contains(parse_json(body), self.json):
             return Result(True)
-        return Result(False, f"{what}: the body lacks {json.dumps(self.json)}", output=output)
+        detail = f"{what}: the body lacks {json.dumps(self.json)}"
+        return Result(False, detail, output=as_output(body))
 
     def __str__(self) -> str:
         return f"http {self.port} {self.path}"
-
-
-def _read_error_body(response: http.client.HTTPResponse) -> bytes:
-    try:
-        return response.read(MAX_BODY_BYTES) if response.length is not None else response.read1()
-    except (OSError, http.client.HTTPException) as error:
-        log.debug("cannot read the body of an error response: %s", type(error).__name__)
-        return b""

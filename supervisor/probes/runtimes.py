@@ -10,8 +10,10 @@ from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import (
     MAX_BODY_BYTES,
     NoResponseError,
+    as_output,
     fetch,
     parse_json,
+    read_body,
     request,
 )
 from readyup.supervisor.util.log import ignoring
@@ -42,7 +44,7 @@ class _JsonProbe(Probe):
             return Result(True)
         how = f"answered {status}" if status != 200 else "gave another answer than its contract's"
         detail = f"{self}: GET {path} {how}"
-        return Result(False, detail, output=body.decode(errors="replace"))
+        return Result(False, detail, output=as_output(body))
 
     def accepts(self, document: dict[str, Any]) -> bool:
         raise NotImplementedError
@@ -125,7 +127,7 @@ class Mcp(Probe):
             known.add("initialize")
             return Result(True)
         detail = f"{self}: POST {self.path} answered {status} with no MCP result"
-        return Result(False, detail, output=answer.decode(errors="replace"))
+        return Result(False, detail, output=as_output(answer))
 
     def _call(
         self, target: Target, method: str, params: object, headers: dict[str, str]
@@ -152,7 +154,7 @@ class Mcp(Probe):
 def _read_rpc_response(response: http.client.HTTPResponse) -> bytes:
     """Return the JSON-RPC answer, from a plain body or from an event stream that may stay open."""
     if "text/event-stream" not in response.getheader("content-type", ""):
-        return response.read(MAX_BODY_BYTES)
+        return read_body(response, is_error=response.status != 200)
     data, budget = b"", MAX_BODY_BYTES
     while budget > 0 and (line := response.readline(budget)):
         budget -= len(line)

@@ -51,7 +51,7 @@ def test_services_that_wait_by_crashing_or_have_delicate_checks_get_ready(site):
     # This check breaks its server if it runs too early, as RabbitMQ's does.
     delicate = {"test": "test -e /tmp/up || touch /tmp/early; test ! -e /tmp/early"}
     connect = f"import socket, time; socket.create_connection(('{site.name}-db-1', 8000), 1)"
-    serve = "server = socket.create_server(('', 80)); time.sleep(999)"
+    serve = "server = socket.create_server(('', 80)); [*iter(server.accept, None)]"
     own_timing = {"x-readyup": {"early_check": False}, "expose": ["5678"]}
     own_name = "from urllib.request import urlopen; urlopen('http://web:8000')"
     steps = "gate=up", "touch=/tmp/up", "http=8000"

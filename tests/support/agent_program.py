@@ -11,6 +11,7 @@ exit=CODE
 eat=MEGABYTES      fill memory
 http=[HOST:]PORT   answer GET with {"ok": true, "host": ..., "version": $VERSION}; /404 gives 404
 tcp=PORT           accept connections and send nothing
+listen=PORT        listen, and accept nothing until a later step tcp=PORT
 fetch=URL          get a URL once, and crash if that fails
 kit                enter readyup_agent.reporting() for the remaining steps
 ready, fail=REASON report the status through the agent kit
@@ -33,6 +34,7 @@ class Agent:
     def __init__(self, stack):
         self.stack = stack
         self.keep_alive = []
+        self.listeners = {}
 
     def do_print(self, text):
         print(text)
@@ -76,8 +78,13 @@ class Agent:
         server = _http_server(host or "0.0.0.0", int(port))
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
+    def do_listen(self, port):
+        if port not in self.listeners:
+            self.listeners[port] = socket.create_server(("0.0.0.0", int(port)), backlog=4096)
+
     def do_tcp(self, port):
-        self.keep_alive.append(socket.create_server(("0.0.0.0", int(port)), backlog=4096))
+        self.do_listen(port)
+        threading.Thread(target=accept_silently, args=[self.listeners[port]], daemon=True).start()
 
     def do_fetch(self, url):
         from urllib.request import urlopen
@@ -97,6 +104,19 @@ class Agent:
 
     def do_on_term(self, text):
         signal.signal(signal.SIGTERM, lambda *_: (print(text), sys.exit(0)))
+
+
+def accept_silently(listener):
+    """Accept connections until the listener is shut down, and close each when its client does."""
+
+    def drain(connection):
+        with contextlib.suppress(OSError), connection:
+            while connection.recv(4096):
+                pass
+
+    with contextlib.suppress(OSError):
+        while True:
+            threading.Thread(target=drain, args=listener.accept()[:1], daemon=True).start()
 
 
 def _http_server(host, port):

@@ -64,6 +64,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
     )
     policy = host_config.get("RestartPolicy") or {}
     check = config.get("Healthcheck") or {}
+    last_check = ((state.get("Health") or {}).get("Log") or [{}])[-1]
     grace = config.get("StopTimeout")
     modes = (host_config.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
     joined = [mode.removeprefix("container:") for mode in modes if mode.startswith("container:")]
@@ -94,7 +95,8 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         policy=RestartPolicy(policy.get("Name") or "no", policy.get("MaximumRetryCount", 0)),
         grace=DEFAULT_GRACE if grace is None or grace < 0 else grace,
         health=_health(state),
-        health_output=((state.get("Health") or {}).get("Log") or [{}])[-1].get("Output", ""),
+        health_output=last_check.get("Output", ""),
+        health_passed_at=0.0 if last_check.get("ExitCode", 1) else parse_time(last_check["Start"]),
         healthcheck=_healthcheck_command(config),
         health_timeout=check.get("Timeout", 0) / 1e9 or 30.0,
         container_name=name,

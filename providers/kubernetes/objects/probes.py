@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
 from urllib.parse import quote
 
 from readyup.supervisor.model.spec import Json, Service
@@ -45,17 +44,15 @@ def _kubelet_can_run(probe: Json) -> bool:
 
 
 def readyup_probes(service: Service) -> list[Json]:
-    """Return the probes that readyup must run itself. A `running` probe only needs a wait."""
+    """Return the probes that readyup must run itself. A `running` probe only needs a wait.
+
+    The kubelet's `tcp` probe is among them, because it passes before the program has accepted.
+    """
     return [
-        it for it in service.probes if it is not kubelet_probe(service) and it["kind"] != "running"
+        it
+        for it in service.probes
+        if it["kind"] == "tcp" or (it is not kubelet_probe(service) and it["kind"] != "running")
     ]
-
-
-def with_readyup_probes(service: Service) -> Service:
-    """Return the service with only the probes that readyup runs itself."""
-    probes = readyup_probes(service)
-    settings = {"ready": [as_runnable(service, it) for it in probes]} if probes else {"job": True}
-    return replace(service, settings=service.settings.updated(**settings))
 
 
 def as_runnable(service: Service, probe: Json) -> Json:

@@ -44,15 +44,24 @@ def launch_failure(detail: str, hint: str = "") -> Condition:
 
 
 def condition_of(
-    spec: Revision, pod: Pod, probed: Evidence | None, now: float, warning: str = ""
+    spec: Revision,
+    pod: Pod,
+    probed: Evidence | None,
+    now: float,
+    warning: str = "",
+    *,
+    confirms: bool = False,
 ) -> Condition:
-    """Return the pod's condition. `warning` is the latest Warning event about the pod."""
+    """Return the pod's condition. `warning` is the latest Warning event about the pod.
+
+    `confirms` means that readyup repeats the kubelet's probe on a pod that is ready.
+    """
     replica, service = pod.replica, spec.services[pod.replica.service]
     if failure := _permanent_failure(pod):
         return failure
     if replica.state == "created":
         return _pending(pod, warning, now - pod.created_at, spec.timeout_for(service))
-    evidence = _evidence(service, pod, probed, now) if replica.running else None
+    evidence = _evidence(service, pod, probed, now, confirms) if replica.running else None
     seen = Observation(evidence={pod.id: evidence} if evidence else {})
     condition = assess(spec, replica, seen, now)
     backing_off = pod.waiting[0] == "CrashLoopBackOff" and replica.state == "restarting"
@@ -95,10 +104,14 @@ def _pending(pod: Pod, warning: str, waited: float, timeout: float) -> Condition
     return Condition("failed", "timeout", replace(evidence, detail=detail), detail)
 
 
-def _evidence(service: Service, pod: Pod, probed: Evidence | None, now: float) -> Evidence | None:
+def _evidence(
+    service: Service, pod: Pod, probed: Evidence | None, now: float, confirms: bool
+) -> Evidence | None:
     """Combine the kubelet's readiness with readyup's own probes. Both must pass."""
     replica, own = pod.replica, readyup_probes(service)
-    if own and (probed is None or not probed.passing):
+    # A port that has stopped listening is the kubelet's finding, with the kubelet's times.
+    is_kubelets = own == [kubelet_probe(service)] and not pod.ready
+    if ((own and not is_kubelets) or (confirms and pod.ready)) and not (probed and probed.passing):
         return probed
     settle = settle_seconds(service)
     if pod.ready and now - replica.started >= settle:

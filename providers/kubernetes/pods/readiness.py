@@ -6,61 +6,25 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from readyup.providers.kubernetes.objects.probes import (
-    as_runnable,
-    kubelet_probe,
-    with_readyup_probes,
-)
+from readyup.providers.kubernetes.objects.probes import kubelet_probe
 from readyup.providers.kubernetes.pods.cache import PodCache
 from readyup.providers.kubernetes.pods.condition import condition_of
+from readyup.providers.kubernetes.pods.own_probes import (
+    DIAGNOSTIC_INTERVAL,
+    confirming_probe,
+    diagnostic_probe,
+    with_readyup_probes,
+)
 from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.settings import ServiceSettings
-from readyup.supervisor.model.spec import Json, Service, Slot
+from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.condition import Condition, SlotState, has_completed
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.probes import Probe, Result, Target, probes_of
-from readyup.supervisor.probes.command import server_ports
-from readyup.supervisor.probes.network import Tcp
 
-# The kubelet does not report why a probe fails. To find out, readyup runs the same probe at this
-# interval on one pod of each service, once that pod has run this long without becoming ready.
-_DIAGNOSTIC_INTERVAL = 2.0
 NO_POD_YET = Condition("starting", detail="the cluster has not made its pod yet")
-
-
-@dataclass(frozen=True)
-class _RateLimitedProbe(Probe):
-    """A probe that runs `inner` at most once per interval, and repeats its result in between."""
-
-    inner: Probe
-    # `inner` runs only once this passes.
-    precondition: Tcp | None = None
-
-    def check(self, target: Target) -> Result | bool:
-        tries = target.memory(self, list[tuple[float, Result | bool]])
-        if not tries or time.monotonic() - tries[0][0] > _DIAGNOSTIC_INTERVAL:
-            tries[:] = [(time.monotonic(), self._check_now(target))]
-        return tries[0][1]
-
-    def _check_now(self, target: Target) -> Result | bool:
-        if self.precondition and not (result := self.precondition.check(target)).ok:
-            return result
-        return self.inner.check(target)
-
-    def __str__(self) -> str:
-        return str(self.inner)
-
-
-def _diagnostic_probe(service: Service, probe: Json) -> Probe:
-    """Return the probe with which readyup repeats the kubelet's."""
-    settings = ServiceSettings({"ready": [as_runnable(service, probe)]})
-    [inner] = probes_of(replace(service, settings=settings))
-    ports = server_ports(service.tcp_ports) if probe["kind"] == "healthcheck" else []
-    return _RateLimitedProbe(inner, Tcp(ports[0], ports[1:]) if ports else None)
 
 
 def _with_cluster_restart_policy(service: Service) -> Service:
@@ -78,15 +42,24 @@ class PodReadiness:
     """Works out the state of a revision's slots from the cached pods and readyup's own probes."""
 
     def __init__(
-        self, pod_cache: PodCache, spec: Revision, completed: Collection[str] = ()
+        self,
+        pod_cache: PodCache,
+        spec: Revision,
+        completed: Collection[str] = (),
+        *,
+        confirms: bool = False,
     ) -> None:
+        """With `confirms`, readyup also runs the command that the kubelet has found to pass."""
         self._pod_cache, self._completed = pod_cache, completed
         self.spec = replace(
             spec, services={n: _with_cluster_restart_policy(s) for n, s in spec.services.items()}
         )
         self._with_own_probes = {
-            name: with_readyup_probes(service) for name, service in self.spec.services.items()
+            name: with_readyup_probes(service, self._kubelet_passes)
+            for name, service in self.spec.services.items()
         }
+        services = self.spec.services.items() if confirms else ()
+        self._confirming = {name: it for name, s in services if (it := confirming_probe(s))}
         # By service: the only pod template that counts. For a service that is not listed, all
         # count.
         self.templates: dict[str, str] = {}
@@ -115,9 +88,16 @@ class PodReadiness:
         service, own = self.spec.services[replica.service], self._with_own_probes[replica.service]
         probe = kubelet_probe(service)
         if probe and probe.get("early", True) and not pod.ready and self._should_diagnose(pod):
-            ready = [*own.probes, {"kind": "paced", "object": _diagnostic_probe(service, probe)}]
+            ready = [*own.probes, {"kind": "paced", "object": diagnostic_probe(service, probe)}]
+            return replace(service, settings=service.settings.updated(ready=ready))
+        if pod.ready and (confirming := self._confirming.get(service.name)):
+            ready = [*own.probes, {"kind": "confirming", "object": confirming}]
             return replace(service, settings=service.settings.updated(ready=ready))
         return own if own.probes else None
+
+    def _kubelet_passes(self, replica: Replica) -> bool:
+        pod = self._pod_cache.last_seen(replica.id)
+        return pod is not None and pod.ready and pod.replica.run == replica.run
 
     def _should_diagnose(self, pod: Pod) -> bool:
         """Return whether to repeat the kubelet's probe on this pod, choosing a pod if needed."""
@@ -125,7 +105,7 @@ class PodReadiness:
         def is_candidate(it: Pod | None) -> bool:
             if it is None or it.ready or not (it.replica.running and self.counts(it)):
                 return False
-            return time.monotonic() - it.replica.started > _DIAGNOSTIC_INTERVAL
+            return time.monotonic() - it.replica.started > DIAGNOSTIC_INTERVAL
 
         name = pod.replica.service
         if is_candidate(pod) and not is_candidate(
@@ -138,7 +118,8 @@ class PodReadiness:
         self, pod: Pod, seen: Observation, now: float, warning: str = ""
     ) -> SlotState:
         replica = pod.replica
-        condition = condition_of(self.spec, pod, seen.evidence_for(replica), now, warning)
+        probed, confirms = seen.evidence_for(replica), replica.service in self._confirming
+        condition = condition_of(self.spec, pod, probed, now, warning, confirms=confirms)
         return SlotState(self.spec.services[replica.service], replica.place, replica, condition)
 
     def slots(

@@ -14,10 +14,11 @@ HEALTHY = {"condition": "service_healthy"}
 DONE = {"condition": "service_completed_successfully"}
 # Like nginx, it resolves its upstreams once.
 PROXY = """
-    import socket, time
+    import socket
     open("/tmp/upstreams", "w").write(" ".join(map(socket.gethostbyname, ["api", "web"])))
     server = socket.create_server(("", 8000))
-    time.sleep(600)
+    while True:
+        server.accept()[0].close()
 """
 
 

@@ -11,11 +11,13 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from readyup.supervisor.model.system import STORE
+from support.agent_program import accept_silently
 from support.ports import free_port
 from support.simulator.programs import STORE_PORT, Run
 
@@ -57,6 +59,8 @@ class LiveRun(Run):
             server.shutdown()
             server.server_close()
         for listener in self._sockets:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
             listener.close()
         if self._process:
             if self._container.exit_code:
@@ -106,6 +110,7 @@ class LiveRun(Run):
         super().do_tcp(port)
         if outside := self.published.get(int(port)):
             self._sockets.append(socket.create_server(("127.0.0.1", outside), backlog=4096))
+            threading.Thread(target=accept_silently, args=self._sockets[-1:], daemon=True).start()
 
     def do_http(self, port):
         self.ports.add(int(port))

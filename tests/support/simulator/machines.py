@@ -196,10 +196,18 @@ class _NetworkAccess:
 
 
 class _Connection(nullcontext):
-    """A fake TCP connection."""
+    """A fake TCP connection, to a server that sends a greeting at once."""
 
-    def settimeout(self, seconds):
-        """Do nothing, because a probe only connects."""
+    def settimeout(self, value):
+        """Do nothing, because no call waits."""
+
+    shutdown = settimeout
+
+    def recv(self, size):
+        return b"+"
+
+    def close(self):
+        """Do nothing, because it holds nothing."""
 
 
 class SimulatedRuntime(DockerRuntime):

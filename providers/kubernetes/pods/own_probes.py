@@ -1,0 +1,118 @@
+"""The probes that readyup runs on a pod, to add to the kubelet's, explain it or confirm it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from readyup.providers.kubernetes.objects.probes import as_runnable, kubelet_probe, readyup_probes
+from readyup.supervisor.errors import GoneError, RefusedError
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.probes import Probe, Result, Target, probes_of
+from readyup.supervisor.probes.command import server_ports
+from readyup.supervisor.probes.network import Listens, Tcp
+from readyup.supervisor.probes.ports import Stage
+
+# The kubelet does not report why a probe fails. To find out, readyup runs the same probe at this
+# interval on one pod of each service, once that pod has run this long without becoming ready.
+DIAGNOSTIC_INTERVAL = 2.0
+
+
+@dataclass(frozen=True)
+class _FirstAccept(Probe):
+    """Waits for a run to accept a connection. The kubelet checks that its port keeps listening."""
+
+    inner: Tcp
+    kubelet_passes: Callable[[Replica], bool]
+
+    def check(self, target: Target) -> Result:
+        if target.proven:
+            return Result(True)
+        was_ready, stage = self.kubelet_passes(target.replica), self.inner.stage(target)
+        # If readyup can neither reach the port nor look into the pod, the kubelet decides.
+        is_left_to_kubelet = was_ready and stage is Stage.UNKNOWN
+        return Result(True) if is_left_to_kubelet else self.inner.result_for(target, stage)
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+
+@dataclass(frozen=True)
+class _Confirming(Probe):
+    """Runs the kubelet's command until it has passed once. The kubelet needs several failures."""
+
+    inner: Probe
+
+    def check(self, target: Target) -> Result | bool:
+        passed = target.memory(self, set[bool])
+        try:
+            result = True if passed else self.inner.check(target)
+        except GoneError:
+            raise
+        except RefusedError:
+            # This user may not run commands in pods.
+            result = True
+        if result.ok if isinstance(result, Result) else result:
+            passed.add(True)
+        return result
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+
+@dataclass(frozen=True)
+class _RateLimitedProbe(Probe):
+    """A probe that runs `inner` at most once per interval, and repeats its result in between."""
+
+    inner: Probe
+    # `inner` runs only once this passes.
+    precondition: Listens | None = None
+
+    def check(self, target: Target) -> Result | bool:
+        tries = target.memory(self, list[tuple[float, Result | bool]])
+        if not tries or time.monotonic() - tries[0][0] > DIAGNOSTIC_INTERVAL:
+            tries[:] = [(time.monotonic(), self._check_now(target))]
+        return tries[0][1]
+
+    def _check_now(self, target: Target) -> Result | bool:
+        if self.precondition and not (result := self.precondition.check(target)).ok:
+            return result
+        return self.inner.check(target)
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+
+def diagnostic_probe(service: Service, probe: Json) -> Probe:
+    """Return the probe with which readyup repeats the kubelet's."""
+    inner = Listens(probe["port"]) if probe["kind"] == "tcp" else _create(service, probe)
+    ports = server_ports(service.tcp_ports) if probe["kind"] == "healthcheck" else []
+    return _RateLimitedProbe(inner, Listens(ports[0], ports[1:]) if ports else None)
+
+
+def confirming_probe(service: Service) -> Probe | None:
+    """Return the probe that confirms the kubelet's, if that one runs a command."""
+    probe = kubelet_probe(service)
+    is_command = probe and probe["kind"] in ("exec", "healthcheck")
+    return _Confirming(_create(service, probe)) if probe and is_command else None
+
+
+def with_readyup_probes(service: Service, kubelet_passes: Callable[[Replica], bool]) -> Service:
+    """Return the service with only the probes that readyup runs itself."""
+    probes = [
+        {"kind": "accept", "object": _FirstAccept(Tcp(it["port"]), kubelet_passes)}
+        if it is kubelet_probe(service)
+        else as_runnable(service, it)
+        for it in readyup_probes(service)
+    ]
+    settings = {"ready": probes} if probes else {"job": True}
+    return replace(service, settings=service.settings.updated(**settings))
+
+
+def _create(service: Service, probe: Json) -> Probe:
+    settings = ServiceSettings({"ready": [as_runnable(service, probe)]})
+    [created] = probes_of(replace(service, settings=settings))
+    return created
