@@ -7,6 +7,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from readyup.providers.docker.api.client import Api, ConflictError
+from readyup.providers.docker.api.endings import read_ending
 from readyup.providers.docker.api.execs import AttachedExec, Execs
 from readyup.providers.docker.api.inspection import image_of, platform_of, replica_of
 from readyup.providers.docker.api.partial_lines import PartialLineReader
@@ -14,6 +15,7 @@ from readyup.providers.docker.api.streams import Events, Logs
 from readyup.providers.docker.network_access import NetworkAccess, parse_table, sockets_by_exec
 from readyup.supervisor.backend.containers import ChangeCallback, Completed
 from readyup.supervisor.errors import GoneError
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import PROJECT_LABEL, PortAddress, Replica, Socket
 from readyup.supervisor.model.spec import Image
 from readyup.supervisor.util.log import ignoring
@@ -142,6 +144,9 @@ class DockerContainers:
         if (text := self.access.tcp_table(replica)) is not None:
             return parse_table(text)
         return sockets_by_exec(self, replica)
+
+    def ending(self, replica: Replica) -> Ending:
+        return read_ending(self.api, replica)
 
     def image(self, reference: str) -> Image | None:
         try:

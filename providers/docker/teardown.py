@@ -21,6 +21,7 @@ from readyup.supervisor.planner.resource_cleanup import Cleanup, TeardownScope
 from readyup.supervisor.planner.undo_containers import (
     irreversible_effects,
     new_volumes_may_hold_older_data,
+    not_waited_for,
     removed_by_undo,
     restored_policies,
     undo_goal,
@@ -159,6 +160,8 @@ def undo(
         result.report_not_restored(goal.spec, state.current, outcome.failures)
         started = reconciler.dispatcher.starts
         for warning in stale_address_warnings(goal, outcome.slots, started):
+            context.warn(warning)
+        for warning in not_waited_for(intent, outcome.slots, started):
             context.warn(warning)
         # Repeating the undo would not fix those replicas. The daemon or the next deploy replaces
         # them.

@@ -14,6 +14,7 @@ from readyup.providers.kubernetes.pods import logs
 from readyup.providers.kubernetes.pods.cache import PodCache, Subscription
 from readyup.supervisor.backend.containers import ChangeCallback, Completed, Stream
 from readyup.supervisor.errors import ConfigError, GoneError, ReadyupError
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import (
     PortAddress,
     Replica,
@@ -121,6 +122,11 @@ class Cluster:
 
     def sockets(self, replica: Replica) -> list[Socket] | None:
         return sockets_by_exec(self, replica)
+
+    def ending(self, replica: Replica) -> Ending:
+        """Return `signal` for a pod that was deleted. The kubelet's own stops are not recorded."""
+        pod = self.pod_cache.last_seen(replica.id)
+        return Ending("signal" if pod and pod.terminating else "unrecorded")
 
     def kill(self, replica: Replica) -> None:
         """Delete the pod with a grace period of one second.

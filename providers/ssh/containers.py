@@ -17,6 +17,7 @@ from readyup.supervisor.backend.containers import (
     Stream,
 )
 from readyup.supervisor.errors import ReadyupError, UnavailableError
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import PortAddress, Replica, Socket
 from readyup.supervisor.util.log import get_logger
 
@@ -121,6 +122,9 @@ class MultiHostContainers:
 
     def sockets(self, replica: Replica) -> list[Socket] | None:
         return self.engine_of(replica).sockets(replica)
+
+    def ending(self, replica: Replica) -> Ending:
+        return self.engine_of(replica).ending(replica)
 
 
 class _Watch:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import PortAddress, Replica, Socket
 
 # Called with a container's id and, if it exited, its exit code. An id of None means that any
@@ -123,6 +124,9 @@ class Containers(Protocol):
 
     def sockets(self, replica: Replica) -> list[Socket] | None:
         """Return the container's TCP sockets, or None if they cannot be read."""
+
+    def ending(self, replica: Replica) -> Ending:
+        """Return what ended the run of a replica that has exited."""
 
     def kill(self, replica: Replica) -> None:
         """End a replica's run with SIGKILL."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Slot
 from readyup.supervisor.model.system import Role, is_system
 
@@ -153,6 +154,8 @@ class Replica:
     since: float = 0.0
     exit_code: int | None = None
     oom: bool = False
+    # What ended the run. It is looked up only where exit code 0 could mean that its work is done.
+    ending: Ending | None = None
     error: str = ""
     restarts: int = 0
     policy: RestartPolicy = NO_RESTART
@@ -204,6 +207,11 @@ class Replica:
     def ended(self) -> float:
         """When a run that has ended did so, on this process's monotonic clock."""
         return self.started + self.duration
+
+    @property
+    def exited_cleanly(self) -> bool:
+        """Whether it exited with 0, and not because it was stopped from outside."""
+        return self.exit_code == 0 and not (self.ending and self.ending.is_from_outside)
 
     @property
     def just_before(self) -> float:

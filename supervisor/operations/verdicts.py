@@ -21,7 +21,7 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import is_system, without_system
-from readyup.supervisor.planner.commit import Commit
+from readyup.supervisor.planner.commit import Commit, with_failed_jobs_skipped
 from readyup.supervisor.planner.resource_cleanup import unused_volumes
 from readyup.supervisor.reconcile.cleanup_result import NEW_VOLUME
 from readyup.supervisor.state.lock import DAEMON
@@ -35,13 +35,19 @@ def describe_success(
     context: Context, request: ResolvedRequest, revision: int, commit: Commit, seconds: float
 ) -> str:
     slots = [it for it in commit.slots if not is_system(it.slot.service)] or commit.slots
-    good = sum(it.condition.good for it in slots)
+    # The ledger records these, so `status` counts the same.
+    recorded = with_failed_jobs_skipped(request, slots)
+    good = sum(it.condition.good for it in recorded)
     subject = context.project
     if request.partial:
         subject += f" ({', '.join(sorted(without_system(request.scope) or request.scope))})"
     text = f"{subject} is {good}/{len(slots)} ready: revision {revision}"
     has_changed = commit.has_changed or commit.with_old_files
     text += f", in {format_duration(seconds)}." if has_changed else ", with nothing to change."
+    if skipped := sorted(
+        {it.slot.service for it, own in zip(slots, recorded, strict=True) if it is not own}
+    ):
+        text += f" Jobs that failed, and count as skipped: {listed(skipped)}."
     if commit.with_old_files:
         text += f" Mounted files have changed for: {listed(commit.with_old_files)}."
     if commit.pending_jobs:

@@ -16,6 +16,11 @@ from readyup.supervisor.planner.observation import Evidence, Observation
 TASK_FAILED, TASK_DONE = 70, 71
 NAMESPACE_OWNER_GONE = "the container whose namespace it shared is gone"
 
+_UNRECORDED_EXIT = (
+    "exited with code 0, and the engine no longer knows whether it was stopped; "
+    "`readyup deploy` starts it again"
+)
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -34,11 +39,13 @@ class Condition:
     attempts: int = 1
     # It failed while a replica of the previous revision was running beside it.
     overlapped: bool = False
+    # An undo does not wait for it, whatever its state.
+    is_skipped: bool = False
 
     @property
     def good(self) -> bool:
-        """Whether the replica is ready or has completed."""
-        return self.state in ("ready", "completed")
+        """Whether the replica is ready or has completed, or is not waited for."""
+        return self.is_skipped or self.state in ("ready", "completed")
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,13 @@ class SlotState:
     condition: Condition
 
 
-def assess(spec: Revision, replica: Replica, seen: Observation, now: float) -> Condition:
-    """Return the condition of a replica of one of the revision's services."""
+def assess(
+    spec: Revision, replica: Replica, seen: Observation, now: float, completed: Collection[str] = ()
+) -> Condition:
+    """Return the condition of a replica of one of the revision's services.
+
+    `completed` has the `job_key` of each slot that is recorded as completed.
+    """
     service, evidence = spec.services[replica.service], seen.evidence_for(replica)
     if refusal := seen.refusals.get(replica.id):
         return Condition("failed", "launch", detail=refusal.message)
@@ -61,7 +73,7 @@ def assess(spec: Revision, replica: Replica, seen: Observation, now: float) -> C
     if replica.state == "created":
         return Condition("starting", detail="not started yet")
     if not replica.running:
-        return _assess_exited(service, replica, evidence)
+        return _assess_exited(service, replica, evidence, completed)
     timeout = spec.timeout_for(service)
     if service.is_job:
         overdue = now - replica.started > timeout
@@ -77,9 +89,18 @@ _STARTING: tuple[State, Reason | None] = ("starting", None)
 _TIMED_OUT: tuple[State, Reason | None] = ("failed", "timeout")
 
 
-def _assess_exited(service: Service, replica: Replica, evidence: Evidence | None) -> Condition:
+def _assess_exited(
+    service: Service, replica: Replica, evidence: Evidence | None, completed: Collection[str]
+) -> Condition:
     code = replica.exit_code
     if code == 0 and service.may_complete:
+        if has_completed(service, replica.place, completed):
+            return Condition("completed")
+        if not replica.exited_cleanly:
+            return Condition("stopped", "exited", evidence, "it was stopped from outside")
+        # With `restart: "no"`, the file says that the service is expected to end.
+        if may_have_been_stopped(service, replica, completed) and service.restart != "no":
+            return Condition("unknown", detail=_UNRECORDED_EXIT)
         return Condition("completed")
     if code != TASK_FAILED and has_run_its_task(service, replica):
         return Condition("stopped", detail="it has run its one task")
@@ -110,6 +131,15 @@ def _assess_evidence(
     # A run that began long before we first probed it must not time out on one failed probe.
     has_failed_long_enough = failing_for > min(service.heartbeat_timeout, timeout / 2)
     return _TIMED_OUT if has_failed_long_enough and now - replica.started > timeout else _STARTING
+
+
+def may_have_been_stopped(service: Service, replica: Replica, completed: Collection[str]) -> bool:
+    """Whether it ran for long enough to be a worker, and nothing records why it exited with 0."""
+    is_unrecorded = replica.ending is not None and replica.ending.cause == "unrecorded"
+    could_be_worker = not service.is_job and replica.duration >= float(service.settings.settle)
+    return (
+        is_unrecorded and could_be_worker and not has_completed(service, replica.place, completed)
+    )
 
 
 def has_run_its_task(service: Service, replica: Replica | None) -> bool:

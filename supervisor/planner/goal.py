@@ -17,6 +17,7 @@ from readyup.supervisor.planner.condition import (
     has_completed,
     has_run_its_task,
     lost_namespace,
+    may_have_been_stopped,
 )
 from readyup.supervisor.planner.observation import Observation
 
@@ -185,7 +186,10 @@ def _fill_slot(
             and _joined_dead_owner(goal, service, replica, filled)
         ):
             condition = Condition("failed", "unhealthy", detail=NAMESPACE_OWNER_GONE)
-        has_ended = condition.reason or has_run_its_task(service, replica)
+        is_in_doubt = may_have_been_stopped(service, replica, goal.completed)
+        if is_irreplaceable and is_in_doubt and condition.state == "unknown":
+            condition = Condition("completed")
+        has_ended = condition.reason or has_run_its_task(service, replica) or is_in_doubt
         if is_irreplaceable or not (has_ended or _is_disconnected(goal, service, replica, filled)):
             rank = is_from_this_rollout, replica.running, condition.good, replica.started
             candidates.append((rank, SlotState(service, slot, replica, condition)))
@@ -229,9 +233,14 @@ def _joined_dead_owner(
 def _assess_for_goal(goal: Goal, replica: Replica, seen: Observation, now: float) -> Condition:
     if goal.needs_start(replica, seen):
         return Condition("starting", detail="not started yet", awaits_start=True)
-    if replica.id in goal.skip_wait and replica.id not in seen.refusals:
-        return Condition("ready", detail="not waited for")
-    condition = assess(goal.spec, replica, seen, now)
+    # A record of completion says nothing about a run that this rollout has started.
+    completed = () if seen.starts.get(replica.id) else goal.completed
+    condition = assess(goal.spec, replica, seen, now, completed)
+    if replica.id in goal.skip_wait and replica.id not in seen.refusals and not condition.good:
+        detail = "not waited for" if seen.starts.get(replica.id) or condition.detail else ""
+        return Condition(
+            "unready" if condition.reason else "starting", None, None, detail, is_skipped=True
+        )
     timeout = goal.spec.timeout_for(goal.spec.services[replica.service])
     evidence = condition.evidence
     if condition.state == "unknown" and evidence and now - evidence.failing_since > timeout:

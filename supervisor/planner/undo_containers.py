@@ -128,7 +128,7 @@ def undo_goal(
     for it in intent.serving:
         replica = present.get(it.id)
         service = _previous_service(it, present, previous)
-        done = replica and not replica.alive and replica.exit_code == 0 and service.may_complete
+        done = replica and not replica.alive and replica.exited_cleanly and service.may_complete
         if not (done and not it.to_be_stopped) and Slot(it.service, it.slot) not in serving:
             serving[Slot(it.service, it.slot)] = it
             services[it.service] = max(service, services.get(it.service, service), key=_has_image)
@@ -248,6 +248,19 @@ def irreversible_effects(intent: RolloutIntent, seen: Observation) -> Iterator[s
         yield f"These jobs ran, and their work is not undone: {listed(jobs)}."
     if mounts := sorted({source for replica in ran for source in _older_storage(intent, replica)}):
         yield f"New replicas could write to {listed(mounts)}; that data is not put back."
+
+
+def not_waited_for(
+    intent: RolloutIntent, slots: Iterable[SlotState], started: Collection[str]
+) -> Iterator[str]:
+    """Yield a warning for each unhealthy replica that an undo has started, and not seen ready."""
+    unhealthy = {it.id for it in intent.serving if not it.was_healthy}.intersection(started)
+    for it in slots:
+        if it.replica and it.replica.id in unhealthy and it.condition.is_skipped:
+            yield (
+                f"{it.replica.name} was not healthy before the deploy. It has been started again, "
+                "and may not be ready."
+            )
 
 
 def restored_policies(

@@ -7,12 +7,18 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from readyup.supervisor.backend.containers import Closeable, Containers
+from readyup.supervisor.errors import RefusedError, UnavailableError
+from readyup.supervisor.model.ending import Ending
+from readyup.supervisor.model.labels import service_from_label
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.probes.runner import ProbeRunner
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 _MAX_PARALLEL_INSPECTIONS = 6
 
@@ -122,13 +128,31 @@ class Observer:
     def _inspect(self, containers: list[str]) -> list[Replica | None]:
         def inspect(container: str) -> Replica | None:
             is_tracked = self._only is None or container in self._only
-            return self._containers.inspect(container) if is_tracked else None
+            replica = self._containers.inspect(container) if is_tracked else None
+            if replica and replica.exit_code == 0 and service_from_label(replica).may_complete:
+                return self._with_ending(replica)
+            return replica
 
         if len(containers) <= 2:
             return [*map(inspect, containers)]
         # An inspection mostly waits, for the network or for a health check to release the
         # container's lock, so several run at once.
         return clock.parallel("inspect", inspect, containers, _MAX_PARALLEL_INSPECTIONS)
+
+    def _with_ending(self, replica: Replica) -> Replica:
+        """Add what ended the run, because a program that is stopped may exit with 0 too."""
+        known = self._replicas.get(replica.id)
+        if known and known.run == replica.run and known.ending:
+            return replace(replica, ending=known.ending)
+        try:
+            return replace(replica, ending=self._containers.ending(replica))
+        except RefusedError as error:
+            log.debug("cannot tell what ended %s: %s", replica.name, error)
+            return replace(replica, ending=Ending("itself"))
+        except UnavailableError:
+            if replica.host not in self._containers.unreachable_hosts():
+                raise
+            return replica
 
     def _update_replica(self, container: str, replica: Replica | None) -> None:
         known = self._replicas.get(container)

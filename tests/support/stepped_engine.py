@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 from readyup.supervisor.errors import RefusedError
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import Mount, Replica, RestartPolicy
 from readyup.supervisor.planner.observation import Evidence
 from readyup.supervisor.reconcile.dispatcher import Dispatcher
@@ -116,6 +117,9 @@ class Engine:
             announced=announced if first else container.replica.announced,
         )
         self.on_start(container.replica)
+
+    def ending(self, replica):
+        return Ending("itself")
 
     def sockets(self, replica):
         return []

@@ -6,6 +6,7 @@ Its `timer` must provide `now()`, `later(seconds, callback)` and `note_activity(
 import hashlib
 import itertools
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -121,6 +122,8 @@ class Engine:
         self.before_change = []
         # Each is called with the action and the container.
         self.subscribers = []
+        # The starts, signals and exits that it still remembers.
+        self.past_events = deque(maxlen=256)
         self._numbers, self._subnets = itertools.count(1), itertools.count()
 
     def add_image(self, name, volumes=()):
@@ -183,6 +186,7 @@ class Engine:
             self._start_program(container)
 
     def power_off(self):
+        self.past_events.clear()
         for container in self.containers.values():
             if container.active:
                 container.run.ended, container.status, container.exit_code = True, "exited", 255
@@ -358,6 +362,7 @@ class Engine:
         if container.active:
             self._call_change_hooks("stop", container)
             container.stopped_by_user = True
+            self._record_event("kill", container, signal="9" if code else "15")
             self.end(container, code if container.running else container.exit_code)
 
     def _post_container_rename(self, container, body, query):
@@ -524,7 +529,22 @@ class Engine:
         for hook in () if is_placeholder else self.before_change:
             hook(action, subject)
 
+    def _record_event(self, action, container, **attributes):
+        actor, time = {"ID": container.id, "Attributes": attributes}, self._timer.now() * 1e9
+        self.past_events.append({"Action": action, "Actor": actor, "timeNano": time})
+
+    def _get_events(self, body, query):
+        """Return a container's past events. A stream of new ones is for `subscribers`."""
+        [container], since = query["filters"]["container"], float(query["since"]) * 1e9 - 1000
+        own = (it for it in self.past_events if it["Actor"]["ID"] == container)
+        found = [it for it in own if it["timeNano"] >= since]
+        # Time may not have passed since the run before this one ended.
+        starts = [index for index, it in enumerate(found) if it["Action"] == "start"]
+        return found[max(starts, default=0) :]
+
     def _publish_event(self, action, container):
+        if action in ("start", "die"):
+            self._record_event(action, container)
         self._timer.note_activity()
         for subscriber in list(self.subscribers):
             subscriber(action, container)

@@ -136,6 +136,9 @@ class Api:
         return self._link.call(f"{method} {path}", effect, scope, timeout)
 
     def stream(self, method, path, body=None, *, query=None, idle_timeout, headers=None):
+        if path == "/events" and "until" in query:
+            past = self.call(method, path, query=query)
+            return SimpleNamespace(messages=lambda: iter(past), close=lambda: None)
         if path == "/events":
             return self._link.call("GET /events", partial(_Events, self._link, query))
         lines = self.call(method, path, body, query=query)

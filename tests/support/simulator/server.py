@@ -84,6 +84,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _route(self, path, body, query):
         engine = self.server.engine
         match path.strip("/").split("/"):
+            case ["events"] if "until" in query:
+                with engine.lock:
+                    past = engine.request("GET", path, body, query)
+                self._answer(200, "".join(f"{json.dumps(it)}\n" for it in past))
             case ["events"]:
                 self._events(query)
             case ["containers", container, "logs"]:

@@ -1,0 +1,61 @@
+"""Asks an engine what ended a container's run, which an inspection does not say."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import islice, takewhile
+
+from readyup.providers.docker.api.client import READ_TIMEOUT, Api, parse_time
+from readyup.supervisor.errors import GoneError
+from readyup.supervisor.model.ending import Ending
+from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.spec import Json
+
+# SIGINT, SIGQUIT, SIGKILL and SIGTERM, on Linux. Any other may only ask a program to reload.
+_STOP_SIGNALS = (2, 3, 9, 15)
+# Another signal has ended a run if the exit followed within the grace period and this time.
+_EXIT_DELAY = 1.0
+# The event of a signal can have a later time than the exit that it caused.
+_EVENT_DELAY = 0.02
+# An engine keeps only its last 256 events.
+_MAX_EVENTS = 1024
+# A run that ended at most this long before the engine started was stopped by its restart.
+_MAX_RESTART_TIME = 120.0
+
+
+def read_ending(api: Api, replica: Replica) -> Ending:
+    """Return what ended the run of a replica that has exited."""
+    finished = replica.epoch + replica.duration
+    filters = {"type": ["container"], "container": [replica.id]}
+    query = {
+        "since": f"{replica.epoch:.6f}",
+        "until": f"{max(api.now(), finished + _EVENT_DELAY):.6f}",
+        "filters": filters | {"event": ["start", "kill", "die"]},
+    }
+    with closing(api.stream("GET", "/events", query=query, idle_timeout=READ_TIMEOUT)) as body:
+        events = list(islice(body.messages(), _MAX_EVENTS))
+    if events:
+        return ending_of(events, finished, replica.grace)
+    started = _engine_start(api)
+    was_restarted = replica.epoch < started < finished + _MAX_RESTART_TIME
+    return Ending("engine" if was_restarted else "unrecorded")
+
+
+def ending_of(events: Sequence[Json], finished: float, grace: float) -> Ending:
+    """Return the ending that a run's events show. `finished` is the time of its exit."""
+    for event in takewhile(lambda it: it.get("Action") != "die", events):
+        number = event["Actor"]["Attributes"].get("signal", "")
+        if event.get("Action") == "kill" and number.isdecimal():
+            is_recent = finished - event["timeNano"] / 1e9 < grace + _EXIT_DELAY
+            if int(number) in _STOP_SIGNALS or is_recent:
+                return Ending("signal", int(number))
+    return Ending("itself")
+
+
+def _engine_start(api: Api) -> float:
+    """Return when the engine started, or 0. It makes its default network anew at each start."""
+    try:
+        return parse_time(api.get("/networks/bridge").get("Created", ""))
+    except GoneError:
+        return 0.0
