@@ -177,7 +177,7 @@ def current_slots(
     for service in spec.ordered:
         for slot in service.slots[: sizes.get(service.name)]:
             candidates = [
-                SlotState(service, slot, replica, assess(spec, replica, seen, now))
+                SlotState(service, slot, replica, assess(spec, replica, seen, now, completed))
                 for replica in seen.at(slot)
                 if spec.wants(replica)
             ]
