@@ -58,6 +58,8 @@ class Port:
         self._reached_at: float | None = None
         self._has_accepted = False
         self._has_been_tried = False
+        # Whether the last connection was completed, and reset before `connect` had returned.
+        self._was_reset = False
         # The rows of the sockets that listen, as last read. None if the table was never read.
         self._listeners: Sequence[Socket] | None = None
         self._table_due = 0.0
@@ -86,6 +88,8 @@ class Port:
         """Return whether the port listens, as a stage no higher than `LISTENING`."""
         address = self._target.address(self._number)
         connection = self._dial(address) if address else None
+        if address and self._was_reset and not address.proxied:
+            return Stage.LISTENING
         if address is None or connection is None:
             return self._stage_in_table() if _may_still_listen(address) else Stage.CLOSED
         with connection:
@@ -119,9 +123,9 @@ class Port:
         address = self._address = self._target.address(self._number)
         connection = self._connection = self._dial(address) if address else None
         if address is None or connection is None:
-            if not _may_still_listen(address):
+            if not (self._was_reset or _may_still_listen(address)):
                 return Stage.CLOSED
-            if self._listeners:
+            if self._listeners and not self._was_reset:
                 self._connect_from_inside()
         elif address.proxied and (reply := _reply(connection, _PROXY_CLOSE_TIMEOUT)) != "silence":
             if reply == "greeting":
@@ -131,7 +135,8 @@ class Port:
         elif address.can_half_close:
             with ignoring(OSError):
                 connection.shutdown(socket.SHUT_WR)
-        if self._connection or self._listeners:
+        has_connected = self._connection or (address and self._was_reset and not address.proxied)
+        if has_connected or self._listeners:
             # A port that listened at the first attempt may have done so since the run began.
             started = self._target.replica.started
             self._reached_at = clock.monotonic() if self._has_been_tried else started
@@ -214,11 +219,13 @@ class Port:
         return True
 
     def _dial(self, address: PortAddress) -> socket.socket | None:
+        self._was_reset = False
         try:
             return address.connect(CONNECT_TIMEOUT)
         except OSError as error:
             name = self._target.replica.name
             log.debug("cannot connect to port %d of %s: %s", self._number, name, error)
+            self._was_reset = isinstance(error, ConnectionResetError)
             return None
 
     def _disconnect(self) -> None:

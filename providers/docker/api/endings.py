@@ -17,7 +17,7 @@ _STOP_SIGNALS = (2, 3, 9, 15)
 # Another signal has ended a run if the exit followed within the grace period and this time.
 _EXIT_DELAY = 1.0
 # The event of a signal can have a later time than the exit that it caused.
-_EVENT_DELAY = 0.02
+_MIN_EVENT_DELAY, _MAX_EVENT_DELAY = 0.02, 10.0
 # An engine keeps only its last 256 events.
 _MAX_EVENTS = 1024
 # A run that ended at most this long before the engine started was stopped by its restart.
@@ -27,19 +27,24 @@ _MAX_RESTART_TIME = 120.0
 def read_ending(api: Api, replica: Replica) -> Ending:
     """Return what ended the run of a replica that has exited."""
     finished = replica.epoch + replica.duration
+    # The engine answers only once this time has come.
+    until = min(max(api.now(), finished + _MIN_EVENT_DELAY), finished + _MAX_EVENT_DELAY)
     filters = {"type": ["container"], "container": [replica.id]}
     query = {
         "since": f"{replica.epoch:.6f}",
-        "until": f"{max(api.now(), finished + _EVENT_DELAY):.6f}",
+        "until": f"{until:.6f}",
         "filters": filters | {"event": ["start", "kill", "die"]},
     }
     with closing(api.stream("GET", "/events", query=query, idle_timeout=READ_TIMEOUT)) as body:
         events = list(islice(body.messages(), _MAX_EVENTS))
-    if events:
-        return ending_of(events, finished, replica.grace)
-    started = _engine_start(api)
-    was_restarted = replica.epoch < started < finished + _MAX_RESTART_TIME
-    return Ending("engine" if was_restarted else "unrecorded")
+    ending = ending_of(events, finished, replica.grace) if events else Ending("unrecorded")
+    # An engine that starts after a crash sends signals to the containers that it finds running.
+    if (
+        ending.cause != "itself"
+        and replica.epoch < _engine_start(api) < finished + _MAX_RESTART_TIME
+    ):
+        return Ending("engine")
+    return ending
 
 
 def ending_of(events: Sequence[Json], finished: float, grace: float) -> Ending:

@@ -172,6 +172,12 @@ class Engine:
         if container.host_config.get("AutoRemove"):
             self.containers.pop(container.id, None)
 
+    def stop_from_outside(self, container):
+        """Stop a container as `docker stop` does. A test agent exits with 0 at SIGTERM."""
+        container.stopped_by_user = True
+        self._record_event("kill", container, signal="15")
+        self.end(container, 0)
+
     def _restart(self, container):
         if container.status == "restarting" and container.id in self.containers:
             self._start_by_policy(container)
