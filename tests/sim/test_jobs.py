@@ -119,6 +119,9 @@ def test_a_job_that_fails_in_a_rollback_is_a_warning(world, ann, migrated):
     assert rollback.code == 0
     assert "migrate has failed: RuntimeError: startup failed" in rollback.output
     assert [it.variable("V") for it in world.containers("api")] == ["1"]
+    assert "is 3/3 ready" in rollback.output
+    assert "count as skipped: migrate." in rollback.output
+    assert sum(it.ready for it in ann.run("status").result.services) == 3
     assert ann.run("status").code == 0
     ann.file = migrated
     assert "nothing to change" in ann.run("deploy").output

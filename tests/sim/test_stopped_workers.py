@@ -10,8 +10,8 @@ def sim_engine(world):
     return world.machines[0].engine
 
 
-def deploy_worker(world, ann, **keys):
-    ann.write(worker=plain("tcp=80", expose=[], **keys))
+def deploy_worker(world, ann, *steps, **keys):
+    ann.write(worker=plain("tcp=80", *steps, expose=[], **keys))
     assert ann.run("deploy").code == 0
     [worker] = world.containers()
     return worker
@@ -37,7 +37,8 @@ def test_a_stopped_worker_has_not_completed(world, ann, sim_engine, restart):
 
 
 def test_one_that_ends_by_itself_stays_completed_once_that_is_recorded(world, ann, sim_engine):
-    sim_engine.end(deploy_worker(world, ann), 0)
+    worker = deploy_worker(world, ann, "sleep=10", "exit=0")
+    assert world.pass_time(60, lambda: not worker.running)
 
     assert state(ann) == "completed"
     assert not is_running_after_deploy(world, ann)

@@ -2,7 +2,7 @@
 
 import socket
 
-from support import NEVER
+from support import NEVER, wait_for
 
 PUBLISHED = {"READYUP_PROBE_ROUTE": "published"}
 
@@ -79,3 +79,18 @@ def test_a_traceback_from_an_earlier_run_is_not_the_cause_of_the_current_exit(pr
 
     assert result.failure["cause"].endswith("fatal: stale pid file")
     assert "ValueError: harmless" not in result.failure["log"]
+
+
+def test_an_undo_does_not_call_a_replica_ready_that_it_has_only_started(project):
+    check = {"test": ["CMD", "test", "!", "-e", "/tmp/bad"], "interval": "200ms", "retries": 1}
+    project.compose(db=project.agent(healthcheck=check))
+    project.deploy()
+    project.container("db").exec_run("touch /tmp/bad")
+    wait_for(lambda: project.container("db").health == "unhealthy", 60)
+    project.compose(db=project.agent("exit=1", healthcheck=check | {"test": ["CMD", "false"]}))
+
+    result = project.deploy("--json", code=1)
+
+    assert "ready" not in result.states("db")
+    assert "was not healthy before the deploy" in result.stdout
+    assert project.container("db").status == "running"
