@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.port_servers import SERVERS
+from support.port_servers import SERVERS, port_server
 
 REMOTE = ["ssh", "kubernetes"]
 
@@ -23,9 +23,7 @@ def test_an_update_that_listens_and_then_fails_to_import_is_undone(site):
 @pytest.mark.long
 @pytest.mark.parametrize("site", REMOTE, indirect=True)
 def test_a_healthy_server_of_any_kind_gets_ready(site):
-    site.open_gate("accept")
-    keys = {"expose": ["8000"], "volumes": ["./agent:/agent:ro"]}
-    site.compose(**{name: site.python(source, **keys) for name, source in SERVERS.items()})
+    site.compose(**{it: port_server(site, it, port) for port, it in enumerate(SERVERS, 8000)})
 
     site.deploy()
 

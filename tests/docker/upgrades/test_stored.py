@@ -85,7 +85,8 @@ def test_a_daemon_heals_the_project_with_no_deploy_after_the_upgrade(operator):
 
     [crashed] = world.containers("worker")
     world.machines[0].engine.end(crashed, 1)
-    world.pass_time(5)
+    # The engine's event may be lost, and the daemon then needs its next full inspection.
+    world.pass_time(20)
 
     assert crashed not in world.containers()
     assert operator.run("status").code == 0
