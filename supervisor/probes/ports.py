@@ -58,8 +58,8 @@ class Port:
         self._reached_at: float | None = None
         self._has_accepted = False
         self._has_been_tried = False
-        # Whether the last connection was completed, and reset before `connect` had returned.
-        self._was_reset = False
+        # Why the last attempt to connect failed. A program can reset a connection that early.
+        self._failure: Literal["refused", "reset", "timeout"] | None = None
         # The rows of the sockets that listen, as last read. None if the table was never read.
         self._listeners: Sequence[Socket] | None = None
         self._table_due = 0.0
@@ -88,10 +88,8 @@ class Port:
         """Return whether the port listens, as a stage no higher than `LISTENING`."""
         address = self._target.address(self._number)
         connection = self._dial(address) if address else None
-        if address and self._was_reset and not address.proxied:
-            return Stage.LISTENING
         if address is None or connection is None:
-            return self._stage_in_table() if _may_still_listen(address) else Stage.CLOSED
+            return self._stage_without_connection(address)
         with connection:
             if not address.proxied:
                 return Stage.LISTENING
@@ -103,6 +101,22 @@ class Port:
             self._table_due = 0
         stage = self._stage_in_table()
         return Stage.LISTENING if reply == "silence" and stage is Stage.UNKNOWN else stage
+
+    def _stage_without_connection(self, address: PortAddress | None) -> Stage:
+        if address is None or _may_still_listen(address):
+            return self._stage_in_table()
+        if self._failure == "reset" and not address.proxied:
+            return Stage.LISTENING
+        has_served = self._has_accepted or self._target.proven
+        if not has_served or (self._failure == "refused" and address.dial is None):
+            return Stage.CLOSED
+        self._table_due = 0
+        rows = (self._listeners or ()) if self._read_table() else ()
+        # Connections fill the queue of a server that is busy with one request.
+        is_busy = any(it.accepted and it.waiting for it in rows)
+        # An SSH server reports a connection that the program resets at once as refused.
+        is_reset = self._failure == "refused" and any(not it.waiting for it in rows)
+        return Stage.LISTENING if is_busy or is_reset else Stage.CLOSED
 
     def _await_accept(self) -> Stage:
         if self._reached_at is None and (stage := self._connect()):
@@ -122,10 +136,11 @@ class Port:
         """Open a connection and half-close it. Return the stage, if that is known already."""
         address = self._address = self._target.address(self._number)
         connection = self._connection = self._dial(address) if address else None
+        was_reset = self._failure == "reset"
         if address is None or connection is None:
-            if not (self._was_reset or _may_still_listen(address)):
+            if not (was_reset or _may_still_listen(address)):
                 return Stage.CLOSED
-            if self._listeners and not self._was_reset:
+            if self._listeners and not was_reset:
                 self._connect_from_inside()
         elif address.proxied and (reply := _reply(connection, _PROXY_CLOSE_TIMEOUT)) != "silence":
             if reply == "greeting":
@@ -135,7 +150,7 @@ class Port:
         elif address.can_half_close:
             with ignoring(OSError):
                 connection.shutdown(socket.SHUT_WR)
-        has_connected = self._connection or (address and self._was_reset and not address.proxied)
+        has_connected = self._connection or (address and was_reset and not address.proxied)
         if has_connected or self._listeners:
             # A port that listened at the first attempt may have done so since the run began.
             started = self._target.replica.started
@@ -219,13 +234,17 @@ class Port:
         return True
 
     def _dial(self, address: PortAddress) -> socket.socket | None:
-        self._was_reset = False
+        self._failure, began = None, clock.monotonic()
         try:
             return address.connect(CONNECT_TIMEOUT)
         except OSError as error:
             name = self._target.replica.name
             log.debug("cannot connect to port %d of %s: %s", self._number, name, error)
-            self._was_reset = isinstance(error, ConnectionResetError)
+            if isinstance(error, ConnectionResetError):
+                self._failure = "reset"
+            else:
+                is_slow = clock.monotonic() - began >= CONNECT_TIMEOUT
+                self._failure = "timeout" if is_slow else "refused"
             return None
 
     def _disconnect(self) -> None:

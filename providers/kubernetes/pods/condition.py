@@ -109,10 +109,11 @@ def _evidence(
 ) -> Evidence | None:
     """Combine the kubelet's readiness with readyup's own probes. Both must pass."""
     replica, own = pod.replica, readyup_probes(service)
-    # A port that has stopped listening is the kubelet's finding, with the kubelet's times.
-    is_kubelets = own == [kubelet_probe(service)] and not pod.ready
+    # An unknown result with no detail is that of a probe which waits for the kubelet's.
+    is_waiting = probed is not None and probed.passing is None and not probed.detail
+    is_kubelets = not pod.ready and (is_waiting or own == [kubelet_probe(service)])
     if ((own and not is_kubelets) or (confirms and pod.ready)) and not (probed and probed.passing):
-        return probed
+        return None if is_waiting else probed
     settle = settle_seconds(service)
     if pod.ready and now - replica.started >= settle:
         return (probed if own else None) or Evidence(replica.run, True, pod.ready_changed_at)

@@ -27,14 +27,17 @@ class _FirstAccept(Probe):
 
     inner: Tcp
     kubelet_passes: Callable[[Replica], bool]
+    slowest = 0.05
 
     def check(self, target: Target) -> Result:
         if target.proven:
             return Result(True)
-        was_ready, stage = self.kubelet_passes(target.replica), self.inner.stage(target)
+        if not self.kubelet_passes(target.replica):
+            # Each attempt costs a forwarded port and an exec, so none is made before it can pass.
+            return Result(None)
+        stage = self.inner.stage(target)
         # If readyup can neither reach the port nor look into the pod, the kubelet decides.
-        is_left_to_kubelet = was_ready and stage is Stage.UNKNOWN
-        return Result(True) if is_left_to_kubelet else self.inner.result_for(target, stage)
+        return Result(True) if stage is Stage.UNKNOWN else self.inner.result_for(target, stage)
 
     def __str__(self) -> str:
         return str(self.inner)
