@@ -63,6 +63,8 @@ class Port:
         # The rows of the sockets that listen, as last read. None if the table was never read.
         self._listeners: Sequence[Socket] | None = None
         self._table_due = 0.0
+        # Whether the image offers no way to read the table. A timeout does not show that.
+        self._has_no_table = False
         target.cleanup.callback(self._disconnect)
 
     def stage(self) -> Stage:
@@ -100,7 +102,7 @@ class Port:
         if reply == "silence":
             self._table_due = 0
         stage = self._stage_in_table()
-        return Stage.LISTENING if reply == "silence" and stage is Stage.UNKNOWN else stage
+        return Stage.LISTENING if reply == "silence" and self._listeners is None else stage
 
     def _stage_without_connection(self, address: PortAddress | None) -> Stage:
         if address is None or _may_still_listen(address):
@@ -187,7 +189,7 @@ class Port:
         is_proxied = self._address is None or self._address.proxied
         if not self._read_table():
             is_waiting = self._reached_at is not None
-            if self._listeners is None and is_waiting:
+            if self._has_no_table and is_waiting:
                 return self._judge_without_table()
             return Stage.LISTENING if is_waiting else self._stage_in_table()
         listeners = self._listeners or ()
@@ -217,15 +219,17 @@ class Port:
         if self._target.proven:
             self._table_due = 0
         self._read_table()
-        if self._listeners is None:
+        if self._has_no_table:
             return Stage.UNKNOWN
         return Stage.LISTENING if self._listeners else Stage.CLOSED
 
     def _read_table(self) -> bool:
         """Read the rows of the sockets that listen, if that is due. Return whether it was done."""
-        if clock.monotonic() < self._table_due:
+        if (began := clock.monotonic()) < self._table_due:
             return False
         table = self._target.containers.sockets(self._target.replica)
+        is_quick = clock.monotonic() - began < _EXEC_TIMEOUT
+        self._has_no_table = table is None and self._listeners is None and is_quick
         self._table_due = clock.monotonic() + _TABLE_INTERVAL
         if table is None:
             return False
