@@ -135,7 +135,7 @@ def test_a_dropped_watch_resumes_and_misses_no_failure(site):
 
 def test_requests_grow_with_services_and_not_with_replicas(site):
     def requests(replicas, code):
-        site.compose(api=site.service(replicas=replicas, **TCP))
+        site.compose(api=site.service(replicas=replicas, ready={"http": 80}))
         before = len(site.namespace.calls())
         site.deploy(code=code)
         site.status(code)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from readyup.providers.kubernetes.objects.probes import as_runnable, kubelet_probe, readyup_probes
-from readyup.supervisor.errors import GoneError, RefusedError
+from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Json, Service
@@ -15,10 +15,41 @@ from readyup.supervisor.probes import Probe, Result, Target, probes_of
 from readyup.supervisor.probes.command import server_ports
 from readyup.supervisor.probes.network import Listens, Tcp
 from readyup.supervisor.probes.ports import Stage
+from readyup.supervisor.util.log import get_logger
+
+log = get_logger(__name__)
 
 # The kubelet does not report why a probe fails. To find out, readyup runs the same probe at this
 # interval on one pod of each service, once that pod has run this long without becoming ready.
 DIAGNOSTIC_INTERVAL = 2.0
+# After this many errors, readyup concludes that the cluster gives it no access to a pod.
+_ACCESS_ATTEMPTS = 3
+_ACCESS_PAUSE = 0.2
+
+
+@dataclass
+class _Access:
+    """Whether readyup can reach one run. A role may forbid it, or a node may have no route."""
+
+    has_worked: bool = False
+    has_passed: bool = False
+
+    def check(self, target: Target, check: Callable[[], Result | bool]) -> Result | bool:
+        """Return the result of a check, or a pass if it can never be made."""
+        for attempt in range(_ACCESS_ATTEMPTS):
+            time.sleep(attempt * _ACCESS_PAUSE)
+            try:
+                result = check()
+            except ReadyupError as error:
+                if self.has_worked or isinstance(error, GoneError):
+                    raise
+                log.debug("cannot check %s: %s", target.replica.name, error)
+            else:
+                self.has_worked = True
+                self.has_passed = bool(result.ok if isinstance(result, Result) else result)
+                return result
+        self.has_passed = True
+        return True
 
 
 @dataclass(frozen=True)
@@ -29,12 +60,16 @@ class _FirstAccept(Probe):
     kubelet_passes: Callable[[Replica], bool]
     slowest = 0.05
 
-    def check(self, target: Target) -> Result:
+    def check(self, target: Target) -> Result | bool:
         if target.proven:
             return Result(True)
         if not self.kubelet_passes(target.replica):
             # Each attempt costs a forwarded port and an exec, so none is made before it can pass.
             return Result(None)
+        access = target.memory(self, _Access)
+        return access.has_passed or access.check(target, lambda: self._check_port(target))
+
+    def _check_port(self, target: Target) -> Result:
         stage = self.inner.stage(target)
         # If readyup can neither reach the port nor look into the pod, the kubelet decides.
         return Result(True) if stage is Stage.UNKNOWN else self.inner.result_for(target, stage)
@@ -50,17 +85,8 @@ class _Confirming(Probe):
     inner: Probe
 
     def check(self, target: Target) -> Result | bool:
-        passed = target.memory(self, set[bool])
-        try:
-            result = True if passed else self.inner.check(target)
-        except GoneError:
-            raise
-        except RefusedError:
-            # This user may not run commands in pods.
-            result = True
-        if result.ok if isinstance(result, Result) else result:
-            passed.add(True)
-        return result
+        access = target.memory(self, _Access)
+        return access.has_passed or access.check(target, lambda: self.inner.check(target))
 
     def __str__(self) -> str:
         return str(self.inner)
