@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.cluster.project import ClusterProject
 from support.port_servers import SERVERS, port_server
 
 REMOTE = ["ssh", "kubernetes"]
@@ -23,7 +24,9 @@ def test_an_update_that_listens_and_then_fails_to_import_is_undone(site):
 @pytest.mark.long
 @pytest.mark.parametrize("site", REMOTE, indirect=True)
 def test_a_healthy_server_of_any_kind_gets_ready(site):
-    site.compose(**{it: port_server(site, it, port) for port, it in enumerate(SERVERS, 8000)})
+    # The kubelet's own probe can fail on a connection that is reset at once.
+    names = [it for it in SERVERS if it != "resets" or not isinstance(site, ClusterProject)]
+    site.compose(**{it: port_server(site, it, port) for port, it in enumerate(names, 8000)})
 
     site.deploy()
 
