@@ -10,7 +10,6 @@ from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import Listens
-from readyup.supervisor.probes.output import without_cut_end
 from readyup.supervisor.util import clock
 
 _MAX_PORTS = 32
@@ -20,8 +19,6 @@ _EPMD_PORT = 4369
 _PORT_WAIT_TIMEOUT = 5.0
 # A run older than this has finished initialising, so the engine's `healthy` is accepted at once.
 _MAX_INITIALISING_AGE = 60.0
-# The engine keeps this many bytes of a check's output, and then adds three dots.
-_ENGINE_OUTPUT_BYTES = 4096
 _NO_PORT = "its health check passes, but no port listens yet"
 _ENGINE_NOT_HEALTHY = "the engine has not found it healthy yet"
 _NOT_FOUND = re.compile(
@@ -81,8 +78,9 @@ class Healthcheck(Probe):
             return Result(False, "it has no health check", "launch", hint)
         state = target.memory(self, lambda: _first_state(replica))
         if replica.health == "unhealthy":
-            output = _engine_output(replica)
-            return Result(False, "its health check fails", "unhealthy", output=output)
+            return Result(
+                False, "its health check fails", "unhealthy", output=replica.health_output
+            )
         if target.proven or (replica.health == "healthy" and target.age > _MAX_INITIALISING_AGE):
             return _confirm(target, state)
         if state.ports and not state.listened:
@@ -97,7 +95,7 @@ class Healthcheck(Probe):
             return _confirm(target, state) if ready else Result(False, _NO_PORT)
         if not (self.early and port_ready):
             waiting = _ENGINE_NOT_HEALTHY if port_ready else "none of its ports listens yet"
-            return Result(False, waiting, output=_engine_output(replica))
+            return Result(False, waiting, output=replica.health_output)
         if clock.monotonic() >= state.due:
             _run_command(
                 target, state, "its health check", replica.healthcheck, replica.health_timeout
@@ -122,12 +120,6 @@ def _confirm(target: Target, state: _CheckState) -> Result:
         # The check has passed before, so its program was there.
         state.last = replace(state.last, terminal=None)
     return Result(True) if state.has_passed else state.last
-
-
-def _engine_output(replica: Replica) -> str:
-    output = replica.health_output
-    is_cut = len(output.encode(errors="replace")) > _ENGINE_OUTPUT_BYTES and output.endswith("...")
-    return without_cut_end(output) if is_cut else output
 
 
 def server_ports(declared: Sequence[int]) -> Sequence[int]:

@@ -95,10 +95,10 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         policy=RestartPolicy(policy.get("Name") or "no", policy.get("MaximumRetryCount", 0)),
         grace=DEFAULT_GRACE if grace is None or grace < 0 else grace,
         health=_health(state),
-        health_output=last_check.get("Output", ""),
-        health_passed_at=0.0 if last_check.get("ExitCode", 1) else parse_time(last_check["Start"]),
+        health_output=((state.get("Health") or {}).get("Log") or [{}])[-1].get("Output", ""),
         healthcheck=_healthcheck_command(config),
         health_timeout=check.get("Timeout", 0) / 1e9 or 30.0,
+        health_passed_at=0.0 if last_check.get("ExitCode", 1) else parse_time(last_check["Start"]),
         container_name=name,
         announced=all(
             service in (networks.get(network, {}).get("Aliases") or ())
