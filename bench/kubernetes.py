@@ -42,7 +42,9 @@ class ClusterStack(Stack):
 
 def service(source="", replicas=1):
     keys = {"image": PYTHON_IMAGE, "command": ["python3", "-c", source], "expose": ["80"]}
-    return keys | {"deploy": {"replicas": replicas}, "x-readyup": {"timeout": "10m"}}
+    # The kubelet runs this probe alone. For `tcp`, readyup would connect to each simulated pod.
+    ours = {"timeout": "10m", "ready": {"http": 80}}
+    return keys | {"deploy": {"replicas": replicas}, "x-readyup": ours}
 
 
 @contextmanager
