@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Slot
 from readyup.supervisor.model.system import Role, is_system
 
@@ -66,6 +67,8 @@ class PortAddress(NamedTuple):
     proxied: bool = False
     # Opens the connection, if the address is only valid on another machine.
     dial: Callable[[], socket.socket] | None = None
+    # Whether the server learns of it when the client closes only its own direction.
+    can_half_close: bool = True
 
     def connect(self, timeout: float) -> socket.socket:
         connection = self.dial() if self.dial else socket.create_connection(self[:2], timeout)
@@ -93,6 +96,11 @@ class Socket(NamedTuple):
     address: str
     port: int
     listening: bool
+    inode: int = 0
+    # If it listens: whether a connection to its port waits to be accepted, and whether the program
+    # holds one that it has accepted.
+    waiting: bool = False
+    accepted: bool = False
 
     @property
     def loopback(self) -> bool:
@@ -146,12 +154,16 @@ class Replica:
     since: float = 0.0
     exit_code: int | None = None
     oom: bool = False
+    # What ended the run. It is looked up only where exit code 0 could mean that its work is done.
+    ending: Ending | None = None
     error: str = ""
     restarts: int = 0
     policy: RestartPolicy = NO_RESTART
     grace: float = DEFAULT_GRACE
     health: str = ""
     health_output: str = ""
+    # When the engine's latest health check began, on the engine's clock, or 0 if that one failed.
+    health_passed_at: float = 0.0
     healthcheck: tuple[str, ...] = ()
     health_timeout: float = 30.0
     # The container's current name in the engine: `name`, or the service's container_name.
@@ -195,6 +207,11 @@ class Replica:
     def ended(self) -> float:
         """When a run that has ended did so, on this process's monotonic clock."""
         return self.started + self.duration
+
+    @property
+    def exited_cleanly(self) -> bool:
+        """Whether it exited with 0, and not because it was stopped from outside."""
+        return self.exit_code == 0 and not (self.ending and self.ending.is_from_outside)
 
     @property
     def just_before(self) -> float:

@@ -67,6 +67,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
     )
     policy = host_config.get("RestartPolicy") or {}
     check = config.get("Healthcheck") or {}
+    last_check = ((state.get("Health") or {}).get("Log") or [{}])[-1]
     grace = config.get("StopTimeout")
     modes = (host_config.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
     joined = [mode.removeprefix("container:") for mode in modes if mode.startswith("container:")]
@@ -100,6 +101,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         health_output=_health_output(state),
         healthcheck=_healthcheck_command(config),
         health_timeout=check.get("Timeout", 0) / 1e9 or 30.0,
+        health_passed_at=0.0 if last_check.get("ExitCode", 1) else parse_time(last_check["Start"]),
         container_name=name,
         announced=all(
             service in (networks.get(network, {}).get("Aliases") or ())

@@ -136,6 +136,9 @@ class Api:
         return self._link.call(f"{method} {path}", effect, scope, timeout)
 
     def stream(self, method, path, body=None, *, query=None, idle_timeout, headers=None):
+        if path == "/events" and "until" in query:
+            past = self.call(method, path, query=query)
+            return SimpleNamespace(messages=lambda: iter(past), close=lambda: None)
         if path == "/events":
             return self._link.call("GET /events", partial(_Events, self._link, query))
         if path.endswith("/attach"):
@@ -199,10 +202,18 @@ class _NetworkAccess:
 
 
 class _Connection(nullcontext):
-    """A fake TCP connection."""
+    """A fake TCP connection, to a server that sends a greeting at once."""
 
-    def settimeout(self, seconds):
-        """Do nothing, because a probe only connects."""
+    def settimeout(self, value):
+        """Do nothing, because no call waits."""
+
+    shutdown = settimeout
+
+    def recv(self, size):
+        return b"+"
+
+    def close(self):
+        """Do nothing, because it holds nothing."""
 
 
 class SimulatedRuntime(DockerRuntime):
