@@ -145,6 +145,8 @@ class FailureCollector:
                 context = replace(context, sockets=self.containers.sockets(replica) or ())
             elif condition.reason == "exited" and context.service.uses_store and not until:
                 condition = self._with_reported_reason(replica, condition)
+            if condition.reason == "exited" and not (until or replica.alive):
+                replica = replace(replica, ending=replica.ending or self.containers.ending(replica))
         age = clock.monotonic() - replica.started
         log = self._read_log(replica, until)
         return replace(context, replica=replica, condition=condition, log=log, age=age)

@@ -14,17 +14,25 @@ from readyup.supervisor.failures.not_ready import diagnose_not_ready, out_of_mem
 from readyup.supervisor.failures.root_cause import RootCause, find_root_cause
 from readyup.supervisor.failures.rules import container as rules
 from readyup.supervisor.failures.rules.model import first_match
+from readyup.supervisor.model.ending import Ending
 
 _OVERLAP_HINT = (
     "The old version was still running, and had the service's name. If only one may run at a time, "
     "set `order: stop-first` under `deploy.update_config`."
 )
 # Errors with these codes do not depend on what else is running.
-_UNRELATED_TO_OVERLAP = ("missing_variable", "unauthorized", "wrong_password", "name_not_resolved")
+_UNRELATED_TO_OVERLAP = (
+    "missing_variable",
+    "unauthorized",
+    "wrong_password",
+    "name_not_resolved",
+    "stopped_from_outside",
+)
 _SHELL_NOT_FOUND = re.compile(r"(?<!\S)([^\s:]+): (?:command )?not found$")
 _EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,80}[A-Z]\w{1,80}(?:: .{1,40}|$)")
 # A command that is not executable or not found.
 _PERMANENT_EXIT_CODES = (126, 127)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)
 _MAX_PREFIX_LENGTH = 16
 _MAX_LINE_LENGTH = 300
 _MAX_MESSAGE_LENGTH = 2000
@@ -64,6 +72,9 @@ def _launch(context: FailureContext) -> Diagnosis:
 
 def _exit(context: FailureContext) -> Diagnosis:
     code, last_line = context.exit_code, shortened(context.last_line, _MAX_LINE_LENGTH)
+    ending = context.replica.ending if context.replica else None
+    if ending and ending.is_from_outside:
+        return _stopped_from_outside(context, ending)
     if match := first_match(rules.EXEC_RULES, last_line):
         if match.rule is rules.WRONG_PLATFORM:
             return _wrong_platform(context)
@@ -91,6 +102,16 @@ def _exit(context: FailureContext) -> Diagnosis:
         diagnosis = from_log(root, context, cause)
         return diagnosis._replace(code=rules.EXIT_CODE.code, location=None)
     return from_log(root, context, f"{exited}; earlier, it logged: {root.text}")
+
+
+def _stopped_from_outside(context: FailureContext, ending: Ending) -> Diagnosis:
+    exited = f"exited with code {context.exit_code}"
+    if ending.cause == "engine":
+        cause = f"it was stopped from outside, by a restart of the engine, and {exited}"
+        return from_rule(rules.ENGINE_RESTARTED, context, cause)
+    by = f", with {signal.Signals(ending.signal).name}" if ending.signal in _STOP_SIGNALS else ""
+    cause = f"it was stopped from outside{by}, and {exited}"
+    return from_rule(rules.STOPPED_FROM_OUTSIDE, context, cause)
 
 
 def _is_statement(line: str) -> bool:

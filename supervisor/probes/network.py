@@ -15,9 +15,9 @@ from urllib.parse import quote
 from readyup.supervisor.events import Reason
 from readyup.supervisor.model.replica import PortAddress
 from readyup.supervisor.probes.base import Probe, Result, Target
-from readyup.supervisor.probes.output import without_cut_end
 from readyup.supervisor.probes.ports import CONNECT_TIMEOUT, Port, Stage
 from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.secret_spans import CUT
 
 log = get_logger(__name__)
 
@@ -169,7 +169,7 @@ def json_contains(actual: Any, wanted: Any) -> bool:
 def as_output(body: bytes) -> str:
     """Return a body as the output of a failed probe."""
     text = body.decode(errors="replace")
-    return without_cut_end(text) if len(body) >= MAX_BODY_BYTES else text
+    return text + CUT if len(body) >= MAX_BODY_BYTES else text
 
 
 def read_body(response: http.client.HTTPResponse, *, is_error: bool) -> bytes:

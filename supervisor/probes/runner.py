@@ -18,7 +18,6 @@ from readyup.supervisor.probes.recheck import Recheck, confirm_unhealthy, passes
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
-from readyup.supervisor.util.text import end_of
 from readyup.supervisor.util.workers import Workers
 
 log = get_logger(__name__)
@@ -26,7 +25,6 @@ log = get_logger(__name__)
 _MIN_PAUSE = 0.02
 # With many replicas starting, each is probed less often, so that probing stays cheap.
 _PAUSE_PER_STARTING = 0.02
-_MAX_OUTPUT_LENGTH = 8192
 _FIRST_ATTEMPT_TIMEOUT = 1.0
 # How long `close` waits for a probe that is in the middle of a request.
 _STOP_TIMEOUT = 0.02
@@ -259,7 +257,7 @@ class _Prober:
             result.stopped,
             result.detail,
             result.hint,
-            end_of(result.output, _MAX_OUTPUT_LENGTH),
+            result.output,
             attempt=attempt,
         )
         self.target.proven = ready_at is not None

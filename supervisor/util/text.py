@@ -46,11 +46,6 @@ def start_of(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - len(CUT)] + CUT
 
 
-def end_of(text: str, limit: int) -> str:
-    """Return the end of a text that will be masked later, with a mark that masking knows."""
-    return text if len(text) <= limit else CUT + text[len(CUT) - limit :]
-
-
 def decode_end(data: bytes | bytearray, limit: int) -> str:
     """Decode output of which only the last `limit` bytes were kept, and mark the cut if any."""
     return (CUT if len(data) >= limit else "") + data.decode(errors="replace")

@@ -9,6 +9,7 @@ import yaml
 from readyup.supervisor.compose import read_project
 from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.failures.collect import FailureCollector
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.owner import Caller
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.secrets import secrets_of
@@ -33,6 +34,9 @@ class LoggedContainers:
 
     def partial_output(self, replica, **_):
         return []
+
+    def ending(self, replica):
+        return Ending("itself")
 
     def logs(self, replica, **_):
         yield 1, self.output

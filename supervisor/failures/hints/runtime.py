@@ -49,6 +49,9 @@ def slow_start(finding: Finding) -> str:
     if hint := endless_wait(finding._replace(text=finding.context.last_line[:300])):
         return hint
     hint = "If it is only slow, raise `x-readyup.timeout` or pass --timeout."
-    if service.has_probe("tcp") and not service.settings.ready:
+    is_open = any(
+        it.listening and it.port in service.probed_ports for it in finding.context.sockets
+    )
+    if service.has_probe("tcp") and not (service.settings.ready or is_open):
         return f"If it is not meant to listen, set `x-readyup: {{ready: running}}`. {hint}"
     return hint

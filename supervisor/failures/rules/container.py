@@ -98,19 +98,19 @@ SIGNAL_RULES: dict[int, Rule] = {
     signal.SIGSEGV: Rule("segmentation_fault", hint=runtime.native_crash),
     signal.SIGKILL: Rule(
         "killed",
-        hint="It was killed (SIGKILL). Look for a `docker kill`, a stop that timed out, or the "
-        "kernel's OOM killer in `dmesg`.",
+        hint="It was killed (SIGKILL). Look for what sent the signal, such as the kernel's OOM "
+        "killer in `dmesg`.",
     ),
     signal.SIGTERM: Rule(
         "terminated",
-        hint="It was asked to stop (SIGTERM). Look for a `docker stop`, or a restart of the "
-        "engine.",
+        hint="It was asked to stop (SIGTERM). Look for what sent the signal.",
     ),
 }
 STOPPED_FROM_OUTSIDE = Rule(
     "stopped_from_outside",
-    hint="Look for a `docker stop` or `docker kill`, or a restart of the engine.",
+    hint="Look for what stopped it, such as `docker stop`, `docker kill` or `kubectl delete`.",
 )
+ENGINE_RESTARTED = Rule("stopped_from_outside")
 MEMORY_LIMIT = Rule(
     "out_of_memory",
     hint="Raise `mem_limit` or `deploy.resources.limits.memory`, or make it use less memory.",

@@ -7,7 +7,7 @@ import pytest
 from readyup.providers.local.endpoint import Endpoint
 from readyup.providers.local.network_access import connect
 from readyup.supervisor.model.ending import Ending
-from support import wait_for
+from support import NEVER, wait_for
 from support.standins import PYTHON_IMAGE
 
 
@@ -30,6 +30,19 @@ def test_a_stopped_worker_is_started_again_and_one_that_has_finished_is_not(proj
     assert states == {"worker": "stopped", "seed": "completed"}
     assert project.container("worker").status == "running"
     assert project.container("seed").id == seed.id
+
+
+def test_a_replica_that_is_stopped_during_a_deploy_is_said_to_have_been(project):
+    project.compose(api=project.agent("print=up", ready={"tcp": 8000}))
+    deploy = project.start("deploy", "--timeout", NEVER)
+    wait_for(lambda: any(b"up" in it.logs() for it in project.containers("api")), 60)
+
+    project.container("api").stop()
+
+    result = deploy.wait()
+    assert result.code == 1
+    assert "it was stopped from outside, with SIGTERM" in result.critical
+    assert "foreground" not in result.stderr
 
 
 @pytest.mark.long

@@ -163,6 +163,7 @@ def test_a_long_wait_ends_ready_and_a_hanging_probe_leaks_no_threads_or_processe
             with reporting(port=8000):
                 time.sleep(45)
                 server = socket.create_server(("", 8000))
+                server.accept()
                 time.sleep(3600)
             """,
             ready="status",

@@ -153,8 +153,12 @@ def test_a_port_that_opens_late_turns_healthy_and_until_then_says_what_was_tried
         assert str(port) in reason
         assert "refused" in reason
 
-        with socket.create_server(("127.0.0.1", port)):
-            store.wait_for("healthy")
+        with socket.create_server(("127.0.0.1", port)) as server:
+            wait_for(lambda: "not accepted" in store.reports()[-1]["reason"], 60)
+            assert "healthy" not in store.statuses()
+            # The connection stays open and silent, so only the socket table shows the accept.
+            with server.accept()[0]:
+                store.wait_for("healthy")
         assert store.reports()[-1] == {"status": "healthy"}
 
 

@@ -13,6 +13,7 @@ from readyup.cli.output.render import JsonRenderer, PlainRenderer
 from readyup.supervisor.events import Output, Verdict
 from readyup.supervisor.failures.collect import FailureCollector, summarize
 from readyup.supervisor.failures.excerpt import MAX_EXCERPT_BYTES
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
@@ -59,6 +60,9 @@ class FakeRuntime:
 
     def partial_output(self, replica, **_):
         return []
+
+    def ending(self, replica):
+        return Ending("itself")
 
     def logs(self, replica, **_):
         return (chunk for chunk in self.chunks)

@@ -36,9 +36,7 @@ def masked_log(masker, *chunks):
     return [masker.mask(line) for lines in read_lines((1, it) for it in chunks) for line in lines]
 
 
-@pytest.mark.parametrize(
-    "cut", [one_line, text.start_of, text.end_of, shorten.start_of, shorten.end_of]
-)
+@pytest.mark.parametrize("cut", [one_line, text.start_of, shorten.start_of, shorten.end_of])
 def test_no_limit_on_a_text_shows_part_of_a_secret(masker, cut):
     for limit in range(5, 50):
         assert shown_of(masker.mask(cut(f"xxxxxxxx{SECRET}xxxxxxxx", limit))) == "", limit
