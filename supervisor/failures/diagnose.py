@@ -9,6 +9,7 @@ from dataclasses import replace
 from readyup.supervisor.failures.context import FailureContext
 from readyup.supervisor.failures.diagnosis import Diagnosis, from_log, from_rule
 from readyup.supervisor.failures.log_errors.lines import parse_lines, shortened
+from readyup.supervisor.failures.log_errors.messages import location_in
 from readyup.supervisor.failures.log_errors.model import Level
 from readyup.supervisor.failures.not_ready import diagnose_not_ready, out_of_memory
 from readyup.supervisor.failures.root_cause import RootCause, find_root_cause
@@ -82,7 +83,8 @@ def _exit(context: FailureContext) -> Diagnosis:
             return from_rule(match.rule, context, name=match.name)
     if code == 127 and (missing := _SHELL_NOT_FOUND.search(last_line)) and "\\r" not in missing[1]:
         diagnosis = from_rule(rules.MISSING_COMMAND, context, name=missing[1])
-        return diagnosis._replace(cause=f"{diagnosis.cause} ({last_line})")
+        cause = f"{diagnosis.cause} ({last_line})"
+        return diagnosis._replace(cause=cause, location=location_in(last_line))
     root = find_root_cause(context.log, has_exited=True)
     is_crash = bool(root and root.is_final and root.is_declared)
     if code and code - 128 in rules.SIGNAL_RULES:

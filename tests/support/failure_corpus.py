@@ -21,10 +21,10 @@ CORPUS = Path(__file__).parents[1] / "failure_corpus"
 
 
 class LoggedContainers:
-    """An engine whose only container has printed this output."""
+    """An engine whose only container has printed these `(stream, bytes)` chunks."""
 
-    def __init__(self, output):
-        self.output = output
+    def __init__(self, chunks):
+        self.chunks = chunks
 
     def platform_of(self, replica):
         return "linux/amd64"
@@ -39,7 +39,7 @@ class LoggedContainers:
         return Ending("itself")
 
     def logs(self, replica, **_):
-        yield 1, self.output
+        yield from self.chunks
 
 
 def failure_of(output, spec, service, exit_code, folder=""):
@@ -58,7 +58,7 @@ def failure_of(output, spec, service, exit_code, folder=""):
     masker = Masker()
     masker.learn(secrets_of(spec))
     caller = Caller(source=lambda: (str(folder), ()))
-    collector = FailureCollector(LoggedContainers(output), None, masker, caller)
+    collector = FailureCollector(LoggedContainers([(1, output)]), None, masker, caller)
     return collector.one(spec, SlotState(spec.services[service], replica.place, replica, condition))
 
 

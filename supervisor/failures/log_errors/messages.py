@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from readyup.supervisor.failures.log_errors.model import Level, Line, LoggedError, Raised
+from readyup.supervisor.failures.log_errors.model import Level, Line, Location, LoggedError, Raised
 from readyup.supervisor.failures.log_errors.sources import own_location
 
 # Words that make an error of a line whose level says otherwise, or says nothing.
@@ -31,7 +31,9 @@ _HEADING = re.compile(
 )
 _DETAIL = re.compile(r"\b(?:DETAIL|HINT|CONTEXT|detail): +(.*)")
 # A line of a script or of a configuration file.
-_LOCATION = re.compile(r"(?<![\w./-])([\w./-]{1,200}\.(?:sh|conf|cfg)): ?(?:line )?(\d{1,9})\b")
+_LOCATION = re.compile(
+    r"(?<![\w./-])([\w./-]{1,200}\.(?:sh|conf|cfg|ts))[:(] ?(?:line )?(\d{1,9})\b"
+)
 _DECORATION = re.compile(r"[\s=*^~─│╭╮╰╯|-]*$")
 _MAX_FURTHER_LINES = 16
 
@@ -69,9 +71,12 @@ def read_message(lines: Sequence[Line], start: int) -> LoggedError | None:
             end = index + 1
     message = " ".join(part.strip("─╭╮ ") for part in parts)
     level = Level.FATAL if is_heading else level
+    return LoggedError((Raised(message, location_in(message)),), start, end, level)
+
+
+def location_in(message: str) -> Location | None:
     place = _LOCATION.search(message, 0, 400)
-    location = own_location(place[1], place[2]) if place else None
-    return LoggedError((Raised(message, location),), start, end, level)
+    return own_location(place[1], place[2]) if place else None
 
 
 def _starts_trace(lines: Sequence[Line], index: int) -> bool:

@@ -110,7 +110,7 @@ def read_stack_trace(lines: Sequence[Line], start: int) -> LoggedError | None:
         return None
     trace.add(lines[first].text)
     end = _read_rest(lines, first + 1, trace)
-    has_frames = any(entry.has_frames for entry in trace.entries)
+    has_frames = any(entry.has_frames or entry.location for entry in trace.entries)
     if first == start and not has_frames and len(trace.entries) == 1 and trace.level < Level.FATAL:
         return None
     if source and first != start:

@@ -68,5 +68,5 @@ NO_PROGRESS = re.compile(
     r"retry|retries|reconnect|trying again|attempt|waiting|watching|backing off|sleeping|heartbeat"
     r"|^node\.js v|booting worker|started (?:server|reloader) process|\b(?:get|head) /"
     r"|^(?:usage|try|run|see|for more|hint|note|did you mean|require stack)\b|^[\W_]*$|^- "
-    r"|^(?:npm|yarn|exception ignored|exception in thread|process \w+-)"
+    r"|^(?:crash dump|kernel pid|npm|yarn|exception ignored|exception in thread|process \w+-)"
 )

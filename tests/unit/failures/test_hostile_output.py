@@ -13,7 +13,6 @@ from readyup.cli.output.render import JsonRenderer, PlainRenderer
 from readyup.supervisor.events import Output, Verdict
 from readyup.supervisor.failures.collect import FailureCollector, summarize
 from readyup.supervisor.failures.excerpt import MAX_EXCERPT_BYTES
-from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
@@ -21,6 +20,7 @@ from readyup.supervisor.planner.condition import SlotState, assess
 from readyup.supervisor.planner.observation import Evidence, Observation
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import read_lines
+from support.failure_corpus import LoggedContainers
 
 NAME = "shop-index-1-3f9a"
 SECRET = "sk-live-0123456789"
@@ -43,31 +43,6 @@ outputs = st.lists(st.tuples(st.sampled_from([1, 2]), pieces), max_size=25)
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 
-class FakeRuntime:
-    """A runtime whose only container has printed the given chunks."""
-
-    def __init__(self, chunks):
-        self.chunks = chunks
-
-    def platform_of(self, replica):
-        return "linux/amd64"
-
-    def now(self, replica):
-        return 0.0
-
-    def sockets(self, replica):
-        return []
-
-    def partial_output(self, replica, **_):
-        return []
-
-    def ending(self, replica):
-        return Ending("itself")
-
-    def logs(self, replica, **_):
-        return (chunk for chunk in self.chunks)
-
-
 def verdict_on(chunks, *, exited):
     replica = Replica(
         "id",
@@ -85,7 +60,7 @@ def verdict_on(chunks, *, exited):
     slot_state = SlotState(
         SERVICE, replica.place, replica, assess(SPEC, replica, observation, now=500)
     )
-    failure = FailureCollector(FakeRuntime(chunks), None, Masker()).one(SPEC, slot_state)
+    failure = FailureCollector(LoggedContainers(chunks), None, Masker()).one(SPEC, slot_state)
     return Verdict(
         False, 1, [failure], summary=f"deploy failed: {summarize([failure], [slot_state])}"
     )
