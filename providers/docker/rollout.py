@@ -153,6 +153,7 @@ class _PreparedRollout:
         accepted = [it for it in plan.slots if it.slot.service in self._goal.may_fail]
         reconciler.session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:
+            reconciler.session.warn_of_hidden_crashes(plan.slots)
             return self._with_mounted_files(self._commit(plan.slots))
         failures = reconciler.session.collector.all(spec, plan.failures)
         for name in sorted({it.service for it in failures} & self._stopped_for_their_files()):

@@ -6,15 +6,16 @@ import re
 from collections.abc import Sequence
 
 from readyup.supervisor.failures.log_errors.lines import shortened
-from readyup.supervisor.failures.log_errors.model import Raised
+from readyup.supervisor.failures.log_errors.model import Location, Raised
 from readyup.supervisor.failures.rules.log import LOG_RULES
 from readyup.supervisor.failures.rules.model import RuleMatch, first_match
-from readyup.supervisor.failures.rules.noise import MAY_FOLLOW
+from readyup.supervisor.failures.rules.noise import CLEANUP, MAY_FOLLOW
 
 _MAX_LENGTH = 520
 _MAX_ORIGIN_LENGTH = 400
 _MAX_WRAPPER_LENGTH = 260
 _MIN_WRAPPER_LENGTH = 60
+_MAX_HANDLED_LENGTH = 160
 _MAX_WRAPPERS = 2
 _MAX_MATCHED_LENGTH = 700
 _MAX_MATCHED_LINKS = 6
@@ -22,9 +23,10 @@ _MAX_MATCHED_LINKS = 6
 _CLASS = re.compile(r"(?:[\w$.:<>]{1,120}(?: \[\w+\]| \(\w+\))?: )?(?:\[Errno -?\d+\] )?")
 _OBJECT = re.compile(r"<[\w.]{1,120} object at 0x[0-9a-f]+>[:,]? ?")
 _ONLY_CLASS = re.compile(r"\([\w.]+\)|…[^/]*")
-_RAISED = re.compile(r"[\w.]{1,160}: ")
+# A program raises one of these to report the error that it is handling.
+_REPORTS = re.compile(r"(?:RuntimeError|Exception|ValueError|[\w.]{0,80}(?:Config|Startup)\w*)\b")
 # Programs try these, and fall back on something else if they fail.
-_OFTEN_EXPECTED = ("missing_module", "import_error", "file_not_found")
+_OFTEN_EXPECTED = ("missing_module", "import_error", "file_not_found", "missing_variable")
 _NESTED = "; nested exception is "
 # A name in quotes, an address, a path, a variable or a status.
 _DETAIL = re.compile(
@@ -35,6 +37,9 @@ _DETAIL = re.compile(
 
 def match_rule(chain: Sequence[Raised]) -> RuleMatch | None:
     """Return the rule for the chain's origin, or else for the nearest wrapper that has one."""
+    if start := _after_handled(chain):
+        match = match_rule(chain[start : start + _MAX_MATCHED_LINKS])
+        return match._replace(is_certain=False) if match else None
     best: RuleMatch | None = None
     is_implicit = False
     half = _MAX_MATCHED_LINKS // 2
@@ -48,16 +53,25 @@ def match_rule(chain: Sequence[Raised]) -> RuleMatch | None:
         elif is_implicit and match.rule.is_specific and match.rule.code != best.rule.code:
             # The program handled the first error, and it may have expected it.
             return match._replace(is_certain=False)
-    if best and best.rule.code in _OFTEN_EXPECTED and _was_replaced(chain, best.name):
-        return best._replace(is_certain=False)
     return best
 
 
-def _was_replaced(chain: Sequence[Raised], name: str) -> bool:
-    """Whether the program handled the origin, and then raised an exception about something else."""
-    later = [it.text for it in chain[1:] if it.is_implicit and _RAISED.match(it.text)]
-    is_related = any(name in it or MAY_FOLLOW.search(it[:_MAX_MATCHED_LENGTH]) for it in later)
-    return bool(later) and not is_related
+def location_of(chain: Sequence[Raised]) -> Location | None:
+    return next((it.location for it in chain[_after_handled(chain) :] if it.location), None)
+
+
+def _after_handled(chain: Sequence[Raised]) -> int:
+    """Return the index of the second exception, if the first was expected, or else 0.
+
+    A program tries an optional module, file or variable, and its fallback then fails.
+    """
+    if len(chain) < 2 or not chain[1].is_implicit or chain[1].is_message:
+        return 0
+    match, later = match_text(chain[0].text), chain[1].text[:_MAX_MATCHED_LENGTH]
+    if match is None or match.rule.code not in _OFTEN_EXPECTED:
+        return 0
+    is_related = match.name in later or MAY_FOLLOW.search(later) or CLEANUP.search(later)
+    return 0 if is_related or (_REPORTS.match(later) and not match_text(later)) else 1
 
 
 def match_text(text: str) -> RuleMatch | None:
@@ -66,6 +80,11 @@ def match_text(text: str) -> RuleMatch | None:
 
 def describe_chain(chain: Sequence[Raised]) -> str:
     """Return the origin, followed by the wrappers that add something to it."""
+    if start := _after_handled(chain):
+        handled = shortened(_tidy(chain[0].text), _MAX_HANDLED_LENGTH)
+        later = describe_chain(chain[start : start + _MAX_MATCHED_LINKS])
+        return f"{later.rstrip('.')}; it was handling {handled}"
+    messages = [_tidy(it.text)[:20] for it in chain if it.is_message]
     texts = [*dict.fromkeys(_tidy(raised.text) for raised in chain)]
     origin, *wrappers = texts
     # A short wrapper that repeats the origin's message, and adds to it, can stand for both.
@@ -81,6 +100,7 @@ def describe_chain(chain: Sequence[Raised]) -> str:
         room = min(_MAX_LENGTH - len(text), _MAX_WRAPPER_LENGTH)
         if room >= _MIN_WRAPPER_LENGTH:
             joint = ", and to" if number else ", which led to"
+            joint = "; logged as:" if wrapper[:20] in messages else joint
             text = f"{text.rstrip('.')}{joint} {shortened(wrapper, room)}"
     return text
 

@@ -30,6 +30,7 @@ _UNRELATED_TO_OVERLAP = (
     "stopped_from_outside",
 )
 _SHELL_NOT_FOUND = re.compile(r"(?<!\S)([^\s:]+): (?:command )?not found$")
+_CLASS = re.compile(r"[\w.$]{0,160}(?:Error|Exception)(?: \[\w+\])?(?::|$)")
 _EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,80}[A-Z]\w{1,80}(?:: .{1,40}|$)")
 # A command that is not executable or not found.
 _PERMANENT_EXIT_CODES = (126, 127)
@@ -93,7 +94,7 @@ def _exit(context: FailureContext) -> Diagnosis:
         return from_rule(rules.CLEAN_EXIT, context)
     exited = "it exited" if code is None else f"it exited with code {code}"
     if root and root.is_final:
-        is_plain = root.has_trace and code != 0
+        is_plain = code != 0 and (root.has_trace or _CLASS.match(root.text))
         return from_log(root, context, root.text if is_plain else f"{exited}: {_as_printed(root)}")
     cause = f"{exited}: {last_line}" if last_line else f"{exited} and printed nothing"
     if root is None:
@@ -107,13 +108,12 @@ def _exit(context: FailureContext) -> Diagnosis:
 
 
 def _stopped_from_outside(context: FailureContext, ending: Ending) -> Diagnosis:
-    exited = f"exited with code {context.exit_code}"
+    stopped = f"it exited with code {context.exit_code}, because it was stopped from outside"
     if ending.cause == "engine":
-        cause = f"it was stopped from outside, by a restart of the engine, and {exited}"
+        cause = f"{stopped}, by a restart of the engine"
         return from_rule(rules.ENGINE_RESTARTED, context, cause)
     by = f", with {signal.Signals(ending.signal).name}" if ending.signal in _STOP_SIGNALS else ""
-    cause = f"it was stopped from outside{by}, and {exited}"
-    return from_rule(rules.STOPPED_FROM_OUTSIDE, context, cause)
+    return from_rule(rules.STOPPED_FROM_OUTSIDE, context, stopped + by)
 
 
 def _is_statement(line: str) -> bool:

@@ -39,6 +39,6 @@ def from_log(root: RootCause, context: FailureContext, cause: str) -> Diagnosis:
     hint, kind = "", match.rule.kind
     if match.is_certain and root.is_final:
         hint = match.rule.advise(Finding(context, match.name, root.text, root.lines))
-    elif kind == "permanent":
+    if kind == "permanent" and not (match.is_certain and root.is_final and root.is_last):
         kind = "unknown"
     return Diagnosis(cause, hint, match.rule.code, kind, root.location, root.start)

@@ -21,6 +21,9 @@ _MAX_OUTPUT_LINES = 200
 # A check that cannot connect says only that the program is not there yet.
 _NO_ANSWER = ("connection_refused", "connection_failed", "server_unavailable", "server_starting")
 _HTTP_ERROR = re.compile(r"\b(?:4\d\d|50[01])\b(?!:)")
+_NO_SUCH_PATH = re.compile(r"answered 40[45]\b")
+_LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1)['\"]?(?::|, ?)(\d{2,5})\b")
+_TITLE = re.compile(r"<title>([^<]{1,300})</title>", re.IGNORECASE)
 _IN_PROGRESS = re.compile(r"loading|starting|warming|initiali[sz]ing|not ready", re.IGNORECASE)
 
 
@@ -29,11 +32,14 @@ def diagnose_not_ready(context: FailureContext) -> Diagnosis:
     if evidence and evidence.terminal and evidence.hint:
         return Diagnosis(evidence.detail, evidence.hint, rules.PROBE_FAILED.code)
     root = find_root_cause(context.log)
+    if root and not root.is_last and _NO_SUCH_PATH.search(context.condition.detail):
+        root = None
     return (
         _bound_to_loopback(context)
         or _child_out_of_memory(context)
         or _crash(context, root if root and root.has_trace else None)
         or _on_other_port(context)
+        or _check_on_other_port(context)
         or _crash(context, root)
         or _probe_answer(context)
         or _earlier_error(context, root)
@@ -67,6 +73,17 @@ def _on_other_port(context: FailureContext) -> Diagnosis | None:
     return from_rule(rules.LISTENS_ON_OTHER_PORT, context, cause, f"{ports}/{wanted[0]}")
 
 
+def _check_on_other_port(context: FailureContext) -> Diagnosis | None:
+    test = context.service.healthcheck_test if context.service.has_probe("healthcheck") else []
+    called = {int(it) for it in _LOCAL_PORT.findall(" ".join(test))}
+    open_ports = sorted({it.port for it in _listening(context)})
+    if len(called) != 1 or not open_ports or called <= set(open_ports):
+        return None
+    ports = listed(map(str, open_ports[:5]))
+    cause = f"{_summary(context)}; the check calls port {min(called)}, and it listens on {ports}"
+    return from_rule(rules.CHECKS_OTHER_PORT, context, cause, ports)
+
+
 def _child_out_of_memory(context: FailureContext) -> Diagnosis | None:
     if not (context.replica and context.replica.oom):
         return None
@@ -90,7 +107,10 @@ def _probe_answer(context: FailureContext) -> Diagnosis | None:
     evidence = context.condition.evidence
     if evidence is None:
         return None
-    lines = evidence.output.splitlines()[-_MAX_OUTPUT_LINES:]
+    title = _TITLE.search(evidence.output)
+    lines = (
+        [" ".join(title[1].split())] if title else evidence.output.splitlines()[-_MAX_OUTPUT_LINES:]
+    )
     is_response = not context.service.has_probe("healthcheck") and len(lines) == 1
     # A response's body is seldom a line of a log, so it is read as one error.
     root = find_root_cause([f"ERROR: {lines[0]}"] if is_response else lines)
@@ -147,7 +167,8 @@ def _summary(context: FailureContext, output: str = "") -> str:
     evidence = context.condition.evidence
     summary = context.condition.detail or "no probe has answered yet"
     if not output and evidence and evidence.output.strip():
-        output = evidence.output.strip().splitlines()[-1].strip()
+        title = _TITLE.search(evidence.output)
+        output = " ".join((title[1] if title else evidence.output.strip().splitlines()[-1]).split())
     if output and output not in summary:
         summary += f": {output}"
     summary = shortened(summary, _MAX_SUMMARY_LENGTH)

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from readyup.supervisor.failures.chains import describe_chain, match_rule
-from readyup.supervisor.failures.log_errors import find_errors
+from readyup.supervisor.failures.chains import describe_chain, location_of, match_rule
 from readyup.supervisor.failures.log_errors.lines import parse_lines, shortened
 from readyup.supervisor.failures.log_errors.model import Level, Line, Location, LoggedError, Raised
+from readyup.supervisor.failures.log_errors.readers import find_errors
 from readyup.supervisor.failures.rules import noise
 from readyup.supervisor.failures.rules.model import RuleMatch
 
@@ -50,6 +50,8 @@ class RootCause:
     is_repeated: bool
     # Whether it has more than one exception.
     is_chain: bool
+    # Whether the program has printed nothing new since, or has called it fatal.
+    is_last: bool
 
     @property
     def is_crash(self) -> bool:
@@ -73,6 +75,8 @@ class _Candidate:
     heading: str
     # The line after it, unless that is an error too.
     following: str
+    # Whether its stack trace is directly below a warning, which may have caught it.
+    follows_warning: bool
 
     @cached_property
     def match(self) -> RuleMatch | None:
@@ -115,27 +119,38 @@ def find_root_cause(log: Sequence[str], *, has_exited: bool = False) -> RootCaus
     lines = parse_lines(log[offset:])
     while lines and not lines[-1].text:
         lines.pop()
-    candidates = _without_cleanup(_recent_candidates(lines, has_exited)) if lines else []
+    recent = _recent_candidates(lines, has_exited) if lines else []
+    candidates = _without_cleanup(recent)
     if not candidates:
         return None
     cause, other = _choose(candidates)
-    error = cause.error
+    error, last = cause.error, recent[0]
+    if other is None and last not in candidates and last.error.has_trace and not last.is_cleanup:
+        # Only the lines before it suggest that it belongs to the shutdown.
+        other = last
     progress = min(it.progress for it in (cause, other) if it)
     # A program that has logged an error, and then exits with other words, may have survived it.
     is_logged = not error.has_trace or lines[error.start].is_record or cause.is_warning
     has_last_words = has_exited and is_logged and lines[-1].level is Level.NONE
+    is_minor = cause.follows_warning or (cause.is_warning and not other)
+    may_have_survived = has_last_words or (
+        is_minor and (not has_exited or lines[-1].level is Level.NONE)
+    )
     ends_thread = not has_exited and bool(noise.THREAD_ENDED.match(cause.heading))
     return RootCause(
         _describe(cause, other),
         _match(cause, other),
-        error.location or (other.error.location if other else None),
+        location_of(error.chain) or (location_of(other.error.chain) if other else None),
         offset + error.start,
         log[offset + error.start : offset + error.end],
         error.has_trace,
         cause.is_declared or bool(other and other.is_declared),
-        progress <= (0 if has_last_words else _NEAR) or error.level is Level.FATAL or ends_thread,
+        progress <= (0 if may_have_survived else _NEAR)
+        or error.level is Level.FATAL
+        or ends_thread,
         cause.is_repeated,
         len(error.chain) > 1,
+        progress == 0 or error.level is Level.FATAL,
     )
 
 
@@ -193,8 +208,11 @@ def _recent_candidates(lines: Sequence[Line], has_exited: bool) -> list[_Candida
             it for it in error.chain if not noise.CONSEQUENCE.search(it.text[:200])
         ):
             own = error._replace(chain=chain)
+            is_warned = bool(heading) and lines[error.start - 1].level is Level.WARNING
             following = lines[error.end].text[:120] if between else ""
-            found[key] = _Candidate(own, progress, shutdowns, error.start, heading, following)
+            found[key] = _Candidate(
+                own, progress, shutdowns, error.start, heading, following, is_warned
+            )
             if len(found) == _MAX_CANDIDATES:
                 break
         else:
@@ -224,7 +242,9 @@ def _with_headings(
         heading = lines[error.start - 1].text[:200] if is_bare_trace else ""
         above = remaining[-1] if remaining and remaining[-1].end == error.start else None
         if is_bare_trace and above and above.level >= Level.ERROR and not above.has_trace:
-            caught = (it._replace(is_implicit=True) for it in remaining.pop().chain)
+            caught = (
+                it._replace(is_implicit=True, is_message=True) for it in remaining.pop().chain
+            )
             error = error._replace(chain=(*error.chain, *caught), start=above.start)
         yield error, heading
 
@@ -234,7 +254,7 @@ def _without_cleanup(candidates: Sequence[_Candidate]) -> list[_Candidate]:
 
     def follows_failure(later: _Candidate, earlier: _Candidate) -> bool:
         is_failure = not earlier.is_warning and (earlier.is_declared or earlier.match)
-        is_near = earlier.progress - later.progress <= _NEAR + 1
+        is_near = earlier.progress - later.progress <= (_NEAR + 1 if later.is_cleanup else 1)
         in_shutdown = later.is_cleanup or earlier.shutdowns > later.shutdowns
         return bool(
             in_shutdown and is_near and later.first_start > earlier.first_start and is_failure
@@ -272,7 +292,7 @@ def _choose(candidates: Sequence[_Candidate]) -> tuple[_Candidate, _Candidate | 
     if last.error.has_trace:
         # A program often prints the details, and then raises an error that has none.
         before = next((it for it in earlier[:1] if not it.is_warning), None)
-        is_details = before and before.progress - last.progress <= 1 and not before.error.has_trace
+        is_details = before and before.progress == last.progress and not before.error.has_trace
         return last, before if is_consequence or is_details else None
     # Of several messages in a row, the first is usually the most precise.
     in_a_row = [it for it in earlier if it.progress == last.progress and not it.is_warning]

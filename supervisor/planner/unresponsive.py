@@ -16,7 +16,7 @@ from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import system_dependencies
 from readyup.supervisor.planner.actions import Remove, SlotAction, Stop
 from readyup.supervisor.planner.backoff import RestartState
-from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.condition import SlotState, may_have_been_stopped
 from readyup.supervisor.planner.observation import Attempt, Observation
 from readyup.supervisor.planner.probe_history import ProbeHistory
 from readyup.supervisor.util.text import listed
@@ -224,11 +224,18 @@ def _wait_for_dependencies(
 def _up_for(slots: Sequence[SlotState], watch: Watch) -> float | None:
     """Return for how long a service has had a ready replica, or None if it has none."""
     times = (
-        math.inf if it.condition.state == "completed" else _history(it, watch).passing_for
+        math.inf if _has_ended_well(it) else _history(it, watch).passing_for
         for it in slots
-        if it.condition.good
+        if it.condition.good or _has_ended_well(it)
     )
     return max((it for it in times if it is not None), default=None)
+
+
+def _has_ended_well(slot_state: SlotState) -> bool:
+    """Whether it has completed, or may have. The daemon starts neither, so waiting cannot help."""
+    replica, state = slot_state.replica, slot_state.condition.state
+    is_in_doubt = replica is not None and may_have_been_stopped(slot_state.service, replica, ())
+    return state == "completed" or (state == "unknown" and is_in_doubt)
 
 
 def _recovery_time(service: Service) -> float:
@@ -249,7 +256,7 @@ def _has_checked_dependencies(
 
     def has_passed(it: SlotState) -> bool:
         if it.condition.state != "ready":
-            return it.condition.good
+            return it.condition.good or _has_ended_well(it)
         attempt = _history(it, watch).attempt
         return attempt is not None and attempt.began >= since
 

@@ -166,4 +166,5 @@ def missing_program(command: Sequence[str], done: Completed, main: Sequence[str]
     installs = re.search(r"\b(install|apk add)\b", main_script) or any(
         name in main_script for name in missing
     )
-    return None if installs else missing[0]
+    is_own_script = "/" in missing[0] and not missing[0].startswith(("/bin/", "/usr/", "/sbin/"))
+    return None if installs or is_own_script else missing[0]

@@ -8,7 +8,7 @@ connection that the client has half-closed, or if the container's socket table s
 from __future__ import annotations
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Literal
 
@@ -27,6 +27,8 @@ _PROXY_CLOSE_TIMEOUT = 0.3
 # Most servers close a half-closed connection within this time, so that no table has to be read.
 _QUICK_REPLY_TIMEOUT = 0.1
 _REPLY_TIMEOUT = 0.5
+# With the time above, as long as an HTTP probe waits.
+_STUCK_TIMEOUT = 4.5
 # Reading the table may need an exec, so it is read at most this often while nothing changes.
 _TABLE_INTERVAL = 1.0
 # Without the table, a server that keeps a half-closed connection open looks like one that has not
@@ -58,6 +60,7 @@ class Port:
         self._reached_at: float | None = None
         self._has_accepted = False
         self._has_been_tried = False
+        self._is_stuck = False
         # Why the last attempt to connect failed. A program can reset a connection that early.
         self._failure: Literal["refused", "reset", "timeout"] | None = None
         # The rows of the sockets that listen, as last read. None if the table was never read.
@@ -68,13 +71,8 @@ class Port:
         target.cleanup.callback(self._disconnect)
 
     def stage(self) -> Stage:
-        """Return the port's stage. Once a run has accepted, it only has to keep listening.
-
-        A healthy server with one thread accepts nothing while it works on a long request.
-        """
         if self._has_accepted or self._target.proven:
-            stage = self.listening_stage()
-            return Stage.ACCEPTING if stage is Stage.LISTENING else stage
+            return self._stage_after_first_accept()
         stage = self._await_accept()
         is_outdated = self._reached_at is None or self._table_due == 0
         if stage is Stage.LISTENING and self._connection is None and is_outdated:
@@ -86,16 +84,46 @@ class Port:
             self._reached_at = None
         return stage
 
-    def listening_stage(self) -> Stage:
-        """Return whether the port listens, as a stage no higher than `LISTENING`."""
+    def _stage_after_first_accept(self) -> Stage:
+        self._is_stuck = False
+        stage = self.listening_stage(self._look_for_stuck_queue)
+        has_full_queue = stage is Stage.CLOSED and self._failure == "timeout" and self._listeners
+        if self._is_stuck or has_full_queue:
+            return Stage.LISTENING
+        return Stage.ACCEPTING if stage is Stage.LISTENING else stage
+
+    def _look_for_stuck_queue(self, connection: socket.socket) -> None:
+        """Find out whether connections wait while the program serves nobody, as with no workers.
+
+        A healthy server with one thread accepts nothing while it works on a long request, but it
+        then holds that request's connection.
+        """
+        with ignoring(OSError):
+            connection.shutdown(socket.SHUT_WR)
+        for timeout in (_REPLY_TIMEOUT, _STUCK_TIMEOUT):
+            self._table_due = 0
+            if _reply(connection, timeout) != "silence" or not self._read_table():
+                return
+            rows = self._listeners or ()
+            if any(it.accepted for it in rows) or not any(it.waiting for it in rows):
+                return
+        self._is_stuck = True
+
+    def listening_stage(self, on_open: Callable[[socket.socket], None] = lambda _: None) -> Stage:
+        """Return whether the port listens, as a stage no higher than `LISTENING`.
+
+        `on_open` gets the connection, if that has reached the port and is still open.
+        """
         address = self._target.address(self._number)
         connection = self._dial(address) if address else None
         if address is None or connection is None:
             return self._stage_without_connection(address)
         with connection:
+            reply = _reply(connection, _PROXY_CLOSE_TIMEOUT) if address.proxied else "silence"
+            if reply == "silence" and address.can_half_close:
+                on_open(connection)
             if not address.proxied:
                 return Stage.LISTENING
-            reply = _reply(connection, _PROXY_CLOSE_TIMEOUT)
         if reply == "greeting" or (reply == "silence" and self._target.proven):
             return Stage.LISTENING
         # Either the proxy or the server has closed the connection, or the proxy may be slow.

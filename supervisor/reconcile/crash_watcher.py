@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +23,10 @@ _TAIL_LINES = 400
 _MAX_WARNINGS = 3
 _MAX_READS_AT_ONCE = 4
 _CLOSE_TIMEOUT = 0.1
+# A log with none of these is not analyzed, which saves loading the rules.
+_MAY_BE_ERROR = re.compile(
+    r"err|exception|traceback|panic|fatal|fail|warn|refused|denied|not |n't|unable|retry", re.I
+)
 
 
 @dataclass
@@ -45,6 +50,8 @@ class CrashWatcher:
     def __init__(self, collector: FailureCollector, warn: Callable[[str], None]) -> None:
         self._collector, self._warn = collector, warn
         self._watches: dict[str, _Watch] = {}
+        self._created_at = clock.monotonic()
+        self._warned_of: set[str] = set()
         # The group logs a thread's error. It is never raised, because it must not fail a deploy.
         self._workers = Workers("crash watcher", on_error=lambda error: None)
 
@@ -67,6 +74,27 @@ class CrashWatcher:
                 watch.is_reading, reading = True, reading + 1
                 self._workers.spawn(name, partial(self._read, watch, replica))
 
+    def check_weakly_probed(self, slots: Iterable[SlotState]) -> None:
+        """Warn of a crash in a new replica that is ready or has completed, on little evidence.
+
+        A debug server answers with its traceback, and a pipeline hides its first exit code.
+        """
+        first: dict[str, Replica] = {}
+        for it in slots:
+            is_weak = all(probe["kind"] in ("tcp", "running") for probe in it.service.probes)
+            is_new = it.replica and it.replica.started >= self._created_at
+            if it.replica and is_new and is_weak and it.condition.good:
+                first.setdefault(it.slot.service, it.replica)
+        replicas = [it for name, it in first.items() if name not in self._warned_of]
+        texts = clock.parallel("read logs", self._crash_of, replicas, 2 * _MAX_READS_AT_ONCE)
+        for replica, text in zip(replicas, texts, strict=True):
+            if text:
+                state = "passes its probe" if replica.running else "has exited with code 0"
+                self._warn(f"{replica.name} {state}, but has logged an error: {text}")
+
+    def _crash_of(self, replica: Replica) -> str:
+        return _crash_in(self._collector.recent_log(replica, _TAIL_LINES))
+
     def close(self) -> None:
         self._workers.join(_CLOSE_TIMEOUT)
 
@@ -78,6 +106,7 @@ class CrashWatcher:
         is_running = any((it.id, it.run) == (replica.id, replica.run) for it in starting)
         if is_running and key not in watch.shown:
             watch.shown.add(key)
+            self._warned_of.add(replica.service)
             self._warn(f"{replica.name} is still running, but has logged an error: {text}")
 
     def _read(self, watch: _Watch, replica: Replica) -> None:
@@ -94,6 +123,8 @@ class CrashWatcher:
 
 
 def _crash_in(log: list[str]) -> str:
+    if not any(_MAY_BE_ERROR.search(line) for line in log):
+        return ""
     from readyup.supervisor.failures.root_cause import find_root_cause
 
     root = find_root_cause(log)

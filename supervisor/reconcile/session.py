@@ -139,6 +139,9 @@ class Session:
                 return seen
             self.observer.wait(TICK)
 
+    def warn_of_hidden_crashes(self, slots: Iterable[SlotState]) -> None:
+        self._crashes.check_weakly_probed(slots)
+
     def warn_of_accepted_failures(
         self, request: ResolvedRequest, revision: int, slots: Iterable[SlotState]
     ) -> None:

@@ -27,13 +27,25 @@ _SECRET_NAME = re.compile(
 # Numeric settings such as MAX_TOKENS or KEY_SIZE are not secrets.
 _COUNT_NAME = re.compile(r"TOKENS(?![A-Z])|_(?:LIMIT|LENGTH|SIZE|TTL|EXPIRY|MINUTES|SECONDS)$")
 # The password runs to the last @, since people leave an @ in it unescaped.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)([^\s/]{1,1024})(?=@)")
+# One in base64 can have a slash. Digits before a slash are a port.
+_URL_PASSWORD = re.compile(
+    r"(://[^\s:/@]{0,256}:)([^\s/]{1,1024}|(?!\d{1,5}/)[\w+/=%-]{1,1024})(?=@)"
+)
 # A cut may have removed the @. Digits alone are taken to be a port.
 _CUT_URL_PASSWORD = re.compile(
     rf"(://[^\s:/@]{{0,256}}:)(?!\d+{re.escape(CUT)})([^\s/@]{{1,1024}})(?={re.escape(CUT)})"
 )
 _MAX_URL_LOGIN_LENGTH = 1300
 _QUERY_PASSWORD = re.compile(r"(?i)([?&;](?:password|passwd|pwd)=)([^\s&;#'\"]{1,1024})")
+# Secrets inside a variable's value: a named part of a connection string, a URL's query or JSON,
+# and a token as a URL's user.
+_NAMED_PART = re.compile(
+    r"(?i)(?:password|passwd|pwd|secret|token|(?:api|account|access)_?key)"
+    r"""(?:=['"]?|": ?")([^\s&;'"]{1,1024})"""
+)
+_URL_TOKEN = re.compile(r"://([\w-]{20,1024})@")
+# The shortest item of a list, or piece of a password, that is masked by itself.
+_MIN_PIECE_LENGTH = 8
 # Masking every `1` or `true` would hide nothing and ruin the log.
 _MIN_SECRET_LENGTH = 4
 _NEVER_SECRET = frozenset({"true", "false", "none", "null"})
@@ -177,12 +189,26 @@ def secrets_among(variables: Mapping[str, Any]) -> Iterator[str]:
         is_reference = name == "READYUP_STATUS_KEY" or name.upper().endswith(("_FILE", "_PATH"))
         if is_secret(name, value) and not is_reference:
             yield from (value, re.sub(r"^(?:Bearer|Basic|Token) +", "", value))
+            if name.upper().endswith("S"):
+                yield from _pieces(value, ",")
         for match in _url_passwords(value):
-            yield from (match[2], unquote(match[2]))
+            # A parser splits a password at a character that should have been escaped.
+            yield from (match[2], unquote(match[2]), *_pieces(match[2], "[/@#?]"))
+        parts = (*_NAMED_PART.findall(value), *_URL_TOKEN.findall(value))
+        yield from (it for it in parts if it.lower() not in _NEVER_SECRET and it[0] not in "$/")
+
+
+def url_passwords_in(text: str) -> list[str]:
+    return [match[2] for match in _URL_PASSWORD.finditer(text)]
+
+
+def _pieces(value: str, separator: str) -> list[str]:
+    return [it for it in map(str.strip, re.split(separator, value)) if len(it) >= _MIN_PIECE_LENGTH]
 
 
 def _forms(value: str) -> set[str]:
     # Logs are masked line by line, so each line of a multi-line value is a secret too.
     escaped = json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="", errors="replace")
     forms = {*(line.strip() for line in value.splitlines()), *escaped}
+    forms.add(repr(value.encode(errors="replace"))[2:-1])
     return {form for form in forms if len(form) >= _MIN_SECRET_LENGTH}

@@ -20,6 +20,12 @@ def source():
     return parsed(*SOURCE)
 
 
+def test_the_diagnosis_has_no_code_in_its_packages_own_files():
+    """Threads import these lazily, and two that meet in a package's `__init__` can fail."""
+    for path in (ROOT / "supervisor" / "failures").rglob("__init__.py"):
+        assert len(ast.parse(path.read_text()).body) == 1, path
+
+
 def test_every_module_and_class_has_a_docstring(source):
     trees = source | parsed("tests", "bench")
     missing = [

@@ -183,6 +183,7 @@ class _Prepared:
         accepted = [it for it in plan.slots if it.slot.service in may_fail]
         session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:
+            session.warn_of_hidden_crashes(plan.slots)
             failed = {it.slot.service for it in accepted if it.condition.reason}
             for job in failed - self.request.optional:
                 # It is recorded as completed, and its failed pods would contradict that.

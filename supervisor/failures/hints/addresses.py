@@ -23,7 +23,8 @@ _IN_ERROR = [
         rf"(?:server at|connect to|\) for) \"?{_HOST}\"?(?: \([^)]{{1,50}}\))?,? port {_PORT}",
         rf"(?:host name|[Rr]esolve(?: host(?:name)?| address)?:?|bad address|upstream"
         rf"|server on|server host) ['\"]{_HOST}(?::{_PORT})?",
-        rf"(?:ENOTFOUND|EAI_AGAIN|: lookup|UnknownHostException:|resolve host:) {_HOST}",
+        rf"lookup {_HOST}(?: on \S{{1,60}})?: (?:no such host|server misbehaving|\w+ udp)",
+        rf"(?:ENOTFOUND|EAI_AGAIN|UnknownHostException:|resolve host:) {_HOST}",
         rf"\('{_HOST}', {_PORT}",
         _HOST_AND_PORT,
         _URL,

@@ -60,6 +60,8 @@ def missing_program_file(finding: Finding) -> str:
 
 def file_not_found(finding: Finding) -> str:
     path, service = _path(finding), finding.context.service
+    if path and "/" not in path and finding.mentions("_execute_child"):
+        return f"Install {path} in the image."
     if not set(path) & set("/.") or finding.mentions("subprocess.py", "spawn "):
         return ""
     if path.startswith(_SECRETS):

@@ -18,6 +18,7 @@ from readyup.supervisor.failures.hints.addresses import (
     ports_of,
 )
 from readyup.supervisor.failures.hints.finding import Finding
+from readyup.supervisor.failures.hints.variables import unescaped_password
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.text import listed
@@ -44,6 +45,8 @@ def connection_failed(finding: Finding) -> str:
 
 def name_not_resolved(finding: Finding) -> str:
     context = finding.context
+    if "@" in finding.text and (hint := unescaped_password(finding)):
+        return hint
     address = _address(finding, lambda it: _is_unknown_name(context, it))
     if address is None or address.is_numeric:
         return ""

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from readyup.supervisor.failures.context import FailureContext
 from readyup.supervisor.failures.hints.addresses import address_in, addresses_in, names_of
 from readyup.supervisor.failures.hints.finding import Finding
-from readyup.supervisor.util.masking import is_secret
+from readyup.supervisor.util.masking import is_secret, url_passwords_in
 from readyup.supervisor.util.text import listed
 
 _NAME = re.compile(r"(?<![\w./-])[A-Z][A-Z0-9]{0,40}(?:_{1,2}[A-Z0-9]{1,40}){1,8}(?![\w/])")
@@ -71,6 +71,8 @@ def unset_value(finding: Finding) -> str:
 
 
 def invalid_value(finding: Finding) -> str:
+    if finding.mentions("url", "port could not") and (hint := unescaped_password(finding)):
+        return hint
     variables = finding.context.variables
     words = {it.upper() for it in re.findall(r'\w{3,80}(?=[:"])', finding.text)}
     named = {*_NAME.findall(finding.text), *_READ.findall("\n".join(finding.lines)), *words}
@@ -78,6 +80,13 @@ def invalid_value(finding: Finding) -> str:
     found = [it for it, value in variables.items() if value in quoted]
     found = found or [it for it in variables if it in named]
     return f"Check the value of {listed(found[:_MAX_NAMES])}." if found else ""
+
+
+def unescaped_password(finding: Finding) -> str:
+    for name, value in finding.context.variables.items():
+        if any(set(it) & set("@/#?") for it in url_passwords_in(value)):
+            return f"The password in {name} has a character that a URL reserves. Percent-encode it."
+    return ""
 
 
 def rejected_key(finding: Finding) -> str:

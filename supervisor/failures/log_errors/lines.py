@@ -81,6 +81,7 @@ def _parse(text: str, structured: bool) -> Line:
         assert after is not None
         level = LEVELS[match[match.lastindex or 0].lower()]
         message = text[after.end() :].removeprefix(" ")
+        message = message.removeprefix("root:")
         if erlang := _ERLANG_PROCESS.match(message):
             return _erlang_line(message[erlang.end() :], level)
         return Line(_RICH_SOURCE.sub("", message) if "   " in message else message, level, True)

@@ -49,6 +49,8 @@ class Raised(NamedTuple):
     location: Location | None = None
     # It was raised while the one before it was handled, which need not be its cause.
     is_implicit: bool = False
+    # It is the message with which the ones before it were logged.
+    is_message: bool = False
 
 
 class LoggedError(NamedTuple):
@@ -65,7 +67,3 @@ class LoggedError(NamedTuple):
     @property
     def text(self) -> str:
         return " ".join(raised.text for raised in self.chain)
-
-    @property
-    def location(self) -> Location | None:
-        return next((raised.location for raised in self.chain if raised.location), None)

@@ -107,7 +107,9 @@ def _from_object(fields: Mapping[str, Any], find: FindErrors, depth: int) -> Ite
     if details := _details(fields, known, message_key):
         text = f"{text.rstrip(': ')} ({details})" if text else details
     if text:
-        yield Raised(text, own[0].location or _innermost_frame(fields))
+        yield Raised(
+            text, own[0].location or _innermost_frame(fields), is_message=bool(inner) and not depth
+        )
     yield from own[1:]
     yield from inner
 

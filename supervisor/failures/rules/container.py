@@ -133,6 +133,7 @@ REPORTED = Rule("reported")
 
 LISTENS_ON_LOOPBACK = Rule("listens_on_loopback", hint="Make it bind 0.0.0.0 instead of {}.")
 LISTENS_ON_OTHER_PORT = Rule("listens_on_other_port", hint=runtime.other_port)
+CHECKS_OTHER_PORT = Rule("listens_on_other_port", hint="Make the health check call port {}.")
 PROBE_FAILED = Rule("probe_failed")
 UNHEALTHY = Rule("unhealthy", hint=runtime.slow_health_check)
 TIMEOUT = Rule("timeout", hint=runtime.slow_start)

@@ -170,7 +170,7 @@ _SERVERS = [
             r"no such (?:table|column): (\w+)",
             rf"Table {_QUOTED} doesn't exist",
         ],
-        "The database has no {}. Run the migrations first, in a job that this service depends on.",
+        "The database has no table or column named {}. Run the migration that creates it first.",
     ),
     Rule(
         "missing_extension",
@@ -419,8 +419,15 @@ _GENERAL = [
             r"invalid value for ",
             r"error parsing value for field",
             r"Invalid URL",
+            r"Port could not be cast",
         ],
         variables.invalid_value,
+    ),
+    Rule(
+        "killed",
+        [r"Perhaps out of memory"],
+        "A worker was killed, usually for lack of memory. Check `mem_limit`.",
+        is_specific=False,
     ),
     Rule("authentication_failed", [r"authentication failed"]),
     Rule(

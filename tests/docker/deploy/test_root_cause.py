@@ -64,3 +64,29 @@ def test_a_failed_task_gets_its_root_cause_and_a_hint(project):
     assert "KeyError: 'SEARCH_API_KEY', which led to RuntimeError: no search" in result.critical
     assert result.critical.endswith("(/code/agent.py:5)")
     assert "Hint: Set SEARCH_API_KEY" in result.stderr
+
+
+def test_a_crash_that_a_pipeline_hides_is_warned_of(project):
+    project.compose(seed=project.shell("python3 -c 'import faiss' | cat"))
+
+    result = project.deploy()
+
+    assert "has exited with code 0, but has logged an error: ModuleNotFoundError" in result.stderr
+
+
+def test_a_server_whose_workers_have_died_is_no_longer_ready(project):
+    source = """
+        import os, socket, time
+        server = socket.create_server(("", 8000))
+        while not os.path.exists("/tmp/died"):
+            server.accept()[0].close()
+        time.sleep(3600)
+    """
+    project.compose(api=project.python(source, expose=[8000]))
+    project.deploy()
+    die = "import socket; open('/tmp/died', 'w'); socket.create_connection(('127.0.0.1', 8000))"
+    assert project.container("api").exec_run(["python3", "-c", die]).exit_code == 0
+
+    (replica,) = project.replicas("api", code=1)
+
+    assert "has not accepted a connection" in replica["detail"]

@@ -51,7 +51,9 @@ def test_one_broken_import_fails_at_once_and_only_its_log_is_quoted(project, fla
 
     result = project.deploy("--timeout", NEVER, *flags, code=1)
 
-    assert result.critical == f"CRITICAL: deploy failed: api is 0/1 ready: {CAUSE}"
+    assert result.critical.startswith(
+        f"CRITICAL: deploy failed: api is 0/1 ready: {CAUSE} (/agent/"
+    )
     [(replica, log)] = result.quotes.items()
     assert replica.startswith(f"{project.name}-api-1-")
     assert "Traceback (most recent call last):" in log

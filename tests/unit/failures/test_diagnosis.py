@@ -42,6 +42,19 @@ def cause_of_exit(log, code=1):
             + f"{PYTHON}gunicorn.errors.HaltServer: <HaltServer>\n" * 9,
             "ImportError: no",
         ),
+        (
+            f"WARNING:root:no uvloop\n{PYTHON}ImportError: uvloop\nthe folder is empty",
+            "it exited with code 1: the folder is empty; earlier, it logged: ImportError: uvloop",
+        ),
+        (
+            f"{PYTHON}KeyError: 'OVERRIDE_FILE'\n\nDuring handling of the above exception\n\n"
+            f"{PYTHON}json.JSONDecodeError: bad",
+            "json.JSONDecodeError: bad; it was handling KeyError: 'OVERRIDE_FILE'",
+        ),
+        (
+            f"ERROR:root:no start\n{PYTHON}OSError: bad disk",
+            "OSError: bad disk; logged as: no start",
+        ),
         ("", "it exited with code 1 and printed nothing"),
         (
             PYTHON + "OSError: retrying\n" + "working\n" * 30 + "done",
@@ -90,6 +103,7 @@ def test_a_program_on_another_port_is_told_from_one_that_is_slow():
         ("curl -f x || exit 1", 1, "bash: line 1: curl: command not found", "serve", "curl"),
         ("curl -f x || wget -q x", 1, "sh: curl: not found", "serve", None),
         ("curl -f x", 127, "sh: curl: not found", "apk add curl && serve", None),
+        ("/tmp/check.sh", 127, "sh: 1: /tmp/check.sh: not found", "serve", None),
         ("curl -f x", 22, "error: x: not found", "serve", None),
     ],
 )

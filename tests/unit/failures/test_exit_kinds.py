@@ -10,6 +10,7 @@ from readyup.supervisor.planner.condition import Condition
 
 REFUSED = "ConnectionRefusedError: [Errno 111] Connection refused"
 NO_MODULE = "ModuleNotFoundError: No module named 'faiss'"
+TRACEBACK = ["Traceback (most recent call last):", '  File "a.py", line 1, in f']
 GUNICORN = [
     "[ERROR] Worker (pid:7) exited with code 3",
     "Traceback (most recent call last):",
@@ -82,6 +83,8 @@ def test_a_fault_in_the_image_or_the_file_is_permanent(line):
         (1, [NO_MODULE, "going on without it", "the database is not ready"], "transient"),
         (1, ["SyntaxError: Unexpected token < in JSON at position 0"], "unknown"),
         (1, ["failed to connect to `host=db`: FATAL: password authentication failed"], "unknown"),
+        (1, ["WARNING: using asyncio", *TRACEBACK, NO_MODULE, "db is down"], "unknown"),
+        (1, [*TRACEBACK, NO_MODULE, "db is down"], "unknown"),
         (1, [], "unknown"),
         (127, [REFUSED], "permanent"),
     ],

@@ -36,6 +36,8 @@ def failure(error, files=None, others=OTHERS, **api):
         ("Error: getaddrinfo ENOTFOUND host.docker.internal", {}, "host-gateway"),
         ("Error: connect ECONNREFUSED 127.0.0.1:6379", {}, "Connect to cache:6379."),
         ("Error: connect ECONNREFUSED ::1:6379", {}, "Connect to cache:6379."),
+        (f"{NO_NAME} 'kL9pQ2wZ@db'", {"DB": "mysql://u:X7@kL9pQ2wZ@db/x"}, "Percent-encode"),
+        (f"{REFUSED} localhost:6379: lookup failed", {}, "Connect to cache:6379."),
         (REFUSED, {"DB": "postgresql://u@localhost:5433/x"}, "Connect to postgres:5432 (in DB)."),
         (REFUSED, {"DB_HOST": "postgres", "DB_PORT": "5433"}, "published on the host only"),
         ("OSError: Connection refused: cache:6379", {}, "{cache: {condition: service_healthy}}"),

@@ -108,3 +108,30 @@ def test_a_key_that_is_only_interpolated_into_a_command_is_masked(tmp_path):
 def test_a_password_among_the_parameters_of_a_url_is_masked(url):
     assert Masker().mask(url.format("hunter22")) == url.format("***")
     assert masker_for(DATABASE_URL=url.format("hunter22")).mask("bad hunter22") == "bad ***"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "printed"),
+    [
+        ("DB", "postgresql://app:aB3xK9mQ/zT7wLp2+Vn8@db/x", "aB3xK9mQ/zT7wLp2+Vn8"),
+        ("DB", "redis://:aB3xK9mQ/zT7wLp2@cache", "aB3xK9mQ"),
+        ("DB", "postgresql://app:Xy7@kL9pQ2wZ@db/x", "kL9pQ2wZ"),
+        ("DSN", "host=db user=app password=kv45456767", "kv45456767"),
+        ("SEARCH", "https://search/q?api_key=query-77aa88", "query-77aa88"),
+        ("REPO", "https://tok3n0123456789abcdefgh@git/x", "tok3n0123456789abcdefgh"),
+        ("CONFIG", '{"user": "app", "password": "json-pw-123"}', "json-pw-123"),
+        ("API_KEYS", "first-11223344,second-55667788", "first-11223344"),
+        ("DB_PASSWORD", "pässword99", "p\\xc3\\xa4ssword99"),
+    ],
+)
+def test_a_secret_inside_a_value_is_masked(name, value, printed):
+    masker = Masker()
+    masker.learn_variables({name: value})
+
+    assert masker.mask(f"bad '{printed}'") == "bad '***'"
+
+
+def test_a_port_and_a_path_with_an_at_sign_are_not_a_password():
+    url = "http://packages:4873/scope/@types/node"
+
+    assert Masker().mask(url) == url

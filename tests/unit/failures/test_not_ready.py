@@ -69,3 +69,26 @@ def test_a_response_that_says_it_is_loading_gets_the_advice_to_wait():
     found = timed_out(detail="http 8000/ok: status 503", output="loading", sockets=LISTENING)
 
     assert "raise `x-readyup.timeout`" in found.hint
+
+
+def test_a_retry_that_has_succeeded_is_not_the_cause():
+    log = [*["WARNING cache: connection refused, retrying"] * 3, "INFO connected to cache"]
+
+    assert timed_out(log).code == "timeout"
+
+
+def test_a_page_is_summed_up_by_its_title():
+    page = "<html>\n<title>DisallowedHost\n at /ok</title>\n</html>"
+
+    found = timed_out(detail="http 8000/ok: answered 400", output=page, sockets=LISTENING)
+
+    assert found.cause.endswith("answered 400: DisallowedHost at /ok")
+
+
+def test_a_health_check_that_calls_another_port_is_told_the_right_one():
+    service = Service("api", {"healthcheck": {"test": ["CMD", "curl", "localhost:8080/ok"]}})
+    condition = Condition("failed", "unhealthy", detail="its health check fails")
+
+    found = diagnose(FailureContext(service, condition, sockets=LISTENING))
+
+    assert found.hint == "Make the health check call port 8000."

@@ -6,6 +6,7 @@ import pytest
 
 from readyup.providers.kubernetes.planner.heal import replacements
 from readyup.providers.kubernetes.pods.dependency_checks import with_check
+from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
@@ -276,6 +277,16 @@ def test_a_dependent_stays_while_its_dependency_is_down_and_for_its_limit_after(
     it.answer(f"{needed}1", passing=True)
     assert it.watch(LIMIT) == []
     assert it.watch(1) == ["web1"]
+
+
+def test_a_one_shot_whose_exit_is_no_longer_on_record_holds_nothing_back():
+    it = Watcher(Service("seed", digest="v1"), service("web", "seed"))
+    ended = {"state": "exited", "exit_code": 0, "duration": 12, "ending": Ending("unrecorded")}
+    it.replicas["seed1"] = replace(it.replicas["seed1"], **ended)
+    it.answer("web1", passing=False)
+
+    assert it.watch(LIMIT + 2) == ["web1"]
+    assert it.last.slots[0].condition.state == "unknown"
 
 
 def test_a_starting_dependent_gets_its_whole_timeout_after_its_dependency_is_back():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from readyup.supervisor.model.replica import PortAddress, Replica, Socket
-from readyup.supervisor.probes import Target, Tcp
+from readyup.supervisor.probes import Target, Tcp, ports
 from readyup.supervisor.util import clock
 
 
@@ -54,3 +54,16 @@ def test_a_socket_that_is_closed_with_a_connection_in_its_queue_does_not_pass():
         assert not probe.check(target).ok
 
     assert not probe.check(target).ok
+
+
+@pytest.mark.parametrize("holds_a_request", [True, False])
+def test_a_ready_server_that_stops_accepting_fails_unless_it_works_on_a_request(
+    holds_a_request, monkeypatch
+):
+    monkeypatch.setattr(ports, "_STUCK_TIMEOUT", 0.01)
+    table = [Socket("0.0.0.0", 80, True, 7, waiting=True, accepted=holds_a_request)]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        result = Tcp(80).check(target_of(PortAddress(*server.getsockname()), table, proven=True))
+
+    assert result.ok is holds_a_request
+    assert holds_a_request or "has not accepted" in result.detail

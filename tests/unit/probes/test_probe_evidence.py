@@ -103,4 +103,4 @@ def test_an_error_body_is_kept_even_if_it_comes_in_pieces_and_breaks_off():
 def test_a_body_that_is_cut_at_its_limit_ends_with_no_part_of_a_secret(masker):
     output = output_of_503(b"." * (MAX_BODY_BYTES - 15), SECRET.encode())
 
-    assert set(output) == set(".…\n")
+    assert set(output) == set(".*[…]\n")
