@@ -54,6 +54,7 @@ def outputs(cases) -> dict[str, bytes]:
             )
             for text in ("a", "A_", " ", "[", "/a", "a.", "1:", "'")
         },
+        "a progress bar": b"".join(b"%d%%\r" % (it % 100) for it in range(SIZE))[-SIZE:],
         "one line": b"Error: " + b"a:" * (SIZE // 2),
     }
 

@@ -71,7 +71,9 @@ def _after_handled(chain: Sequence[Raised]) -> int:
     if match is None or match.rule.code not in _OFTEN_EXPECTED:
         return 0
     is_related = match.name in later or MAY_FOLLOW.search(later) or CLEANUP.search(later)
-    return 0 if is_related or (_REPORTS.match(later) and not match_text(later)) else 1
+    # An error about a missing module would name it.
+    is_report = match.rule.code != "missing_module" and _REPORTS.match(later)
+    return 0 if is_related or (is_report and not match_text(later)) else 1
 
 
 def match_text(text: str) -> RuleMatch | None:

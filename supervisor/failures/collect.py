@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.events import Failure
-from readyup.supervisor.failures.context import FailureContext
+from readyup.supervisor.failures.context import MAX_LINES, FailureContext
 from readyup.supervisor.failures.env_files import variables_in_env_files
 from readyup.supervisor.failures.excerpt import from_cause, log_tail
 from readyup.supervisor.model.owner import Caller
@@ -31,8 +31,6 @@ from readyup.supervisor.util.text import one_line, read_lines
 if TYPE_CHECKING:
     from readyup.supervisor.failures.diagnosis import Diagnosis
 
-# Enough lines to fill a log excerpt, even if they are short.
-_TAIL_LINES = 3000
 _LOG_READ_TIMEOUT = 10.0
 _MAX_CAUSE_LENGTH = 900
 # An agent that reports `failed` usually prints more and then exits. Wait this long for that.
@@ -164,7 +162,7 @@ class FailureCollector:
         return replace(condition, reason="reported", detail=terminal_result(report).detail)
 
     def _read_log(
-        self, replica: Replica, until: float, lines: int = _TAIL_LINES, *, is_final: bool = True
+        self, replica: Replica, until: float, lines: int = MAX_LINES, *, is_final: bool = True
     ) -> list[str]:
         if replica.state == "created":
             return []
@@ -189,7 +187,8 @@ class FailureCollector:
         yield from enumerate((line.encode() for line in lines), start=3)
 
     def _masked_tail(self, chunks: Iterable[tuple[int, bytes]]) -> list[str]:
-        return log_tail(self.masker.mask(line) for lines in read_lines(chunks) for line in lines)
+        batches = (lines[-MAX_LINES:] for lines in read_lines(chunks))
+        return log_tail(self.masker.mask(line) for lines in batches for line in lines)
 
 
 def summarize(failures: Sequence[Failure], slots: Sequence[SlotState]) -> str:

@@ -9,6 +9,9 @@ from readyup.supervisor.model.replica import Replica, Socket
 from readyup.supervisor.model.spec import Service, Spec
 from readyup.supervisor.planner.condition import Condition
 
+# How many lines at the end of a log are read.
+MAX_LINES = 1200
+
 
 @dataclass(frozen=True)
 class FailureContext:

@@ -20,7 +20,7 @@ _MAX_SUMMARY_LENGTH = 320
 _MAX_OUTPUT_LINES = 200
 # A check that cannot connect says only that the program is not there yet.
 _NO_ANSWER = ("connection_refused", "connection_failed", "server_unavailable", "server_starting")
-_HTTP_ERROR = re.compile(r"\b(?:4\d\d|50[01])\b(?!:)")
+_HTTP_ERROR = re.compile(r"answered (?:4\d\d|50[01])\b")
 _NO_SUCH_PATH = re.compile(r"answered 40[45]\b")
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1)['\"]?(?::|, ?)(\d{2,5})\b")
 _TITLE = re.compile(r"<title>([^<]{1,300})</title>", re.IGNORECASE)
@@ -135,7 +135,7 @@ def _earlier_error(context: FailureContext, root: RootCause | None) -> Diagnosis
 def _no_known_cause(context: FailureContext) -> Diagnosis:
     evidence, cause = context.condition.evidence, _summary(context)
     own_hint = evidence.hint if evidence else ""
-    if _is_reachable(context) and _HTTP_ERROR.search(context.condition.detail.partition(": ")[2]):
+    if _is_reachable(context) and _HTTP_ERROR.search(context.condition.detail):
         return Diagnosis(cause, own_hint, rules.PROBE_FAILED.code)
     if context.condition.reason == "unhealthy":
         was_ready = evidence is not None and evidence.ready_at is not None

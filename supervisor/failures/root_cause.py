@@ -6,6 +6,7 @@ dead worker, an error during the shutdown, and a loop that gives up all follow f
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,13 +14,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from readyup.supervisor.failures.chains import describe_chain, location_of, match_rule
+from readyup.supervisor.failures.context import MAX_LINES
 from readyup.supervisor.failures.log_errors.lines import parse_lines, shortened
 from readyup.supervisor.failures.log_errors.model import Level, Line, Location, LoggedError, Raised
 from readyup.supervisor.failures.log_errors.readers import find_errors
 from readyup.supervisor.failures.rules import noise
 from readyup.supervisor.failures.rules.model import RuleMatch
 
-_MAX_LINES = 1200
 _MAX_CANDIDATES = 16
 # A program that has printed more new lines than this since an error has survived it.
 _MAX_PROGRESS = 24
@@ -115,7 +116,7 @@ class _Candidate:
 
 def find_root_cause(log: Sequence[str], *, has_exited: bool = False) -> RootCause | None:
     """Return the cause in a masked log, or None if the log has no recent error."""
-    offset = max(len(log) - _MAX_LINES, 0)
+    offset = max(len(log) - MAX_LINES, 0)
     lines = parse_lines(log[offset:])
     while lines and not lines[-1].text:
         lines.pop()
@@ -124,34 +125,41 @@ def find_root_cause(log: Sequence[str], *, has_exited: bool = False) -> RootCaus
     if not candidates:
         return None
     cause, other = _choose(candidates)
-    error, last = cause.error, recent[0]
+    error, last, match = cause.error, recent[0], _match(cause, other)
     if other is None and last not in candidates and last.error.has_trace and not last.is_cleanup:
         # Only the lines before it suggest that it belongs to the shutdown.
         other = last
+        match = match._replace(is_certain=False) if match and not last.may_follow else match
     progress = min(it.progress for it in (cause, other) if it)
-    # A program that has logged an error, and then exits with other words, may have survived it.
-    is_logged = not error.has_trace or lines[error.start].is_record or cause.is_warning
-    has_last_words = has_exited and is_logged and lines[-1].level is Level.NONE
-    is_minor = cause.follows_warning or (cause.is_warning and not other)
-    may_have_survived = has_last_words or (
-        is_minor and (not has_exited or lines[-1].level is Level.NONE)
-    )
-    ends_thread = not has_exited and bool(noise.THREAD_ENDED.match(cause.heading))
     return RootCause(
         _describe(cause, other),
-        _match(cause, other),
+        match,
         location_of(error.chain) or (location_of(other.error.chain) if other else None),
         offset + error.start,
         log[offset + error.start : offset + error.end],
         error.has_trace,
-        cause.is_declared or bool(other and other.is_declared),
-        progress <= (0 if may_have_survived else _NEAR)
-        or error.level is Level.FATAL
-        or ends_thread,
-        cause.is_repeated,
-        len(error.chain) > 1,
-        progress == 0 or error.level is Level.FATAL,
+        is_declared=cause.is_declared or bool(other and other.is_declared),
+        is_final=progress <= _allowed_progress(cause, other, lines, has_exited),
+        is_repeated=cause.is_repeated,
+        is_chain=len(error.chain) > 1,
+        is_last=progress == 0 or error.level is Level.FATAL,
     )
+
+
+def _allowed_progress(
+    cause: _Candidate, other: _Candidate | None, lines: Sequence[Line], has_exited: bool
+) -> float:
+    """Return how many new lines may follow the error, if the program has not got past it."""
+    error = cause.error
+    if error.level is Level.FATAL or (not has_exited and noise.THREAD_ENDED.match(cause.heading)):
+        return math.inf
+    if has_exited:
+        # A program that has logged an error, and then exits with other words, may have survived it.
+        is_logged = not error.has_trace or lines[error.start].is_record
+        is_caught = is_logged or cause.is_warning or cause.follows_warning
+        return 0 if is_caught and lines[-1].level is Level.NONE else _NEAR
+    is_retry = not error.has_trace and "retry" in cause.text.lower()
+    return 0 if cause.follows_warning or ((cause.is_warning or is_retry) and not other) else _NEAR
 
 
 def _describe(cause: _Candidate, other: _Candidate | None) -> str:
@@ -190,7 +198,8 @@ def _recent_candidates(lines: Sequence[Line], has_exited: bool) -> list[_Candida
     progress, shutdowns, position = 0, 0, len(lines)
     for error, heading in _with_headings(errors, lines):
         between = range(error.end, position)
-        printed = Counter(shapes[it] for it in between if lines[it].text[:1].strip())
+        own_lines = (it for it in between if lines[it].is_record or lines[it].text[:1].strip())
+        printed = Counter(shapes[it] for it in own_lines)
         for shape, times in printed.items():
             if noise.SHUTDOWN.search(shape):
                 shutdowns += 1
@@ -225,7 +234,7 @@ def _shape(line: Line) -> str:
     text = line.text
     if line.fields:
         text = str(line.fields.get("msg") or line.fields.get("message") or text)
-    return _DIGITS.sub("", text[:160].lower())
+    return _DIGITS.sub("", text[:160].strip().lower())
 
 
 def _with_headings(

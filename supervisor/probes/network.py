@@ -48,34 +48,37 @@ class Tcp(Probe):
     others: Sequence[int] = ()
 
     def check(self, target: Target) -> Result:
-        return self.result_for(target, self.stage(target))
-
-    def stage(self, target: Target) -> Stage:
-        """Return the stage of the port that has come furthest."""
-        stage, ports = Stage.UNKNOWN, self._ports(target)
-        for port in ports:
-            stage = max(stage, port.stage())
-            if stage is Stage.ACCEPTING:
-                # Later attempts begin with this port.
-                ports.remove(port)
-                ports.insert(0, port)
-                break
-        return stage
-
-    def result_for(self, target: Target, stage: Stage) -> Result:
-        if stage is Stage.ACCEPTING:
-            return Result(True)
-        if stage is Stage.LISTENING:
-            return Result(False, f"{self}: {_NOT_ACCEPTED}")
-        is_unreachable = stage is Stage.UNKNOWN and target.address(self.port) is None
-        hint = _UNREACHABLE_HINT if is_unreachable else ""
-        return Result(False, f"{self}: nothing listens", hint=hint)
-
-    def _ports(self, target: Target) -> list[Port]:
-        return target.memory(self, lambda: [Port(target, it) for it in (self.port, *self.others)])
+        return tcp_result(self, target, tcp_stage(self, target))
 
     def __str__(self) -> str:
         return "tcp " + " or ".join(map(str, (self.port, *self.others)))
+
+
+def tcp_stage(probe: Tcp, target: Target) -> Stage:
+    """Return the stage of the port that has come furthest."""
+    stage, ports = Stage.UNKNOWN, _ports(probe, target)
+    for port in ports:
+        stage = max(stage, port.stage())
+        if stage is Stage.ACCEPTING:
+            # Later attempts begin with this port.
+            ports.remove(port)
+            ports.insert(0, port)
+            break
+    return stage
+
+
+def tcp_result(probe: Tcp, target: Target, stage: Stage) -> Result:
+    if stage is Stage.ACCEPTING:
+        return Result(True)
+    if stage is Stage.LISTENING:
+        return Result(False, f"{probe}: {_NOT_ACCEPTED}")
+    is_unreachable = stage is Stage.UNKNOWN and target.address(probe.port) is None
+    hint = _UNREACHABLE_HINT if is_unreachable else ""
+    return Result(False, f"{probe}: nothing listens", hint=hint)
+
+
+def _ports(probe: Tcp, target: Target) -> list[Port]:
+    return target.memory(probe, lambda: [Port(target, it) for it in (probe.port, *probe.others)])
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,8 @@ class Listens(Tcp):
     """Passes if one of the ports listens, whether or not the program accepts connections."""
 
     def check(self, target: Target) -> Result:
-        listens = any(it.listening_stage() is Stage.LISTENING for it in self._ports(target))
-        return Result(True) if listens else self.result_for(target, Stage.CLOSED)
+        listens = any(it.listening_stage() is Stage.LISTENING for it in _ports(self, target))
+        return Result(True) if listens else tcp_result(self, target, Stage.CLOSED)
 
 
 class _DeadlineSocket(socket.socket):

@@ -13,7 +13,7 @@ from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Json, Service
 from readyup.supervisor.probes import Probe, Result, Target, probes_of
 from readyup.supervisor.probes.command import server_ports
-from readyup.supervisor.probes.network import Listens, Tcp
+from readyup.supervisor.probes.network import Listens, Tcp, tcp_result, tcp_stage
 from readyup.supervisor.probes.ports import Stage
 from readyup.supervisor.util.log import get_logger
 
@@ -70,9 +70,9 @@ class _FirstAccept(Probe):
         return access.has_passed or access.check(target, lambda: self._check_port(target))
 
     def _check_port(self, target: Target) -> Result:
-        stage = self.inner.stage(target)
+        stage = tcp_stage(self.inner, target)
         # If readyup can neither reach the port nor look into the pod, the kubelet decides.
-        return Result(True) if stage is Stage.UNKNOWN else self.inner.result_for(target, stage)
+        return Result(True) if stage is Stage.UNKNOWN else tcp_result(self.inner, target, stage)
 
     def __str__(self) -> str:
         return str(self.inner)

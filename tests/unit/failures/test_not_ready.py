@@ -59,20 +59,31 @@ def test_a_server_on_loopback_is_the_cause_whatever_it_has_logged():
     ],
 )
 def test_a_response_that_names_the_problem_is_the_cause(body, hint):
-    found = timed_out(detail="http 8000/ok: status 503", output=body, sockets=LISTENING)
+    found = timed_out(detail="GET /ok on port 8000 answered 503", output=body, sockets=LISTENING)
 
     assert found.cause.endswith(body)
     assert found.hint == hint
 
 
 def test_a_response_that_says_it_is_loading_gets_the_advice_to_wait():
-    found = timed_out(detail="http 8000/ok: status 503", output="loading", sockets=LISTENING)
+    found = timed_out(
+        detail="GET /ok on port 8000 answered 503", output="loading", sockets=LISTENING
+    )
 
     assert "raise `x-readyup.timeout`" in found.hint
 
 
-def test_a_retry_that_has_succeeded_is_not_the_cause():
-    log = [*["WARNING cache: connection refused, retrying"] * 3, "INFO connected to cache"]
+def test_an_error_before_the_server_started_is_not_the_cause_of_a_404():
+    log = [*CRASH, "INFO:     Application startup complete."]
+
+    found = timed_out(log, "GET /ok on port 8000 answered 404", sockets=LISTENING)
+
+    assert (found.code, found.hint) == ("probe_failed", "")
+
+
+@pytest.mark.parametrize("level", ["WARNING", "ERROR"])
+def test_a_retry_that_has_succeeded_is_not_the_cause(level):
+    log = [*[f"{level} cache: connection refused, retrying"] * 3, "INFO connected to cache"]
 
     assert timed_out(log).code == "timeout"
 
@@ -80,7 +91,7 @@ def test_a_retry_that_has_succeeded_is_not_the_cause():
 def test_a_page_is_summed_up_by_its_title():
     page = "<html>\n<title>DisallowedHost\n at /ok</title>\n</html>"
 
-    found = timed_out(detail="http 8000/ok: answered 400", output=page, sockets=LISTENING)
+    found = timed_out(detail="GET /ok on port 8000 answered 400", output=page, sockets=LISTENING)
 
     assert found.cause.endswith("answered 400: DisallowedHost at /ok")
 
