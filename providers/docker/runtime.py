@@ -44,6 +44,8 @@ from readyup.supervisor.util.retry import retry
 
 # How long to wait for another process's removal of the same container.
 _REMOVAL_TIMEOUT = 30.0
+# A busy containerd now and then fails a start with this, before the program has run.
+_PIPE_TIMEOUT = "failed to start io pipe copy"
 # Docker Desktop frees a stopped container's port a moment late.
 _PORT_RELEASE_TIMEOUT = 2.0
 
@@ -171,6 +173,14 @@ class DockerRuntime(DockerContainers):
                 path = f"/containers/{replica.id}/archive"
                 self.api.call("PUT", path, archive, query={"path": folder})
             self._connect_networks(spec, service, replica, announced=announced)
+        try:
+            return self._start(service, replica, addresses)
+        except RefusedError as error:
+            if _PIPE_TIMEOUT not in str(error):
+                raise
+        return self._start(service, replica, addresses)
+
+    def _start(self, service: Service, replica: Replica, addresses: AddressRequest) -> bool:
         self._read_partial_lines(replica, is_probed=service.has_probe("log"))
         if addresses == ANY_ADDRESS:
             self.api.call("POST", f"/containers/{replica.id}/start")
