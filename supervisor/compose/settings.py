@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from readyup.supervisor.backend.plugins import installed_providers, load_provider
 from readyup.supervisor.compose.problems import Cursor, suggest
+from readyup.supervisor.compose.routing_models import Acme, Canary, Proxy
 from readyup.supervisor.compose.settings_models import (
     BARE_PROBES,
     Http,
@@ -44,6 +45,9 @@ _SECTIONS: dict[object, type[BaseModel]] = {
     "notify": Notify,
     "http": Http,
     "ingress": Ingress,
+    "proxy": Proxy,
+    "canary": Canary,
+    "acme": Acme,
 }
 _PROBE_ARGUMENTS = {"tcp": "port", "log": "pattern", "exec": "command"}
 _PROBE_EXAMPLES = {"tcp": "{tcp: 5432}", "log": "{log: READY}", "exec": "{exec: [pg_isready]}"}

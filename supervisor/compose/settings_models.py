@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from typing import Annotated, Any, Literal, get_args
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
+    ValidationError,
     model_validator,
 )
 
 from readyup.supervisor.compose import limits
+from readyup.supervisor.compose.routing_models import Acme, Canary, Proxy
 from readyup.supervisor.compose.settings_values import (
     Duration,
     Flag,
@@ -27,6 +30,7 @@ from readyup.supervisor.compose.settings_values import (
     as_list,
     int_range,
     optional,
+    url_validator,
 )
 from readyup.supervisor.compose.target_models import Target
 from readyup.supervisor.model.settings import Scaling
@@ -59,23 +63,6 @@ def _check_pattern(pattern: str) -> str:
     except ValueError as reason:
         raise ValueError(f"is not a regular expression: {reason}; escape with \\") from None
     return pattern
-
-
-def _url_validator(*schemes: str) -> AfterValidator:
-    def check(url: str) -> str:
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or not url.isprintable() or " " in url:
-            starts = " or ".join(f"{scheme}://" for scheme in schemes)
-            raise ValueError(
-                f"is not a usable URL; write {starts} and a host, and %-encode the rest"
-            )
-        return url
-
-    return AfterValidator(check)
 
 
 Status = Annotated[int, *int_range(100, 599)]
@@ -141,6 +128,16 @@ def _check_handler(name: str) -> str:
 
 def _none_as_empty(value: object) -> object:
     return {} if value is None else value
+
+
+def _expand_flag(value: object) -> object:
+    """Read `true` as a section with its defaults, and `false` as no section."""
+    if value is None or isinstance(value, dict):
+        return _none_as_empty(value)
+    try:
+        return {} if TypeAdapter(bool).validate_python(value) else None
+    except ValidationError:
+        raise ValueError("must be true, false or a mapping") from None
 
 
 Count = Annotated[int, *int_range(1, 1000)]
@@ -224,6 +221,13 @@ class ServiceSettings(Section):
     scale: Annotated[
         Scale, BeforeValidator(_none_as_empty, json_schema_input_type=Scale | None)
     ] = optional("The daemon sets the number of replicas from the backlog.")
+    proxy: Annotated[
+        Proxy | None, BeforeValidator(_expand_flag, json_schema_input_type=Flag | Proxy | None)
+    ] = optional("A proxy holds the service's ports and name, so an update drops no request.")
+    verify: Flag = optional("The service is a job that tests the new replicas of each deploy.")
+    canary: Annotated[
+        Canary | None, BeforeValidator(_expand_flag, json_schema_input_type=Flag | Canary | None)
+    ] = optional("New replicas get a part of the traffic first, and must not fail more often.")
     hosts: Hosts = optional("On an SSH target, the hosts that the replicas may run on.")
     instance_type: InstanceType = optional("On EC2, each replica gets an instance of this type.")
 
@@ -232,7 +236,7 @@ class Store(Section):
     """The Redis or Valkey server that holds status reports and task queues."""
 
     image: str = optional("The image of the store that readyup runs.", min_length=1)
-    url: Annotated[str, _url_validator("redis", "rediss")] = optional(
+    url: Annotated[str, url_validator("redis", "rediss")] = optional(
         "The URL of an external Redis or Valkey."
     )
 
@@ -246,7 +250,7 @@ class Store(Section):
 class Notify(Section):
     """A webhook that is called on failures."""
 
-    url: Annotated[str, _url_validator("http", "https")] = Field(description="Where to POST.")
+    url: Annotated[str, url_validator("http", "https")] = Field(description="Where to POST.")
     headers: Headers = optional("Headers to send.")
 
 
@@ -262,6 +266,7 @@ class ProjectSettings(Section):
             json_schema_input_type=Notify | str,
         ),
     ] = optional("A webhook that is called on failures.")
+    acme: Acme = optional("How certificates are obtained for the domains of `proxy`.")
     targets: dict[str, Target] = optional(
         "The places to deploy to, by the name that --target takes."
     )

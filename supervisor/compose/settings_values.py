@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
@@ -59,6 +60,23 @@ def matching(pattern: str, what: str, example: str) -> AfterValidator:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"is not {what}; write it like {example}")
         return text
+
+    return AfterValidator(check)
+
+
+def url_validator(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or not url.isprintable() or " " in url:
+            starts = " or ".join(f"{scheme}://" for scheme in schemes)
+            raise ValueError(
+                f"is not a usable URL; write {starts} and a host, and %-encode the rest"
+            )
+        return url
 
     return AfterValidator(check)
 

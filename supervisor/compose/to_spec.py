@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from readyup.supervisor.compose.document import Document
+from readyup.supervisor.compose.routing_checks import check_routing
 from readyup.supervisor.compose.tree import section
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.settings import ProjectSettings, ServiceSettings
@@ -26,7 +27,9 @@ def spec_of(document: Document) -> Spec:
     }
     services = {}
     for name, config in configs.items():
-        settings = document.service_settings.get(name, {}) | ({"job": True} if name in jobs else {})
+        settings = document.service_settings.get(name, {})
+        if name in jobs or settings.get("verify"):
+            settings = settings | {"job": True}
         own = {key: value for key, value in config.items() if not key.startswith("x-")}
         services[name] = Service(name, own, ServiceSettings(settings))
     model = {"name": document.name, **{key: document.model.get(key) or {} for key in _RESOURCES}}
@@ -40,6 +43,7 @@ def spec_of(document: Document) -> Spec:
     )
     _check_ports(spec, document)
     _check_tasks(spec, document)
+    check_routing(spec, document)
     relative = {path: os.path.relpath(path, document.directory) for path in document.relative}
     home = os.path.expanduser("~")
     home_relative = {path: f"~/{os.path.relpath(path, home)}" for path in document.home_relative}
@@ -79,7 +83,9 @@ def _check_tasks(spec: Spec, document: Document) -> None:
     problems = []
     for service in spec.services.values():
         several = service.scaling is not None and service.scaling.max > 1
-        fixed = service.config.get("container_name") or service.host_ports
+        fixed = service.config.get("container_name") or (
+            service.host_ports and not service.settings.proxy
+        )
         conflicts = {
             "a service that takes tasks never completes, so it can be neither a job nor awaited "
             "with service_completed_successfully": service.takes_tasks and service.is_job,

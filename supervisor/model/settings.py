@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 T = TypeVar("T")
 # The values of a target's `provider` that name a folder of `providers/`.
@@ -79,6 +79,31 @@ class Scaling:
         return max(self.min, min(replicas, self.max))
 
 
+class ProxySettings(Settings):
+    """The keys under a service's `proxy`."""
+
+    # None means that it follows from the service's probes.
+    protocol = Key[Literal["http", "h2", "tcp"] | None](None)
+    drain = Key(3600.0)
+    hold = Key(0.0)
+    session_header = Key[str | None](None)
+    proxy_protocol = Key(False)
+    trusted_proxies = Key[Sequence[str]](())
+    domains = Key[Sequence[str]](())
+    port = Key[int | None](None)
+    certificate = Key[str | None](None)
+    key = Key[str | None](None)
+
+
+class CanarySettings(Settings):
+    """The keys under a service's `canary`."""
+
+    weight = Key(10)
+    requests = Key(50)
+    timeout = Key(600.0)
+    inconclusive = Key[Literal["promote", "fail"]]("promote")
+
+
 class ServiceSettings(Settings):
     """The `x-readyup` keys of a service."""
 
@@ -86,6 +111,7 @@ class ServiceSettings(Settings):
     ready = Key[Sequence[dict[str, Any]]](())
     timeout = Key[float | None](None)
     job = Key(False)
+    verify = Key(False)
     rerun = Key(True)
     start_retries = Key(0)
     early_check = Key(True)
@@ -107,6 +133,16 @@ class ServiceSettings(Settings):
     def scale(self) -> Scaling | None:
         return Scaling(**self.written["scale"]) if "scale" in self.written else None
 
+    @property
+    def proxy(self) -> ProxySettings | None:
+        written = self.written.get("proxy")
+        return None if written is None else ProxySettings(written)
+
+    @property
+    def canary(self) -> CanarySettings | None:
+        written = self.written.get("canary")
+        return None if written is None else CanarySettings(written)
+
 
 class StoreSettings(Settings):
     """The keys under `x-readyup.store`."""
@@ -123,6 +159,14 @@ class WebhookSettings(Settings):
     headers = Key[Mapping[str, str]]({})
 
 
+class AcmeSettings(Settings):
+    """The keys under `x-readyup.acme`."""
+
+    email = Key[str | None](None)
+    directory = Key("https://acme-v02.api.letsencrypt.org/directory")
+    ca = Key[str | None](None)
+
+
 class ProjectSettings(Settings):
     """The top-level `x-readyup` keys."""
 
@@ -135,6 +179,10 @@ class ProjectSettings(Settings):
     @property
     def store(self) -> StoreSettings:
         return StoreSettings(self.written.get("store", {}))
+
+    @property
+    def acme(self) -> AcmeSettings:
+        return AcmeSettings(self.written.get("acme", {}))
 
     @property
     def notify(self) -> WebhookSettings | None:

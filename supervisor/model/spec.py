@@ -164,6 +164,21 @@ class Service:
             if str(port.get("published", "")).isdigit() and int(port["published"])
         )
 
+    @property
+    def proxy_obstacle(self) -> str | None:
+        """The reason why the service cannot have a proxy, with what to do about it, or None."""
+        obstacles = {
+            "a job serves no requests; remove `proxy`": self.is_job,
+            "a proxy cannot go with `network_mode`; use a network": self.config.get("network_mode"),
+            "the proxy does not carry UDP; publish that port from another service": any(
+                port.get("protocol", "tcp") != "tcp" for port in self._ports
+            ),
+            "a proxy needs a port; list the service's under `ports` or `expose`": (
+                not self.tcp_ports
+            ),
+        }
+        return next((text for text, applies in obstacles.items() if applies), None)
+
     @cached_property
     def has_healthcheck(self) -> bool:
         return not self._healthcheck.get("disable") and self.healthcheck_test[0] != "NONE"

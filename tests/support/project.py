@@ -22,7 +22,7 @@ import docker.errors
 import yaml
 
 from support.command import COMMAND_TIMEOUT, Command
-from support.standins import PYTHON_IMAGE, REDIS_IMAGE
+from support.standins import PROXY_IMAGE, PYTHON_IMAGE, REDIS_IMAGE
 
 READYUP = Path(sys.executable).with_name("readyup")
 
@@ -30,7 +30,7 @@ NEVER = "1h"
 """A timeout longer than any test. A deploy that fails with it did not simply time out."""
 
 _READYUP_KEYS = {"ready", "timeout", "job", "start_retries", "settle", "heartbeat_timeout"}
-_READYUP_KEYS |= {"handler", "tasks"}
+_READYUP_KEYS |= {"handler", "tasks", "proxy", "verify", "canary"}
 _NOT_INHERITED = ("READYUP_", "COMPOSE_", "NO_COLOR", "FORCE_COLOR", "PYTHONUNBUFFERED")
 
 
@@ -46,6 +46,7 @@ class Project:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)} | {
             "READYUP_STATE_DIR": str(self.state_dir),
             "READYUP_STORE_IMAGE": REDIS_IMAGE,
+            "READYUP_PROXY_IMAGE": PROXY_IMAGE,
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         self._launcher = []

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
+PROXY_IMAGE = "readyup-standin/haproxy"
 PYTHON_IMAGE = "readyup-standin/python"
 REDIS_IMAGE = "readyup-standin/redis"
 _EXIT_MISSING_PREREQUISITE = 77
