@@ -330,8 +330,9 @@ class Service:
             options.keys() & {"ipv4_address", "ipv6_address", "mac_address"}
             for options in self._network_options
         )
+        has_fixed_port = any(str(p.get("published", 0)) != "0" for p in self._ports)
         reasons = {
-            "a fixed host port": any(str(p.get("published", 0)) != "0" for p in self._ports),
+            "a fixed host port": has_fixed_port and not self.settings.proxy,
             "a container_name": self.config.get("container_name"),
             "a writable mount": self.writable_mounts and not self.shares_mounts,
             "another container's volumes or namespace": self.namespace_and_volume_owners,
@@ -350,7 +351,8 @@ class Service:
     @property
     def asks_for_overlap(self) -> bool:
         """Whether the file asks that old replicas run until the new ones are ready."""
-        return bool(self.takes_tasks or self.settings.ready or self.update_order == "start-first")
+        has_key = self.takes_tasks or self.settings.ready or self.settings.proxy
+        return bool(has_key or self.update_order == "start-first")
 
     @cached_property
     def checks_own_name(self) -> bool:
