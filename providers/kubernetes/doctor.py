@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from readyup.providers.kubernetes.client.api import Api
 from readyup.providers.kubernetes.objects.adapt import adapt_for_cluster
+from readyup.providers.kubernetes.objects.domains import domains_of
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
-from readyup.providers.kubernetes.rbac import RULES
+from readyup.providers.kubernetes.rbac import INGRESS_RULE, RULES
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Event, Note
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.text import listed
 
@@ -20,7 +22,9 @@ def run_checks(api: Api, target: ClusterSettings, spec: Revision | None) -> Iter
     version = api.call("GET", "/version").get("gitVersion", "of an unknown version")
     where = f"context {api.access.context}, namespace {api.namespace}"
     yield Finding("cluster", "ok", f"Kubernetes {version} at {api.access.server}, {where}")
-    if missing := _missing_permissions(api):
+    has_domains = spec and any(map(domains_of, spec.services.values()))
+    rules = [rule for rule in RULES if has_domains or rule is not INGRESS_RULE]
+    if missing := _missing_permissions(api, rules):
         remedy = "Ask for the role that docs/kubernetes.md gives."
         yield Finding("rights", "problem", f"you may not {'; '.join(missing)}", remedy)
     else:
@@ -34,13 +38,13 @@ def run_checks(api: Api, target: ClusterSettings, spec: Revision | None) -> Iter
         yield from (Finding("file", "warning", it.text) for it in events if isinstance(it, Note))
 
 
-def _missing_permissions(api: Api) -> list[str]:
+def _missing_permissions(api: Api, rules: list[Json]) -> list[str]:
     def denied(wanted: tuple[str, str, list[str]]) -> str:
         group, resource, verbs = wanted
         verbs = [verb for verb in verbs if not _is_allowed(api, group, resource, verb)]
         return f"{listed(verbs)} {resource}" if verbs else ""
 
-    wanted = [(r["apiGroups"][0], it, r["verbs"]) for r in RULES for it in r["resources"]]
+    wanted = [(r["apiGroups"][0], it, r["verbs"]) for r in rules for it in r["resources"]]
     return list(filter(None, clock.parallel("permissions", denied, wanted, 6)))
 
 

@@ -12,6 +12,8 @@ def _rule(group: str, resources: list[str], verbs: list[str]) -> Json:
     return {"apiGroups": [group], "resources": resources, "verbs": verbs}
 
 
+# Only a project with `domains` needs this.
+INGRESS_RULE = _rule("networking.k8s.io", ["ingresses"], _APPLY_VERBS)
 RULES = [
     _rule("apps", ["deployments"], _APPLY_VERBS),
     _rule("apps", ["replicasets"], ["deletecollection"]),
@@ -26,4 +28,5 @@ RULES = [
     _rule("", ["pods/exec", "pods/portforward"], ["get", "create"]),
     _rule("", ["events"], ["list", "watch"]),
     _rule("coordination.k8s.io", ["leases"], ["get", "create", "update", "patch", "delete"]),
+    INGRESS_RULE,
 ]

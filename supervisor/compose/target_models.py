@@ -151,6 +151,17 @@ ObjectName = Annotated[str, matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a
 Size = Annotated[str, matching(r"[1-9][0-9]{0,8}[MGT]i?", "a size", "10Gi")]
 _NAMESPACE = r"(?=.{1,63}$)(?!-)([a-z0-9-]|\{project\})+(?<!-)"
 _REGISTRY = r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?(/[a-z0-9][a-z0-9._-]*)*"
+_ANNOTATION = r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+
+
+def _check_annotations(annotations: dict[str, str]) -> dict[str, str]:
+    for key in annotations:
+        if not re.fullmatch(_ANNOTATION, key, re.ASCII):
+            raise ValueError("has a key that is not valid; write each like example.com/team")
+    return annotations
+
+
+Annotations = Annotated[dict[str, Text], AfterValidator(_check_annotations)]
 
 
 class Claim(Section):
@@ -183,6 +194,16 @@ class KubernetesTarget(Section):
     node_selector: dict[str, Text] = optional("Labels that the pods' nodes must have.")
     publish: Literal["LoadBalancer", "NodePort"] = optional(
         "How `ports` are opened to the outside; by default they are not."
+    )
+    ingress_class: ObjectName = optional(
+        "The class of the Ingresses of `domains`; by default the cluster's."
+    )
+    ingress_annotations: Annotations = optional("Annotations of those Ingresses.")
+    cluster_issuer: ObjectName = optional(
+        "The ClusterIssuer of cert-manager that issues the certificates of `domains`."
+    )
+    drain_image: Annotated[str, matching(r"\w[\w.:/@-]*", "an image", "busybox:musl")] = optional(
+        "An image with a static /bin/busybox, with which pods drain if theirs has no shell."
     )
     storage_class: ObjectName = optional(
         "The class of new volume claims; by default the cluster's."

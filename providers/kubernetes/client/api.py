@@ -6,7 +6,7 @@ import json
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -104,9 +104,7 @@ class Api:
         return self.access.cluster.get("proxy-url") or inherited
 
     def path(self, kind: str, name: str = "", subresource: str = "") -> str:
-        version = api_version(kind)
-        group = f"/api/{version}" if version == CORE_VERSION else f"/apis/{version}"
-        base = f"{group}/namespaces/{quote(self.namespace, safe='')}/{kind.lower()}s"
+        base = _collection_path(kind, f"namespaces/{quote(self.namespace, safe='')}/")
         return "/".join(filter(None, [base, quote(name, safe=""), subresource]))
 
     def url(self, path: str, query: Mapping[str, Any] | None = None) -> str:
@@ -121,6 +119,10 @@ class Api:
 
     def list(self, kind: str, selector: str) -> list[Json]:
         found = self.call("GET", self.path(kind), query={"labelSelector": selector})
+        return [{**item, "kind": kind} for item in found["items"] or ()]
+
+    def list_in_all_namespaces(self, kind: str) -> Sequence[Json]:
+        found = self.call("GET", _collection_path(kind, ""))
         return [{**item, "kind": kind} for item in found["items"] or ()]
 
     def apply(self, manifest: Json, field_manager: str, *, force: bool, dry: bool = False) -> Json:
@@ -274,6 +276,12 @@ class Api:
         login = unquote(urlsplit(proxy).netloc.rpartition("@")[0])
         headers = urllib3.make_headers(proxy_basic_auth=login or None)
         return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+
+
+def _collection_path(kind: str, scope: str) -> str:
+    version = api_version(kind)
+    group = f"/api/{version}" if version == CORE_VERSION else f"/apis/{version}"
+    return f"{group}/{scope}{kind.lower()}{'es' if kind.endswith('s') else 's'}"
 
 
 def log_request(method: str, path: str, outcome: int | str, began: float) -> None:

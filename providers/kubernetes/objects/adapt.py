@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from readyup.providers.kubernetes.objects.bundles import with_bundles
+from readyup.providers.kubernetes.objects.certificates import with_current_certificates
 from readyup.providers.kubernetes.objects.networking import container_names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.unsupported import (
@@ -33,12 +34,12 @@ def adapt_for_cluster(
     """
     to_adapt = [service for service in spec.ordered if not service.digest]
     if not to_adapt:
-        return spec, []
+        return with_current_certificates(spec, previous), []
     target = target.without(*_CONNECTION_KEYS)
     reject_unsupported(spec, to_adapt, target)
     masker = Masker()
     masker.learn(secrets_of(spec))
-    for text in compatibility_warnings(to_adapt, target, masker):
+    for text in compatibility_warnings(spec, to_adapt, target, masker):
         emit(Note(text, "warning"))
     to_adapt = [_adapt_service(service, target) for service in to_adapt]
     carried = previous if previous and len(to_adapt) < len(spec.services) else Revision(spec.name)
@@ -56,7 +57,8 @@ def adapt_for_cluster(
 
 
 def _adapt_service(service: Service, target: ClusterSettings) -> Service:
-    config = service.config | {"target": target.only(*_POD_KEYS).to_json()}
+    keys = (*_POD_KEYS, "drain_image") if service.settings.proxy else _POD_KEYS
+    config = service.config | {"target": target.only(*keys).to_json()}
     if "ports" in config:
         # The port is published by a Service rather than on a host, so any number of replicas can
         # share it.

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from readyup.providers.docker.api.inspection import KIT_PATH
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.certificates import certificate_of, with_tls_secret
 from readyup.providers.kubernetes.objects.networking import container_names_in
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.digest import resolve
@@ -65,6 +66,10 @@ def with_bundles(
         config = {
             k: v for k, v in service.config.items() if k not in (*_DEFAULT_FOLDERS, "volumes")
         }
+        service, tls = with_tls_secret(spec.name, service, ROLE)
+        if tls:
+            name = tls["metadata"]["name"]
+            index[name], objects[name] = {"kind": "Secret"}, tls
         updated[service.name] = replace(service, config=config | {"volumes": mounts})
     model = spec.model | {"bundles": {n: index[n] for s in updated.values() for n in bundles_of(s)}}
     return replace(spec, services=updated, model=model, contents=contents), list(objects.values())
@@ -100,7 +105,9 @@ def _kit_mount(service: Service) -> Json | None:
 
 
 def bundles_of(service: Service) -> list[str]:
-    return [m["source"] for m in service.config.get("volumes", ()) if m["type"] == "bundle"]
+    """Return the names of the bundles that the service mounts, and of its TLS Secret."""
+    mounted = [m["source"] for m in service.config.get("volumes", ()) if m["type"] == "bundle"]
+    return [*mounted, *filter(None, [certificate_of(service)])]
 
 
 def _file_mounts(

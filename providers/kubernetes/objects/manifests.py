@@ -6,6 +6,7 @@ import base64
 from dataclasses import dataclass
 
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.domains import domain_objects
 from readyup.providers.kubernetes.objects.networking import container_names, services_for
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.storage import claims_for
@@ -31,7 +32,7 @@ class ServiceObjects:
     """The manifests of one service, except for its file bundles."""
 
     service: Service
-    # PersistentVolumeClaims, Secrets and Services, which are applied before the workload.
+    # PersistentVolumeClaims, Secrets, Services and Ingresses.
     supporting: list[Json]
     workload: Json
 
@@ -48,6 +49,11 @@ class ServiceObjects:
         """Whether an update starts all new pods while the old ones still run."""
         rolling = self.workload["spec"].get("strategy", {}).get("rollingUpdate", {})
         return bool(rolling.get("maxSurge") == "100%")
+
+    @property
+    def is_recreated(self) -> bool:
+        """Whether an update starts no new pod until all the old ones have ended."""
+        return bool(self.workload["spec"].get("strategy", {}).get("type") == "Recreate")
 
     def with_replicas(self, replicas: int, *, held: bool = False) -> Json:
         """Return the workload with this many replicas, and with the hold if `held` is set."""
@@ -85,6 +91,11 @@ def objects_by_service(spec: Revision) -> dict[str, ServiceObjects]:
     return {it.name: _service_objects(spec, it, masker, more_names[it.name]) for it in ordered}
 
 
+def templates_of(spec: Revision | None) -> dict[str, str]:
+    """Return the digest of each service's pod template."""
+    return {name: it.template for name, it in objects_by_service(spec).items()} if spec else {}
+
+
 def _service_objects(
     spec: Revision, service: Service, masker: Masker, more_names: list[str]
 ) -> ServiceObjects:
@@ -96,6 +107,7 @@ def _service_objects(
         users = {USERS_FILE: acl_file(spec)}
         supporting.append(_secret(spec, service, users_secret(spec.name), "users", users))
     supporting += services_for(spec.name, service, ClusterSettings.of(spec), more_names)
+    supporting += domain_objects(spec.name, service, ClusterSettings.of(spec))
     workload = (_job if service.is_job else _deployment)(spec, service, template.pod())
     return ServiceObjects(service, supporting, workload)
 
@@ -113,7 +125,7 @@ def _deployment(spec: Revision, service: Service, pod: Json) -> Json:
     body: Json = {
         "replicas": service.replicas,
         "selector": {"matchLabels": names.labels(spec.name, service.name)},
-        "strategy": strategy_of(service),
+        "strategy": strategy_of(spec, service),
         # The history is in the ledger. An old ReplicaSet would refer to a deleted Secret.
         "revisionHistoryLimit": 0,
         "paused": False,

@@ -9,8 +9,11 @@ from collections.abc import Collection, Iterable
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.compose.short_syntax import port_range
-from readyup.supervisor.model.spec import Json, Service, Spec, compose_container_name
+from readyup.supervisor.model.spec import RUNTIME_PORTS, Json, Service, Spec, compose_container_name
 from readyup.supervisor.model.system import is_system
+
+_HTTP_PROBES = ("http", *RUNTIME_PORTS)
+_APP_PROTOCOLS = {"http": "http", "h2": "kubernetes.io/h2c"}
 
 
 def hostnames(service: Service) -> list[str]:
@@ -81,26 +84,67 @@ def services_for(
         spec |= {"ports": ports} if ports else {}
         return names.manifest("Service", name, project, "name", service.name, spec=spec)
 
-    internal = [_port(number, number, protocol) for number, protocol in ports_of(service)]
+    internal = internal_ports(service)
     # A cluster IP forwards only the listed ports. With no ports the Service is headless, so its
     # name resolves to the pods' addresses.
     found = [
         service_manifest(name, internal, **{} if internal else {"clusterIP": "None"})
         for name in (*hostnames(service), *more_names)
     ]
-    published = {port["name"]: port for port in map(_published_port, publishable_ports(service))}
+    ports = (_published_port(service, it) for it in publishable_ports(service))
+    published = {port["name"]: port for port in ports}
     if published and target.publish and not service.is_job:
         name = f"{names.base_name(project, service.name)}-published"
         found.append(service_manifest(name, list(published.values()), type=target.publish))
     return found
 
 
-def _published_port(port: Json) -> Json:
+def _published_port(service: Service, port: Json) -> Json:
     wanted = port_range(str(port.get("outer", "0"))) or [0]
     container_port = int(port["target"])
-    return _port(wanted[0] or container_port, container_port, port.get("protocol", "tcp").upper())
+    protocol = port.get("protocol", "tcp").upper()
+    return service_port(service, wanted[0] or container_port, container_port, protocol)
 
 
-def _port(port: int, target_port: int, protocol: str) -> Json:
+def internal_ports(service: Service) -> list[Json]:
+    return [service_port(service, it, it, protocol) for it, protocol in ports_of(service)]
+
+
+def service_port(service: Service, port: int, target_port: int, protocol: str) -> Json:
     name = f"{protocol.lower()}-{port}"
-    return {"name": name, "port": port, "targetPort": target_port, "protocol": protocol}
+    found = {"name": name, "port": port, "targetPort": target_port, "protocol": protocol}
+    speaks = protocol == "TCP" and app_protocol(service, target_port)
+    return found | ({"appProtocol": speaks} if speaks else {})
+
+
+def app_protocol(service: Service, port: int) -> str | None:
+    """Return what a proxied service speaks on a port, for ingress controllers and meshes."""
+    if (proxy := service.settings.proxy) is None:
+        return None
+    is_http = port in _http_ports(service) or (proxy.domains and port == domain_port(service))
+    return _APP_PROTOCOLS.get(proxy.protocol or ("http" if is_http else "tcp"))
+
+
+def domain_port(service: Service) -> int:
+    """Return the container port that the service's domains lead to."""
+    written = service.settings.proxy.port if service.settings.proxy else None
+    probed = [port for port in _http_ports(service) if port in service.tcp_ports]
+    return written or [*probed, *service.tcp_ports][0]
+
+
+def _http_ports(service: Service) -> list[int]:
+    return [probe["port"] for probe in service.probes if probe["kind"] in _HTTP_PROBES]
+
+
+def selected_template(item: Json) -> str | None:
+    """Return the only pod template that a Service leads to, or None if it leads to any."""
+    template: str | None = item["spec"].get("selector", {}).get(names.TEMPLATE_LABEL)
+    return template
+
+
+def with_pods_of(manifest: Json, template: str | None) -> Json:
+    """Return a Service narrowed to the pods of one template. Other objects are returned as is."""
+    if manifest["kind"] != "Service" or template is None:
+        return manifest
+    selector = manifest["spec"]["selector"] | {names.TEMPLATE_LABEL: template}
+    return manifest | {"spec": manifest["spec"] | {"selector": selector}}

@@ -43,6 +43,11 @@ def _kubelet_can_run(probe: Json) -> bool:
     return probe["kind"] in ("tcp", "exec", "healthcheck") and not probe.get("others")
 
 
+def has_readiness_probe(service: Service) -> bool:
+    """Return whether the kubelet checks anything before a pod gets traffic."""
+    return bool(kubelet_probe(service) or _closest_check(service))
+
+
 def readyup_probes(service: Service) -> list[Json]:
     """Return the probes that readyup must run itself. A `running` probe only needs a wait.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from readyup.providers.kubernetes.objects.probes import settle_seconds
-from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.spec import Json, Service, Spec
 
 
 def stop_first_reason(service: Service) -> str | None:
@@ -20,10 +20,17 @@ def stop_first_reason(service: Service) -> str | None:
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def strategy_of(service: Service) -> Json:
+def must_surge(spec: Spec, service: Service) -> bool:
+    """Return whether all the service's old pods must stay until the `verify` jobs have passed."""
+    is_overlapping_proxy = service.settings.proxy and not stop_first_reason(service)
+    return bool(is_overlapping_proxy) and any(it.settings.verify for it in spec.services.values())
+
+
+def strategy_of(spec: Spec, service: Service) -> Json:
     """Return the Deployment's `strategy`."""
     if not stop_first_reason(service):
-        limits = {"maxUnavailable": 0, "maxSurge": service.parallelism or "100%"}
+        batch = None if must_surge(spec, service) else service.parallelism
+        limits = {"maxUnavailable": 0, "maxSurge": batch or "100%"}
     elif _updates_in_batches(service):
         limits = {"maxUnavailable": service.parallelism or 1, "maxSurge": 0}
     else:

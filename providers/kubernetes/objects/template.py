@@ -8,9 +8,18 @@ from dataclasses import dataclass, field
 
 from readyup.providers.docker.api.inspection import KIT_PATH
 from readyup.providers.kubernetes.objects import names, storage, template_versions
-from readyup.providers.kubernetes.objects.networking import hostnames
+from readyup.providers.kubernetes.objects.drain import (
+    ROUTING_SECONDS,
+    TOOLS_FOLDER,
+    Drain,
+    busybox_copier,
+    drain_hook,
+    drain_of,
+)
+from readyup.providers.kubernetes.objects.networking import hostnames, ports_of
 from readyup.providers.kubernetes.objects.probes import container_probes, escape_variables
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.providers.kubernetes.objects.strategy import stop_first_reason
 from readyup.providers.kubernetes.objects.unsupported import SECURITY_OPTIONS, device_requests
 from readyup.supervisor.model.labels import service_label
 from readyup.supervisor.model.replica import (
@@ -48,6 +57,37 @@ def _termination_grace(service: Service) -> int:
     return math.ceil(drain + _REQUEUE_SECONDS if drain else stop_grace(service))
 
 
+def _connection_drain(service: Service) -> Drain | None:
+    has_busybox = bool(ClusterSettings(service.config["target"]).drain_image)
+    overlaps = not stop_first_reason(service)
+    return drain_of(service, stop_grace(service), overlaps=overlaps, has_busybox=has_busybox)
+
+
+def _lifecycle(service: Service, drain: Drain | None) -> Json:
+    written = {
+        "postStart": service.config.get("post_start"),
+        "preStop": service.config.get("pre_stop"),
+    }
+    hooks: Json = {
+        key: {"exec": {"command": it[0]["command"]}} for key, it in written.items() if it
+    }
+    if drain:
+        ports = [number for number, protocol in ports_of(service) if protocol == "TCP"]
+        pre_stop = hooks["preStop"]["exec"]["command"] if "preStop" in hooks else []
+        hooks["preStop"] = drain_hook(drain, ports, pre_stop)
+    elif service.settings.proxy:
+        # The kubelet does this itself from Kubernetes 1.30, so it needs no shell.
+        hooks.setdefault("preStop", {"sleep": {"seconds": ROUTING_SECONDS}})
+    return hooks
+
+
+def _hook_seconds(service: Service, drain: Drain | None) -> int:
+    """Return how long a pod may wait for its connections before it gets SIGTERM."""
+    if drain:
+        return drain.limit
+    return ROUTING_SECONDS if service.settings.proxy else 0
+
+
 def users_secret(project: str) -> str:
     return f"{names.base_name(project, STORE)}-users"
 
@@ -76,6 +116,7 @@ class Template:
         if drain := _drain_seconds(service):
             self.variables["READYUP_GRACE"] = f"{drain:g}"
         self._process = self._command()
+        self._drain = _connection_drain(service)
 
     @property
     def secret_name(self) -> str:
@@ -131,6 +172,11 @@ class Template:
                 {"name": "users", "secret": {"secretName": users_secret(self.spec.name)}}
             )
             mounts.append({"name": "users", "mountPath": USERS_FOLDER, "readOnly": True})
+        drain_image = self._drain and target.drain_image
+        if drain_image:
+            volumes.append({"name": "drain-tools", "emptyDir": {}})
+            mounts.append({"name": "drain-tools", "mountPath": TOOLS_FOLDER, "readOnly": True})
+        container = self._container(mounts)
         account = None if is_system(service.name) else target.service_account
         same_node = [
             {
@@ -147,23 +193,25 @@ class Template:
             affinity["preferredDuringSchedulingIgnoredDuringExecution"] = each
         optional = {
             "volumes": volumes,
+            "initContainers": drain_image and [busybox_copier(drain_image, container)],
             "affinity": same_node and {"podAffinity": affinity},
             "nodeSelector": _architecture(config) | dict(target.node_selector),
             "imagePullSecrets": [{"name": name} for name in target.pull_secrets],
             "serviceAccountName": account,
             # The pause container is then PID 1. It reaps children, and signals have their default
             # effect, so a worker does not miss a SIGTERM that arrives before it has installed its
-            # handler.
-            "shareProcessNamespace": bool(config.get("init") or service.handler),
+            # handler. It also lets the drain's hook kill a program that ignores SIGTERM.
+            "shareProcessNamespace": bool(config.get("init", self._drain) or service.handler),
             "hostname": config.get("hostname"),
             "runtimeClassName": config.get("runtime"),
             "securityContext": self._pod_security(),
             **_dns_settings(config, self._loopback_names()),
         }
         return {
-            "containers": [self._container(mounts)],
+            "containers": [container],
             "restartPolicy": "Never" if service.is_job else "Always",
-            "terminationGracePeriodSeconds": _termination_grace(service),
+            "terminationGracePeriodSeconds": _hook_seconds(service, self._drain)
+            + _termination_grace(service),
             # The ledger is stored in this namespace, and agents must not be able to read it.
             "automountServiceAccountToken": bool(account),
             # A Service called `redis` would set REDIS_PORT in every pod.
@@ -182,7 +230,6 @@ class Template:
 
     def _container(self, mounts: list[Json]) -> Json:
         service, config = self.service, self.service.config
-        hooks = {"postStart": config.get("post_start"), "preStop": config.get("pre_stop")}
         optional = {
             **self._process,
             "workingDir": config.get("working_dir"),
@@ -190,11 +237,17 @@ class Template:
             "volumeMounts": mounts,
             "resources": _resources(service),
             "securityContext": _container_security(config),
-            "lifecycle": {k: {"exec": {"command": v[0]["command"]}} for k, v in hooks.items() if v},
+            "lifecycle": _lifecycle(service, self._drain),
             "stdin": config.get("stdin_open"),
             "tty": config.get("tty"),
         }
         timeout = service.settings.timeout or self.spec.settings.timeout or 0
+        probes = container_probes(service, timeout, is_revised=self._is_revised)
+        if self._drain:
+            # The hook also runs before a restart, and a program that hangs closes no connection.
+            seconds = ROUTING_SECONDS + _termination_grace(service)
+            for key in probes.keys() - {"readinessProbe"}:
+                probes[key] |= {"terminationGracePeriodSeconds": seconds}
         return {
             "name": names.CONTAINER,
             "image": service.image.name,
@@ -202,7 +255,7 @@ class Template:
             "envFrom": [{"secretRef": {"name": self.secret_name}}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
             **_without_empty(optional),
-            **container_probes(service, timeout, is_revised=self._is_revised),
+            **probes,
         }
 
     def _command(self) -> Json:

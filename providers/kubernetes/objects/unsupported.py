@@ -10,6 +10,11 @@ from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.networking import hostnames, ports_of, publishable_ports
 from readyup.providers.kubernetes.objects.probes import as_runnable, kubelet_probe
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.providers.kubernetes.objects.unsupported_routing import (
+    project_routing_problems,
+    routing_problems,
+    routing_warnings,
+)
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
@@ -60,6 +65,7 @@ def reject_unsupported(spec: Revision, services: list[Service], target: ClusterS
             _process_problems,
             _mount_problems,
             _network_problems,
+            routing_problems,
         )
         for key, why in check(spec, service, target)
     ]
@@ -72,6 +78,7 @@ def reject_unsupported(spec: Revision, services: list[Service], target: ClusterS
         for name, affected in owners.items()
         if len(affected) > 1
     ]
+    problems += project_routing_problems(spec)
     if problems:
         raise ConfigError("\n".join(problems))
 
@@ -180,7 +187,7 @@ def _exposes_secret(service: Service, masker: Masker) -> bool:
 
 
 def compatibility_warnings(
-    services: list[Service], target: ClusterSettings, masker: Masker
+    spec: Revision, services: list[Service], target: ClusterSettings, masker: Masker
 ) -> Iterator[str]:
     """Yield warnings about settings that are accepted, but behave differently than on Docker."""
     own = [service for service in services if not is_system(service.name)]
@@ -214,3 +221,4 @@ def compatibility_warnings(
             yield f"{service.name} is not a DNS name, so it is reached by {known}; add an alias."
     if len({key for service in own for key in service.config.get("networks", {})}) > 1:
         yield "`networks` keep nothing apart on a cluster; that takes a NetworkPolicy."
+    yield from routing_warnings(spec, own, target)

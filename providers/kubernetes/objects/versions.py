@@ -7,6 +7,7 @@ _GROUP_VERSIONS = {
     "Deployment": "apps/v1",
     "ReplicaSet": "apps/v1",
     "Job": "batch/v1",
+    "Ingress": "networking.k8s.io/v1",
     "Lease": "coordination.k8s.io/v1",
 }
 

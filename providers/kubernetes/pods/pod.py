@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.drain import Drain, drain_in
 from readyup.supervisor.model.replica import (
     DIGEST_LABEL,
     PROJECT_LABEL,
@@ -72,6 +73,8 @@ class Pod:
     secret: str = ""
     # It has no owner reference, so no controller will delete it.
     orphaned: bool = False
+    # How it waits for its connections once it is deleted, if it does.
+    drain: Drain | None = None
 
     @property
     def id(self) -> str:
@@ -80,6 +83,14 @@ class Pod:
     @property
     def scheduled(self) -> bool:
         return bool(self.replica.host)
+
+    @property
+    def drains_unattended(self) -> bool:
+        """Whether it is waiting for its connections, and no command should wait for it."""
+        if not (self.drain and self.terminating and self.replica.running):
+            return False
+        # The drain is short if the pod has a volume that no other pod may share.
+        return not self.claims or self.drain.limit > self.drain.grace
 
 
 def pod_of(data: Json, cluster_time: float, now: float, known: Pod | None) -> Pod:
@@ -179,6 +190,7 @@ def pod_of(data: Json, cluster_time: float, now: float, known: Pod | None) -> Po
         claims=tuple(it["claimName"] for it in volumes if it),
         secret=next((it["name"] for it in sources if it), ""),
         orphaned=not metadata.get("ownerReferences"),
+        drain=drain_in(container),
     )
 
 
@@ -205,7 +217,12 @@ def _waiting_reason(status: Json, state: Json, conditions: Mapping[str, Json]) -
     elif scheduled.get("status") == "False":
         why = scheduled
     else:
-        why = state.get("waiting") or {}
+        # The container waits with no reason of its own while an init container cannot start.
+        states = [
+            *(it.get("state") or {} for it in status.get("initContainerStatuses") or ()),
+            state,
+        ]
+        why = next((it["waiting"] for it in states if it.get("waiting")), {})
     return why.get("reason", ""), why.get("message", "")
 
 

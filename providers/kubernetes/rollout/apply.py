@@ -8,7 +8,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.networking import ports_of
+from readyup.providers.kubernetes.objects.networking import (
+    ports_of,
+    selected_template,
+    with_pods_of,
+)
 from readyup.providers.kubernetes.objects.strategy import stop_first_reason
 from readyup.providers.kubernetes.planner.deploy import Step, dependencies_to_await
 from readyup.providers.kubernetes.pods.condition import launch_failure
@@ -21,11 +25,12 @@ from readyup.providers.kubernetes.rollout.progress import (
     is_unready,
 )
 from readyup.providers.kubernetes.rollout.retries import PodRetries
+from readyup.providers.kubernetes.rollout.router import Router
 from readyup.providers.kubernetes.rollout.session import ClusterSession, throttle
 from readyup.providers.kubernetes.rollout.traffic import switch_to_new_pods
 from readyup.supervisor.errors import RefusedError, UnavailableError
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Dependency, Service, Slot
+from readyup.supervisor.model.spec import Dependency, Json, Service, Slot
 from readyup.supervisor.model.system import is_system
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.observation import Observation
@@ -50,6 +55,7 @@ class Applier:
 
     Passing `wait_for` makes it an undo. An undo continues after failures and interrupts, and waits
     only for those services. The failure of a service in `may_fail` does not end a deploy.
+    `last_good` has the pod template of each service in the current revision.
     """
 
     def __init__(
@@ -62,6 +68,7 @@ class Applier:
         before_acting: Callable[[], None] = lambda: None,
         wait_for: Collection[str] | None = None,
         may_fail: Collection[str] = (),
+        last_good: Mapping[str, str] = {},
     ) -> None:
         self._session, self._objects, self._spec = session, objects, spec
         self._before_acting, self._undoing = before_acting, wait_for is not None
@@ -73,6 +80,9 @@ class Applier:
             name: ServiceProgress(step, name in may_fail, wait_for is None or name in wait_for)
             for name, step in steps.items()
         }
+        # An undo has pointed the Services at the old pods before it gets here.
+        routed = {} if self._undoing else self._services
+        self._router = Router(objects, self._pod_cache, routed, last_good, before_acting)
 
     def close(self) -> None:
         self._tracker.close()
@@ -104,7 +114,7 @@ class Applier:
         supporting = {
             names.key_of(it): (progress, it)
             for progress in self._services.values()
-            for it in progress.step.supporting
+            for it in self._first_objects(progress)
         }
 
         def apply(key: str) -> None:
@@ -119,6 +129,19 @@ class Applier:
         if supporting:
             self._before_acting()
             in_parallel(apply, supporting)
+
+    def _first_objects(self, progress: ServiceProgress) -> list[Json]:
+        if not self._undoing:
+            return self._router.first_objects(progress)
+
+        def with_present_pods(manifest: Json) -> Json:
+            live = self._objects.live.get(names.key_of(manifest))
+            is_own = live and names.service_of(live) == progress.service.name
+            if not (live and is_own and live["kind"] == "Service"):
+                return manifest
+            return with_pods_of(manifest, selected_template(live))
+
+        return [*map(with_present_pods, progress.step.supporting)]
 
     def _advance(self, seen: Observation, now: float) -> tuple[Plan, bool]:
         """Update each service's progress, and apply those whose dependencies are ready.
@@ -137,7 +160,7 @@ class Applier:
             failed = [it for it in failed if it.condition.reason != "timeout"]
         elif failed and not self._undoing:
             failed += [as_timed_out(it) for it in required if is_unready(it)]
-        ended = all(self._has_ended(progress, now) for progress in services)
+        ended = self._router.has_switched and all(self._has_ended(it, now) for it in services)
         if self._undoing or not (failed or self._session.context.cancel.is_set()):
             self._act(now)
         failures = [*map(self._with_overlap, _failures_to_report(failed))]
@@ -146,6 +169,8 @@ class Applier:
     def _update_progress(self, seen: Observation, now: float) -> None:
         pods = self._readiness.pods()
         services = [it for it in self._services.values() if not it.is_given_up]
+        # A `verify` job runs last, so no service can be waiting for it to start.
+        services = [it for it in services if it.is_applied or it.refused or not it.verifies]
         followed = {it.service.name: it for it in services if it.is_applied or it.refused}
         for name, progress in followed.items():
             self._tracker.update(progress, pods[name], seen, now)
@@ -185,14 +210,22 @@ class Applier:
         return progress.is_given_up or (self._undoing and bool(progress.failures))
 
     def _act(self, now: float) -> None:
+        self._router.keep_clients_on_old_pods()
         self._retry_due_pods()
         for progress in self._services.values():
+            self._tracker.shorten_blocking_drains(progress)
             if not (progress.is_applied or progress.refused):
                 if self._can_start(progress, now) and self._switch_dependencies(progress, now):
                     self._apply_workload(progress)
             elif progress.ready_at is not None and self._is_monitored(progress, now):
                 # Monitoring shows little unless the new pods get the traffic.
                 self._switch_traffic(progress, now)
+        if not self._router.has_switched and all(map(self._is_settled, self._services.values())):
+            self._router.switch()
+            self._session.observer.wake.set()
+
+    def _is_settled(self, progress: ServiceProgress) -> bool:
+        return progress.ready_at is not None or self._goes_on_without(progress)
 
     def _retry_due_pods(self) -> None:
         due = [it for it in self._retries.due if not self._services[it.replica.service].is_given_up]
@@ -211,12 +244,14 @@ class Applier:
         An unchanged service waits too, because it may be failing for lack of a dependency that this
         deploy fixes.
         """
-        needs = (
-            d
-            for d in dependencies_to_await(self._spec, progress.service)
-            if d.service in self._services
-        )
-        return all(self._satisfies(self._services[d.service], d, now) for d in needs)
+        needs = [*dependencies_to_await(self._spec, progress.service), *self._verified(progress)]
+        present = (d for d in needs if d.service in self._services)
+        return all(self._satisfies(self._services[d.service], d, now) for d in present)
+
+    def _verified(self, progress: ServiceProgress) -> list[Dependency]:
+        """Return what a `verify` job waits for, whatever it depends on: every other service."""
+        others = (name for name, it in self._services.items() if not it.service.settings.verify)
+        return [Dependency(name, "service_healthy", False) for name in others if progress.verifies]
 
     def _satisfies(self, progress: ServiceProgress, dependency: Dependency, now: float) -> bool:
         if self._goes_on_without(progress):
@@ -242,7 +277,8 @@ class Applier:
         """Keep the service's new pods from old versions of its dependencies. Return if they are."""
         if self._undoing or not self._starts_pods(progress):
             return True
-        needs = (self._services.get(d.service) for d in progress.service.dependencies)
+        dependencies = (*progress.service.dependencies, *self._verified(progress))
+        needs = (self._services.get(d.service) for d in dependencies)
         switched = [self._switch_traffic(it, now) for it in needs if it]
         return all(switched)
 
@@ -256,7 +292,7 @@ class Applier:
     def _switch_traffic(self, progress: ServiceProgress, now: float) -> bool:
         """Switch the service to its new pods once they are ready. Return if that is in effect."""
         service, has_old_pods = progress.service, bool(self._tracker.old_pods(progress))
-        if progress.is_given_up or service.is_job:
+        if progress.is_given_up or service.is_job or self._router.is_blocked(progress):
             return True
         if progress.switched_at is None:
             if not has_old_pods or progress.ready_at is None:
@@ -281,10 +317,20 @@ class Applier:
                 self._add_store_user(progress.service)
                 # The old pods of an overlapping update keep running until the deploy is ready.
                 held = progress.is_update and step.manifests.surges and not self._undoing
-                self._objects.apply(step.manifests.with_replicas(step.size, held=held))
+                workload = step.manifests.with_replicas(step.size, held=held)
+                if progress.verifies:
+                    self._delete_unfinished_jobs(progress)
+                    workload = self._router.with_new_pods_in_reach(workload)
+                self._objects.apply(workload)
         except RefusedError as error:
             key = names.key_of(step.manifests.workload)
             progress.refused = launch_failure(f"the cluster refuses {key}: {error}")
+
+    def _delete_unfinished_jobs(self, progress: ServiceProgress) -> None:
+        """Delete the Job of an interrupted deploy, so that two runs of a test do not meet."""
+        for item in self._objects.workloads(progress.service.name):
+            if item["kind"] == "Job" and not item.get("status", {}).get("succeeded"):
+                self._objects.delete(item)
 
     def _add_store_user(self, service: Service) -> None:
         """Add the service's user to the store, which reads its Secret of users only at start-up."""

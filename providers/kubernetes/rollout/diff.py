@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from readyup.providers.kubernetes.containers import Cluster
 from readyup.providers.kubernetes.objects import names, template_versions
 from readyup.providers.kubernetes.objects.bundles import bundles_of, with_running_kits
+from readyup.providers.kubernetes.objects.domains import INGRESS
 from readyup.providers.kubernetes.objects.manifests import (
     ServiceObjects,
     objects_by_service,
     template_of,
 )
 from readyup.providers.kubernetes.planner.deploy import Step, jobs_of, renewed
+from readyup.providers.kubernetes.planner.routes import (
+    refuse_taken_domains,
+    verify_jobs_to_run,
+    with_verify_jobs,
+)
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, in_parallel
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import timestamp
@@ -65,10 +72,12 @@ class Comparison:
 
     def of(self, request: ResolvedRequest) -> tuple[ResolvedRequest, dict[str, Step]]:
         """Return the request with all the restarts that it causes, and a step for each service."""
+        request = with_verify_jobs(request)
         spec = with_running_kits(request.spec, self.previous, self.objects.live)
         request = replace(request, spec=with_restart_times(spec, restart_times_of(self.previous)))
         request = replace(request, spec=self._with_template_versions(request))
         steps = self.steps(request.spec, request.scope)
+        self._refuse_taken_domains(steps)
         jobs = jobs_of(request)
         if request.skip_jobs:
             steps |= {name: _as_done(steps[name].manifests, steps[name].size) for name in jobs}
@@ -79,6 +88,12 @@ class Comparison:
             again = jobs_to_run_again(request.spec, jobs, changing)
             marks |= {name: _mark_of_next_run(request.spec, name) for name in again.keys() - marks}
             reasons |= again
+        is_new = bool(marks) or request.spec != self.previous
+        for name in verify_jobs_to_run(request, steps, self.objects.live, is_new=is_new):
+            # The Job of an interrupted deploy has tested other pods, so it never counts.
+            marks[name] = secrets.token_hex(5)
+            has_run = steps[name].done or self.objects.workloads(name)
+            reasons[name] = "it verifies every change" if has_run else ""
         if marks:
             spec = with_restart_times(request.spec, restart_times_of(request.spec) | marks)
             request = replace(request, spec=spec)
@@ -87,6 +102,13 @@ class Comparison:
                     step, drifted=steps[name].drifted, restart_reason=reasons[name]
                 )
         return request, steps
+
+    def _refuse_taken_domains(self, steps: dict[str, Step]) -> None:
+        ingresses = (
+            it for step in steps.values() for it in step.supporting if it["kind"] == INGRESS
+        )
+        if new := [it for it in ingresses if names.key_of(it) not in self.objects.live]:
+            refuse_taken_domains(new, self.objects.other_ingresses())
 
     def _restart_reasons(self, request: ResolvedRequest, steps: dict[str, Step]) -> dict[str, str]:
         """Return the services that get new pods although they have not changed, with the reason."""

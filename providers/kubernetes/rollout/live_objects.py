@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from readyup.providers.kubernetes.client.api import Api
-from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.client.credentials import DeniedError
+from readyup.providers.kubernetes.objects import domains, names
+from readyup.providers.kubernetes.objects.domains import INGRESS
 from readyup.providers.kubernetes.objects.manifests import WORKLOADS, size_of
 from readyup.providers.kubernetes.objects.storage import CLAIM
 from readyup.providers.kubernetes.rollout.session import ClusterSession
@@ -19,7 +21,7 @@ from readyup.supervisor.util import clock
 T = TypeVar("T")
 R = TypeVar("R")
 
-KINDS = (*WORKLOADS, "Service", "Secret", "ConfigMap", CLAIM)
+KINDS = (*WORKLOADS, "Service", "Secret", "ConfigMap", CLAIM, INGRESS)
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -28,8 +30,22 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def _list_objects(api: Api, project: str, kinds: Iterable[str]) -> list[Json]:
     selector = f"{names.selector(project)},{names.ROLE_LABEL},{names.ROLE_LABEL}!=ledger"
-    listings = in_parallel(lambda kind: api.list(kind, selector), kinds)
-    return [item for listing in listings for item in listing]
+    denied: list[DeniedError] = []
+
+    def list_kind(kind: str) -> list[Json]:
+        try:
+            return api.list(kind, selector)
+        except DeniedError as error:
+            if kind != INGRESS:
+                raise
+            denied.append(error)
+            return []
+
+    found = [item for listing in in_parallel(list_kind, kinds) for item in listing]
+    # A project with no domains works under a role that does not cover Ingresses.
+    if denied and any(names.label_of(it, names.ROLE_LABEL) == domains.ROLE for it in found):
+        raise denied[0]
+    return found
 
 
 def inventory(session: ClusterSession) -> list[Replica]:
@@ -83,7 +99,7 @@ class LiveObjects:
             return manifest if self._is_free(manifest) else None
         if kind == "Secret":
             return None if manifest["data"] == live.get("data", {}) else manifest
-        if kind not in ("Deployment", "Service"):
+        if kind not in ("Deployment", "Service", INGRESS):
             # The other kinds are named after their content, or are immutable.
             return None
         if _is_headless(manifest) != _is_headless(live):
@@ -99,7 +115,17 @@ class LiveObjects:
             )
         except RefusedError as error:
             raise ConfigError(f"The cluster refuses {key}: {error}") from error
-        return after if is_switching or after["spec"] != live["spec"] else None
+        is_reannotated = kind == INGRESS and _own_annotations(after) != _own_annotations(live)
+        return after if is_switching or is_reannotated or after["spec"] != live["spec"] else None
+
+    def other_ingresses(self) -> list[Json]:
+        """Return the Ingresses outside the project: the cluster's, or else the namespace's."""
+        try:
+            found = self.api.list_in_all_namespaces(INGRESS)
+        except DeniedError:
+            found = self.api.list(INGRESS, "")
+        own = {item["metadata"]["uid"] for item in self.live.values()}
+        return [item for item in found if item["metadata"]["uid"] not in own]
 
     def _is_free(self, manifest: Json) -> bool:
         """Return whether no object has the manifest's name. Raise if one outside the project does.
@@ -145,7 +171,7 @@ class LiveObjects:
         live = self.live.get(names.key_of(manifest))
         if manifest["kind"] != "Service" or not (live and live["spec"].get("ports")):
             return manifest
-        fields = ("name", "port", "targetPort", "protocol")
+        fields = ("name", "port", "targetPort", "protocol", "appProtocol")
         old = [{k: port[k] for k in fields if k in port} for port in live["spec"]["ports"]]
         ports = {(it["port"], it["protocol"]): it for it in old + manifest["spec"].get("ports", [])}
         spec = {key: value for key, value in manifest["spec"].items() if key != "clusterIP"}
@@ -171,6 +197,13 @@ class LiveObjects:
         )
         self.api.delete(item["kind"], item["metadata"]["name"], selector=None, **options)
         self.live.pop(names.key_of(item), None)
+
+
+def _own_annotations(item: Json) -> Json:
+    """Return the object's annotations, except those that say which deploy has applied it."""
+    annotations = item["metadata"].get("annotations") or {}
+    origin = origin_labels_in(annotations)
+    return {key: value for key, value in annotations.items() if key not in origin}
 
 
 def _switches_to_recreate(manifest: Json, live: Json) -> bool:

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.template import stop_grace
 from readyup.providers.kubernetes.planner.deploy import Step
 from readyup.providers.kubernetes.pods.condition import CAPACITY_HINT, launch_failure
 from readyup.providers.kubernetes.pods.pod import Pod, as_ended
 from readyup.providers.kubernetes.pods.readiness import NO_POD_YET, PodReadiness
 from readyup.providers.kubernetes.pods.warning_events import WarningEvents
+from readyup.providers.kubernetes.rollout.draining import limit_drain, missing_shell
 from readyup.providers.kubernetes.rollout.retries import PodRetries
 from readyup.providers.kubernetes.rollout.session import ClusterSession
 from readyup.supervisor.model.revision import Revision
@@ -47,12 +49,19 @@ class ServiceProgress:
     # When its names were switched to its new pods, and when it last had old workers after that.
     switched_at: float | None = None
     had_old_workers_at: float = 0.0
+    # Until when it is monitored because its clients were switched to its new pods.
+    monitored_until: float = 0.0
     refused: Condition | None = None
     has_warned: bool = False
 
     @property
     def service(self) -> Service:
         return self.step.manifests.service
+
+    @property
+    def verifies(self) -> bool:
+        """Whether it is a `verify` job that runs in this rollout."""
+        return self.service.settings.verify and not self.step.done
 
     @property
     def failures(self) -> list[SlotState]:
@@ -85,6 +94,9 @@ class PodTracker:
         # The pods that existed before their service was applied, each with its exit count by then.
         self.earlier_exits: dict[str, int] = {}
         self._warnings = WarningEvents(session.cluster.api)
+        # The services whose pods are known to be able to drain, and the pods whose drain was cut.
+        self._can_drain: set[str] = set()
+        self._limited: set[str] = set()
 
     def close(self) -> None:
         self._warnings.close()
@@ -110,12 +122,33 @@ class PodTracker:
         if not (progress.is_update and replica and evidence and it.condition.state == "ready"):
             return False
         ready_for = now - (evidence.ready_at or now)
-        return replica.id not in self.earlier_exits and ready_for < progress.service.monitor
+        is_early = ready_for < progress.service.monitor or now < progress.monitored_until
+        return replica.id not in self.earlier_exits and is_early
+
+    def shorten_blocking_drains(self, progress: ServiceProgress) -> None:
+        """Limit the drain of old pods whose successors start only once they have ended."""
+        if progress.step.manifests.is_recreated and progress.step.applies_workload:
+            own = (
+                it for it in self._pod_cache.known() if it.replica.service == progress.service.name
+            )
+            long = (it for it in own if it.drain and it.drain.limit > it.drain.grace)
+            due = [it for it in long if it.terminating and it.id not in self._limited]
+            self._limited |= {pod.id for pod in due}
+            limit_drain(self._session.cluster, due, stop_grace(progress.service))
+
+    def _check_drain(self, progress: ServiceProgress, pods: list[Pod]) -> None:
+        """Fail the service if its image cannot run the drain's hook. One new pod is asked."""
+        name, new = progress.service.name, (it for it in pods if it.id not in self.earlier_exits)
+        pod = next((it for it in new if it.drain and it.ready), None)
+        if pod and progress.is_awaited and name not in self._can_drain:
+            self._can_drain.add(name)
+            progress.refused = progress.refused or missing_shell(self._session.cluster, pod)
 
     def update(
         self, progress: ServiceProgress, pods: list[Pod], seen: Observation, now: float
     ) -> None:
         service, size = self.readiness.spec.services[progress.service.name], progress.step.size
+        self._check_drain(progress, pods)
         if progress.refused:
             progress.slots = [SlotState(service, Slot(service.name, 1), None, progress.refused)]
             return
@@ -183,11 +216,12 @@ class PodTracker:
         if created > progress.created:
             self._warnings.forget(name)
         # A new pod may be waiting for a terminating one to free its volume, its quota or its place
-        # in the rollout.
+        # in the rollout. A long drain is not worth waiting for.
+        is_recreated = progress.step.manifests.is_recreated
         replicas = (
             it.replica
             for it in self._pod_cache.known()
-            if it.replica.service == progress.service.name
+            if it.replica.service == progress.service.name and (is_recreated or not it.drain)
         )
         if (
             created > progress.created

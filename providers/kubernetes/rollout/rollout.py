@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from readyup.providers.kubernetes.containers import Cluster
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.manifests import objects_by_service
+from readyup.providers.kubernetes.objects.manifests import objects_by_service, templates_of
 from readyup.providers.kubernetes.objects.storage import storage_warnings
 from readyup.providers.kubernetes.planner.cleanup import unwanted
 from readyup.providers.kubernetes.planner.deploy import (
@@ -175,6 +175,7 @@ class _Prepared:
             self._steps,
             before_acting=before_acting,
             may_fail=may_fail,
+            last_good=templates_of(self._base.previous),
         )
         with closing(applier):
             if self.intent.revision != state.current or state.unfinished or surplus:

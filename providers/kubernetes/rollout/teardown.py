@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from functools import partial
 
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.bundles import bundles_of
+from readyup.providers.kubernetes.objects.drain import ROUTING_SECONDS
 from readyup.providers.kubernetes.objects.manifests import (
     ServiceObjects,
     is_held,
     objects_by_service,
     size_of,
+    templates_of,
 )
+from readyup.providers.kubernetes.objects.networking import selected_template
 from readyup.providers.kubernetes.objects.storage import CLAIM, as_resource, writable_claims
 from readyup.providers.kubernetes.objects.template import stop_grace
 from readyup.providers.kubernetes.planner.cleanup import (
@@ -33,16 +37,17 @@ from readyup.providers.kubernetes.planner.deploy import snapshot_of
 from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.providers.kubernetes.rollout.apply import Applier
 from readyup.providers.kubernetes.rollout.diff import Comparison
+from readyup.providers.kubernetes.rollout.draining import limit_drain
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, in_parallel, inventory
 from readyup.providers.kubernetes.rollout.removal import TERMINATION_MARGIN, Removal
 from readyup.providers.kubernetes.rollout.session import ClusterSession
-from readyup.providers.kubernetes.rollout.traffic import route_to_all_pods
+from readyup.providers.kubernetes.rollout.traffic import route_back, route_to_all_pods, services_of
 from readyup.supervisor.backend.rollout import DownResult, UndoResult
 from readyup.supervisor.errors import LedgerError, ReadyupError
 from readyup.supervisor.events import Note, Teardown
 from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
 from readyup.supervisor.model.records import LedgerState
-from readyup.supervisor.model.replica import Resource
+from readyup.supervisor.model.replica import Replica, Resource
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import DEFAULT_GRACE
 from readyup.supervisor.model.system import STATUS_KEY_VARIABLE
@@ -55,7 +60,7 @@ from readyup.supervisor.store.config import key_prefix
 from readyup.supervisor.tasks.queue import Queue
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.log import get_logger, ignoring
-from readyup.supervisor.util.text import listed
+from readyup.supervisor.util.text import count, listed
 
 log = get_logger(__name__)
 
@@ -78,13 +83,11 @@ def finish(
             removal.delete_old_replica_sets(objects, name)
         removal.delete(objects, unwanted(objects.workloads(), by_service, untouched))
         superseded = _superseded_filter(objects, lambda name: name not in untouched)
-        removal.wait_until_gone(superseded, known, partial(_busy_workers, session, superseded))
+        removal.wait_until_gone(superseded, known, partial(_still_working, session, superseded))
         route_to_all_pods(objects)
         in_parallel(partial(_close_old_ports, objects), by_service.values())
-        for pod in superseded(pods.known()) if not removal.left else ():
-            left = max((pod.replica.drains_until or 0) - time.monotonic(), 1)
-            time_left = f"it has up to {format_duration(round(left))} to finish its work"
-            session.context.emit(Note(f"{pod.replica.name} drains: {time_left}."))
+        if not removal.left:
+            _announce_drains(session, list(superseded(pods.known())))
         bundles = _bundles_of_revisions(session.context.ledger, state)
         removal.delete(
             objects, unused_after_commit(objects.live, pods.known(), by_service, untouched, bundles)
@@ -108,16 +111,24 @@ def undo(
     session.origin = state.origin_labels(intent.deploys[-1])
     with removal.catching_errors():
         objects, known = _load_objects(removal), session.cluster.pod_cache.known()
+        plan, last_good = plan_undo(intent, objects.live, previous), templates_of(previous)
+        exposed = {
+            names.service_of(it)
+            for it in services_of(objects)
+            if selected_template(it) != last_good.get(names.service_of(it))
+        }
         # This comes first, so that the old pods have the traffic before the new ones stop.
-        route_to_all_pods(objects)
-        plan = plan_undo(intent, objects.live, previous)
+        route_back(objects, last_good, known)
         _warn_of_lasting_effects(session, intent, known)
         reused = older_claims(intent, started_by(intent, known))
         deleting = resource_cleanup.undo_may_delete_volumes(
             is_first_deploy=first, may_hold_older_data=bool(reused)
         )
         for name in plan.affected:
-            _stop_new_pods(removal, objects, intent, name, deleting=deleting)
+            had_clients = name in exposed and name in last_good
+            _stop_new_pods(
+                removal, objects, intent, name, deleting=deleting, had_clients=had_clients
+            )
         removal.delete(objects, plan.new_workloads)
         _restore(removal, objects, state, intent, previous, plan.changed)
         # Repeating the undo would not fix services that failed to come back. The next deploy
@@ -130,7 +141,8 @@ def undo(
             return (pod for pod in superseded(pods) if pod.template in old_templates)
 
         # Only the failed revision's workers get no time to drain.
-        removal.wait_until_gone(superseded, known, partial(_busy_workers, session, older))
+        removal.wait_until_gone(superseded, known, partial(_still_working, session, older))
+        route_to_all_pods(objects)
         if previous:
             _clean_up_store(removal, previous)
         removal.delete(objects, [it for it in plan.new_objects if not is_in_use(it, objects.live)])
@@ -154,6 +166,7 @@ def down(session: ClusterSession, spec: Revision | None, scope: TeardownScope) -
         written = {claim for it in objects.workloads() for claim in writable_claims(it)}
         for group in stop_order(spec, present - spared):
             known = pods.known()
+            limit_drain(session.cluster, of_services(group, known), 0)
             for name in group:
                 removal.stop_pods(objects, name, (), _configured_grace(session, name))
             removal.delete(
@@ -173,6 +186,23 @@ def down(session: ClusterSession, spec: Revision | None, scope: TeardownScope) -
     return DownResult(removal.teardown(), has_volumes)
 
 
+def _announce_drains(session: ClusterSession, pods: list[Pod]) -> None:
+    def time_left(pod: Pod) -> int:
+        left = (pod.replica.drains_until or 0) - time.monotonic()
+        return round(max(left - (pod.drain.grace if pod.drain else 0), 1))
+
+    proxied = defaultdict(list)
+    for pod in pods:
+        if pod.drain:
+            proxied[pod.replica.service].append(time_left(pod))
+        else:
+            left = f"it has up to {format_duration(time_left(pod))} to finish its work"
+            session.context.emit(Note(f"{pod.replica.name} drains: {left}."))
+    for name, times in proxied.items():
+        limit = f"open connections have up to {format_duration(max(times))} to end"
+        session.context.emit(Note(f"Draining {count(len(times), 'old pod')} of {name}: {limit}."))
+
+
 def _superseded_filter(
     objects: LiveObjects, is_affected: Callable[[str], bool]
 ) -> Callable[[list[Pod]], Iterator[Pod]]:
@@ -189,15 +219,30 @@ def _bundles_of_revisions(ledger: Ledger, state: LedgerState) -> Iterator[Collec
 
 
 def _stop_new_pods(
-    removal: Removal, objects: LiveObjects, intent: RolloutIntent, service: str, *, deleting: bool
+    removal: Removal,
+    objects: LiveObjects,
+    intent: RolloutIntent,
+    service: str,
+    *,
+    deleting: bool,
+    had_clients: bool,
 ) -> None:
-    """Give a failed revision's pods a second to stop, unless they write to a volume that stays."""
+    """Give a failed revision's pods a second to stop, unless they write to a volume that stays.
+
+    Proxied pods that had clients drain first, but only for their stop_grace_period, because a
+    client that keeps its connection would go on using the failed revision.
+    """
     own, old_templates = (
         of_services([service], removal.cluster.pod_cache.known()),
         snapshot_of(intent).templates,
     )
     has_persistent_data = older_claims(intent, own) if deleting else any(pod.claims for pod in own)
     grace = _configured_grace(removal.session, service) if has_persistent_data else SHORT_GRACE
+    new = [pod for pod in own if pod.template not in old_templates]
+    graces = [pod.drain.grace for pod in new if pod.drain and pod.was_ready and had_clients]
+    drain = max(*graces, ROUTING_SECONDS) if graces else 0
+    limit_drain(removal.cluster, new, drain)
+    grace += drain
     older = [it for it in objects.workloads(service) if names.key_of(it) in intent.resources]
     if all(it["kind"] == "Job" or is_held(it) for it in older):
         removal.stop_pods(objects, service, old_templates, grace)
@@ -209,11 +254,13 @@ def _stop_new_pods(
 def _configured_grace(session: ClusterSession, service: str) -> float:
     """Return the service's stop_grace_period.
 
-    The grace period of a handler's pod is not used, because it holds the drain time instead.
+    The grace period of a handler's pod is not used, because it holds the drain time instead. That
+    of a proxied pod holds both.
     """
     graces = [stop_grace(it) for it in session.revisions.versions_of(service)]
-    own = (pod.replica for pod in of_services([service], session.cluster.pod_cache.known()))
-    graces += [it.grace for it in own if "READYUP_HANDLER" not in it.environment]
+    own = of_services([service], session.cluster.pod_cache.known())
+    plain = (pod for pod in own if "READYUP_HANDLER" not in pod.replica.environment)
+    graces += [pod.drain.grace if pod.drain else pod.replica.grace for pod in plain]
     return max(graces, default=DEFAULT_GRACE)
 
 
@@ -275,13 +322,16 @@ def _close_old_ports(objects: LiveObjects, manifests: ServiceObjects) -> None:
             objects.ensure(manifest)
 
 
-def _busy_workers(
+def _still_working(
     session: ClusterSession, superseded: Callable[[list[Pod]], Iterator[Pod]]
 ) -> set[str]:
-    """Return the terminating workers that still have tasks. They are not waited for."""
-    terminating = [
-        pod.replica for pod in superseded(session.cluster.pod_cache.known()) if pod.terminating
-    ]
+    """Return the terminating pods that have tasks or drain connections. They are not waited for."""
+    pods = [pod for pod in superseded(session.cluster.pod_cache.known()) if pod.terminating]
+    draining = {pod.replica.name for pod in pods if pod.drains_unattended}
+    return draining | _busy_workers(session, [pod.replica for pod in pods])
+
+
+def _busy_workers(session: ClusterSession, terminating: list[Replica]) -> set[str]:
     queues = {Queue.served_by(session.store, it) for it in terminating}
     working: set[str] = set()
     for queue in filter(None, queues):
