@@ -41,7 +41,8 @@ def test_the_documented_role_is_sufficient_and_minimal(site):
 
     site.namespace.restrict(documented_rules())
     probed = {"x-readyup": {"ready": {"http": {"port": 8000, "json": {"ok": True}}}}}
-    write(site.agent("http=8000") | probed)
+    probed["x-readyup"]["proxy"] = {"domains": f"{site.name}.test"}
+    write(site.agent("http=8000", expose=["8000"]) | probed)
     site.run("doctor")
     before = len(site.namespace.calls())
     site.deploy()

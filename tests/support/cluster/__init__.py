@@ -37,7 +37,8 @@ class Cluster:
         self.api_address = ("127.0.0.1", info["api"])
         self.registry = f"127.0.0.1:{info['registry']}"
         """The machine's engine pushes to this name, and the node pulls from it."""
-        self.enter_network = ["nsenter", f"--net=/proc/{info['node']}/ns/net"]
+        self.network = f"/proc/{info['node']}/ns/net"
+        self.enter_network = ["nsenter", f"--net={self.network}"]
         """A prefix that runs a command where pods and services can be reached."""
         self._enter_mounts = ["nsenter", f"--mount=/proc/{info['node']}/ns/mnt"]
         self.authority = folder / "ca.crt"

@@ -9,7 +9,7 @@ _GROUPS = {
     "apis/batch/v1": "jobs cronjobs",
     "apis/coordination.k8s.io/v1": "leases",
     "apis/discovery.k8s.io/v1": "endpointslices",
-    "apis/networking.k8s.io/v1": "networkpolicies",
+    "apis/networking.k8s.io/v1": "networkpolicies ingresses",
     "apis/policy/v1": "poddisruptionbudgets",
     "apis/rbac.authorization.k8s.io/v1": "roles rolebindings clusterroles clusterrolebindings",
     "apis/storage.k8s.io/v1": "storageclasses",

@@ -31,7 +31,7 @@ def run_cluster(folder, owner):
     with _start_node(folder, registry.getsockname()[1]) as node:
         try:
             first_process = int(node.stdout.readline())
-            network = os.open(f"/proc/{first_process}/ns/net", os.O_RDONLY)
+            network = f"/proc/{first_process}/ns/net"
             info = {"manager": os.getpid(), "node": first_process}
             for name, listener, port in (("api", api, 6443), ("registry", registry, None)):
                 info[name] = listener.getsockname()[1]
@@ -64,10 +64,16 @@ def _start_node(folder, registry_port):
         )
 
 
+def enter_network(path):
+    """Move the calling thread, and no other, into a network namespace."""
+    with open(path) as network:
+        if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), "cannot enter the cluster's network")
+
+
 def _connect(network, port):
-    # The proxy serves each connection in its own thread, and setns affects only that thread.
-    if ctypes.CDLL(None, use_errno=True).setns(network, _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "cannot enter the cluster's network")
+    # The proxy serves each connection in its own thread.
+    enter_network(network)
     return socket.create_connection(("127.0.0.1", port))
 
 

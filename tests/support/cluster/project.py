@@ -7,7 +7,7 @@ import pytest
 from support.project import Project
 
 KINDS = ["deployments", "jobs", "replicasets", "pods", "services", "configmaps", "secrets"]
-KINDS += ["persistentvolumeclaims", "leases"]
+KINDS += ["persistentvolumeclaims", "leases", "ingresses"]
 
 
 class PodContainer:
