@@ -106,8 +106,13 @@ class App:
         """Return the address at which this machine reaches a container's port.
 
         `port` may be left out if the service has only one. The address can change at a restart.
+        For a service with a proxy it is the proxy's, unless `slot` names one replica.
         """
-        return self._call(lambda p: address_of(p, p.replica(service, slot), port, self._tunnels))
+        return self._call(
+            lambda p: address_of(
+                p, p.replica(service, slot), port, self._tunnels, is_direct=slot is not None
+            )
+        )
 
     def url(
         self,

@@ -14,7 +14,8 @@ from readyup.supervisor.errors import (
 from readyup.supervisor.events import Failure
 from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.labels import spec_from_labels
-from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
+from readyup.supervisor.model.proxies import proxy_name
+from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import is_system
 from readyup.supervisor.operations.status import read_ledger
@@ -56,13 +57,23 @@ def _ports(spec: Revision | None, replica: Replica) -> list[int]:
     return list(dict.fromkeys(declared or replica.exposed))
 
 
-def address_of(project: Project, replica: Replica, port: int | None, tunnels: Tunnels) -> Address:
+def address_of(
+    project: Project,
+    replica: Replica,
+    port: int | None,
+    tunnels: Tunnels,
+    *,
+    is_direct: bool = False,
+) -> Address:
+    """Return the address of a replica's port, or unless `is_direct` that of its proxy."""
     if port is None:
         ports = _ports(read_ledger(project.context)[1], replica)
         if len(ports) != 1:
             has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
             raise ConfigError(f"{replica.service} has {has}; name the one that you want.")
         port = ports[0]
+    if port in replica.listeners and not is_direct:
+        replica = _proxy_of(project, replica) or replica
     # A port that is published on a remote host may be reachable only from that host.
     if project.is_local and (published := replica.ports.get(f"{port}/tcp")):
         host, _, number = published.rpartition(":")
@@ -75,6 +86,15 @@ def address_of(project: Project, replica: Replica, port: int | None, tunnels: Tu
         f"This machine has no route to port {port} of {replica.service}. List it under `ports`, "
         "or for an isolated deployment under `expose`."
     )
+
+
+def _proxy_of(project: Project, replica: Replica) -> Replica | None:
+    containers, name = (
+        project.backend.containers,
+        proxy_name("proxy", replica.service, replica.host),
+    )
+    found = containers.find({PROJECT_LABEL: project.name, SERVICE_LABEL: name}, running=True)
+    return next(filter(None, map(containers.inspect, found)), None)
 
 
 def variables_of(project: Project, tunnels: Tunnels) -> dict[str, str]:

@@ -262,6 +262,7 @@ class Project:
         image_policy: ImagePolicy | None = None,
         options: Options | None = None,
         recreate: Collection[str] = (),
+        recreate_proxies: bool = False,
     ) -> Verdict:
         """Deploy `spec`. With `partial`, services that are not in it are left alone.
 
@@ -271,7 +272,8 @@ class Project:
 
         options, timed = options or Options(), replace(spec, timeout=timeout)
         request = self._from_file(timed, partial, image_policy or ImagePolicy(), options.replace)
-        return self._deploy(replace(request, recreate=recreate), options)
+        request = replace(request, recreate=recreate, recreate_proxies=recreate_proxies)
+        return self._deploy(request, options)
 
     def _deploy(self, request: Request, options: Options) -> Verdict:
         from readyup.supervisor.operations import commands

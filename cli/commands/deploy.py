@@ -83,6 +83,12 @@ def deploy(
             "--force-recreate", help="Replace the named services, or all, even if unchanged."
         ),
     ] = False,
+    recreate_proxies: Annotated[
+        bool,
+        typer.Option(
+            "--recreate-proxies", help="Replace the proxies too. That drops their connections."
+        ),
+    ] = False,
 ) -> int:
     """Bring the project to the file's state, and wait until it is ready."""
     project, seconds, options = _set_up(
@@ -98,6 +104,7 @@ def deploy(
         image_policy=ImagePolicy(pull.value if pull else None, build=not no_build),
         options=dataclasses.replace(options, replace=replace),
         recreate=(services or list(spec.services)) if force_recreate else (),
+        recreate_proxies=recreate_proxies,
     )
     return invocation.exit_code(verdict)
 

@@ -14,6 +14,7 @@ from readyup.supervisor.backend.healer import HealerOptions, HealPass
 from readyup.supervisor.backend.runtime import Runtime
 from readyup.supervisor.daemon.base_healer import BaseHealer
 from readyup.supervisor.daemon.failure_reporter import FailureReporter
+from readyup.supervisor.daemon.traffic_totals import TrafficTotals
 from readyup.supervisor.events import Failure, Note, Refilled
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL
@@ -32,6 +33,8 @@ from readyup.supervisor.util import clock
 
 # How long a stopping daemon waits for the actions that it has begun.
 _STOP_TIMEOUT = 5.0
+# How often the proxies' routes and counters are read.
+_PROXY_INTERVAL = 3.0
 
 
 class DockerHealer(BaseHealer):
@@ -46,16 +49,20 @@ class DockerHealer(BaseHealer):
         self._reconciler.executor.recreates_resources = (
             self._reconciler.dispatcher.retry_forever
         ) = True
+        self._reconciler.executor.proxies.interval = _PROXY_INTERVAL
         self._reporter = FailureReporter(self.session, runtime)
+        self._traffic = TrafficTotals()
         self._input = HealInput(Revision(context.project))
         self._is_healing = False
 
     def close(self) -> None:
         self._reconciler.dispatcher.abandon(_STOP_TIMEOUT)
+        self._reconciler.executor.proxies.close()
         super().close()
 
     def reset(self) -> None:
         self._is_healing = False
+        self._reconciler.executor.proxies.clear()
         super().reset()
 
     def start(self, state: LedgerState, spec: Revision) -> Mapping[str, int]:
@@ -91,6 +98,7 @@ class DockerHealer(BaseHealer):
             partial(self._apply, actions, seen, now) if actions else None,
             plan.review.holds,
             plan.review.ready_again,
+            self._traffic.update(seen),
         )
 
     def reported(self) -> Iterator[tuple[UnreportedFailure, Failure]]:
@@ -105,6 +113,7 @@ class DockerHealer(BaseHealer):
         dispatcher, executor = self._reconciler.dispatcher, self._reconciler.executor
         origin = executor.origin
         self.session.observer.mark_stale(None)
+        executor.proxies.clear()
         # A recovery gives up as a command would, so that it does not hold the lock for ever.
         dispatcher.retry_forever = False
         try:

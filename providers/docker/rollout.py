@@ -28,10 +28,13 @@ from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.container_removal import keeping_replacements
 from readyup.supervisor.planner.deploy_goal import goal_for
 from readyup.supervisor.planner.goal import Goal
+from readyup.supervisor.planner.interruptions import interruption_warnings
 from readyup.supervisor.planner.job_runs import jobs_in
 from readyup.supervisor.planner.mounted_files import MountedFiles
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.rollout import Plan
+from readyup.supervisor.planner.stages import stages_before_switch
 from readyup.supervisor.planner.undo_containers import intent_before
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session
@@ -54,6 +57,7 @@ class DockerRollout:
 
     def close(self) -> None:
         self._reconciler.dispatcher.wait_until_idle()
+        self._reconciler.executor.proxies.close()
         self._session.close()
 
     def inventory(self) -> Sequence[Replica]:
@@ -81,6 +85,7 @@ class DockerRollout:
         mounts = [it for it in mounts if it.copy or it.service in kept]
         unused = mounted_files.unused_changes(mounts, base.state.mounted_files, seen.replicas)
         found = with_warnings(found, mounted_files.warnings_by_service(unused), context.masker)
+        found = with_warnings(found, interruption_warnings(goal, seen), context.masker)
         return with_warnings(found, storage.warnings(request.scope), context.masker)
 
     def validate(self, request: ResolvedRequest, base: Baseline) -> None:
@@ -130,9 +135,12 @@ class _PreparedRollout:
         self.intent = intent_before(
             self._goal, revision, deploy, seen, resources, self._missing, base.state.unfinished
         )
-        self.warnings: Mapping[str, list[str]] = base.storage(
-            spec, self._missing, resources
-        ).warnings(request.scope)
+        storage = base.storage(spec, self._missing, resources).warnings(request.scope)
+        interrupted = interruption_warnings(self._goal, seen)
+        self.warnings: Mapping[str, list[str]] = {
+            name: [*storage.get(name, []), *interrupted.get(name, [])]
+            for name in {**storage, **interrupted}
+        }
         self._has_acted = False
 
     def apply(
@@ -149,7 +157,7 @@ class _PreparedRollout:
             before_acting()
         if self._missing:
             reconciler.runtime.ensure_resources(spec, self.request.services, labels)
-        plan = reconciler.converge(self._goal, before_acting)
+        plan = self._converge(before_acting)
         accepted = [it for it in plan.slots if it.slot.service in self._goal.may_fail]
         reconciler.session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:
@@ -162,6 +170,14 @@ class _PreparedRollout:
                 "files. With read-only mounts they keep running until the new ones are ready."
             )
         return NotReady(failures, summarize(failures, plan.slots))
+
+    def _converge(self, before_acting: Callable[[], None]) -> Plan:
+        """Start the new replicas, test them if the file asks for that, and switch to them."""
+        for stage in stages_before_switch(self._goal):
+            plan = self._reconciler.converge(stage, before_acting)
+            if not plan.done:
+                return plan
+        return self._reconciler.converge(self._goal, before_acting)
 
     def _stopped_for_their_files(self) -> set[str]:
         """Return the handlers that are replaced stop-first for a change in their mounted files."""

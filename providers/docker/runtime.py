@@ -35,6 +35,7 @@ from readyup.supervisor.model.replica import (
     Replica,
     Resource,
     RestartPolicy,
+    main_alias,
 )
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Json, Service
@@ -242,14 +243,15 @@ class DockerRuntime(DockerContainers):
         With `announced`, the service's name is one of its aliases.
         """
         wanted = request.endpoints_of(
-            spec, service, replica.slot, self.api.version, announced=announced
+            spec, service, replica.slot, self.api.version, announced=announced, name=replica.name
         )
         if len(wanted) <= 1 and announced and replica.announced:
             return {}
         present = self._endpoints(replica)
         for network, endpoint in wanted.items():
             if network in present:
-                has_alias = service.name in (present[network].get("Aliases") or ())
+                alias = main_alias(replica.labels)
+                has_alias = alias in (present[network].get("Aliases") or ())
                 if has_alias == ("Aliases" in endpoint):
                     continue
                 # The engine cannot change the aliases of an existing endpoint.

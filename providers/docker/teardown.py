@@ -20,6 +20,7 @@ from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.resource_cleanup import Cleanup, TeardownScope
 from readyup.supervisor.planner.undo_containers import (
     irreversible_effects,
+    made_by,
     new_volumes_may_hold_older_data,
     not_waited_for,
     removed_by_undo,
@@ -53,11 +54,14 @@ class _Cleanup(CleanupResult):
         short_grace: Collection[str] = (),
         *,
         drain: bool = False,
+        only_proxied: bool = False,
     ) -> None:
         removed = self._reconciler.dispatcher.removed
         before = len(removed)
         try:
-            seen = self._reconciler.remove(is_unwanted, policies, short_grace, drain=drain)
+            seen = self._reconciler.remove(
+                is_unwanted, policies, short_grace, drain=drain, only_proxied=only_proxied
+            )
         finally:
             self.removed["container"] += len(removed) - before
         self.note_unreachable(seen.unreachable_hosts)
@@ -107,12 +111,18 @@ def finish(
     return result.teardown()
 
 
-def _report_draining(reconciler: Reconciler) -> None:
-    for replica in reconciler.observe().replicas:
+def _report_draining(
+    reconciler: Reconciler, is_included: Callable[[Replica], bool] = lambda replica: True
+) -> None:
+    seen = reconciler.observe()
+    for replica in filter(is_included, seen.replicas):
         if replica.drains_until and replica.running:
             left = format_duration(max(round(replica.drains_until - clock.monotonic()), 1))
             text = f"{replica.name} drains: it has up to {left} to finish its work."
-            if replica.announced and not service_from_label(replica).takes_tasks:
+            if replica.is_proxied:
+                held = seen.traffic_of(replica).describe_open()
+                text += f" It has {held}." if held else ""
+            elif replica.announced and not service_from_label(replica).takes_tasks:
                 text += " Until then its service's name still leads to it."
             reconciler.session.context.emit(Note(text))
 
@@ -168,7 +178,14 @@ def undo(
         not_restored = len(result.left)
 
         policies = restored_policies(intent, outcome.slots)
-        result.remove_containers(removed_by_undo(intent, policies), policies, goal.short_grace)
+        result.remove_containers(
+            removed_by_undo(intent, policies),
+            policies,
+            goal.short_grace,
+            drain=True,
+            only_proxied=True,
+        )
+        _report_draining(reconciler, lambda replica: made_by(intent, replica))
         if previous:
             session.revisions.revoke_other_rights(session.store, previous)
         digests = _digests_in_use(reconciler, state)

@@ -14,8 +14,10 @@ from readyup.providers.ssh.placement import HostPlacement
 from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.planner.networking import Node
 from readyup.supervisor.planner.placement import CurrentPlacement, place
+from readyup.supervisor.planner.proxy_services import behind_proxies, with_proxies
 
 # A placeholder for the private address of an instance that does not exist yet.
 _PLACEHOLDER_ADDRESS = "10.0.0.1"
@@ -63,7 +65,9 @@ class Ec2Placement:
         instances = self.host_set.instances_by_slot()
         nodes = [_node_for(slot, instances.get(slot.name)) for slot in self.instance_slots(spec)]
         spec = copies.with_copies(spec, existing_copies or ExistingCopies())
-        return replace(spec, placement=place(_without_host_pins(spec), nodes, past))
+        unpinned = behind_proxies(_without_host_pins(spec), None, nodes)
+        placed = replace(unpinned, placement=place(unpinned, nodes, past))
+        return _with_settings_of(spec, with_proxies(placed, nodes))
 
     def place(
         self,
@@ -105,10 +109,14 @@ class Ec2Placement:
 
 
 def _with_settings_of(spec: Revision, placed: Revision) -> Revision:
-    services = {
-        name: replace(service, settings=spec.services[name].settings)
-        for name, service in placed.services.items()
-    }
+    """Give the placed services their `hosts` back."""
+    services = dict(placed.services)
+    for name, service in spec.services.items():
+        if service.settings.hosts:
+            settings = ServiceSettings(
+                {**service.settings.written, **services[name].settings.written}
+            )
+            services[name] = replace(services[name], settings=settings)
     return replace(placed, services=services)
 
 

@@ -14,6 +14,7 @@ from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Emit
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.planner.proxy_services import LOCAL_NODES, behind_proxies, with_proxies
 from readyup.supervisor.state.storage import LocalStorage, state_directory
 
 
@@ -40,7 +41,8 @@ class LocalPlacement:
         *,
         preview: bool,
     ) -> Revision:
-        return replace(spec, relative={})
+        spec = behind_proxies(replace(spec, relative={}), previous, LOCAL_NODES)
+        return with_proxies(spec, LOCAL_NODES)
 
     def check_revision(self, spec: Revision) -> None:
         if spec.placement:

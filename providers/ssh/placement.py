@@ -26,6 +26,7 @@ from readyup.supervisor.planner.placement import (
     place_with_fallback,
     with_last_images,
 )
+from readyup.supervisor.planner.proxy_services import behind_proxies, with_proxies
 from readyup.supervisor.util.text import one_line
 
 
@@ -53,8 +54,8 @@ class HostPlacement:
                 Note(f"{host.destination.name} is the host that {spec.name} knows as {host.name}.")
             )
         past, places = self.locate_data(spec, previous, replicas)
-        spec = copies.with_copies(spec, places)
         nodes = self._nodes()
+        spec = copies.with_copies(behind_proxies(spec, previous, nodes), places)
         if self._must_use_every_host:
             placement, unused = place(with_last_images(spec, previous), nodes, past), ""
         else:
@@ -63,7 +64,7 @@ class HostPlacement:
         warnings = [unused, *lost_data_warnings(spec, previous, past)]
         for warning in filter(None, [*warnings, *self._other_user_warnings(replicas)]):
             emit(Note(warning, "warning"))
-        return spec
+        return with_proxies(spec, nodes)
 
     def add_ingress(
         self,

@@ -16,6 +16,7 @@ from readyup.supervisor.events import Failure
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.routes import Traffic
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.backoff import Backoff, RestartState
 from readyup.supervisor.planner.condition import SlotState
@@ -55,6 +56,8 @@ class HealPass:
     holds: Mapping[str, str] = field(default_factory=dict)
     # The slots that are ready, although their restart state says that they are being replaced.
     ready_again: Sequence[SlotState] = ()
+    # By service, the traffic through its proxies.
+    traffic: Mapping[str, Traffic] = field(default_factory=dict)
 
 
 class Healer(Protocol):

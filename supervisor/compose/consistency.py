@@ -38,7 +38,7 @@ def check_consistency(model: Json, locator: Locator) -> None:
         ):
             locator.error(("services", name, *path), text, value)
     for name in filter(is_system, section(locator.tree, "services")):
-        purpose = SYSTEM_SERVICES[name].purpose
+        purpose = SYSTEM_SERVICES[name].purpose if name in SYSTEM_SERVICES else "proxy"
         locator.error(("services", name), f"is the name of readyup's own {purpose}; rename it")
     for kind in RESOURCES:
         for key, resource in model.get(kind, {}).items():

@@ -19,6 +19,8 @@ from readyup.supervisor.compose.short_syntax import (
 )
 from readyup.supervisor.compose.tree import KeyPath
 from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
+from readyup.supervisor.model.settings import ServiceSettings
+from readyup.supervisor.model.spec import Service
 from readyup.supervisor.util.text import listed
 
 _IMAGE = re.compile(
@@ -57,7 +59,7 @@ def check_deployable(document: Document, *, isolated: bool = False) -> None:
         ):
             locator.error(("services", name, *path), text, value)
     if not isolated:
-        _check_host_ports(running, locator)
+        _check_host_ports(running, _services_with_proxy(document), locator)
         _check_container_names(running, locator)
     locator.problems.raise_errors()
 
@@ -207,7 +209,16 @@ def _check_process(service: Json) -> Iterator[Problem]:
             )
 
 
-def _check_host_ports(services: Json, locator: Locator) -> None:
+def _services_with_proxy(document: Document) -> set[str]:
+    """Return the services that have a proxy, or would get one to share a fixed host port."""
+    services = (
+        Service(name, config, ServiceSettings(document.service_settings.get(name, {})))
+        for name, config in document.model["services"].items()
+    )
+    return {it.name for it in services if it.settings.proxy or (it.host_ports and it.may_get_proxy)}
+
+
+def _check_host_ports(services: Json, with_proxy: set[str], locator: Locator) -> None:
     taken: dict[tuple[int, str], list[tuple[str, str]]] = {}
     for name, service in services.items():
         if service.get("network_mode") in ("host", "none"):
@@ -217,7 +228,7 @@ def _check_host_ports(services: Json, locator: Locator) -> None:
             numbers = port_range(port.get("published", "0"))
             if not numbers or numbers[0] == 0:
                 continue
-            if len(numbers) < replicas(service):
+            if len(numbers) < replicas(service) and name not in with_proxy:
                 problem = f"{replicas(service)} replicas cannot share the host port {{}}"
                 fix = "give only the container's port, or a range with a port for each"
                 locator.error(path, f"{problem}; {fix}", port["published"])

@@ -42,7 +42,7 @@ def run_loop(backend: Backend, context: Context, backoff: Backoff, stats: Daemon
             with closing(Daemon(backend, context, backoff, stats)) as daemon:
                 daemon.run(leadership)
         finally:
-            stats.is_leader, stats.services, stats.loads = False, {}, {}
+            stats.is_leader, stats.services, stats.loads, stats.traffic = False, {}, {}, {}
             leadership.release()
     context.emit(Note("The daemon has stopped; the agents keep running."))
 
@@ -293,7 +293,7 @@ class Daemon:
             desired, ready, looping = services.get(it.slot.service, (0, 0, 0))
             looping += bool(self._restarts.states.get(it.slot, RestartState()).crash_loop_length)
             services[it.slot.service] = desired + 1, ready + it.condition.good, looping
-        self._stats.services = services
+        self._stats.services, self._stats.traffic = services, step.traffic
         self._restarts.save(self._stats.revision, step.proven, step.completed)
 
     def _report_holds(self, holds: Mapping[str, str]) -> None:

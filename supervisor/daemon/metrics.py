@@ -123,6 +123,26 @@ class Metrics(Collector):
             tasks.add_metric([self._project, service, "queued"], load.queued)
             tasks.add_metric([self._project, service, "running"], load.running)
         yield tasks
+        yield from self._traffic_metrics()
+
+    def _traffic_metrics(self) -> Iterator[Metric]:
+        labels = ["project", "service"]
+        requests = CounterMetricFamily(
+            "readyup_requests", "Requests through the service's proxies.", labels=labels
+        )
+        errors = CounterMetricFamily(
+            "readyup_request_errors", "Those that got a 5xx status or broke off.", labels=labels
+        )
+        connections = GaugeMetricFamily(
+            "readyup_open_requests",
+            "Requests, streams and connections that are open.",
+            labels=labels,
+        )
+        for service, traffic in self._stats.traffic.items():
+            requests.add_metric([self._project, service], traffic.requests)
+            errors.add_metric([self._project, service], traffic.errors)
+            connections.add_metric([self._project, service], traffic.open)
+        yield from (requests, errors, connections)
 
 
 class Server(ThreadingHTTPServer):

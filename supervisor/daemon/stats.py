@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from readyup.supervisor.model.routes import Traffic
 from readyup.supervisor.model.settings import WebhookSettings
 from readyup.supervisor.tasks.queue import Load
 from readyup.supervisor.util import clock
@@ -26,3 +27,4 @@ class DaemonStats:
     # For each service: desired, ready, and slots in a crash loop.
     services: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     loads: Mapping[str, Load] = field(default_factory=dict)
+    traffic: Mapping[str, Traffic] = field(default_factory=dict)

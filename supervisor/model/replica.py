@@ -10,6 +10,13 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from readyup.supervisor.model.ending import Ending
+from readyup.supervisor.model.proxies import (
+    LISTENERS_LABEL,
+    host_prefix,
+    listeners_in,
+    replica_hostname,
+)
+from readyup.supervisor.model.routes import Protocol
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Slot
 from readyup.supervisor.model.system import Role, is_system
 
@@ -34,6 +41,13 @@ ONE_OFF_LABEL = "readyup.one-off"
 
 # A draining container's deadline is in its name, so the record is deleted with the container.
 _DRAINING = "-draining-"
+
+
+def main_alias(labels: Mapping[str, str]) -> str:
+    """Return the name by which a replica's clients, or else its proxy, find it on its networks."""
+    if LISTENERS_LABEL in labels:
+        return replica_hostname(labels.get(NAME_LABEL, ""))
+    return labels.get(SERVICE_LABEL, "")
 
 
 class RestartPolicy(NamedTuple):
@@ -202,6 +216,20 @@ class Replica:
         if ONE_OFF_LABEL in self.labels:
             return Role.ONE_OFF
         return Role.SYSTEM if is_system(self.service) else Role.REPLICA
+
+    @property
+    def is_proxied(self) -> bool:
+        return LISTENERS_LABEL in self.labels and ONE_OFF_LABEL not in self.labels
+
+    @property
+    def listeners(self) -> dict[int, Protocol]:
+        """The ports to which its proxy forwards, with their protocols."""
+        return listeners_in(self.labels)
+
+    @property
+    def server_name(self) -> str:
+        """Its name in a proxy's routes. A client cannot guess it, so it cannot pick a replica."""
+        return host_prefix(self.host) + self.id[:12]
 
     @property
     def ended(self) -> float:

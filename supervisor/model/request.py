@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from readyup.supervisor.model.owner import Owner
+from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.model.system import is_system
@@ -56,6 +57,7 @@ class ResolvedRequest:
         return {it.name for it in self.services if it.digest != before.get(it.name, it).digest}
 
     def leaves_alone(self, service: str) -> bool:
+        service = service_behind(service)
         return service in self.untouched or (self.partial and service not in self.scope)
 
     def is_orphan(self, service: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.replica import PLACEMENT_LABEL, Replica
 from readyup.supervisor.model.spec import Json, Service, Slot, Spec
 from readyup.supervisor.model.system import Role, is_system
@@ -28,6 +29,10 @@ class Revision(Spec):
     def draft(cls, spec: Spec) -> Revision:
         """Create a revision from a file's spec, with no placement, images or digests yet."""
         return cls(**{it.name: getattr(spec, it.name) for it in fields(spec)})
+
+    def spares(self, replica: Replica) -> bool:
+        """Whether the replica, or the service that it is a proxy for, is left alone."""
+        return service_behind(replica.service) in self.spared
 
     def host_of(self, slot: Slot) -> str:
         return str(self.placement.get(slot.key, {}).get("host", "local"))
@@ -96,7 +101,8 @@ def scaled(spec: Revision, counts: Mapping[str, int]) -> Revision:
                 f"{name} scales on its backlog; change its x-readyup.scale, and deploy."
             )
         # With several hosts, placement checks whether there are enough free host ports.
-        fixed = service.config.get("container_name") or (not spec.placement and service.host_ports)
+        ports = () if spec.placement or service.may_get_proxy else service.host_ports
+        fixed = service.config.get("container_name") or ports
         if number > 1 and fixed:
             what = "a container_name" if isinstance(fixed, str) else f"host port {min(fixed)}"
             raise ConfigError(f"{name} cannot have {number} replicas: only one can hold {what}")

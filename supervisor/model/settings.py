@@ -93,6 +93,10 @@ class ProxySettings(Settings):
     port = Key[int | None](None)
     certificate = Key[str | None](None)
     key = Key[str | None](None)
+    # Set by readyup: the service's `ports`, which its proxy has taken over, and whether the service
+    # has a proxy only because several replicas share a host port.
+    published = Key[Sequence[dict[str, Any]]](())
+    is_implied = Key(False)
 
 
 class CanarySettings(Settings):
@@ -124,6 +128,9 @@ class ServiceSettings(Settings):
     instance_type = Key[str | None](None)
     # Only for the store: the permissions of services that still run but are not in the revision.
     users = Key[Mapping[str, Sequence[str]]]({})
+    # Only for a proxy: where other hosts reach it, and the port there for each of its own.
+    peer_address = Key("")
+    peer_ports = Key[Mapping[str, int]]({})
 
     @property
     def tasks(self) -> TaskPolicy | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from readyup.supervisor.model.proxies import LISTENERS_LABEL
 from readyup.supervisor.model.settings import ProjectSettings, Scaling, ServiceSettings, TaskPolicy
 from readyup.supervisor.util.durations import parse_duration
 
@@ -165,6 +166,23 @@ class Service:
         )
 
     @property
+    def published_ports(self) -> list[Json]:
+        """The entries under `ports` in the file, even if a proxy has taken them over."""
+        proxy = self.settings.proxy
+        return self._ports or list(proxy.published if proxy else ())
+
+    @property
+    def is_proxied(self) -> bool:
+        """Whether a proxy container holds its name and its ports. That is never so on a cluster."""
+        return LISTENERS_LABEL in self.config.get("labels", ())
+
+    @property
+    def may_get_proxy(self) -> bool:
+        """Whether a proxy could let several replicas share its host ports."""
+        is_refused = "proxy" in self.settings.written and not self.settings.proxy
+        return not (is_refused or self.proxy_obstacle)
+
+    @property
     def proxy_obstacle(self) -> str | None:
         """The reason why the service cannot have a proxy, with what to do about it, or None."""
         obstacles = {
@@ -175,6 +193,9 @@ class Service:
             ),
             "a proxy needs a port; list the service's under `ports` or `expose`": (
                 not self.tcp_ports
+            ),
+            f"a proxy takes fewer than {_MAX_PROBED_PORTS} ports; list only those that it needs": (
+                len(self.tcp_ports) >= _MAX_PROBED_PORTS
             ),
         }
         return next((text for text, applies in obstacles.items() if applies), None)
@@ -338,15 +359,21 @@ class Service:
             "another container's volumes or namespace": self.namespace_and_volume_owners,
             "a network_mode": self.config.get("network_mode"),
             # The engine makes a hostname a network alias at once, before the replica is ready.
-            "a hostname that clients call it by": self.config.get("hostname") in self._host_names,
+            "a hostname that clients call it by": self.config.get("hostname") in self.host_names,
             "a fixed address": fixed or self.config.get("mac_address"),
             "no probe but `running`": self.unverified,
             "a job": self.is_job,
             "order: stop-first": self.update_order == "stop-first",
             "as in Compose": not self.asks_for_overlap,
-            "a check that calls the service by its name": self.checks_own_name,
+            "a check that calls the service by its name": self.checks_own_name
+            and not self.is_proxied,
         }
         return next((reason for reason, applies in reasons.items() if applies), None)
+
+    @property
+    def restarts_by_replacement(self) -> bool:
+        """An ephemeral replica needs a new container, and a proxied one serves until it has one."""
+        return self.tasks.ephemeral or (self.is_proxied and not self.stop_first)
 
     @property
     def asks_for_overlap(self) -> bool:
@@ -361,10 +388,10 @@ class Service:
         if self.has_probe("healthcheck"):
             commands.append(self.healthcheck_test)
         texts = [it if isinstance(it, str) else " ".join(it) for it in commands]
-        return any(_names_host(text, name) for text in texts for name in self._host_names)
+        return any(_names_host(text, name) for text in texts for name in self.host_names)
 
     @property
-    def _host_names(self) -> set[str]:
+    def host_names(self) -> set[str]:
         aliases = (alias for it in self._network_options for alias in it.get("aliases", []))
         return {self.name, *aliases}
 

@@ -1,7 +1,8 @@
 """Container roles, and the system services that readyup adds to a project.
 
-A system service is not in the user's file. It has one replica, starts before the services that need
-it and is removed after them. Counts and variables that are shown to the user leave it out.
+A system service is not in the user's file. It has one replica, and is removed after the services
+that need it. Counts and variables that are shown to the user leave it out. The store starts before
+other services. Proxies are described in `proxies.py`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 
+from readyup.supervisor.model.proxies import parse_proxy_name, service_behind
 from readyup.supervisor.model.spec import Service, Spec
 
 
@@ -55,7 +57,7 @@ SYSTEM_SERVICES = {
 
 
 def is_system(service: str) -> bool:
-    return service in SYSTEM_SERVICES
+    return service in SYSTEM_SERVICES or parse_proxy_name(service) is not None
 
 
 def without_system(services: Iterable[str]) -> set[str]:
@@ -69,7 +71,12 @@ def system_dependencies(spec: Spec, service: Service) -> list[str]:
 
 
 def with_system_dependencies(spec: Spec, services: Iterable[str]) -> frozenset[str]:
-    names = frozenset(services)
+    """Return the names, with the system services that they need and with their proxies.
+
+    A proxy's routes depend on its service's replicas, so a command works on both or on neither.
+    """
+    behind = {service_behind(name) for name in services}
+    names = frozenset(name for name in spec.services if service_behind(name) in behind)
     return names.union(*(system_dependencies(spec, spec.services[name]) for name in names))
 
 

@@ -13,6 +13,7 @@ from readyup.supervisor.backend.images import ImagePolicy
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.intent import KeptIntent
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
@@ -27,6 +28,7 @@ from readyup.supervisor.model.system import (
     without_system,
 )
 from readyup.supervisor.operations.preflight import refuse_compose_project
+from readyup.supervisor.operations.proxy_images import with_proxy_images
 from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.goal import dependents_to_restart
@@ -71,11 +73,13 @@ class FromFile:
     take_over: bool = False
     # The services whose replicas are replaced even if they have not changed.
     recreate: Collection[str] = ()
+    # Replace the proxies too, with the image that their name refers to now.
+    recreate_proxies: bool = False
     command = description = "deploy"
     absorbs_unfinished_deploy = True
 
     def resolve(self, backend: Backend, context: Context, base: Baseline) -> ResolvedRequest:
-        preview, previous = self.image_policy.preview, base.trusted
+        previous = base.trusted
         password = _store_password(base) or secrets.token_hex(20)
         spec = carry_over(self.wanted, previous, partial=self.partial)
         named = frozenset({*self.wanted.services, *self.wanted.spared})
@@ -92,7 +96,7 @@ class FromFile:
         pending = dict.fromkeys(own.intersection(base.state.pending_jobs), why)
         resolved = ResolvedRequest(
             spec,
-            own,
+            own | _carried_verify_jobs(spec, own, partial=self.partial),
             password,
             self.partial,
             owner=context.caller.as_owner(named),
@@ -107,7 +111,7 @@ class FromFile:
             return resolve(placed, images)
 
         earlier = base.with_earlier_hosts(spec.name)
-        return _place_slots(backend, context, base, resolved, earlier, with_images, preview=preview)
+        return _place_slots(backend, context, base, resolved, earlier, with_images, self)
 
     def _warn_of_unknown(self, context: Context, spared: list[Replica]) -> None:
         if unknown := [r for r in spared if r.service not in self.wanted.spared]:
@@ -116,6 +120,11 @@ class FromFile:
                 "for that, so the ledger was lost or restored, or another one is in use. "
                 "`readyup deploy --replace` removes whatever is not in the file."
             )
+
+
+def _carried_verify_jobs(spec: Revision, own: Collection[str], *, partial: bool) -> set[str]:
+    """Return the `verify` jobs that were deployed before, which a deploy of some services runs."""
+    return {name for name, it in spec.services.items() if partial and it.settings.verify} - {*own}
 
 
 def _spare_unknown_services(spec: Revision, base: Baseline) -> Revision:
@@ -131,21 +140,48 @@ def _place_slots(
     resolved: ResolvedRequest,
     previous: Revision | None,
     with_images: Callable[[Revision], Revision] = lambda spec: spec,
-    *,
-    preview: bool = False,
+    from_file: FromFile | None = None,
 ) -> ResolvedRequest:
     """Give each slot a host. A service whose placement changes is added to the request's scope."""
+    policy = from_file.image_policy if from_file else ImagePolicy()
     spec = backend.placement.place(
-        resolved.spec, previous, base.inventory, context.emit_masked, preview=preview
+        resolved.spec, previous, base.inventory, context.emit_masked, preview=policy.preview
     )
-    spec = with_secret_values(with_images(spec), base.previous)
+    renew = bool(from_file and from_file.recreate_proxies)
+    earlier = [it for it in (base.previous, resolved.spec) if it]
+    may_change = resolved.scope if from_file else ()
+    spec = with_images(with_proxy_images(spec, earlier, may_change=may_change, renew=renew))
+    spec = with_secret_values(
+        _with_remaining_digests(backend, context, spec, policy), base.previous
+    )
     if backend.ingress:
         spec = backend.ingress.add_ingress(spec, previous, base.inventory, context.emit_masked)
     before = previous.placement if previous else {}
     moved = {Slot.from_key(k).service for k, it in spec.placement.items() if before.get(k) != it}
-    return replace(
-        resolved, spec=spec, scope=resolved.scope | with_system_dependencies(spec, moved)
-    )
+    # Placing gives a service a new digest if it puts it behind a proxy.
+    drafts = resolved.spec.services
+    moved |= {
+        n
+        for n, it in drafts.items()
+        if it.digest not in ("", spec.services.get(n, it).digest) and not is_system(n)
+    }
+    scope = with_system_dependencies(spec, moved | (resolved.scope & spec.services.keys()))
+    proxies = (name for name in scope if renew and parse_proxy_name(name))
+    recreate = {**resolved.recreate, **dict.fromkeys(proxies, "--recreate-proxies")}
+    return replace(resolved, spec=spec, scope=scope, recreate=recreate)
+
+
+def _with_remaining_digests(
+    backend: Backend, context: Context, spec: Revision, policy: ImagePolicy
+) -> Revision:
+    """Resolve the services that placing has added or changed. Only a new proxy has no image."""
+    pending = [service for service in spec.ordered if not service.digest]
+    images = {service.name: service.image for service in pending}
+    if new := [it for it in pending if parse_proxy_name(it.name) and not it.image.id]:
+        images |= backend.images.resolve_images(
+            spec, new, policy, context.emit_masked, context.cancel
+        )
+    return resolve(spec, images) if images else spec
 
 
 def _with_last_image(service: Service, previous: Revision | None) -> Service:

@@ -11,7 +11,7 @@ from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import SCHEMA, State
 from readyup.supervisor.model.intent import DownIntent, KeptIntent
-from readyup.supervisor.model.labels import spec_from_labels
+from readyup.supervisor.model.labels import service_from_label, spec_from_labels
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
@@ -21,8 +21,10 @@ from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.ledger_view import LedgerView, outdated_message
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.routes import unreachable_services
 from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.reconcile.observer import ProbedAs
+from readyup.supervisor.reconcile.proxies import read_states
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.state import lock
@@ -53,6 +55,9 @@ class ReplicaStatus:
     failures: int = 0
     cause: str = ""
     retry_in: float | None = None
+    # Behind a proxy: its open requests, streams and connections, and its open sessions.
+    connections: int | None = None
+    sessions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,7 @@ def status(backend: Backend, context: Context) -> Status:
         spec = recorded or spec_from_labels(context.project, seen.replicas)
         readiness = backend.readiness(spec, session.load_known_ready(state, recorded, spec, seen))
         seen = _probe(session, readiness.probed_as, seen)
+    seen = replace(seen, proxies=read_states(context.containers, seen.readable_proxies))
     slots = readiness.slots(seen, clock.monotonic())
     has_daemon = context.ledger.storage.lock(lock.DAEMON).holder() is not None
     notes = [
@@ -132,16 +138,22 @@ def status(backend: Backend, context: Context) -> Status:
         saved = context.ledger.daemon_notes()
         restarts = decode_restarts(saved) if saved.get("revision") == state.current else {}
         notes += _outdated_ledger_notes(context, state, recorded, seen)
-    builder = _StatusBuilder(
-        context, spec, seen.unreachable_hosts, restarts, has_daemon and not state.intent
-    )
+    builder = _StatusBuilder(context, spec, seen, restarts, has_daemon and not state.intent)
     names = dict.fromkeys([*(s.name for s in spec.ordered), *(r.service for r in seen.replicas)])
-    services = [builder.service(name, spec.services.get(name), slots, seen) for name in names]
+    services = [builder.service(name, spec.services.get(name), slots) for name in names]
     unready = {it.slot.service for it in slots if not it.condition.good}
     notes += [
         f"{name} is not ready, and is not required by the services that depend on it."
         for name in sorted(unready & spec.optional)
     ]
+    unrouted = unreachable_services(slots, seen)
+    notes += [
+        f"A proxy of {name} has no route to its ready replicas. `readyup deploy` or `daemon` "
+        "puts that right."
+        for name in unrouted
+        if not state.intent
+    ]
+    unready.update(unrouted)
     ready = bool(spec.services) and not state.is_suspended and unready <= spec.optional
     return Status(context.project, state.current, ready, services, has_daemon, notes)
 
@@ -197,18 +209,18 @@ class _StatusBuilder:
 
     context: Context
     spec: Revision
-    unreachable_hosts: Mapping[str, str]
+    seen: Observation
     restarts: Mapping[Slot, RestartState]
     is_healing: bool
 
-    def service(
-        self, name: str, service: Service | None, slots: list[SlotState], seen: Observation
-    ) -> ServiceStatus:
+    def service(self, name: str, service: Service | None, slots: list[SlotState]) -> ServiceStatus:
         own = [it for it in slots if it.slot.service == name]
         in_slots = {it.replica.id for it in own if it.replica}
         rows = [row for row in map(self._slot_row, own) if row]
         rows += [
-            self._extra_row(r) for r in seen.replicas if r.service == name and r.id not in in_slots
+            self._extra_row(r)
+            for r in self.seen.replicas
+            if r.service == name and r.id not in in_slots
         ]
         probe = self._mask(describe(probes_of(service))) if service else ""
         return ServiceStatus(
@@ -225,7 +237,7 @@ class _StatusBuilder:
         restart_state = self.restarts.get(slot, RestartState())
         failures = restart_state.failures
         is_backing_off = self.is_healing and failures > 1 and (replica is None or condition.reason)
-        if replica is None and self.spec.host_of(slot) in self.unreachable_hosts:
+        if replica is None and self.spec.host_of(slot) in self.seen.unreachable_hosts:
             return self._row(self._placeholder(slot), "unknown", "its host does not answer")
         if replica is None and not is_backing_off:
             return None
@@ -260,13 +272,21 @@ class _StatusBuilder:
         if replica.drains_until and replica.running:
             left = max(math.ceil((replica.drains_until - clock.monotonic()) / 60), 1)
             state, detail = "draining", f"it has up to {format_duration(60 * left)} for its work"
+            if held := self.seen.traffic_of(replica).describe_open():
+                detail = f"it still holds {held}, for up to {format_duration(60 * left)}"
+            elif self.seen.state_of_proxy(replica) and not service_from_label(replica).drains:
+                detail = "it holds nothing; the daemon or the next deploy removes it"
         return replace(self._row(replica, state, detail), current=False)
 
     def _row(self, replica: Replica, state: State, detail: str) -> ReplicaStatus:
         age = round(clock.monotonic() - replica.started, 1) if replica.running else None
         ports = dict(replica.ports)
         identity = replica.name, replica.slot, state, replica.host, replica.id
-        return ReplicaStatus(*identity, replica.restarts, ports, self._mask(detail), age)
+        row = ReplicaStatus(*identity, replica.restarts, ports, self._mask(detail), age)
+        if self.seen.state_of_proxy(replica) is None:
+            return row
+        traffic = self.seen.traffic_of(replica)
+        return replace(row, connections=traffic.open, sessions=traffic.sessions)
 
     def _mask(self, text: str) -> str:
         return one_line(self.context.masker.mask(text))

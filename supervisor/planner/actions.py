@@ -17,6 +17,7 @@ from readyup.supervisor.model.replica import (
     Resource,
     RestartPolicy,
 )
+from readyup.supervisor.model.routes import Routes
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.condition import SlotState
 
@@ -122,6 +123,15 @@ class SetPolicy(_OnReplica):
 
 
 @dataclass(frozen=True)
+class SetRoutes(_OnReplica):
+    """Store routes in a proxy, and put them into effect."""
+
+    routes: Routes
+    # By server name, the IP address at which the proxy reaches it now.
+    addresses: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Delete:
     """Delete a network, a volume or another resource."""
 
@@ -156,7 +166,7 @@ class ReleaseHost:
         return HostKey(self.host)
 
 
-SlotAction = Create | Start | AddAlias | RemoveAlias | Stop | Drain | Remove | SetPolicy
+SlotAction = Create | Start | AddAlias | RemoveAlias | Stop | Drain | Remove | SetPolicy | SetRoutes
 
 
 # The actions that `reconcile/executor.py` executes. The others belong to one provider each.

@@ -12,6 +12,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from readyup.supervisor.model.intent import RolloutIntent
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.replica import AddressRequest, Replica, SlotAddresses
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
@@ -43,7 +44,7 @@ def with_addresses(
     for replica in sorted(seen.replicas, key=lambda r: r.id in serving):
         addresses = serving.get(replica.id) or replica.endpoints
         is_in_slot = replica.place in slots and replica.host == spec.host_of(replica.place)
-        if addresses and is_in_slot and replica.role is Role.REPLICA and not replica.draining:
+        if addresses and is_in_slot and replica.role is not Role.ONE_OFF and not replica.draining:
             last[replica.place] = addresses
     last = {slot: it for slot, it in last.items() if _is_called(spec.services[slot.service])}
     kept: dict[Slot, Mapping[str, str]] = {}
@@ -75,8 +76,11 @@ def request_for_healing(
 
 
 def _is_called(service: Service) -> bool:
+    if proxy := parse_proxy_name(service.name):
+        return proxy.kind == "proxy"
     # Tasks are sent through the store, and the store's clients resolve its name again.
-    return not (service.is_job or service.only_takes_tasks or is_system(service.name))
+    has_no_clients = service.is_job or service.only_takes_tasks or service.is_proxied
+    return not (has_no_clients or is_system(service.name))
 
 
 def _networks_with_clients(spec: Revision, name: str, replicas: Iterable[Replica]) -> set[str]:
@@ -183,10 +187,11 @@ def likely_clients(spec: Revision, name: str) -> list[str]:
 
     def is_client(other: Service) -> bool:
         shares_network = not networks.isdisjoint(other.config.get("networks", {}))
-        may_be_proxy = other.config.get("ports") and shares_network and other.name not in needed
+        may_be_proxy = other.published_ports and shares_network and other.name not in needed
         return bool(may_be_proxy) or any(d.service == name for d in other.dependencies)
 
-    return [it.name for it in spec.ordered if it.replicas and not it.is_job and is_client(it)]
+    running = (it for it in spec.ordered if it.replicas and not (it.is_job or is_system(it.name)))
+    return [it.name for it in running if is_client(it)]
 
 
 def stale_address_remedy(spec: Revision, name: str) -> str:

@@ -7,14 +7,16 @@ from dataclasses import replace
 
 from readyup.supervisor.model.intent import FinishIntent
 from readyup.supervisor.model.labels import spec_from_labels
+from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.replica import Replica, RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import SYSTEM_SERVICES, Role
 from readyup.supervisor.planner.actions import SetPolicy, SlotAction, runnable
-from readyup.supervisor.planner.drain import drain_once, may_drain, remove_action
+from readyup.supervisor.planner.drain import drain_once, may_be_idle_soon, may_drain, remove_action
 from readyup.supervisor.planner.goal import SHORT_GRACE
 from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.routes import without_removed
 
 
 def plan_removals(
@@ -24,36 +26,72 @@ def plan_removals(
     policies: Mapping[str, RestartPolicy],
     short_grace: Collection[str] = (),
     now: float | None = None,
+    only_proxied: bool = False,
 ) -> list[SlotAction]:
     """Give the containers in `policies` those restart policies, and remove all but `keep`.
 
-    If `now` is given, containers that still have work are drained instead of removed. Those in
-    `short_grace` are stopped with `SHORT_GRACE`.
+    If `now` is given, containers that still have work are drained instead of removed. With
+    `only_proxied`, that applies only to proxied ones. Those in `short_grace` are stopped with
+    `SHORT_GRACE`.
     """
     actionable = [r for r in seen.replicas if r.id not in seen.refusals]
     actions: list[SlotAction] = [
         SetPolicy(r, policies[r.id]) for r in actionable if policies.get(r.id, r.policy) != r.policy
     ]
     to_remove = [r for r in actionable if r.id not in keep]
-    system = [r for r in seen.replicas if r.role is Role.SYSTEM]
+    system = [r for r in seen.replicas if r.service in SYSTEM_SERVICES]
     # A replica cannot finish its tasks once the store is gone.
     loses_system = {r.service for r in system} != {r.service for r in system if r.id in keep}
-    if now is not None and not loses_system:
-        draining = {r.id: r for r in to_remove if may_drain(r, seen, now)}
+    if now is not None:
+        seen = _without_proxies_to_remove(seen, keep)
+        candidates = (
+            r for r in to_remove if seen.proxy_of(r) or not (only_proxied or loses_system)
+        )
+        draining = {r.id: r for r in candidates if may_drain(r, seen, now)}
+        undecided = {id_ for id_, r in draining.items() if may_be_idle_soon(r, seen, now)}
+        # One reload serves for all the containers that are being removed.
+        is_last_step = len(draining) == len(to_remove) and not undecided
+        if is_last_step or any(map(seen.is_routed, to_remove)):
+            actions += without_removed(seen, keep)
         # Drain before removing anything. An IP address that a removal frees could keep a draining
         # replica from dropping its service alias.
-        if drains := [action for r in draining.values() for action in drain_once(r, seen)]:
+        decided = (r for r in draining.values() if r.id not in undecided)
+        if drains := [action for r in decided for action in drain_once(r, seen)]:
             return runnable([*actions, *drains], seen.busy)
         to_remove = [r for r in to_remove if r.id not in draining]
     needed = _services_in_use([r for r in to_remove if r.alive and r.id not in short_grace])
     for it in SYSTEM_SERVICES.values():
         if any(it.client_variable in r.environment for r in to_remove):
             needed.add(it.name)
+    needed |= _proxies_in_use(to_remove)
     for replica in to_remove:
         if replica.service not in needed or not replica.alive:
             grace = min(replica.grace, SHORT_GRACE) if replica.id in short_grace else replica.grace
             actions.append(remove_action(replica, grace))
     return runnable(actions, seen.busy)
+
+
+def awaits_proxies(seen: Observation, keep: Collection[str], now: float) -> bool:
+    """Whether `plan_removals` may have more to do once the proxies have been read again."""
+    seen = _without_proxies_to_remove(seen, keep)
+    leaving = (r for r in seen.replicas if r.id not in keep and r.id not in seen.refusals)
+    return any(map(seen.awaits_state, seen.readable_proxies)) or any(
+        may_drain(r, seen, now) and may_be_idle_soon(r, seen, now) for r in leaving
+    )
+
+
+def _without_proxies_to_remove(seen: Observation, keep: Collection[str]) -> Observation:
+    """A replica cannot drain through a proxy that is removed too."""
+    leaving = [proxy for proxy in seen.readable_proxies if proxy.id not in keep]
+    if not leaving:
+        return seen
+    return replace(seen, replicas=tuple(r for r in seen.replicas if r not in leaving))
+
+
+def _proxies_in_use(stopping: list[Replica]) -> set[str]:
+    """Return the proxies whose replicas may still answer requests while they shut down."""
+    serving = {r.service for r in stopping if r.alive and r.is_proxied}
+    return {r.service for r in stopping if service_behind(r.service) in serving} - serving
 
 
 def _services_in_use(stopping: list[Replica]) -> set[str]:

@@ -25,6 +25,7 @@ from readyup.supervisor.planner.goal import (
 from readyup.supervisor.planner.job_runs import (
     jobs_in,
     jobs_to_run_again,
+    jobs_to_verify,
     marks_of,
     services_that_may_fail,
 )
@@ -103,12 +104,15 @@ def goal_for(
         changed = request.changed_since(previous)
         renewed = {*replaced, *recreate, *changed, *_without_usable_replicas(goal, seen)}
         recreate |= jobs_to_run_again(spec, jobs, renewed)
-    # A job that is still running has read the present files, and is not interrupted.
+        recreate = jobs_to_verify(request, previous, renewed) | recreate
+    # A job that is still running has read the present files, and is not interrupted. A `verify`
+    # job is, because it may be testing other replicas.
     superseded = (r for r in present if r.service in recreate)
+    finishing = {name for name in jobs if not spec.services[name].settings.verify}
     goal = replace(
         goal,
         recreate=recreate,
-        superseded=frozenset(r.id for r in superseded if not (r.service in jobs and r.alive)),
+        superseded=frozenset(r.id for r in superseded if not (r.service in finishing and r.alive)),
         completed=goal.completed - marks_of(spec, recreate),
     )
     return with_addresses(goal, seen, unfinished, addresses or {})

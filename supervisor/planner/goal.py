@@ -70,6 +70,9 @@ class Goal:
     undoing: bool = False
     # Containers that an undo starts but does not wait for.
     skip_wait: frozenset[str] = frozenset()
+    # By service, the percentage of its traffic that goes to the new replicas while they are being
+    # tested. Any other service switches to its new replicas as soon as they are ready.
+    shares: Mapping[str, int] = field(default_factory=dict)
 
     def grace(self, replica: Replica) -> float:
         return min(replica.grace, SHORT_GRACE) if replica.id in self.short_grace else replica.grace
@@ -83,9 +86,9 @@ class Goal:
         if replica.id in self.superseded:
             return False
         must_restart = replica.id in self.preexisting and replica.service in self.restart
-        # An ephemeral replica needs a new container, so it is replaced and not restarted.
-        is_ephemeral = self.spec.services[replica.service].tasks.ephemeral
-        return self.spec.wants(replica) and not (must_restart and is_ephemeral)
+        return self.spec.wants(replica) and not (
+            must_restart and self.spec.services[replica.service].restarts_by_replacement
+        )
 
     def is_outdated(self, replica: Replica) -> bool:
         """Whether the replica runs another version of its service than the goal's."""
@@ -107,12 +110,13 @@ class Goal:
 def slots_of(
     spec: Revision, names: Iterable[str], sizes: Mapping[str, int] = {}
 ) -> tuple[Slot, ...]:
-    """Return the slots of the named services, in dependency order.
+    """Return the slots of the named services, in dependency order and with `verify` jobs last.
 
     `sizes` gives the number of replicas for each autoscaled service.
     """
     wanted = set(names)
-    services = (service for service in spec.ordered if service.name in wanted)
+    ordered = sorted(spec.ordered, key=lambda service: service.settings.verify)
+    services = (service for service in ordered if service.name in wanted)
     return tuple(slot for s in services for slot in s.slots[: sizes.get(s.name)])
 
 

@@ -31,10 +31,11 @@ from readyup.supervisor.planner.condition import (
     has_run_its_task,
     lost_namespace,
 )
-from readyup.supervisor.planner.drain import drain_once, may_drain, remove_action
+from readyup.supervisor.planner.drain import drain_once, may_be_idle_soon, may_drain, remove_action
 from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import stop_first
+from readyup.supervisor.planner.routes import steady_routes
 from readyup.supervisor.planner.unresponsive import Review, Watch, review
 
 # The engine's own restart delay grows to a minute. If the engine has not restarted a replica this
@@ -99,16 +100,21 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
     filled = {it.slot: it.replica for it in slots if it.replica}
     kept = {replica.id for replica in filled.values()}
     others = (r for r in seen.replicas if r.id not in kept and r.role is not Role.ONE_OFF)
-    extras = [r for r in others if r.service not in heal_input.spec.spared]
+    extras = [r for r in others if not spec.spares(r)]
     # A container that fills no slot is removed before its slot is refilled. A slot therefore has
     # two running containers only while one drains, and never if the service is stop-first.
     stop_first_slots = {
-        it.slot for it in slots if it.service.drains and stop_first(heal_input.spec, it.service)
+        it.slot
+        for it in slots
+        if (it.service.drains or it.service.is_proxied) and stop_first(spec, it.service)
     }
     actions: list[SlotAction] = []
     for extra in extras:
         can_drain = extra.place not in stop_first_slots and may_drain(extra, seen, now)
-        actions += drain_once(extra, seen) if can_drain else [remove_action(extra, extra.grace)]
+        if not can_drain:
+            actions.append(remove_action(extra, extra.grace))
+        elif not may_be_idle_soon(extra, seen, now):
+            actions += drain_once(extra, seen)
     unreported_failures, recovered = [], []
     for slot_state in slots:
         restart_state = heal_input.restarts.get(slot_state.slot, RestartState())
@@ -122,6 +128,7 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
         has_failed = restart_state.failures or restart_state.crash_loop_length
         if has_failed and _is_stable(slot_state, restart_state, heal_input.backoff, now):
             recovered.append(slot_state.slot)
+    actions += steady_routes(slots, spec.services, seen)
     unknown = {slot_state.slot for slot_state in slots if _is_unknown(slot_state)}
     actions = [
         action

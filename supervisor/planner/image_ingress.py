@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service, Slot, compose_container_name
@@ -46,7 +47,9 @@ class Callee:
 def find_callees(spec: Revision, nodes: Sequence[Node]) -> list[Callee]:
     """Return the services of a placed revision that need an ingress from their image's ports."""
     running = [
-        spec.services[name] for name in sorted(spec.services) if spec.services[name].replicas
+        it
+        for name, it in sorted(spec.services.items())
+        if it.replicas and not parse_proxy_name(name)
     ]
     found = []
     for service in running:

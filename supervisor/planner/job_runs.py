@@ -49,6 +49,16 @@ def jobs_to_run_again(
     return reasons
 
 
+def jobs_to_verify(
+    request: ResolvedRequest, previous: Revision | None, renewed: Collection[str]
+) -> dict[str, str]:
+    """Return the `verify` jobs with their reason, if a deploy or rollback changes something."""
+    is_changed = renewed or (previous and previous.services.keys() != request.spec.services.keys())
+    if not (is_changed and (request.is_from_file or request.is_rollback)):
+        return {}
+    return {it.name: "it verifies each change" for it in request.services if it.settings.verify}
+
+
 def marks_of(spec: Spec, jobs: Collection[str]) -> frozenset[str]:
     """Return the `job_key` marks that record these jobs as completed."""
     services = (spec.services[name] for name in jobs)
@@ -63,7 +73,7 @@ def services_that_may_fail(
     An optional service that publishes a port has clients outside the project, so a deploy must not
     replace a working version of it with a broken one.
     """
-    public = {it.name for it in request.services if it.config.get("ports") and it.name in working}
+    public = {it.name for it in request.services if it.published_ports and it.name in working}
     return (request.optional - public).union(jobs if request.is_rollback else ())
 
 

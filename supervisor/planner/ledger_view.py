@@ -46,9 +46,9 @@ class LedgerView:
 
     def conflicts(self, replicas: Iterable[Replica]) -> list[Replica]:
         """Return the unknown containers, except one-off ones and those of spared services."""
-        spared = self.current.spared if self.current else ()
+        spec = self.current
         managed = (replica for replica in replicas if replica.role is not Role.ONE_OFF)
-        return self.unknown(replica for replica in managed if replica.service not in spared)
+        return self.unknown(replica for replica in managed if not (spec and spec.spares(replica)))
 
     def is_intent_stale(self, replicas: Sequence[Replica], *, complete: bool) -> bool:
         """Whether the containers show that the ledger's intent is out of date.

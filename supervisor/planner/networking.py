@@ -54,7 +54,8 @@ class CrossHostNetwork:
         # caller would replace this service's replica.
         callers = (s for s in self.spec.services.values() if hostnames(self.spec, service, s))
         elsewhere = any(self._may_run.get(caller.name, set()) - set(hosts) for caller in callers)
-        return elsewhere and bool(declared_ports(service))
+        # A proxied service has its proxy on every host.
+        return elsewhere and bool(declared_ports(service)) and not service.is_proxied
 
     def ingress_ports(self, service: Service) -> list[str]:
         """Return the host ports that the service's ingress replica needs, such as `8000/tcp`."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.routes import ProxyState, Routes, Traffic
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.model.states import Reason
 
@@ -99,6 +101,8 @@ class Observation:
     unreachable_hosts: Mapping[str, str] = field(default_factory=dict)
     # By container id: whether a replica that was told to drain had work.
     working: Mapping[str, bool] = field(default_factory=dict)
+    # By container id, the running proxies that have been read.
+    proxies: Mapping[str, ProxyState] = field(default_factory=dict)
 
     @cached_property
     def _by_slot(self) -> dict[Slot, list[Replica]]:
@@ -113,3 +117,35 @@ class Observation:
     def evidence_for(self, replica: Replica) -> Evidence | None:
         evidence = self.evidence.get(replica.id)
         return evidence if evidence and evidence.run == replica.run else None
+
+    @cached_property
+    def readable_proxies(self) -> list[Replica]:
+        """The proxies and previews in which a command can run."""
+        running = (r for r in self.replicas if r.state == "running" and parse_proxy_name(r.service))
+        return [proxy for proxy in running if proxy.host not in self.unreachable_hosts]
+
+    def awaits_state(self, proxy: Replica) -> bool:
+        return proxy in self.readable_proxies and proxy.id not in self.proxies
+
+    def proxy_of(self, replica: Replica) -> Replica | None:
+        """Return the running proxy of a proxied replica, on that replica's host."""
+        name = ("proxy", replica.service)
+        own = (it for it in self.readable_proxies if parse_proxy_name(it.service) == name)
+        return next((it for it in own if it.host == replica.host and replica.is_proxied), None)
+
+    def state_of_proxy(self, replica: Replica) -> ProxyState | None:
+        proxy = self.proxy_of(replica)
+        return self.proxies.get(proxy.id) if proxy else None
+
+    def routes_of(self, proxy: Replica) -> Routes | None:
+        state = self.proxies.get(proxy.id)
+        return state.routes if state else None
+
+    def is_routed(self, replica: Replica) -> bool:
+        """Whether the replica's proxy is known to send it new requests."""
+        state = self.state_of_proxy(replica)
+        return bool(state and state.routes and replica.server_name in state.routes.serving)
+
+    def traffic_of(self, replica: Replica) -> Traffic:
+        state = self.state_of_proxy(replica)
+        return state.traffic.get(replica.server_name, Traffic()) if state else Traffic()

@@ -9,7 +9,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.actions import Drain, RemoveAlias, Stop
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.drain import drain_once, may_drain
+from readyup.supervisor.planner.drain import drain_once, may_drain, may_have_tasks, may_have_traffic
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation, Refusal
 
@@ -48,20 +48,51 @@ class OldReplicas:
     def of(self, service: str) -> list[Replica]:
         """Return the service's live old replicas, except those that drain or failed to stop."""
         alive = (r for r in self._all if r.alive and r.service == service)
-        alive = (r for r in alive if not (r.draining and may_drain(r, self._seen, self._now)))
-        return [replica for replica in alive if replica.id not in self._refusals]
+        return [r for r in alive if not self._is_draining(r) and r.id not in self._refusals]
+
+    def _is_draining(self, replica: Replica) -> bool:
+        seen = self._seen
+        if replica.draining:
+            return may_drain(replica, seen, self._now)
+        # It is marked only after the commit, so that an undo can give it its traffic back.
+        has_lost_route = seen.state_of_proxy(replica) and not seen.is_routed(replica)
+        is_finishing = has_lost_route and may_have_traffic(replica, seen)
+        return bool(is_finishing) and not may_have_tasks(replica, seen)
+
+    def with_traffic(self, service: str) -> list[Replica]:
+        """Return the old replicas that have traffic. With no routes yet, all of them count."""
+        seen = self._seen
+        own = [r for r in self._all if r.service == service and r.is_proxied and r.running]
+        has_routes = any(
+            r.running and seen.is_routed(r) for r in seen.replicas if r.service == service
+        )
+        return [r for r in own if seen.is_routed(r) or not (has_routes or r.draining)]
+
+    def is_on_trial(self, service: str) -> bool:
+        """Whether the service's old version keeps its traffic while the new one is tested."""
+        is_held = service in self._goal.shares
+        return is_held and any(map(self._goal.is_outdated, self.with_traffic(service)))
 
     def at(self, slot: Slot) -> list[Replica]:
         return [replica for replica in self.of(slot.service) if replica.place == slot]
 
     def reachable(self, service: Service) -> list[Replica]:
         """Return the service's old replicas that a new client could reach, by name or by a task."""
-        return [r for r in self.of(service.name) if r.announced or service.takes_tasks]
+        if self.is_on_trial(service.name):
+            return []
+        return [r for r in self.of(service.name) if self._has_name(r) or service.takes_tasks]
+
+    def _has_name(self, replica: Replica) -> bool:
+        if not replica.is_proxied:
+            return replica.announced
+        return self._goal.spec.services[replica.service].is_proxied and self._seen.is_routed(
+            replica
+        )
 
     def make_unreachable(self, service: Service) -> Iterator[RemoveAlias | Stop | Drain]:
         """Keep new clients from the service's old replicas, which go on serving their own."""
         for replica in self.reachable(service):
-            if not replica.announced or service.only_takes_tasks:
+            if replica.is_proxied or not replica.announced or service.only_takes_tasks:
                 yield from self.drain_or_stop([replica])
             elif replica.id in self._goal.unrecorded:
                 yield from self.stops([replica])
@@ -74,8 +105,15 @@ class OldReplicas:
     def drain_or_stop(self, replicas: Iterable[Replica]) -> Iterator[Stop | Drain]:
         """Drain the replicas that can drain, and stop the rest. None may block a new replica."""
         for replica in replicas:
+            if self._seen.proxy_of(replica) and self._keeps_proxy(replica):
+                is_routed = self._seen.is_routed(replica) or not self._seen.state_of_proxy(replica)
+                if is_routed or self._is_draining(replica):
+                    continue
             can_drain = not self._goal.undoing and may_drain(replica, self._seen, self._now)
             yield from drain_once(replica, self._seen) if can_drain else self.stops([replica])
+
+    def _keeps_proxy(self, replica: Replica) -> bool:
+        return self._goal.spec.services[replica.service].is_proxied
 
     def blockers(self, slot_state: SlotState) -> list[Replica]:
         """Return the old replicas that must stop before the slot's replica starts."""

@@ -273,7 +273,13 @@ class _Search:
         )
         self.hosts: dict[Slot, str] = {}
         self.ingress_slots: dict[str, Slot] = {}
-        self.claims: dict[tuple[str, str], Slot] = {}
+        self.claims: dict[tuple[str, str], Slot] = {
+            (host, f"{port.get('published')}/tcp"): Slot(service.name, 0)
+            for service in spec.services.values()
+            if service.is_proxied
+            for port in service.published_ports
+            for host in network.nodes
+        }
         self.load: Counter[object] = Counter()
         self.clash = ""
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.actions import AddAlias, Create, SlotAction, Start, Stop, runnable
@@ -18,6 +19,7 @@ from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import parallelism, stop_first
 from readyup.supervisor.planner.rollout_progress import RolloutProgress
+from readyup.supervisor.planner.rollout_routes import RolloutRoutes
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ def plan(goal: Goal, seen: Observation, now: float) -> Plan:
         return Plan(progress.slots, [], _failures_to_report(fatal, progress), done=False)
     planner = _SlotPlanner(goal, seen, now, progress)
     actions = [action for own in progress.services.values() for action in planner.advance(own)]
-    is_waiting = actions or seen.busy or any(map(progress.is_monitored, progress.slots))
+    actions, awaits_proxy = RolloutRoutes(goal, seen, now, progress).around(actions)
+    is_monitored = any(map(progress.is_monitored, progress.slots))
+    is_waiting = actions or seen.busy or awaits_proxy or is_monitored
     return Plan(
         progress.slots,
         in_address_order(runnable(actions, seen.busy), goal, seen, now),
@@ -96,7 +100,9 @@ class _SlotPlanner:
     def _is_updated(self, slot_state: SlotState) -> bool:
         """Whether a rolling update is done with the slot. A failure that is not fatal counts."""
         progress = self.progress
-        is_waiting = self.old_replicas.at(slot_state.slot) or progress.is_monitored(slot_state)
+        has_old = self.old_replicas.at(slot_state.slot)
+        is_on_trial = self.old_replicas.is_on_trial(slot_state.slot.service)
+        is_waiting = (has_old and not is_on_trial) or progress.is_monitored(slot_state)
         return progress.is_serving(slot_state) and not (is_waiting and slot_state.condition.good)
 
     def _create(self, slot_state: SlotState) -> Iterator[SlotAction]:
@@ -125,7 +131,8 @@ class _SlotPlanner:
         if progress.waits_for(slot_state) or not progress.system_is_ready(service):
             return
         if blockers := self.old_replicas.blockers(slot_state):
-            yield from self.old_replicas.stops(blockers if may_stop else [])
+            if may_stop and not self._is_proxy_without_replica(service):
+                yield from self.old_replicas.stops(blockers)
         elif replica.alive and slot_state.slot in goal.addresses:
             # This restart takes two steps, so that the start can be ordered by its address.
             yield Stop(replica, replica.grace)
@@ -133,7 +140,15 @@ class _SlotPlanner:
             # While an old version serves, clients must not reach a new replica that is not ready.
             old = (r for r in self.old_replicas.of(service.name) if r.running)
             is_served = any(goal.is_outdated(r) or not goal.spec.wants(r) for r in old)
-            yield Start(replica, announced=not is_served or bool(stop_first(goal.spec, service)))
+            has_name = service.is_proxied or stop_first(goal.spec, service)
+            yield Start(replica, announced=not is_served or bool(has_name))
+
+    def _is_proxy_without_replica(self, service: Service) -> bool:
+        """Whether a new proxy would have nothing to route to if it took the ports over now."""
+        proxy = parse_proxy_name(service.name)
+        slots = self.progress.services.get(proxy.service, []) if proxy else []
+        is_possible = not self.goal.undoing and not any(it.condition.good for it in slots)
+        return is_possible and not all(map(self.progress.is_settled, slots))
 
     def _switch_traffic(
         self, slot_state: SlotState, replica: Replica, service_slots: list[SlotState]
@@ -151,5 +166,6 @@ class _SlotPlanner:
             return
         is_ready = all(map(progress.is_settled, service_slots))
         is_awaited = is_ready and progress.has_waiting_dependents(service)
-        if progress.all_ready or is_rolling or is_awaited or self.goal.undoing:
+        is_due = progress.all_ready or is_rolling or is_awaited or self.goal.undoing
+        if is_due and not replica.is_proxied:
             yield AddAlias(replica)

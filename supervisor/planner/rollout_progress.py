@@ -22,6 +22,7 @@ from readyup.supervisor.planner.retries import (
     is_on_trial,
     retry_at,
 )
+from readyup.supervisor.planner.routes import proxy_groups
 from readyup.supervisor.util.durations import format_duration
 
 
@@ -33,6 +34,7 @@ class RolloutProgress:
         assessed = slot_states(goal, seen, now)
         self._retries = Retries(goal.spec, assessed, seen, now)
         self.old_replicas = OldReplicas(goal, seen, assessed, now)
+        self.proxy_groups = proxy_groups(assessed, seen)
         self._rank = {slot.service: index for index, slot in enumerate(goal.slots)}
         # Slots whose replica has failed and will be started again.
         self._retrying: set[Slot] = set()
@@ -87,11 +89,23 @@ class RolloutProgress:
     def is_serving(self, slot_state: SlotState) -> bool:
         """Whether the slot is settled, and its replica does not still need its alias."""
         replica = slot_state.replica
+        if replica and replica.is_proxied and replica.running and slot_state.condition.good:
+            return self._is_routed(replica)
         # Without a stored revision there is no image id, and its aliases are not known.
         needs_alias = (
             replica and replica.running and not replica.announced and slot_state.service.image.id
         )
         return self.is_settled(slot_state) and not (needs_alias and slot_state.condition.good)
+
+    def _is_routed(self, replica: Replica) -> bool:
+        """While the old replicas keep their traffic, only a preview leads to the new ones."""
+        is_on_trial = self.old_replicas.is_on_trial(replica.service)
+        return all(
+            group.routes_to(replica)
+            for group in self.proxy_groups
+            if group.name.service == replica.service
+            if group.name.kind == "preview" or not is_on_trial
+        )
 
     def system_is_ready(self, service: Service) -> bool:
         """Whether the service is a system service, or all system services are ready.
@@ -116,13 +130,21 @@ class RolloutProgress:
         return any(
             dependency.service == service.name and any(map(self.is_unstarted, slots))
             for slots in self.services.values()
-            for dependency in slots[0].service.dependencies
+            for dependency in self._all_dependencies_of(slots[0].service)
         )
+
+    def _all_dependencies_of(self, service: Service) -> list[Dependency]:
+        """A `verify` job depends on every service that is not one."""
+        if not service.settings.verify:
+            return service.dependencies
+        others = (it for it in self._rank if not self._goal.spec.services[it].settings.verify)
+        return [*service.dependencies, *(Dependency(it, "service_healthy", False) for it in others)]
 
     def _dependencies_of(self, service: Service) -> list[Dependency]:
         # Only dependencies that come earlier in the order, so that a cycle cannot stall a rollout.
         own = self._rank[service.name]
-        return [d for d in service.dependencies if self._rank.get(d.service, own) < own]
+        every = {d.service: d for d in self._all_dependencies_of(service)}.values()
+        return [d for d in every if self._rank.get(d.service, own) < own]
 
     def _is_met(self, dependency: Dependency, require_ready: bool) -> bool:
         # A dependent must neither be answered by the old version, nor cache its address.
@@ -137,7 +159,8 @@ class RolloutProgress:
     def _is_reachable(self, slot_state: SlotState) -> bool:
         replica = slot_state.replica
         running = replica is not None and replica.running and replica.announced
-        return running and not self.is_unstarted(slot_state)
+        # A proxy routes only to replicas that are ready.
+        return running and not (slot_state.service.is_proxied or self.is_unstarted(slot_state))
 
     def _adjust_condition(self, slot_state: SlotState) -> SlotState:
         """Adjust a slot's condition for failed stops, retries, timeouts and dependencies."""

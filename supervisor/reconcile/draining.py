@@ -46,6 +46,9 @@ class Drainer:
     def drain(self, service: Service, replica: Replica) -> None:
         """Stop new work from reaching the replica, and record whether it is busy."""
         seconds = service.tasks.drain
+        if replica.is_proxied and (proxy := service.settings.proxy):
+            self._mark_draining(replica, max(proxy.drain, seconds if service.drains else 0))
+            replica = self._runtime.inspect(replica.id) or replica
         if queue := Queue.served_by(self._store, replica):
             # The mark comes first, so that a worker which then exits does not count as failed.
             self._mark_draining(replica, seconds)

@@ -34,11 +34,13 @@ from readyup.supervisor.planner.actions import (
     Remove,
     RemoveAlias,
     SetPolicy,
+    SetRoutes,
     Start,
     Stop,
 )
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.reconcile.draining import Drainer
+from readyup.supervisor.reconcile.proxies import ProxyMonitor
 from readyup.supervisor.reconcile.revisions import KnownRevisions
 from readyup.supervisor.store.client import StoreClient, external_store_url
 from readyup.supervisor.store.config import slot_prefix, status_key
@@ -64,8 +66,11 @@ class Executor:
     origin: Mapping[str, str] = field(default_factory=dict)
     # Whether each `Create` first recreates networks and volumes that are missing.
     recreates_resources: bool = False
+    # Called when a proxy has been read.
+    wake: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
+        self.proxies = ProxyMonitor(self.runtime, self.wake)
         self.drainer = Drainer(self.runtime, self.store)
 
     def execute(
@@ -104,6 +109,8 @@ class Executor:
             case SetPolicy(replica=replica, policy=policy):
                 with ignoring(GoneError):
                     self.runtime.set_policy(replica, policy)
+            case SetRoutes(replica=replica, routes=routes, addresses=addresses):
+                self.proxies.set_routes(replica, routes, addresses)
             case _:
                 assert_never(action)
         return action.replica.id

@@ -18,7 +18,7 @@ from readyup.supervisor.planner.actions import (
     Stop,
 )
 from readyup.supervisor.planner.condition import SlotState, assess
-from readyup.supervisor.planner.container_removal import plan_removals
+from readyup.supervisor.planner.container_removal import awaits_proxies, plan_removals
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation, Refusal
 from readyup.supervisor.planner.rollout import Plan, plan
@@ -45,6 +45,7 @@ class Reconciler:
             session.flush_log,
             context.warn,
             session.revisions,
+            wake=session.observer.wake.set,
         )
         self.dispatcher = Dispatcher(session.observer, self.executor, self._handle_result)
         session.source = self.dispatcher
@@ -111,10 +112,12 @@ class Reconciler:
         short_grace: Collection[str] = (),
         *,
         drain: bool = False,
+        only_proxied: bool = False,
     ) -> Observation:
         """Remove the unwanted containers and set restart policies. Return the last observation.
 
-        With `drain`, replicas that have work are left to finish it.
+        With `drain`, replicas that have work are left to finish it. `only_proxied` limits that to
+        the replicas behind a proxy.
         """
         self.begin_phase()
         session, fresh = self.session, False
@@ -123,9 +126,15 @@ class Reconciler:
             now = clock.monotonic() if drain else None
             keep = {replica.id for replica in seen.replicas if not is_unwanted(replica)}
             actions = plan_removals(
-                seen, keep=keep, policies=policies, short_grace=short_grace, now=now
+                seen,
+                keep=keep,
+                policies=policies,
+                short_grace=short_grace,
+                now=now,
+                only_proxied=only_proxied,
             )
-            finished = not actions and not seen.busy
+            is_waiting = now is not None and awaits_proxies(seen, keep, now)
+            finished = not (actions or seen.busy or is_waiting)
             if finished and fresh:
                 return seen
             fresh = finished
@@ -145,12 +154,13 @@ class Reconciler:
         return self._delete_errors
 
     def _complete_observation(self, seen: Observation) -> Observation:
-        """Add which draining replicas are busy, and record since when hosts are unreachable."""
+        """Add the proxies' states and the busy replicas, and note when hosts became unreachable."""
         now, since = clock.monotonic(), self._unreachable_since
         self._unreachable_since = {host: since.get(host, now) for host in seen.unreachable_hosts}
         present = {replica.id for replica in seen.replicas}
         working = self.executor.drainer.busy_replicas(present, recent=self.dispatcher.retry_forever)
-        return replace(seen, working=working) if working else seen
+        proxies = self.executor.proxies.states(seen.readable_proxies)
+        return replace(seen, working=working, proxies=proxies) if working or proxies else seen
 
     def _fail_unreachable(self, seen: Observation, goal: Goal | None = None) -> Observation:
         """Mark all actions on an unreachable host as refused.

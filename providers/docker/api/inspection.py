@@ -15,6 +15,7 @@ from readyup.supervisor.model.replica import (
     Mount,
     Replica,
     RestartPolicy,
+    main_alias,
 )
 from readyup.supervisor.model.spec import DEFAULT_GRACE, Image, Json
 from readyup.supervisor.util import clock
@@ -104,7 +105,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         health_passed_at=0.0 if last_check.get("ExitCode", 1) else parse_time(last_check["Start"]),
         container_name=name,
         announced=all(
-            service in (networks.get(network, {}).get("Aliases") or ())
+            main_alias(labels) in (networks.get(network, {}).get("Aliases") or ())
             for network in labels.get(NETWORKS_LABEL, "").split()
         ),
         joined=frozenset([*joined, *labels.get(LINKS_LABEL, "").split()]),

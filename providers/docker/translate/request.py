@@ -14,6 +14,7 @@ from readyup.providers.docker.translate.bodies import InjectedFile
 from readyup.supervisor.backend.runtime import Launch
 from readyup.supervisor.model.mounts import slot_volumes
 from readyup.supervisor.model.owner import origin_labels_in
+from readyup.supervisor.model.proxies import replica_hostname
 from readyup.supervisor.model.replica import (
     LINKS_LABEL,
     NETWORKS_LABEL,
@@ -51,7 +52,9 @@ def container_request(launch: Launch, image: str, settings: EngineSettings) -> J
         service.config, spec.model, api_version=settings.version, containers=launch.owner_containers
     )
     host_config = body["HostConfig"]
-    endpoints = endpoints_of(spec, service, launch.slot, settings.version, announced=True)
+    endpoints = endpoints_of(
+        spec, service, launch.slot, settings.version, announced=True, name=launch.name
+    )
     with_aliases = [network for network, endpoint in endpoints.items() if "Aliases" in endpoint]
     body["Image"] = image
     body["Labels"] |= {**launch.labels, NETWORKS_LABEL: " ".join(with_aliases)}
@@ -60,6 +63,10 @@ def container_request(launch: Launch, image: str, settings: EngineSettings) -> J
     body["Env"] = _environment(launch, body["Env"], settings)
     body["NetworkingConfig"] = {"EndpointsConfig": dict(list(endpoints.items())[:1])}
     host_config["Mounts"] = _mounts(launch, host_config["Mounts"])
+    if service.is_proxied and service.checks_own_name:
+        # The name leads to the proxy, which has no route to a replica until its check has passed.
+        own = [f"{name}:127.0.0.1" for name in sorted(service.host_names)]
+        host_config["ExtraHosts"] = [*host_config.get("ExtraHosts", []), *own]
     if "logging" not in service.config and settings.log_driver in ("json-file", "none"):
         host_config["LogConfig"] = _LOG_ROTATION
     mode = service.config.get("network_mode", "bridge")
@@ -72,13 +79,23 @@ def container_request(launch: Launch, image: str, settings: EngineSettings) -> J
 
 
 def endpoints_of(
-    spec: Revision, service: Service, slot: int, version: tuple[int, int], *, announced: bool
+    spec: Revision,
+    service: Service,
+    slot: int,
+    version: tuple[int, int],
+    *,
+    announced: bool,
+    name: str = "",
 ) -> dict[str, Json]:
-    """Return the settings for each of a replica's networks, with DNS aliases if `announced`."""
+    """Return the settings for each of a replica's networks, with DNS aliases if `announced`.
+
+    A proxied replica has an alias that is made from its `name`, in place of the service's.
+    """
     endpoints = bodies.endpoints(service.name, service.config, spec.model, api_version=version)
     own_name = compose_container_name(spec.name, Slot(service.name, slot))
     for endpoint in endpoints.values():
         if (aliases := endpoint.pop("Aliases", None)) and announced:
+            aliases = [replica_hostname(name)] if service.is_proxied else aliases
             endpoint["Aliases"] = list(dict.fromkeys([*aliases, own_name]))
     return endpoints
 
