@@ -92,14 +92,14 @@ def _without_ports(service: Service, proxy: ProxySettings) -> Service:
     targets = (str(port["target"]) for port in published)
     config["expose"] = list(dict.fromkeys([*targets, *config.get("expose", [])]))
     # The image is not known yet in a deploy, so its health check never counts.
-    protocols = _protocols(replace(service, image=Image()), proxy)
+    protocols = protocols_of(replace(service, image=Image()), proxy)
     label = " ".join(f"{port}/{protocol}" for port, protocol in protocols.items())
     config["labels"] = {**config.get("labels", {}), LISTENERS_LABEL: label}
     settings = service.settings.updated(proxy=proxy.updated(published=published).to_json())
     return replace(service, config=config, settings=settings, digest="")
 
 
-def _protocols(service: Service, proxy: ProxySettings) -> dict[int, Protocol]:
+def protocols_of(service: Service, proxy: ProxySettings) -> dict[int, Protocol]:
     """Return the protocol of each port. The first is the one that domains lead to."""
     probes = (it for it in service.probes if it["kind"] == "http" or it["kind"] in RUNTIME_PORTS)
     http = [probe["port"] for probe in probes]
