@@ -215,6 +215,25 @@ def test_verify_runs_only_in_a_change_and_holds_no_traffic_back_from_a_service_t
 
 
 @pytest.mark.long
+def test_jobs_reach_the_new_pods_of_a_dependency_and_of_a_service_with_no_proxy(site):
+    def deploy(version):
+        def asks(name, **keys):
+            return site.shell(f"wget -qO- http://{name}:8000", **keys)
+
+        site.compose(
+            api=server(site, version, ports=["8080:8000"], replicas=2),
+            plain=server(site, version),
+            seed=asks("api", job=True, depends_on=["api"]),
+            smoke=asks("plain", verify=True),
+        )
+        site.deploy()
+
+    deploy(1)
+    deploy(2)
+    assert site.run("logs", "seed", "smoke").stdout.count('"version": "2"') == 2
+
+
+@pytest.mark.long
 def test_a_drain_ends_at_its_limit_runs_pre_stop_and_kills_what_ignores_sigterm(site, stack):
     stubborn = "trap '' TERM; exec python3 /agent/program.py http=8000"
     keys = {"command": ["sh", "-c", stubborn], "stop_grace_period": "1s", "read_only": True}

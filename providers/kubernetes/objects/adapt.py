@@ -32,7 +32,7 @@ def adapt_for_cluster(
 
     A service that already has a digest was adapted by an earlier deploy, and is left as it is.
     """
-    to_adapt = [service for service in spec.ordered if not service.digest]
+    to_adapt = [_with_implied_proxy(it, previous) for it in spec.ordered if not it.digest]
     if not to_adapt:
         return with_current_certificates(spec, previous), []
     target = target.without(*_CONNECTION_KEYS)
@@ -54,6 +54,18 @@ def adapt_for_cluster(
             text = f"{listed(found)}: a pod has no number, so that leads to any pod of {name}."
             emit(Note(text, "warning"))
     return spec, bundles
+
+
+def _with_implied_proxy(service: Service, previous: Revision | None) -> Service:
+    """Give a proxy to a service with a fixed host port and several replicas, as on Docker."""
+    if service.settings.proxy or not (service.host_ports and service.may_get_proxy):
+        return service
+    # It is kept after a scale-in, because removing it would replace the pods, stop-first.
+    last = previous.services.get(service.name) if previous else None
+    had_one = last and last.settings.proxy and last.settings.proxy.is_implied
+    if not (had_one or service.replicas > 1):
+        return service
+    return replace(service, settings=service.settings.updated(proxy={"is_implied": True}))
 
 
 def _adapt_service(service: Service, target: ClusterSettings) -> Service:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.compose.short_syntax import port_range
-from readyup.supervisor.model.spec import RUNTIME_PORTS, Json, Service, Spec, compose_container_name
+from readyup.supervisor.model.spec import Json, Service, Spec, compose_container_name
 from readyup.supervisor.model.system import is_system
+from readyup.supervisor.planner.proxy_services import protocols_of
 
-_HTTP_PROBES = ("http", *RUNTIME_PORTS)
 _APP_PROTOCOLS = {"http": "http", "h2": "kubernetes.io/h2c"}
 
 
@@ -119,21 +119,17 @@ def service_port(service: Service, port: int, target_port: int, protocol: str) -
 
 def app_protocol(service: Service, port: int) -> str | None:
     """Return what a proxied service speaks on a port, for ingress controllers and meshes."""
-    if (proxy := service.settings.proxy) is None:
-        return None
-    is_http = port in _http_ports(service) or (proxy.domains and port == domain_port(service))
-    return _APP_PROTOCOLS.get(proxy.protocol or ("http" if is_http else "tcp"))
+    return _APP_PROTOCOLS.get(_protocols(service).get(port, "tcp"))
 
 
 def domain_port(service: Service) -> int:
     """Return the container port that the service's domains lead to."""
-    written = service.settings.proxy.port if service.settings.proxy else None
-    probed = [port for port in _http_ports(service) if port in service.tcp_ports]
-    return written or [*probed, *service.tcp_ports][0]
+    return next(iter(_protocols(service)))
 
 
-def _http_ports(service: Service) -> list[int]:
-    return [probe["port"] for probe in service.probes if probe["kind"] in _HTTP_PROBES]
+def _protocols(service: Service) -> Mapping[int, str]:
+    proxy = service.settings.proxy
+    return protocols_of(service, proxy) if proxy else {}
 
 
 def selected_template(item: Json) -> str | None:

@@ -1,4 +1,4 @@
-"""Builds the Services through which `verify` jobs reach pods that have no clients yet."""
+"""Builds the Services through which jobs reach new pods that get no clients before `verify`."""
 
 from __future__ import annotations
 

@@ -277,10 +277,13 @@ class Applier:
         """Keep the service's new pods from old versions of its dependencies. Return if they are."""
         if self._undoing or not self._starts_pods(progress):
             return True
-        dependencies = (*progress.service.dependencies, *self._verified(progress))
-        needs = (self._services.get(d.service) for d in dependencies)
+        needs = map(self._services.get, self._calls(progress))
         switched = [self._switch_traffic(it, now) for it in needs if it]
         return all(switched)
+
+    def _calls(self, progress: ServiceProgress) -> list[str]:
+        """Return the services whose new version the service's new pods should reach."""
+        return [d.service for d in (*progress.service.dependencies, *self._verified(progress))]
 
     def _starts_pods(self, progress: ServiceProgress) -> bool:
         step = progress.step
@@ -320,7 +323,8 @@ class Applier:
                 workload = step.manifests.with_replicas(step.size, held=held)
                 if progress.verifies:
                     self._delete_unfinished_jobs(progress)
-                    workload = self._router.with_new_pods_in_reach(workload)
+                if progress.service.is_job:
+                    workload = self._router.with_new_pods_in_reach(workload, self._calls(progress))
                 self._objects.apply(workload)
         except RefusedError as error:
             key = names.key_of(step.manifests.workload)

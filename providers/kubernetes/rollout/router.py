@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.objects.domains import INGRESS
@@ -69,14 +69,15 @@ class Router:
                     self._before_acting()
                     traffic.route(self._objects, item, template)
 
-    def with_new_pods_in_reach(self, job: Json) -> Json:
-        """Return a `verify` Job in which the names of proxied services lead to their new pods."""
+    def with_new_pods_in_reach(self, job: Json, services: Collection[str]) -> Json:
+        """Return the Job with these services' names leading to new pods that have no clients."""
         addresses = {}
-        for progress in filter(self.is_blocked, self._overlapping.values()):
+        wanted = (it for name, it in self._overlapping.items() if name in services)
+        for progress in filter(self.is_blocked, wanted):
             if preview := self._objects.live.get(names.key_of(self._preview(progress))):
                 own = (it for it in progress.step.manifests.supporting if it["kind"] == "Service")
                 addresses[preview["spec"]["clusterIP"]] = [it["metadata"]["name"] for it in own]
-        return with_previews(job, self._objects.api.namespace, addresses)
+        return with_previews(job, self._objects.api.namespace, addresses) if addresses else job
 
     def switch(self) -> None:
         """Apply the Ingresses, and send all clients to the new pods."""
