@@ -125,7 +125,7 @@ def test_a_pod_has_time_to_drain_and_then_to_stop(export, keys, limit, grace):
 
 def test_pre_stop_runs_after_the_drain_as_arguments_and_not_as_script(export):
     command = ["say", "'; exit", "$HOME"]
-    written = [{"command": [word.replace("$", "$$") for word in command]}]
+    written = [{"command": command}]
     hook = pod_of(export(pre_stop=written))["containers"][0]["lifecycle"]["preStop"]
     assert hook["exec"]["command"][-3:] == command
     assert "say" not in hook["exec"]["command"][2]
