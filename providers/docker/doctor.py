@@ -16,6 +16,7 @@ from readyup.providers.docker.images.pull import credentials, remedy
 from readyup.providers.docker.images.resolve import STORE_REMEDIES, same_platform
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.model.proxies import DEFAULT_PROXY_IMAGE, requested_proxy_image
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
@@ -43,6 +44,9 @@ def run_checks(
     if built and not shutil.which("docker"):
         yield Finding("builds", "problem", "the docker command is not on PATH", "Install it.")
     pulled = {s.config["image"]: s for s in services if s.config.get("image") not in {*built, None}}
+    if any(service.settings.proxy for service in services):
+        image = requested_proxy_image() or DEFAULT_PROXY_IMAGE
+        pulled.setdefault(image, Service("proxy", {"image": image}))
     yield from clock.parallel(
         "image check",
         lambda service: _check_image(engine, service, substitute),

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
+from readyup.supervisor.model.proxies import LISTENERS_LABEL
 from readyup.supervisor.model.replica import SERVICE_SUMMARY_LABEL, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
@@ -34,6 +35,8 @@ def service_from_label(replica: Replica) -> Service:
     try:
         data = json.loads(replica.labels[SERVICE_SUMMARY_LABEL])
         config = {"scale": max(replica.slot, 1), "depends_on": data["depends_on"]}
+        if replica.is_proxied:
+            config["labels"] = {LISTENERS_LABEL: replica.labels[LISTENERS_LABEL]}
         service = Service(
             replica.service, config, ServiceSettings(data["settings"]), digest=replica.digest
         )

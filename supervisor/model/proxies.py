@@ -8,6 +8,7 @@ jobs reach the new replicas before any user does.
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -30,6 +31,10 @@ class ProxyName(NamedTuple):
 
     kind: ProxyKind
     service: str
+
+
+def requested_proxy_image() -> str | None:
+    return os.environ.get("READYUP_PROXY_IMAGE") or None
 
 
 def proxy_name(kind: ProxyKind, service: str, host: str) -> str:

@@ -56,6 +56,7 @@ class Routes:
     session_timeout: float = 0.0
     proxy_protocol: bool = False
     trusted_proxies: tuple[str, ...] = ()
+    has_ipv6: bool = False
 
     @property
     def serving(self) -> set[str]:

@@ -131,6 +131,8 @@ class ServiceSettings(Settings):
     # Only for a proxy: where other hosts reach it, and the port there for each of its own.
     peer_address = Key("")
     peer_ports = Key[Mapping[str, int]]({})
+    # Only for a proxy: whether one of its networks has IPv6.
+    has_ipv6 = Key(False)
 
     @property
     def tasks(self) -> TaskPolicy | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError
 from readyup.supervisor.events import Note
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.operations.status import read_ledger
@@ -59,7 +60,12 @@ def show_logs(context: Context, services: Collection[str], tail: int | None, fol
 
 
 def _select_replicas(replicas: Collection[Replica], services: Collection[str]) -> list[Replica]:
-    wanted = (r for r in replicas if not services or r.service in services)
+    """Return the named services' replicas, or else all. A proxy logs every change of routes."""
+    wanted = (
+        r
+        for r in replicas
+        if r.service in services or not (services or parse_proxy_name(r.service))
+    )
     return sorted(wanted, key=lambda replica: (replica.place, replica.started))
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from readyup.supervisor.model.proxies import DEFAULT_PROXY_IMAGE, parse_proxy_name
+from readyup.supervisor.model.proxies import (
+    DEFAULT_PROXY_IMAGE,
+    parse_proxy_name,
+    requested_proxy_image,
+)
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Service
-
-
-def proxy_image_name() -> str | None:
-    return os.environ.get("READYUP_PROXY_IMAGE") or None
 
 
 def with_proxy_images(
@@ -25,7 +24,7 @@ def with_proxy_images(
     """
     known = {n: it for old in reversed(earlier) for n, it in old.services.items() if it.digest}
     names = [it.config["image"] for name, it in known.items() if parse_proxy_name(name)]
-    requested, services = proxy_image_name(), dict(spec.services)
+    requested, services = requested_proxy_image(), dict(spec.services)
     for name, service in spec.services.items():
         if proxy := parse_proxy_name(name):
             last, is_free = known.get(name), proxy.service in may_change

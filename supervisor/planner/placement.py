@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.mount_paths import DATA, copies_of
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service, Slot
@@ -65,6 +66,8 @@ class CurrentPlacement:
                 hosts[slot] = entry["host"]
                 if "door" in entry:
                     ingress_slots[slot.service] = slot
+        # Every host has the proxies, so they do not show that it is in use.
+        hosts = {slot: it for slot, it in hosts.items() if not parse_proxy_name(slot.service)}
         data: dict[str, list[str]] = {}
         for host, names in data_by_host.items():
             for name in names:

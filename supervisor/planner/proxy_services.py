@@ -161,7 +161,10 @@ def with_proxies(spec: Revision, nodes: Sequence[Node]) -> Revision:
         peer_ports = {it: _claim(f"{spec.name}/{kind}/{service.name}/{it}", taken) for it in ports}
         for node in nodes:
             name = proxy_name(kind, service.name, node.name)
-            services[name] = _proxy_on(node, name, config, peer_ports, service)
+            proxy = _proxy_on(node, name, config, peer_ports, service)
+            if any(networks[key].get("enable_ipv6") for key in config["networks"]):
+                proxy = replace(proxy, settings=proxy.settings.updated(has_ipv6=True))
+            services[name] = proxy
             if node.name != "local":
                 placement[Slot(name, 1).key] = {"host": node.name, "names": {}}
     model = spec.model | {"networks": networks}

@@ -78,6 +78,9 @@ class _SlotPlanner:
         """Yield the next actions for the slots of one service."""
         service, progress = slots[0].service, self.progress
         batch_size = parallelism(self.goal.spec, service)
+        if service.is_proxied and self.goal.undoing and service.name in self.goal.restart:
+            # An undo restarts the replicas in place, so the others must serve meanwhile.
+            batch_size = 1
         unfinished = [it.slot for it in slots if not self._is_updated(it)]
         batch = set(unfinished[: batch_size or None])
         # The old replicas of all slots may have to stop, so each new one is created before that.

@@ -22,7 +22,7 @@ from readyup.supervisor.planner.retries import (
     is_on_trial,
     retry_at,
 )
-from readyup.supervisor.planner.routes import proxy_groups
+from readyup.supervisor.planner.routes import is_starting, proxy_groups
 from readyup.supervisor.util.durations import format_duration
 
 
@@ -100,11 +100,13 @@ class RolloutProgress:
     def _is_routed(self, replica: Replica) -> bool:
         """While the old replicas keep their traffic, only a preview leads to the new ones."""
         is_on_trial = self.old_replicas.is_on_trial(replica.service)
+        # A preview is set once, when all the replicas are ready.
+        has_preview = not is_starting(self.services[replica.service])
         return all(
             group.routes_to(replica)
             for group in self.proxy_groups
             if group.name.service == replica.service
-            if group.name.kind == "preview" or not is_on_trial
+            if (has_preview if group.name.kind == "preview" else not is_on_trial)
         )
 
     def system_is_ready(self, service: Service) -> bool:

@@ -48,11 +48,11 @@ class RolloutRoutes:
             slots = self._progress.services.get(service.name, [])
             new = [it.replica for it in slots if it.replica and should_serve(it, self._seen)]
             new = [replica for replica in new if replica.id not in leaving]
-            if group.name.kind == "preview":
-                weights = _equal(new)
-            else:
+            if group.name.kind == "proxy":
                 weights = self._weights(service, new, leaving)
-            yield from group.actions(service, weights, is_starting=is_starting(slots))
+                yield from group.actions(service, weights, is_starting=is_starting(slots))
+            elif not is_starting(slots):
+                yield from group.actions(service, _equal(new), is_starting=False)
 
     def _weights(self, service: Service, new: list[Replica], leaving: Collection[str]) -> Weights:
         goal, progress = self._goal, self._progress

@@ -18,6 +18,7 @@ from readyup.supervisor.model.proxies import (
 )
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.routes import MAX_WEIGHT, Listener, Peer, Routes, Server
+from readyup.supervisor.model.settings import ProxySettings
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.actions import SetRoutes
 from readyup.supervisor.planner.condition import SlotState
@@ -68,9 +69,10 @@ class ProxyGroup:
             present = self._seen.routes_of(proxy)
             routes = replace(
                 _options_of(service),
+                has_ipv6=own.settings.has_ipv6,
                 listeners=self._listeners(service, own, weights),
                 servers=servers[proxy.id],
-                peers=tuple(self._peers(proxy, servers)),
+                peers=tuple(self._peers(proxy, servers, weights)),
             )
             if present is None and is_starting and not weights:
                 continue
@@ -100,7 +102,9 @@ class ProxyGroup:
         peer_ports = own.settings.peer_ports
         return tuple(Listener(n, it, peer_ports.get(str(n), 0)) for n, it in protocols.items())
 
-    def _peers(self, proxy: Replica, servers: Mapping[str, tuple[Server, ...]]) -> Iterator[Peer]:
+    def _peers(
+        self, proxy: Replica, servers: Mapping[str, tuple[Server, ...]], weights: Weights
+    ) -> Iterator[Peer]:
         """A peer gets traffic only once it is known to have a replica for it."""
         present = self._seen.routes_of(proxy)
         last = {peer.address: peer for peer in present.peers} if present else {}
@@ -120,6 +124,10 @@ class ProxyGroup:
             elif settings.peer_address in last:
                 # Its state is unknown to us. The proxy's own check finds out whether it works.
                 yield last[settings.peer_address]
+        # A host that is leaving the project keeps its traffic until its replicas are replaced.
+        staying = {it.service.settings.peer_address for it in self._slots}
+        in_use = {host_prefix(r.host) for r in self._replicas if weights.get(r.id)}
+        yield from (it for it in last.values() if it.address not in staying and it.prefix in in_use)
 
     def _is_used_by_peers(self, proxy: Replica) -> bool:
         """Whether other proxies must stop using this one before it loses its last replica."""
@@ -152,8 +160,7 @@ def _has_weight_for(routes: Routes | None, host: str) -> bool:
 
 
 def _options_of(service: Service) -> Routes:
-    proxy = service.settings.proxy
-    assert proxy is not None
+    proxy = service.settings.proxy or ProxySettings()
     header = proxy.session_header or (_MCP_SESSION_HEADER if service.has_probe("mcp") else "")
     return Routes(
         hold=float(proxy.hold),

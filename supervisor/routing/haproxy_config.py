@@ -176,7 +176,8 @@ class _ListenerSections:
 
     def lines(self) -> Iterator[str]:
         port, peer_port = self._port, self._listener.peer_port
-        yield from self._entry("in", [f"bind :{port}"], f"all_{port}")
+        ipv6 = [f"bind :::{port} v6only"] if self._routes.has_ipv6 else []
+        yield from self._entry("in", [f"bind :{port}", *ipv6], f"all_{port}")
         yield from _section(f"backend all_{port}", self._backend(is_for_peers=False))
         if peer_port:
             yield from self._entry("peer", [f"bind :{peer_port:d} accept-proxy"], f"local_{port}")
@@ -240,7 +241,7 @@ class _ListenerSections:
         """Tell the replica the client's address, and drop what an untrusted client claims."""
         yield from (f"acl trusted src {it}" for it in self._routes.trusted_proxies)
         unless_trusted = " unless trusted" if self._routes.trusted_proxies else ""
-        for header in ("Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP"):
+        for header in ("forwarded", "x-forwarded- -m beg", "x-real-ip"):
             yield f"http-request del-header {header}{unless_trusted}"
         for header, value in (("X-Forwarded-For", "%[src]"), ("X-Forwarded-Proto", "http")):
             yield f"http-request set-header {header} {value} unless {{ hdr_cnt({header}) gt 0 }}"

@@ -131,7 +131,7 @@ def ports_of(service: Service) -> list[int]:
 
 def port_behind(service: Service, published: int) -> int | None:
     """Return the container's port that the service publishes on this port of the host."""
-    ports = service.config.get("ports", [])
+    ports = service.published_ports
     return next((int(it["target"]) for it in ports if it.get("published") == str(published)), None)
 
 

@@ -59,6 +59,9 @@ class Container:
     stopped_by_user: bool = False
     run: Run | None = None
     log: list = field(default_factory=list)
+    # For a proxy: its configuration, and how often that was written.
+    file: str = ""
+    writes: int = 0
 
     @property
     def labels(self):
@@ -205,6 +208,10 @@ class Engine:
             if container.status == "exited" and (wanted or container.policy == "always"):
                 container.stopped_by_user = False
                 self._start_by_policy(container)
+
+    def replace_file(self, container, text):
+        self._call_change_hooks("configure", container)
+        container.file, container.writes = text, container.writes + 1
 
     def resolve(self, name):
         """Return the running containers that have this alias."""

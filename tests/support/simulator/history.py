@@ -210,6 +210,7 @@ class History:
             ann.write(**self.project.services())
             deploy = ann.run("deploy", "--replace", "--profile")
         self.expect(deploy, 0)
+        self.expect_routes(deploy)
         ending = self.rng.choice(["again", "heal", "down", "down", None, None])
         if ending == "again":
             before = [(it.id, it.started_at) for it in world.containers()]
@@ -222,10 +223,15 @@ class History:
             world.pass_time(5)
             self.expect(daemon.stop(), 0)
             self.expect(ann.run("status"), 0)
+            self.expect_routes(daemon)
         elif ending == "down":
             self.expect(ann.run("down"), 0)
             if left := world.containers():
                 raise BrokenPromise(f"`down` left {left[0].name}")
+
+    def expect_routes(self, command):
+        self.world.promises.routes.require_routes(command)
+        self.world.promises.check()
 
     def expect(self, command, code):
         if command.code != code:

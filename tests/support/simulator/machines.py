@@ -16,6 +16,7 @@ from readyup.supervisor.model.replica import PortAddress, Resource, Socket
 from readyup.supervisor.util import clock
 from support.simulator.engine import ApiError, Engine, matches
 from support.simulator.programs import STORE_PORT
+from support.simulator.proxies import run_admin_command
 
 # A host frees a lock if it has not heard from the holder for this long.
 _LOCK_TIMEOUT = 20.0
@@ -217,7 +218,7 @@ class _Connection(nullcontext):
 
 
 class SimulatedRuntime(DockerRuntime):
-    """The real `DockerRuntime` on a simulated engine, except that `sockets` uses no exec."""
+    """The real `DockerRuntime` on a simulated engine, except for what uses an exec."""
 
     _proxies = {}  # noqa: RUF012
 
@@ -227,6 +228,12 @@ class SimulatedRuntime(DockerRuntime):
     def sockets(self, replica):
         self.api.get(f"/containers/{replica.id}/json")
         return [Socket("0.0.0.0", port, True) for port in replica.exposed]
+
+    def exec(self, replica, command, *, timeout, **options):
+        link = self.api._link
+        effect = partial(run_admin_command, link.machine.engine, replica.id, command)
+        scope = "change" if command[3] == "load" else "call"
+        return link.call(f"{command[3]} the routes of {replica.name}", effect, scope, timeout)
 
 
 class Redis:

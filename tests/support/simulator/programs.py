@@ -2,6 +2,8 @@
 
 import sys
 
+from readyup.supervisor.model.proxies import HEALTH_PORT
+
 STORE_PORT = 6379
 
 
@@ -12,8 +14,12 @@ class Run:
         self.ports, self.reported, self.ended = set(), False, False
         self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
         self._resolve = resolve
+        # How many streams its clients hold open through a proxy.
+        self.streams = 0
         command = container.config["Cmd"]
-        steps = [f"tcp={STORE_PORT}"] if command[0] == "redis-server" else command[2:]
+        steps = [f"tcp={STORE_PORT}"] if command[:1] == ["redis-server"] else command[2:]
+        if "haproxy" in str(container.config.get("Entrypoint")):
+            steps = [f"tcp={HEALTH_PORT}"]
         if container.config.get("Entrypoint") == ["sleep"]:
             steps = [f"sleep={command[0]}", "exit=0"]
         self._steps = iter(steps)

@@ -1,6 +1,7 @@
 """Random projects, and random edits of them."""
 
 import itertools
+import random
 
 from support.simulator.promises import SECRET
 from support.simulator.world import IMAGE, IMAGE_WITH_VOLUME, plain, service
@@ -13,6 +14,9 @@ class RandomProject:
 
     def __init__(self, rng, prefix=""):
         self._rng, self._prefix, self._numbers = rng, prefix, itertools.count(1)
+        # A generator of its own, so that these traits do not change a seed's other choices.
+        self._routing = random.Random(str(rng.getstate()[1][:4]))
+        self._has_verify = self._routing.random() < 0.1
         self.traits = {}
         self._add("db" if rng.random() < 0.9 else "api")
         for _ in range(rng.choice([0, 1, 1, 2])):
@@ -36,6 +40,7 @@ class RandomProject:
             "plain": kind in ("api", "db") and rng.random() < 0.5,
             "number": number,
             "update": rng.choice([None] * 4 + [{"parallelism": 1}, {"monitor": "500ms"}]),
+            "proxy": kind == "api" and self._routing.random() < 0.5,
             "profile": kind == "worker" and rng.random() < 0.5,
         }
 
@@ -70,6 +75,8 @@ class RandomProject:
             traits["from"], traits["volume"] = traits["volume"], f"data{next(self._numbers)}"
         else:
             traits["version"] += 1
+        if traits["kind"] == "api" and self._routing.random() < 0.15:
+            traits["proxy"] = not traits["proxy"]
         if rng.random() < 1 / 3:
             self.break_one()
 
@@ -93,6 +100,8 @@ class RandomProject:
                 )
                 done = {f"move-{name}": {"condition": "service_completed_successfully"}}
                 entry["depends_on"] = entry.get("depends_on", {}) | done
+        if self._has_verify:
+            found[f"{self._prefix}verify"] = service("exit=0", job=True, settings={"verify": True})
         return found
 
 
@@ -123,6 +132,9 @@ def _entry(traits):
         keys["deploy"] = {"update_config": traits["update"]}
     image = IMAGE_WITH_VOLUME if traits["storage"] == "image" else IMAGE
     keys |= {"image": "absent" if fault == "image" else image, "environment": environment}
+    if traits["proxy"]:
+        keys |= {"expose": [port], "ports": [f"{9000 + traits['number']}:{port}"]}
+        return service(*steps, ready={"tcp": port}, settings={"proxy": True}, **keys)
     if traits["plain"]:
         environment["ONE_VERSION"] = "" if traits["update"] else "1"
         return plain(*steps, expose=[port], **keys)

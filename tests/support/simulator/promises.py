@@ -8,6 +8,9 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from readyup.supervisor.model.proxies import service_behind
+from support.simulator.proxies import RoutePromises
+
 SECRET = "sk-3f9a1c77e2"
 _STORE = "readyup-store"
 _MUTATING_COMMANDS = ("deploy", "rollback", "scale", "restart", "forget")
@@ -52,6 +55,7 @@ class Promises:
         # Whether the last command ended cleanly, and nothing has happened since.
         self._settled = True
         self._creators = {}
+        self.routes = RoutePromises(world, self.record_violation)
 
     def record_violation(self, text):
         self._world.log(f"BROKEN: {text}")
@@ -72,6 +76,7 @@ class Promises:
 
     def note_outside_change(self):
         self._settled = False
+        self.routes.forget()
         for record in self._records.values():
             record.undisturbed = False
 
@@ -97,6 +102,7 @@ class Promises:
         user = command.operator.user
         others = (it for it in self._records if it.alive)
         concurrent = [it for it in others if it.verb != "daemon" or it.operator.user != user]
+        self.routes.on_command_start(command)
         if concurrent:
             self.note_outside_change()
         serving = {it: it.writable for it in self._world.containers() if _serves(it)}
@@ -128,6 +134,7 @@ class Promises:
         record.changes.append(f"{action} {name}")
         if command.verb in ("status", "plan"):
             self.record_violation(f"{command} only looks, yet did: {action} {name}")
+        self.routes.before_change(command, action, subject)
         if action == "create volume":
             record.made.add(subject)
             self._creators[subject] = command
@@ -218,7 +225,7 @@ class Promises:
             or _service_and_digest(container) in known
         ):
             return
-        named = container.service in (*command.file["services"], _STORE)
+        named = service_behind(container.service) in (*command.file["services"], _STORE)
         if not (command.verb == "deploy" and named):
             self.record_violation(
                 f"{command} did {action} {container.name}, which its ledger never knew"
@@ -274,7 +281,11 @@ class Promises:
         if command.code not in (2, 3):
             names = (*command.file["services"], _STORE)
             every = command.verb == "down" or "--replace" in command.words
-            present = (it for it in self._world.containers() if every or it.service in names)
+            present = (
+                it
+                for it in self._world.containers()
+                if every or service_behind(it.service) in names
+            )
             self.known[command.operator.user].update(map(_service_and_digest, present))
 
     def _check_verdict(self, command, record):
@@ -285,6 +296,8 @@ class Promises:
             return
         if record.settled and not command.suffered and "--keep-failed" not in command.words:
             self._check_addresses(command, record)
+            if command.code in (0, 1):
+                self.routes.require_routes(command)
         if verdict.ok and command.verb == "deploy":
             self._check_ready(command)
             self._check_storage(command, record)

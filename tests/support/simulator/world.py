@@ -23,8 +23,10 @@ from readyup.supervisor.daemon.loop import run_loop
 from readyup.supervisor.daemon.stats import DaemonStats
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Note, Teardown, Verdict
+from readyup.supervisor.model.proxies import DEFAULT_PROXY_IMAGE
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.planner.backoff import Backoff
+from readyup.supervisor.probes.network import Http, Tcp
 from readyup.supervisor.state import targets
 from readyup.supervisor.store import client
 from readyup.supervisor.store.config import DEFAULT_IMAGE
@@ -39,11 +41,16 @@ IMAGE, IMAGE_WITH_VOLUME = "agent", "database"
 _MAX_SECONDS, _MAX_CALLS = 1800, 50_000
 
 
-def service(*steps, ready=None, image=IMAGE, job=False, **keys):
+def service(*steps, ready=None, image=IMAGE, job=False, settings=(), **keys):
     """Return a service that runs the steps of `programs.py`, probed on port 80 by default."""
     ours = {"job": True} if job else {"ready": ready or {"tcp": 80}}
     command = ["python3", "/agent/program.py", *steps]
-    return {"image": image, "command": command, "x-readyup": {**ours, "timeout": 5}, **keys}
+    return {
+        "image": image,
+        "command": command,
+        "x-readyup": {**ours, "timeout": 5, **dict(settings)},
+        **keys,
+    }
 
 
 def plain(*steps, image=IMAGE, **keys):
@@ -84,6 +91,7 @@ class World:
             machine.engine.add_image(IMAGE)
             machine.engine.add_image(IMAGE_WITH_VOLUME, ["/var/lib/db"])
             machine.engine.add_image(DEFAULT_IMAGE, ["/data"])
+            machine.engine.add_image(DEFAULT_PROXY_IMAGE)
             machine.engine.before_change.append(partial(self.promises.before_change, machine))
 
     def __enter__(self):
@@ -107,6 +115,8 @@ class World:
             stack.enter_context(mock.patch.object(client, "_connect", connect))
             stack.enter_context(mock.patch.object(targets, "deployed", _no_other_targets))
             stack.enter_context(mock.patch.object(pull, "credentials", _no_credentials))
+            # Only proxies have this probe, and simulated connections carry no HTTP.
+            stack.enter_context(mock.patch.object(Http, "check", _check_port))
             self._cleanup = stack.pop_all()
         return self
 
@@ -373,6 +383,10 @@ def cut_power(world, machine, seconds):
         world.scheduler.kill(command)
     machine.power_off()
     world.scheduler.later(seconds, machine.power_on)
+
+
+def _check_port(probe, target):
+    return Tcp(probe.port).check(target)
 
 
 def _no_other_targets(project):
