@@ -63,6 +63,10 @@ class Routes:
         """The names of the servers that get new requests."""
         return {server.name for server in self.servers if server.weight}
 
+    @property
+    def has_target(self) -> bool:
+        return bool(self.serving) or any(peer.weight for peer in self.peers)
+
 
 @dataclass(frozen=True)
 class Traffic:

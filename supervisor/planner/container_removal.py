@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -43,6 +44,8 @@ def plan_removals(
     # A replica cannot finish its tasks once the store is gone.
     loses_system = {r.service for r in system} != {r.service for r in system if r.id in keep}
     if now is not None:
+        finishing = _finishing_on_leaving_hosts(seen, keep, now)
+        to_remove = [r for r in to_remove if r not in finishing]
         seen = _without_proxies_to_remove(seen, keep)
         candidates = (
             r for r in to_remove if seen.proxy_of(r) or not (only_proxied or loses_system)
@@ -73,11 +76,35 @@ def plan_removals(
 
 def awaits_proxies(seen: Observation, keep: Collection[str], now: float) -> bool:
     """Whether `plan_removals` may have more to do once the proxies have been read again."""
+    if _finishing_on_leaving_hosts(seen, keep, now):
+        return True
     seen = _without_proxies_to_remove(seen, keep)
     leaving = (r for r in seen.replicas if r.id not in keep and r.id not in seen.refusals)
     return any(map(seen.awaits_state, seen.readable_proxies)) or any(
         may_drain(r, seen, now) and may_be_idle_soon(r, seen, now) for r in leaving
     )
+
+
+def _finishing_on_leaving_hosts(
+    seen: Observation, keep: Collection[str], now: float
+) -> list[Replica]:
+    """Return the replicas that lose their proxy but still have requests, with those proxies.
+
+    They get their stop grace period, from the moment when the other hosts stopped using them.
+    """
+    found = []
+    for replica in (r for r in seen.replicas if r.running and r.id not in keep):
+        proxy, state = seen.proxy_of(replica), seen.state_of_proxy(replica)
+        others = (
+            seen.state_of_proxy(r)
+            for r in seen.replicas
+            if r.service == replica.service and r.id in keep
+        )
+        switched_at = max((it.routes_since for it in others if it), default=-math.inf)
+        if proxy and proxy.id not in keep and now - switched_at < replica.grace:
+            is_idle = state and state.read_at > switched_at and not seen.traffic_of(replica).open
+            found += [] if is_idle else [replica, proxy]
+    return found
 
 
 def _without_proxies_to_remove(seen: Observation, keep: Collection[str]) -> Observation:

@@ -76,6 +76,9 @@ class ProxyGroup:
             )
             if present is None and is_starting and not weights:
                 continue
+            if weights and not routes.has_target and present and present.has_target:
+                # Its peers have yet to get their new routes.
+                continue
             if routes != present and (routes.serving or not self._is_used_by_peers(proxy)):
                 actions.append(set_routes(proxy, routes, self._seen))
         return actions

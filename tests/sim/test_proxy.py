@@ -220,9 +220,9 @@ def test_the_daemon_routes_around_a_hung_replica_and_replaces_a_removed_proxy(wo
     world.pass_time(5)
     world.promises.note_outside_change()
     hung, healthy = world.containers("api")
-    hung.run.ports.clear()
+    hung.run.hang()
 
-    assert world.pass_time(30, lambda: reached(world, "api") == {healthy})
+    assert world.pass_time(8, lambda: reached(world, "api") == {healthy})
     machine, proxy = proxies_of(world, "api")[0]
     machine.engine.containers.pop(proxy.id)
     world.pass_time(60)
@@ -262,8 +262,15 @@ def test_a_host_that_leaves_keeps_its_traffic_until_its_replica_is_replaced():
         staying = proxy_runs(world)[:2]
         ann.hosts.remove("host3")
 
-        deploy(ann, api=api(1, "sleep=1", scale=1))
+        [old] = world.containers("api")
+        old.run.streams = 1
+        ann.write(api=api(1, "sleep=1", scale=1))
+        command = ann.start("deploy")
+        world.pass_time(6)
+        assert old.running
+        old.run.streams = 0
 
+        assert command.wait().code == 0
         assert proxy_runs(world) == staying
         assert reached(world, "api") == set(world.containers("api"))
 

@@ -227,7 +227,8 @@ class SimulatedRuntime(DockerRuntime):
 
     def sockets(self, replica):
         self.api.get(f"/containers/{replica.id}/json")
-        return [Socket("0.0.0.0", port, True) for port in replica.exposed]
+        run = self.api._link.machine.engine.containers[replica.id].run
+        return [Socket("0.0.0.0", port, True) for port in replica.exposed if not run.is_hung]
 
     def exec(self, replica, command, *, timeout, **options):
         link = self.api._link

@@ -16,6 +16,7 @@ class Run:
         self._resolve = resolve
         # How many streams its clients hold open through a proxy.
         self.streams = 0
+        self.is_hung = False
         command = container.config["Cmd"]
         steps = [f"tcp={STORE_PORT}"] if command[:1] == ["redis-server"] else command[2:]
         if "haproxy" in str(container.config.get("Entrypoint")):
@@ -24,6 +25,9 @@ class Run:
             steps = [f"sleep={command[0]}", "exit=0"]
         self._steps = iter(steps)
         timer.later(0.01, self._run_steps)
+
+    def hang(self):
+        self.ports, self.is_hung = set(), True
 
     def _run_steps(self):
         while not self.ended and (step := next(self._steps, None)):

@@ -96,8 +96,9 @@ class RoutePromises:
         if command.verb == "down" or any(it.verb == "down" for it in self._world.commands[-3:]):
             self.forget()
             return
+        listed = [*map(self._world.machine_at, command.hosts)] or self._world.machines
         self._flawless = {
-            name: proxies_of(self._world, name)
+            name: [it for it in proxies_of(self._world, name) if it[0] in listed]
             for name in self._services()
             if None not in reached(self._world, name)
         }
