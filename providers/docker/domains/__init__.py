@@ -1,0 +1,1 @@
+"""The shared proxy that serves every project's domains on a Docker engine."""
