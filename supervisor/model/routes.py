@@ -56,6 +56,8 @@ class Routes:
     session_timeout: float = 0.0
     proxy_protocol: bool = False
     trusted_proxies: tuple[str, ...] = ()
+    # The name by which the host's shared proxy asks for the service.
+    entry_name: str = ""
 
     @property
     def serving(self) -> set[str]:

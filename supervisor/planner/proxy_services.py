@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.domains import ENTRY_PORT
 from readyup.supervisor.model.proxies import (
     HEALTH_PATH,
     HEALTH_PORT,
@@ -83,7 +84,7 @@ def _proxy_settings(
 
 
 def _without_ports(service: Service, proxy: ProxySettings) -> Service:
-    if reserved := {HEALTH_PORT, SYNC_PORT}.intersection(service.tcp_ports):
+    if reserved := {ENTRY_PORT, HEALTH_PORT, SYNC_PORT}.intersection(service.tcp_ports):
         raise ConfigError(
             f"services.{service.name}: the proxy uses port {min(reserved)} itself; choose another."
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from readyup.supervisor.model.domains import entry_name
 from readyup.supervisor.model.proxies import (
     HEALTH_PORT,
     ProxyName,
@@ -16,7 +17,7 @@ from readyup.supervisor.model.proxies import (
     parse_proxy_name,
     replica_hostname,
 )
-from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.model.routes import MAX_WEIGHT, Listener, Peer, Routes, Server
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.actions import SetRoutes
@@ -68,6 +69,7 @@ class ProxyGroup:
             present = self._seen.routes_of(proxy)
             routes = replace(
                 _options_of(service),
+                entry_name=entry_name(proxy.labels.get(PROJECT_LABEL, ""), service.name),
                 listeners=self._listeners(service, own, weights),
                 servers=servers[proxy.id],
                 peers=tuple(self._peers(proxy, servers)),

@@ -20,6 +20,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.domains import CHECK_HEADER, ENTRY_HEADER, ENTRY_PORT, HTTPS_PORT
 from readyup.supervisor.model.proxies import HEALTH_PATH, HEALTH_PORT, SYNC_PORT
 from readyup.supervisor.model.routes import Listener, Peer, Routes, Server
 
@@ -109,15 +110,16 @@ def render(routes: Routes, addresses: Mapping[str, str]) -> str:
     if routes.hold:
         lines.append("  lua-load-per-thread hold.lua")
     lines += ["", _DEFAULTS, *_health_sections(routes), *_session_sections(routes)]
-    for listener in routes.listeners:
-        lines += _ListenerSections(routes, listener, addresses).lines()
-    return "\n".join([*lines, ""])
+    listeners = [_ListenerSections(routes, it, addresses) for it in routes.listeners]
+    for sections in listeners:
+        lines += sections.lines()
+    return "\n".join([*lines, *_domains_frontend(routes, listeners), ""])
 
 
 def _require_plain_words(routes: Routes, addresses: Mapping[str, str]) -> None:
     """The file was validated, but routes also come from labels and from the ledger."""
     words = [
-        *filter(None, [routes.session_header]),
+        *filter(None, [routes.session_header, routes.entry_name]),
         *routes.trusted_proxies,
         *addresses.values(),
         *(word for it in routes.servers for word in (it.name, it.hostname)),
@@ -162,15 +164,30 @@ def _session_sections(routes: Routes) -> Iterator[str]:
     yield from _section(f"backend {SESSION_TABLE}", [f"stick-table {table}"])
 
 
+def _domains_frontend(routes: Routes, listeners: Sequence[_ListenerSections]) -> list[str]:
+    """Take the requests of the host's shared proxy, and refuse those for another service.
+
+    It is there with no domains too, so that one which a deploy removes works until the commit.
+    """
+    if not (routes.entry_name and (speaking_http := [it for it in listeners if it.is_http])):
+        return []
+    rules = ["mode http", f"bind :{ENTRY_PORT} accept-proxy"]
+    rules += ["option idle-close-on-response", "option http-no-delay"]
+    rules.append(f"acl check req.hdr({CHECK_HEADER}) -m found")
+    rules += [rule for it in speaking_http for rule in it.domain_request_rules()]
+    rules += [rule for it in speaking_http for rule in it.domain_backend_rules()]
+    return _section("frontend domains", rules)
+
+
 class _ListenerSections:
     """The frontend and the backends of one listener."""
 
     def __init__(self, routes: Routes, listener: Listener, addresses: Mapping[str, str]) -> None:
         self._routes, self._listener, self._addresses = routes, listener, addresses
         self._port = f"{listener.port:d}"
-        self._is_http = listener.protocol != "tcp"
-        self._has_sessions = self._is_http and bool(routes.session_header)
-        self._mode = "mode http" if self._is_http else "mode tcp"
+        self.is_http = listener.protocol != "tcp"
+        self._has_sessions = self.is_http and bool(routes.session_header)
+        self._mode = "mode http" if self.is_http else "mode tcp"
         self._protocol = " proto h2" if listener.protocol == "h2" else ""
         self._servers = [it for it in routes.servers if listener.port in it.ports]
 
@@ -186,7 +203,7 @@ class _ListenerSections:
         """Yield a frontend, and the backend by which an old worker passes its requests on."""
         name, socket = f"{kind}_{self._port}", f"unix@{kind}_{self._port}.sock"
         rules = [self._mode, *binds, f"bind {socket} mode 600 accept-proxy"]
-        if self._is_http:
+        if self.is_http:
             rules += ["option idle-close-on-response", "option http-no-delay"]
         if self._routes.hold and kind == "in":
             rules += self._hold_rules(backend)
@@ -195,12 +212,24 @@ class _ListenerSections:
         server = f"server worker {socket} send-proxy-v2 pool-max-conn 0{self._protocol}"
         yield from _section(f"backend newest_{name}", [self._mode, server])
 
+    def domain_request_rules(self) -> Iterator[str]:
+        acl, entry = f"for_{self._port}", f"{self._routes.entry_name}:{self._port}"
+        yield f"acl {acl} req.hdr({ENTRY_HEADER}) -m str {entry}"
+        answer = f"status 204 hdr {ENTRY_HEADER} {entry}"
+        yield f"http-request return {answer} if {acl} check {{ method OPTIONS }}"
+        if self._routes.hold:
+            yield from (f"{rule} {acl}" for rule in self._hold_rules(f"all_{self._port}"))
+
+    def domain_backend_rules(self) -> Iterator[str]:
+        yield f"use_backend newest_in_{self._port} if for_{self._port} {{ stopping }}"
+        yield f"use_backend all_{self._port} if for_{self._port}"
+
     def _hold_rules(self, backend: str) -> list[str]:
         hold = min(self._routes.hold, _MAX_SECONDS - 1)
         action = f"lua.hold {backend} {math.ceil(hold / _HOLD_TICK)} if {{ nbsrv({backend}) eq 0 }}"
         if self._has_sessions:
             action += f" !{{ req.hdr({self._routes.session_header}) -m found }}"
-        if self._is_http:
+        if self.is_http:
             return [f"http-request {action}"]
         return [
             f"tcp-request inspect-delay {math.ceil(hold) + 1}s",
@@ -210,7 +239,7 @@ class _ListenerSections:
     def _backend(self, *, is_for_peers: bool) -> Iterator[str]:
         yield from (self._mode, "balance roundrobin")
         peers = self._routes.peers if self._listener.peer_port and not is_for_peers else ()
-        if self._is_http:
+        if self.is_http:
             yield "option abortonclose"
             yield from () if is_for_peers else self._forwarding_rules()
         if self._has_sessions:
@@ -242,6 +271,11 @@ class _ListenerSections:
         unless_trusted = " unless trusted" if self._routes.trusted_proxies else ""
         for header in ("Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP"):
             yield f"http-request del-header {header}{unless_trusted}"
+        yield f"http-request del-header {ENTRY_HEADER}"
+        # Only the shared proxy reports that port, by the PROXY protocol.
+        is_secure = f"{{ fc_rcvd_proxy }} {{ dst_port {HTTPS_PORT} }}"
+        is_unset = "{ hdr_cnt(X-Forwarded-Proto) eq 0 }"
+        yield f"http-request set-header X-Forwarded-Proto https if {is_secure} {is_unset}"
         for header, value in (("X-Forwarded-For", "%[src]"), ("X-Forwarded-Proto", "http")):
             yield f"http-request set-header {header} {value} unless {{ hdr_cnt({header}) gt 0 }}"
 
