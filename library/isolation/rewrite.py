@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 
+from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Json, Service, Spec
 
 SOURCES_LABEL = "readyup.sources"
 # The stop_grace_period of a service whose data is deleted with the deployment. The default would
 # add ten seconds to every test.
 _SHORT_GRACE = "1s"
+_DOMAIN_KEYS = ("domains", "port", "certificate", "key")
 
 
 def isolated(spec: Spec, publish_address: str | None) -> Spec:
@@ -27,9 +29,18 @@ def isolated(spec: Spec, publish_address: str | None) -> Spec:
         _use_ephemeral_ports(config, service, publish_address)
         _rewrite_container_references(config, service_by_container)
         _replace_container_name(config)
-        services[name] = replace(service, config=config)
+        services[name] = replace(service, config=config, settings=_without_domains(service))
     renamed = {kind: _with_private_names(spec, kind) for kind in ("networks", "volumes")}
     return replace(spec, services=services, model=spec.model | renamed)
+
+
+def _without_domains(service: Service) -> ServiceSettings:
+    """Return settings with which a copy takes neither ports 80 and 443 nor a certificate."""
+    proxy = service.settings.proxy
+    if not (proxy and proxy.domains):
+        return service.settings
+    kept = {key: it for key, it in proxy.written.items() if key not in _DOMAIN_KEYS}
+    return service.settings.updated(proxy=kept)
 
 
 def _with_private_names(spec: Spec, kind: str) -> Json:

@@ -18,6 +18,7 @@ from readyup.providers.ec2.settings import InstanceSlot
 from readyup.providers.ssh.hosts.host import Host
 from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, UnavailableError
 from readyup.supervisor.events import Teardown
+from readyup.supervisor.model.domains import SHARED_LABEL
 from readyup.supervisor.model.mount_paths import copy_name_on_host
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.util.text import listed, one_line
@@ -29,9 +30,10 @@ _NO_DATA = re.compile(r"/(dev|proc|sys|run|var/run|tmp)(/|$)")
 def data_on(host: Host) -> list[str]:
     """Describe the data of any project that would be lost with the host's disk."""
     api = host.engine.api
-    volumes = (
-        it for it in api.get("/volumes")["Volumes"] or () if KIT_LABEL not in (it["Labels"] or ())
-    )
+    # The certificates in the shared proxy's volume are on the operator's machine too.
+    replaceable = {KIT_LABEL, SHARED_LABEL}
+    listing = api.get("/volumes")["Volumes"] or ()
+    volumes = (it for it in listing if replaceable.isdisjoint(it["Labels"] or ()))
     found = [f"the volume {one_line(name)}" for name in sorted(it["Name"] for it in volumes)]
     if any(copy.kind == "volume" for copy in host.copies.present()):
         found.append("a writable mount")

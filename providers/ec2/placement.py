@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from readyup.providers.ec2.aws.instances import Instance
+from readyup.providers.ec2.domain_ports import require_domain_ports
 from readyup.providers.ec2.host_set import Ec2HostSet
 from readyup.providers.ec2.settings import InstanceSlot, Settings, instance_slots_for
 from readyup.providers.ssh.mounts import copies
@@ -52,11 +53,16 @@ class Ec2Placement:
         The placement is tried first, so that a spec that would not fit is rejected before any
         launch.
         """
+        self._require_domain_ports(spec)
         if self.host_set.empty_slots(self.instance_slots(spec)):
             self.preview_placement(spec, CurrentPlacement())
             self.host_set.launch_missing(
                 self.instance_slots(spec), None if self.from_file else self.settings_of(spec)
             )
+
+    def _require_domain_ports(self, spec: Revision) -> None:
+        if self.from_file:
+            require_domain_ports(self.settings_of(spec), spec)
 
     def preview_placement(
         self, spec: Revision, past: CurrentPlacement, existing_copies: ExistingCopies | None = None
@@ -79,6 +85,7 @@ class Ec2Placement:
         preview: bool,
     ) -> Revision:
         host_set, slots, self.last_placed = self.host_set, self.instance_slots(spec), spec
+        self._require_domain_ports(spec)
         if host_set.empty_slots(slots):
             previewed = self.preview_placement(
                 spec, *self._on_hosts.locate_data(spec, previous, replicas)
