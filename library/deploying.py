@@ -22,6 +22,7 @@ from readyup.providers.docker.containers import DockerContainers
 from readyup.supervisor import compose
 from readyup.supervisor.backend.images import ImagePolicy, Pull
 from readyup.supervisor.compose import Document
+from readyup.supervisor.compose.certificate_files import with_certificate_files
 from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError, DeployError, ReadyupError, UnavailableError
 from readyup.supervisor.events import Emit, Event, Note
@@ -217,7 +218,9 @@ class _Deployment:
     force_recreate: bool
 
     def deploy_in_place(self) -> App:
-        self._deploy(spec_of(self._read(isolated=False)), partial=bool(self.reader.services))
+        document = self._read(isolated=False)
+        spec = with_certificate_files(spec_of(document), document)
+        self._deploy(spec, partial=bool(self.reader.services))
         return App(self.project, owned=not self.options.keep_failed)
 
     def deploy_isolated(self) -> App:

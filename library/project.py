@@ -16,6 +16,7 @@ from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.backend.images import ImagePolicy
 from readyup.supervisor.compose import limits
+from readyup.supervisor.compose.certificate_files import with_certificate_files
 from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError, UnavailableError
 from readyup.supervisor.events import Emit, Note, Teardown, Verdict
@@ -219,7 +220,7 @@ class Project:
         document = self.read(services)
         # On a remote target, placement checks for port conflicts, since there may be several hosts.
         compose.check_deployable(document, isolated=not self.is_local)
-        spec = spec_of(document)
+        spec = with_certificate_files(spec_of(document), document)
         # From here on, the debug log may quote what the file holds.
         self.masker.learn(secrets_of(spec))
         return spec

@@ -82,6 +82,14 @@ class ImageError(RefusedError):
         self.service, self.hint, self.log = service, hint, list(log)
 
 
+class DomainError(RefusedError):
+    """A domain cannot be served over HTTPS."""
+
+    def __init__(self, domain: str, cause: str, hint: str = "") -> None:
+        super().__init__(f"{domain}: {cause}")
+        self.domain, self.cause, self.hint = domain, cause, hint
+
+
 class TaskError(ReadyupError):
     """A task failed or was cancelled. `task` is its record."""
 

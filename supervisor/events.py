@@ -194,6 +194,25 @@ class Recovered(Event):
 
 
 @dataclass(frozen=True)
+class RenewalFailing(Event):
+    """Several orders in a row for a domain's certificate have failed."""
+
+    event = "renewal_failing"
+    project: str
+    domain: str
+    failures: int
+    # When the certificate in use expires. None if there is no valid one.
+    expires: str | None
+    cause: str
+
+    @property
+    def text(self) -> str:
+        state = f"expires at {self.expires}" if self.expires else "is missing or has expired"
+        where = f"{self.project}: the certificate of {self.domain} {state}"
+        return f"{where}, and {self.failures} orders in a row have failed: {self.cause}"
+
+
+@dataclass(frozen=True)
 class Teardown(Event):
     """The result of a cleanup: what was removed, what was kept and what is left to do."""
 

@@ -127,6 +127,13 @@ def ssh_hosts(private_engine_support):
 
 
 @pytest.fixture(scope="session")
+def pebble_programs(ssh_hosts):
+    """The folder with `pebble` and `pebble-challtestsrv`."""
+    set_up("install-tools", "pebble")
+    return TOOLS / "pebble/usr/bin"
+
+
+@pytest.fixture(scope="session")
 def sdks(engine):
     """A folder with the official agent SDKs, for the Python path of the Python stand-in."""
     set_up("install-sdks")

@@ -18,6 +18,7 @@ from readyup.supervisor.events import (
     Progress,
     Recovered,
     Refilled,
+    RenewalFailing,
     ReplicaChanged,
     Scaled,
     Teardown,
@@ -98,7 +99,7 @@ class PlainRenderer(Renderer):
 
     def _lines(self, event: Event) -> list[str]:
         match event:
-            case Note(text=text, level="warning"):
+            case Note(text=text, level="warning") | RenewalFailing(text=text):
                 return [f"{paint('warning:', 'yellow', sys.stderr)} {clean(text)}"]
             case Note(text=text) | CrashLoop(text=text) | Recovered(text=text) | Scaled(text=text):
                 return [clean(text)]

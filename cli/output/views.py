@@ -64,6 +64,7 @@ def status(found: Status) -> Iterator[str]:
         daemon = "a daemon is watching" if found.daemon else "no daemon is watching"
         yield f"{found.project} is {ready}/{desired} ready: {revision}; {daemon}."
         yield from _replicas(found)
+        yield from _domains(found)
     yield from found.notes
 
 
@@ -86,6 +87,19 @@ def _replicas(found: Status) -> Iterator[str]:
     hidden = [n for n, value in usual.items() if all(row[n] == value for row in rows[1:])]
     yield from _table([[cell for n, cell in enumerate(row) if n not in hidden] for row in rows])
     yield from remarks
+
+
+def _domains(found: Status) -> Iterator[str]:
+    """Yield one line for a domain that all hosts serve alike, and one for each host that fails."""
+    lines = []
+    for it in found.domains:
+        if it.served and it.expires:
+            until = f"its certificate expires on {it.expires[:10]}"
+            lines.append(f"https://{it.name} leads to {it.service}; {until}")
+        else:
+            where = "" if it.host == "local" else f" on {it.host}"
+            lines.append(f"https://{it.name} is not served{where}: {it.detail}")
+    yield from dict.fromkeys(lines)
 
 
 def _remark(replica: ReplicaStatus) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from readyup.supervisor.backend.healer import Healer, HealerOptions
     from readyup.supervisor.backend.readiness import Readiness
     from readyup.supervisor.backend.rollout import Rollout
+    from readyup.supervisor.model.domains import DomainStatus
     from readyup.supervisor.model.revision import Revision
 
 
@@ -44,6 +45,11 @@ def docker_backend(
 
         return DockerHealer(runtime, context, options)
 
+    def domains(spec: Revision) -> list[DomainStatus]:
+        from readyup.providers.docker.domains.status import check_domains
+
+        return check_domains(runtime, spec)
+
     return Backend(
         containers=runtime,
         images=images,
@@ -54,4 +60,5 @@ def docker_backend(
         readiness=readiness,
         healer=healer,
         doctor=doctor,
+        domains=domains,
     )

@@ -53,6 +53,9 @@ class DockerContainers:
     def ping(self, replica: Replica) -> None:
         self.api.ping()
 
+    def engines(self) -> Mapping[str, DockerContainers]:
+        return {self.access.host: self}
+
     def unreachable_hosts(self) -> Mapping[str, str]:
         return {}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from readyup.providers.docker.rollout import DockerRollout
 from readyup.providers.docker.runtime import restart_policies
@@ -16,6 +17,7 @@ from readyup.supervisor.daemon.base_healer import BaseHealer
 from readyup.supervisor.daemon.failure_reporter import FailureReporter
 from readyup.supervisor.daemon.traffic_totals import TrafficTotals
 from readyup.supervisor.events import Failure, Note, Refilled
+from readyup.supervisor.model.domains import domains_of
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
@@ -30,6 +32,9 @@ from readyup.supervisor.planner.unresponsive import still_justified
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
+
+if TYPE_CHECKING:
+    from readyup.providers.docker.domains.keeper import DomainKeeper
 
 # How long a stopping daemon waits for the actions that it has begun.
 _STOP_TIMEOUT = 5.0
@@ -54,13 +59,20 @@ class DockerHealer(BaseHealer):
         self._traffic = TrafficTotals()
         self._input = HealInput(Revision(context.project))
         self._is_healing = False
+        self._options = options
+        # None until a revision has domains.
+        self._domains: DomainKeeper | None = None
 
     def close(self) -> None:
+        if self._domains:
+            self._domains.close()
         self._reconciler.dispatcher.abandon(_STOP_TIMEOUT)
         self._reconciler.executor.proxies.close()
         super().close()
 
     def reset(self) -> None:
+        if self._domains:
+            self._domains.stop()
         self._is_healing = False
         self._reconciler.executor.proxies.clear()
         super().reset()
@@ -72,7 +84,17 @@ class DockerHealer(BaseHealer):
             spec, restart_policies(spec), backoff=self.backoff, addresses=state.addresses
         )
         self._is_healing = True
+        if domains_of(spec):
+            self._keep_domains(spec)
         return present_sizes(spec, seen.replicas)
+
+    def _keep_domains(self, spec: Revision) -> None:
+        from readyup.providers.docker.domains.keeper import DomainKeeper
+
+        if self._domains is None:
+            runtime = self._reconciler.runtime
+            self._domains = DomainKeeper(runtime, self.context, self._options, self.wake)
+        self._domains.start(spec)
 
     def plan(self, restarts: Mapping[Slot, RestartState], sizes: Mapping[str, int]) -> HealPass:
         self.begin_pass()
@@ -87,6 +109,7 @@ class DockerHealer(BaseHealer):
         self._input = replace(self._input, runs=plan.runs, addresses=addresses)
         proven = self.record_slots(seen, plan.slots)
         failures, actions = plan.unreported_failures, self._reconciler.dispatcher.due(plan.actions)
+        has_work = actions or (self._domains and self._domains.wants_repair)
         return HealPass(
             seen.replicas,
             seen.replicas,
@@ -95,7 +118,7 @@ class DockerHealer(BaseHealer):
             proven,
             self.completed,
             partial(self._report_failures, failures) if failures else None,
-            partial(self._apply, actions, seen, now) if actions else None,
+            partial(self._apply, actions, seen, now) if has_work else None,
             plan.review.holds,
             plan.review.ready_again,
             self._traffic.update(seen),
@@ -106,7 +129,7 @@ class DockerHealer(BaseHealer):
 
     def is_idle(self) -> bool:
         self._reconciler.dispatcher.collect()
-        return self._reconciler.dispatcher.idle
+        return self._reconciler.dispatcher.idle and (not self._domains or self._domains.is_idle)
 
     @contextmanager
     def recovery(self) -> Iterator[DockerRollout]:
@@ -138,6 +161,8 @@ class DockerHealer(BaseHealer):
             return False
         actions = still_justified(actions, seen, clock.monotonic() - planned_at)
         self._reconciler.act(actions, self._input.spec, seen)
+        if self._domains:
+            self._domains.repair()
         return True
 
     def _report_action(self, action: SlotAction, error: Exception | None) -> None:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from readyup.providers.docker import teardown
 from readyup.providers.docker.bind_mounts import scan_mounts
+from readyup.providers.docker.domains.hooks import DomainHooks, with_left
 from readyup.providers.docker.runtime import restart_policies
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.rollout import DownResult, NotReady, UndoResult
 from readyup.supervisor.backend.runtime import Runtime
-from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError
+from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, DomainError
 from readyup.supervisor.events import Teardown
 from readyup.supervisor.failures.collect import summarize
 from readyup.supervisor.model.intent import FinishIntent, RolloutIntent
@@ -27,6 +28,7 @@ from readyup.supervisor.planner.commit import Commit, plan_commit
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.container_removal import keeping_replacements
 from readyup.supervisor.planner.deploy_goal import goal_for
+from readyup.supervisor.planner.domains import with_domain_changes
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.interruptions import interruption_warnings
 from readyup.supervisor.planner.job_runs import jobs_in
@@ -54,6 +56,7 @@ class DockerRollout:
     def __init__(self, reconciler: Reconciler, *, is_daemon: bool = False) -> None:
         self._reconciler, self._is_daemon = reconciler, is_daemon
         self._session, self._runtime = reconciler.session, reconciler.runtime
+        self._domains = DomainHooks(self._runtime, self._session.context, self._session.check_lock)
 
     def close(self) -> None:
         self._reconciler.dispatcher.wait_until_idle()
@@ -61,14 +64,18 @@ class DockerRollout:
         self._session.close()
 
     def inventory(self) -> Sequence[Replica]:
-        return self._reconciler.observe().replicas
+        replicas = self._reconciler.observe().replicas
+        self._domains.note_replicas(replicas)
+        return replicas
 
     def add_revision(self, spec: Revision) -> None:
         self._session.add_revision(spec)
+        self._domains.note_revision(spec)
 
     def diff(self, request: ResolvedRequest, base: Baseline) -> list[Change]:
         session, spec, context = self._session, request.spec, self._session.context
         _refuse_impossible(self._runtime, request, base)
+        self._domains.refuse_conflicts(spec)
         completed = session.load_known_ready(base.state, base.previous, spec, session.observe())
         seen = session.probe_once(spec.wanted_as)
         mounts = scan_mounts(request, base.state.mounted_files, context.warn)
@@ -76,6 +83,7 @@ class DockerRollout:
             request, base, seen, completed, mounts, session.observer.known_ready_runs
         )
         found = changes(goal, base.previous, seen, clock.monotonic(), context.masker)
+        found = with_domain_changes(found, base.previous, spec)
         missing: list[Resource] = []
         # A plan is shown even if an external volume has yet to be created.
         with ignoring(ConfigError):
@@ -91,37 +99,52 @@ class DockerRollout:
     def validate(self, request: ResolvedRequest, base: Baseline) -> None:
         self._runtime.missing(request.spec, request.services, lambda text: None)
         _refuse_impossible(self._runtime, request, base)
+        self._domains.refuse_conflicts(request.spec)
 
     def prepare(self, request: ResolvedRequest, base: Baseline, deploy: str) -> _PreparedRollout:
         # A recovery may have run before this. Its starts and failed actions must not count for this
         # deploy.
         self._reconciler.begin_phase()
         self._reconciler.dispatcher.starts.clear()
-        return _PreparedRollout(self._reconciler, request, base, deploy)
+        self._domains.refuse_conflicts(request.spec)
+        self._domains.note_intent(base.state.unfinished)
+        return _PreparedRollout(self._reconciler, self._domains, request, base, deploy)
 
     def finish(self, state: LedgerState, intent: FinishIntent, spec: Revision) -> Teardown:
         if self._is_daemon:
             replicas = self._reconciler.observe(fresh=True).replicas
             intent = keeping_replacements(intent, spec, replicas)
-        return teardown.finish(self._reconciler, state, intent, spec)
+        left = self._domains.settle(spec)
+        return with_left(teardown.finish(self._reconciler, state, intent, spec), left)
 
     def undo(
         self, state: LedgerState, intent: RolloutIntent, previous: Revision | None, *, first: bool
     ) -> UndoResult:
-        return teardown.undo(self._reconciler, state, intent, previous, first=first)
+        self._domains.note_intent(intent)
+        left = self._domains.settle(previous)
+        result = teardown.undo(self._reconciler, state, intent, previous, first=first)
+        return self._domains.after_undo(result, previous, left)
 
     def down(self, spec: Revision | None, scope: TeardownScope) -> DownResult:
-        return teardown.down(self._reconciler, spec, scope)
+        left = self._domains.settle(None)
+        result = teardown.down(self._reconciler, spec, scope)
+        return replace(result, teardown=with_left(result.teardown, left))
 
 
 class _PreparedRollout:
     """Implements `PreparedRollout`: a goal, and the record of what existed before it."""
 
     def __init__(
-        self, reconciler: Reconciler, request: ResolvedRequest, base: Baseline, deploy: str
+        self,
+        reconciler: Reconciler,
+        domains: DomainHooks,
+        request: ResolvedRequest,
+        base: Baseline,
+        deploy: str,
     ) -> None:
         session, runtime, spec = reconciler.session, reconciler.runtime, request.spec
         self.request, self._reconciler, self._base = request, reconciler, base
+        self._domains = domains
         _refuse_impossible(runtime, request, base)
         self._missing = runtime.missing(spec, request.services, session.context.warn)
         self._mounts = scan_mounts(request, base.state.mounted_files, session.context.warn)
@@ -157,7 +180,10 @@ class _PreparedRollout:
             before_acting()
         if self._missing:
             reconciler.runtime.ensure_resources(spec, self.request.services, labels)
-        plan = self._converge(before_acting)
+        try:
+            plan = self._domains.around(self.request, before_acting, self._converge)
+        except DomainError as error:
+            return self._domains.not_ready(spec, error)
         accepted = [it for it in plan.slots if it.slot.service in self._goal.may_fail]
         reconciler.session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:

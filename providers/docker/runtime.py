@@ -18,6 +18,7 @@ from readyup.providers.docker.api.client import WRITE_TIMEOUT, Api, ConflictErro
 from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
 from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.doctor import run_checks
+from readyup.providers.docker.domains.new_proxies import connect_new_proxy
 from readyup.providers.docker.images.resolve import Images, Substitute
 from readyup.providers.docker.network_access import NetworkAccess
 from readyup.providers.docker.resources import Resources
@@ -174,6 +175,7 @@ class DockerRuntime(DockerContainers):
                 path = f"/containers/{replica.id}/archive"
                 self.api.call("PUT", path, archive, query={"path": folder})
             self._connect_networks(spec, service, replica, announced=announced)
+            connect_new_proxy(self.api, spec, replica)
         try:
             return self._start(service, replica, addresses)
         except RefusedError as error:

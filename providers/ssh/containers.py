@@ -49,6 +49,10 @@ class MultiHostContainers:
             return host.engine
         raise UnavailableError(f"{replica.host} is no longer a host of the project")
 
+    def engines(self) -> Mapping[str, DockerRuntime]:
+        hosts = self.host_set.reachable_hosts(include_forgotten=True)
+        return {host.name: host.engine for host in hosts}
+
     def platform_of(self, replica: Replica) -> str:
         return self.engine_of(replica).platform
 

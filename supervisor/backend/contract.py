@@ -13,6 +13,7 @@ from readyup.supervisor.backend.images import Images
 from readyup.supervisor.backend.infrastructure import Infrastructure
 from readyup.supervisor.backend.placement import Hosts, Ingress, Placement
 from readyup.supervisor.backend.resources import Resources
+from readyup.supervisor.model.domains import DomainStatus
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.state.storage import Lock, StateStorage
 
@@ -48,3 +49,5 @@ class Backend:
     hosts: Hosts | None = None
     infrastructure: Infrastructure = field(default_factory=Infrastructure)
     ingress: Ingress | None = None
+    # Checks a revision's domains. None if the platform serves them, and not readyup.
+    domains: Callable[[Revision], list[DomainStatus]] | None = None

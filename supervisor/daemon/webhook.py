@@ -1,4 +1,4 @@
-"""Posts crash loops and recoveries to the project's webhook."""
+"""Posts crash loops, recoveries and failing renewals to the project's webhook."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
 from readyup.supervisor.daemon.chat_text import escape_for_chat
-from readyup.supervisor.events import CrashLoop, Recovered
+from readyup.supervisor.events import CrashLoop, Recovered, RenewalFailing
 from readyup.supervisor.model.settings import WebhookSettings
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util import clock
@@ -43,7 +43,7 @@ class WebhookSender:
         self._workers = Workers("webhook")
         self._workers.spawn("sender", self._run)
 
-    def send(self, hook: WebhookSettings, event: CrashLoop | Recovered) -> None:
+    def send(self, hook: WebhookSettings, event: CrashLoop | Recovered | RenewalFailing) -> None:
         if self._backlog.qsize() >= _MAX_BACKLOG:
             self._warn(f"The webhook is {_MAX_BACKLOG} messages behind; this one is dropped.")
         else:
@@ -65,9 +65,9 @@ class WebhookSender:
                 self._warn(f"The webhook at {urlsplit(item[0].url).hostname} failed: {problem}")
 
 
-def _chat_text(event: CrashLoop | Recovered) -> str:
+def _chat_text(event: CrashLoop | Recovered | RenewalFailing) -> str:
     """Return the line that Slack and similar services show. A cause quotes a container's log."""
-    if isinstance(event, CrashLoop):
+    if isinstance(event, CrashLoop | RenewalFailing):
         event = replace(event, cause=escape_for_chat(event.cause))
     return event.text
 

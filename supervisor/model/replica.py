@@ -194,6 +194,8 @@ class Replica:
     endpoints: Mapping[str, str] = field(default_factory=dict)
     # Those of `endpoints` at which this machine can reach it.
     addresses: Mapping[str, str] = field(default_factory=dict)
+    # Whether it is on the network of the host's shared proxy.
+    has_domains: bool = False
     host_network: bool = False
     # The container whose network namespace it has joined.
     network_owner: str = ""

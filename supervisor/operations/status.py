@@ -10,6 +10,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.events import SCHEMA, State
+from readyup.supervisor.model.domains import DomainStatus, domains_of
 from readyup.supervisor.model.intent import DownIntent, KeptIntent
 from readyup.supervisor.model.labels import service_from_label, spec_from_labels
 from readyup.supervisor.model.records import LedgerState
@@ -85,6 +86,8 @@ class Status:
     # Whether a daemon is watching.
     daemon: bool = False
     notes: list[str] = field(default_factory=list)
+    # One for each domain and host.
+    domains: list[DomainStatus] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> object:
         return self.to_json()[key]
@@ -155,7 +158,9 @@ def status(backend: Backend, context: Context) -> Status:
     ]
     unready.update(unrouted)
     ready = bool(spec.services) and not state.is_suspended and unready <= spec.optional
-    return Status(context.project, state.current, ready, services, has_daemon, notes)
+    domains = backend.domains(spec) if backend.domains and domains_of(recorded) else []
+    ready = ready and all(it.served for it in domains)
+    return Status(context.project, state.current, ready, services, has_daemon, notes, domains)
 
 
 def _probe(session: Session, probed_as: ProbedAs, seen: Observation) -> Observation:

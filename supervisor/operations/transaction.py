@@ -56,7 +56,7 @@ from readyup.supervisor.state.commit import commit
 from readyup.supervisor.state.ledger import DamagedLedgerError, NewerLedgerError
 from readyup.supervisor.state.lock import locked, user_at_host
 from readyup.supervisor.util import clock
-from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.log import get_logger, ignoring
 
 log = get_logger(__name__)
 
@@ -174,6 +174,9 @@ class Transaction:
             state = context.ledger.load()
             if spec := context.ledger.current(state):
                 self.rollout.add_revision(spec)
+            if intent := state.unfinished:
+                with ignoring(LedgerError):
+                    self.rollout.add_revision(context.ledger.revision(intent.revision))
         except NewerLedgerError:
             raise
         except LedgerError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from readyup.providers.docker.api.client import parse_time
+from readyup.supervisor.model.domains import SHARED_PROXY
 from readyup.supervisor.model.replica import (
     DIGEST_LABEL,
     LINKS_LABEL,
@@ -73,6 +74,8 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
     modes = (host_config.get(key) or "" for key in ("NetworkMode", "IpcMode", "PidMode"))
     joined = [mode.removeprefix("container:") for mode in modes if mode.startswith("container:")]
     endpoints = {name: it["IPAddress"] for name, it in networks.items() if it.get("IPAddress")}
+    # That network is not the project's, so nothing is planned or probed on it.
+    endpoints.pop(SHARED_PROXY, None)
     addresses = {name: it for name, it in endpoints.items() if routed(networks[name]["NetworkID"])}
     return Replica(
         id=data["Id"],
@@ -114,6 +117,7 @@ def replica_of(data: Json, now: float, routed: Callable[[str], bool], host: str)
         exposed=_tcp_ports(config),
         ports=_published_ports(data),
         endpoints=endpoints,
+        has_domains=SHARED_PROXY in networks,
         addresses=addresses,
         host_network=host_config.get("NetworkMode") == "host",
         network_owner=(host_config.get("NetworkMode") or "").partition("container:")[2],
