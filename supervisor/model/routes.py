@@ -58,6 +58,7 @@ class Routes:
     trusted_proxies: tuple[str, ...] = ()
     # The name by which the host's shared proxy asks for the service.
     entry_name: str = ""
+    has_ipv6: bool = False
 
     @property
     def serving(self) -> set[str]:
