@@ -30,6 +30,8 @@ class DomainHooks:
     def __init__(self, runtime: object, context: Context, check_lock: Callable[[], None]) -> None:
         self._runtime, self._context, self._check_lock = runtime, context, check_lock
         self._may_have_sites = False
+        # The revision whose domains, and no others, this command has just served.
+        self._served: Revision | None = None
 
     def note_revision(self, spec: Revision | None) -> None:
         self._may_have_sites |= bool(domains_of(spec))
@@ -76,13 +78,14 @@ class DomainHooks:
         plan = converge(before_acting)
         if plan.done:
             rollout.serve(before_change)
+            self._served = request.spec if rollout.leaves_nothing_to_finish else None
         return plan
 
     def settle(self, spec: Revision | None) -> list[str]:
         """Serve exactly the revision's domains, with no order. Return what is left to do."""
         self.note_revision(spec)
         try:
-            if self._may_have_sites:
+            if self._may_have_sites and not (spec and spec is self._served):
                 self._domains(spec).serve(self._check_lock)
         except ReadyupError as error:
             return [

@@ -41,6 +41,8 @@ class ProjectDomains:
         ]
         self._serving = [it for it in self._hosts if it.host in self._by_host]
         self._keyring: Keyring | None = None
+        # By host, the domains that the project held when the keyring was read.
+        self._held: dict[str, set[str]] = {}
 
     def _names_on(self, host: HostSites) -> list[str]:
         return [it.name for it in self._by_host[host.host]]
@@ -65,7 +67,24 @@ class ProjectDomains:
             found = for_each(read, self._hosts)
             files = {name: it for stored in found for name, it in stored.files.items()}
             self._keyring = Keyring(self._spec, files)
+            self._held = {
+                host.host: {it.domain for it in stored.sites if it.project == self._context.project}
+                for host, stored in zip(self._hosts, found, strict=True)
+            }
         return self._keyring
+
+    @property
+    def held_all(self) -> bool:
+        """Whether each host had all of its domains when the keyring was read."""
+        return all(self._held[it.host].issuperset(self._names_on(it)) for it in self._serving)
+
+    @property
+    def held_no_others(self) -> bool:
+        """Whether nothing is left to give up after `serve` with `keep_others`."""
+        return all(
+            it in self._serving and self._held[it.host].issubset(self._names_on(it))
+            for it in self._hosts
+        )
 
     def reserve(self, before_change: BeforeChange) -> None:
         """Take the domains, and answer their challenges. What is served stays as it is."""

@@ -7,7 +7,8 @@ file no longer has is served until the commit.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from readyup.providers.docker.domains.project import BeforeChange, ProjectDomains
 from readyup.providers.docker.domains.status import check_domains
@@ -36,15 +37,27 @@ class DomainRollout:
         self._in_scope = [it for it in domains_of(request.spec) if it.service in request.scope]
 
     def obtain_certificates(self, before_change: BeforeChange) -> None:
-        self._run(lambda: self._project.reserve(before_change))
-        keyring = self._project.keyring()
-        for domain in (it for it in self._in_scope if not it.has_files):
+        with self._naming_a_domain():
+            keyring = self._project.keyring(before_change)
+            present = {it: keyring.certificate_for(it) for it in self._in_scope if not it.has_files}
+            wanted = {
+                domain: it
+                for domain, it in present.items()
+                if it is None or (it.renews <= clock.now() and self._must_renew())
+            }
+            if wanted or not self._project.held_all:
+                self._project.reserve(before_change)
+        for domain, certificate in wanted.items():
             if self._context.cancel.is_set():
                 raise Interrupted()
-            if (certificate := keyring.certificate_for(domain)) is None:
+            if certificate is None:
                 self._project.order(domain)
-            elif certificate.renews <= clock.now() and self._must_renew():
+            else:
                 self._try_to_renew(domain, certificate)
+
+    @property
+    def leaves_nothing_to_finish(self) -> bool:
+        return self._project.held_no_others
 
     def _must_renew(self) -> bool:
         has_daemon = self._context.ledger.storage.lock(lock.DAEMON).holder()
@@ -61,7 +74,8 @@ class DomainRollout:
 
     def serve(self, before_change: BeforeChange) -> None:
         """Route the domains, and wait until every host serves them."""
-        self._run(lambda: self._project.serve(before_change, keep_others=True))
+        with self._naming_a_domain():
+            self._project.serve(before_change, keep_others=True)
         retry(
             lambda: self._require_served(self._in_scope),
             on=DomainError,
@@ -77,9 +91,10 @@ class DomainRollout:
                 cause = f"HTTPS does not work{on_host(it.host)}: {it.detail}"
                 raise DomainError(it.name, cause, _LOG_HINT)
 
-    def _run(self, step: BeforeChange) -> None:
+    @contextmanager
+    def _naming_a_domain(self) -> Iterator[None]:
         try:
-            step()
+            yield
         except DomainError:
             raise
         except RefusedError as error:

@@ -138,7 +138,13 @@ class SharedProxy:
     def _read(self, container: Replica) -> Stored:
         data, path = bytearray(), f"/containers/{container.id}/archive"
         try:
-            body = self._api.stream("GET", path, query={"path": FOLDER}, idle_timeout=READ_TIMEOUT)
+            body = self._api.stream(
+                "GET",
+                path,
+                query={"path": FOLDER},
+                idle_timeout=READ_TIMEOUT,
+                headers={"Accept-Encoding": "identity"},
+            )
         except GoneError:
             return Stored()
         with closing(body):
