@@ -251,7 +251,8 @@ class Project:
                 f"--manifests is for a Kubernetes target, not {settings['provider']}."
             )
         compose.check_deployable(document, isolated=True)
-        spec, image = spec_of(document), os.environ.get("READYUP_STORE_IMAGE") or None
+        spec = with_certificate_files(spec_of(document), document)
+        image = os.environ.get("READYUP_STORE_IMAGE") or None
         return manifests(spec, settings, image, self.emit, show_secrets=show_secrets)
 
     def deploy(
