@@ -85,6 +85,21 @@ def test_an_ingress_that_the_cluster_refuses_is_undone_with_those_before_it(site
     assert routes(site) == {"a": "api"}
 
 
+def test_a_certificate_is_exported_as_a_tls_secret_that_cert_manager_leaves_alone(
+    site, node, openssl
+):
+    certificate = new_certificate(site)
+    site.target["cluster_issuer"] = "test"
+    site.compose(api=web(site, "a", certificate="site.crt", key="site.key"))
+
+    printed = site.run("config", "--manifests", "--show-secrets").stdout
+    site.namespace.kubectl("create", "-f", "-", input=printed)
+
+    assert served_certificate(site) == certificate
+    assert "cert-manager" not in printed
+    assert "tls.key: '***'" in site.run("config", "--manifests").stdout
+
+
 @pytest.mark.long
 def test_a_new_certificate_replaces_no_pod_and_a_rollback_keeps_it(site, node, openssl):
     first = new_certificate(site)

@@ -66,7 +66,7 @@ def with_bundles(
         config = {
             k: v for k, v in service.config.items() if k not in (*_DEFAULT_FOLDERS, "volumes")
         }
-        service, tls = with_tls_secret(spec.name, service, ROLE)
+        service, tls = with_tls_secret(spec, service, ROLE)
         if tls:
             name = tls["metadata"]["name"]
             index[name], objects[name] = {"kind": "Secret"}, tls

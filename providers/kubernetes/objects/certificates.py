@@ -7,16 +7,12 @@ that name in place of the path.
 from __future__ import annotations
 
 import base64
-import ssl
 from dataclasses import replace
-from pathlib import Path
 
 from readyup.providers.kubernetes.objects import names
-from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.domains import chain_content, key_content
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
-
-_MAX_BYTES = 256 * 1024
 
 
 def certificate_of(service: Service) -> str | None:
@@ -24,27 +20,15 @@ def certificate_of(service: Service) -> str | None:
     return proxy.certificate if proxy else None
 
 
-def with_tls_secret(project: str, service: Service, role: str) -> tuple[Service, Json | None]:
-    """Read the service's certificate. Return a service that names the Secret, and its manifest."""
-    proxy = service.settings.proxy
-    if not (proxy and proxy.certificate and proxy.key):
+def with_tls_secret(spec: Revision, service: Service, role: str) -> tuple[Service, Json | None]:
+    """Return the service with the name of its TLS Secret, and that Secret, if it has one."""
+    if not certificate_of(service):
         return service, None
-    where = f"services.{service.name}.x-readyup.proxy"
-    data = {
-        "tls.crt": _read(proxy.certificate, f"{where}.certificate"),
-        "tls.key": _read(proxy.key, f"{where}.key"),
-    }
-    try:
-        # Without a password, OpenSSL would ask for one on the terminal.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(proxy.certificate, proxy.key, "")
-    except OSError as error:
-        raise ConfigError(
-            f"{where}: {proxy.certificate} and {proxy.key} are not a certificate and its key; "
-            "give both in PEM, with no password."
-        ) from error
-    name = f"{names.base_name(project, 'tls')}-{names.fingerprint(data)}"
+    keys = {"tls.crt": chain_content(service.name), "tls.key": key_content(service.name)}
+    data = {k: base64.b64encode(spec.contents[it].encode()).decode() for k, it in keys.items()}
+    name = f"{names.base_name(spec.name, 'tls')}-{names.fingerprint(data)}"
     body = {"type": "kubernetes.io/tls", "immutable": True, "data": data}
-    return _with_secret(service, name), names.manifest("Secret", name, project, role) | body
+    return _with_secret(service, name), names.manifest("Secret", name, spec.name, role) | body
 
 
 def with_current_certificates(spec: Revision, current: Revision | None) -> Revision:
@@ -68,12 +52,3 @@ def with_current_certificates(spec: Revision, current: Revision | None) -> Revis
 def _with_secret(service: Service, name: str) -> Service:
     proxy = {key: it for key, it in service.settings.written["proxy"].items() if key != "key"}
     return replace(service, settings=service.settings.updated(proxy=proxy | {"certificate": name}))
-
-
-def _read(path: str, where: str) -> str:
-    try:
-        if not Path(path).is_file() or Path(path).stat().st_size > _MAX_BYTES:
-            raise ConfigError(f"{where}: {path} is missing, or is no PEM file; correct the path.")
-        return base64.b64encode(Path(path).read_bytes()).decode()
-    except OSError as error:
-        raise ConfigError(f"{where}: cannot read {path}: {error}") from error
