@@ -30,6 +30,8 @@ class Server(NamedTuple):
     hostname: str
     ports: tuple[int, ...]
     weight: int
+    # It has weight 0, and gets the traffic if no other server is up.
+    is_backup: bool = False
 
 
 class Peer(NamedTuple):

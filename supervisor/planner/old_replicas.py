@@ -59,10 +59,13 @@ class OldReplicas:
         is_finishing = has_lost_route and may_have_traffic(replica, seen)
         return bool(is_finishing) and not may_have_tasks(replica, seen)
 
+    def running(self, service: str) -> list[Replica]:
+        return [r for r in self._all if r.service == service and r.running]
+
     def with_traffic(self, service: str) -> list[Replica]:
         """Return the old replicas that have traffic. With no routes yet, all of them count."""
         seen = self._seen
-        own = [r for r in self._all if r.service == service and r.is_proxied and r.running]
+        own = [r for r in self.running(service) if r.is_proxied]
         has_routes = any(
             r.running and seen.is_routed(r) for r in seen.replicas if r.service == service
         )

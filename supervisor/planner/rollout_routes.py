@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.replica import NO_RESTART, Replica
 from readyup.supervisor.model.routes import MAX_WEIGHT
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.actions import SetRoutes, SlotAction, Start, Stop
@@ -50,9 +50,20 @@ class RolloutRoutes:
             new = [replica for replica in new if replica.id not in leaving]
             if group.name.kind == "proxy":
                 weights = self._weights(service, new, leaving)
-                yield from group.actions(service, weights, is_starting=is_starting(slots))
+                backups = self._backups(service) - {*weights, *leaving}
+                yield from group.actions(
+                    service, weights, is_starting=is_starting(slots), backups=backups
+                )
             elif not is_starting(slots):
                 yield from group.actions(service, _equal(new), is_starting=False)
+
+    def _backups(self, service: Service) -> set[str]:
+        """Return the ids of the old replicas that would come back after a reboot.
+
+        The new ones get their restart policy only after the commit.
+        """
+        old = self._progress.old_replicas.running(service.name)
+        return {r.id for r in old if r.policy != NO_RESTART and not self._goal.undoing}
 
     def _weights(self, service: Service, new: list[Replica], leaving: Collection[str]) -> Weights:
         goal, progress = self._goal, self._progress

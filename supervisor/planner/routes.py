@@ -58,12 +58,20 @@ class ProxyGroup:
             proxy and _leads_to(proxy, self._seen.routes_of(proxy), replica) for proxy in proxies
         )
 
-    def actions(self, service: Service, weights: Weights, *, is_starting: bool) -> list[SetRoutes]:
+    def actions(
+        self,
+        service: Service,
+        weights: Weights,
+        *,
+        is_starting: bool,
+        backups: Collection[str] = (),
+    ) -> list[SetRoutes]:
         """Return the actions that bring the routes closer to `weights`.
 
-        `is_starting` says that a replica's probes have not passed yet, but still may.
+        `is_starting` says that a replica's probes have not passed yet, but still may. `backups`
+        are the ids of the replicas that take over if those with weight are down.
         """
-        servers = {proxy.id: self._servers(proxy, weights) for _, proxy in self._working}
+        servers = {proxy.id: self._servers(proxy, weights, backups) for _, proxy in self._working}
         actions = []
         for own, proxy in self._working:
             present = self._seen.routes_of(proxy)
@@ -83,13 +91,21 @@ class ProxyGroup:
                 actions.append(set_routes(proxy, routes, self._seen))
         return actions
 
-    def _servers(self, proxy: Replica, weights: Weights) -> tuple[Server, ...]:
+    def _servers(
+        self, proxy: Replica, weights: Weights, backups: Collection[str]
+    ) -> tuple[Server, ...]:
         """A replica that has had traffic stays listed while it runs, to keep its sessions."""
         present = self._seen.routes_of(proxy)
         listed = {server.name for server in present.servers} if present else set()
         return tuple(
             sorted(
-                Server(r.server_name, replica_hostname(r.name), tuple(r.listeners), weight)
+                Server(
+                    r.server_name,
+                    replica_hostname(r.name),
+                    tuple(r.listeners),
+                    weight,
+                    r.id in backups,
+                )
                 for r in self._replicas
                 if r.host == proxy.host
                 if (weight := weights.get(r.id, 0))
@@ -247,7 +263,7 @@ def without_removed(seen: Observation, keep: Collection[str]) -> list[SetRoutes]
         if (routes := seen.routes_of(proxy)) is None:
             continue
         servers = tuple(
-            it if present[it.name].id in keep else it._replace(weight=0)
+            it if present[it.name].id in keep else it._replace(weight=0, is_backup=False)
             for it in routes.servers
             if it.name in present
         )

@@ -43,7 +43,8 @@ global
   localpeer self
   stats socket unix@admin.sock mode 600 level admin
 """
-# An agent may be silent for a long time, so dead peers are found by TCP keepalive.
+# An agent may be silent for a long time, so dead peers are found by TCP keepalive. A frontend
+# takes fewer connections than the process, so that a full proxy still answers its probe.
 _DEFAULTS = """\
 resolvers engine
   parse-resolv-conf
@@ -53,6 +54,8 @@ resolvers engine
   hold valid 1s
 
 defaults
+  maxconn 8000
+  option allbackups
   timeout connect 2s
   timeout client 24h
   timeout server 24h
@@ -93,7 +96,9 @@ def decode_routes(line: str) -> Routes | None:
             **{
                 **data,
                 "listeners": tuple(Listener(*it) for it in data["listeners"]),
-                "servers": tuple(Server(a, b, tuple(c), d) for a, b, c, d in data["servers"]),
+                "servers": tuple(
+                    Server(a, b, tuple(c), *rest) for a, b, c, *rest in data["servers"]
+                ),
                 "peers": tuple(Peer(*it) for it in data["peers"]),
                 "trusted_proxies": tuple(data["trusted_proxies"]),
             }
@@ -229,8 +234,9 @@ class _ListenerSections:
         # The address only bridges the time until the first DNS answer. The container's command
         # removes it, because it may be another container's after a reboot.
         address = self._addresses.get(server.name, "none")
+        weight = "1 backup" if server.is_backup else f"{server.weight:d}"
         return (
-            f"server {server.name} {server.hostname}:{self._port} weight {server.weight:d} "
+            f"server {server.name} {server.hostname}:{self._port} weight {weight} "
             f"resolvers engine resolve-prefer ipv4 resolve-opts allow-dup-ip init-addr {address} "
             + (f"track all_{self._port}/{server.name}" if is_for_peers else _CHECK)
             + (" send-proxy-v2" if self._routes.proxy_protocol else "")

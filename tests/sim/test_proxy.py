@@ -214,6 +214,24 @@ def test_traffic_returns_after_a_reboot_with_no_daemon(world, ann):
     assert reached(world, "api") == set(world.containers("api"))
 
 
+@pytest.mark.slow
+def test_traffic_returns_after_a_power_cut_at_any_change_of_an_update():
+    def cut_at(*numbers):
+        with World() as world:
+            ann = world.operator()
+            deploy(ann, api=api(1))
+            ann.write(api=api(2))
+            faults = [Fault("power cut after", "change", number) for number in numbers]
+            command = ann.run("deploy", faults=faults)
+            world.pass_time(60)
+            assert any(reached(world, "api"))
+            return command
+
+    changes = cut_at().counts["change"]
+
+    assert sum(bool(cut_at(n + 1).suffered) for n in range(changes)) >= changes - 3 > 10
+
+
 def test_the_daemon_routes_around_a_hung_replica_and_replaces_a_removed_proxy(world, ann):
     deploy(ann, api=api(1))
     ann.start("daemon")
@@ -358,7 +376,7 @@ def test_the_simulator_notices_a_switch_that_leaves_no_replica(monkeypatch, one_
     deploy(ann, api=api(1))
     monkeypatch.setattr(rollout_routes.RolloutRoutes, "_weights", lambda *facts: {})
 
-    with pytest.raises(BrokenPromise, match="a request to api can fail"):
+    with pytest.raises(BrokenPromise, match="can fail|which has traffic"):
         deploy(ann, api=api(2))
 
 

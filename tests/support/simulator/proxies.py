@@ -58,6 +58,9 @@ def reached_through(world, machine, proxy, *, is_from_peer=False):
             for replica in reached_through(world, other, it, is_from_peer=True)
         ]
         found += behind or [None]
+    if not any(found):
+        names = (it.hostname for it in routes.servers if it.is_backup)
+        found = [it for name in names for it in machine.engine.resolve(name) if it.run.ports]
     return found or [None]
 
 
