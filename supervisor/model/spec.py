@@ -298,7 +298,7 @@ class Service:
     @property
     def shares_mounts(self) -> bool:
         """Whether the file lets a draining replica and its replacement write to the same mounts."""
-        return self.drains and self.update_order == "start-first"
+        return bool(self.drains or self.settings.proxy) and self.update_order == "start-first"
 
     @property
     def heartbeat_timeout(self) -> float:

@@ -371,6 +371,15 @@ def test_a_stop_first_replica_loses_its_route_and_may_finish_before_it_stops(one
     assert "api stops before its new replicas start, because of a writable mount" in command.output
 
 
+def test_start_first_lets_proxied_replicas_share_a_mount(one_host):
+    ann = one_host.operator()
+    keys = {"volumes": ["uploads:/data"], "deploy": {"update_config": {"order": "start-first"}}}
+    deploy(ann, api=api(1, **keys))
+
+    assert "stops before" not in deploy(ann, api=api(2, **keys)).output
+    assert versions(one_host) == {"2"}
+
+
 def test_the_simulator_notices_a_switch_that_leaves_no_replica(monkeypatch, one_host):
     ann = one_host.operator()
     deploy(ann, api=api(1))
