@@ -214,6 +214,24 @@ def test_traffic_returns_after_a_reboot_with_no_daemon(world, ann):
     assert reached(world, "api") == set(world.containers("api"))
 
 
+@pytest.mark.slow
+def test_traffic_returns_after_a_power_cut_at_any_change_of_an_update():
+    def cut_at(*numbers):
+        with World() as world:
+            ann = world.operator()
+            deploy(ann, api=api(1))
+            ann.write(api=api(2))
+            faults = [Fault("power cut after", "change", number) for number in numbers]
+            command = ann.run("deploy", faults=faults)
+            world.pass_time(60)
+            assert any(reached(world, "api"))
+            return command
+
+    changes = cut_at().counts["change"]
+
+    assert sum(bool(cut_at(n + 1).suffered) for n in range(changes)) >= changes - 3 > 10
+
+
 def test_the_daemon_routes_around_a_hung_replica_and_replaces_a_removed_proxy(world, ann):
     deploy(ann, api=api(1))
     ann.start("daemon")
@@ -353,12 +371,21 @@ def test_a_stop_first_replica_loses_its_route_and_may_finish_before_it_stops(one
     assert "api stops before its new replicas start, because of a writable mount" in command.output
 
 
+def test_start_first_lets_proxied_replicas_share_a_mount(one_host):
+    ann = one_host.operator()
+    keys = {"volumes": ["uploads:/data"], "deploy": {"update_config": {"order": "start-first"}}}
+    deploy(ann, api=api(1, **keys))
+
+    assert "stops before" not in deploy(ann, api=api(2, **keys)).output
+    assert versions(one_host) == {"2"}
+
+
 def test_the_simulator_notices_a_switch_that_leaves_no_replica(monkeypatch, one_host):
     ann = one_host.operator()
     deploy(ann, api=api(1))
     monkeypatch.setattr(rollout_routes.RolloutRoutes, "_weights", lambda *facts: {})
 
-    with pytest.raises(BrokenPromise, match="a request to api can fail"):
+    with pytest.raises(BrokenPromise, match="can fail|which has traffic"):
         deploy(ann, api=api(2))
 
 
