@@ -136,6 +136,34 @@ class Failure(Event):
 
 
 @dataclass(frozen=True)
+class CanaryChanged(Event):
+    """The counts of a service's canary. The last one has its outcome."""
+
+    event = "canary"
+    service: str
+    unit: Literal["request", "task"]
+    outcome: Literal["running", "passed", "worse", "hung", "inconclusive"]
+    # The new replicas' share in percent, and how many they must finish.
+    weight: int
+    wanted: int
+    # Those that have failed are among those that have finished.
+    new_finished: int = 0
+    new_failed: int = 0
+    new_unfinished: int = 0
+    old_finished: int = 0
+    old_failed: int = 0
+    old_unfinished: int = 0
+    # Seconds since it began, and the most that it may take.
+    age: float = 0.0
+    timeout: float = 0.0
+
+    @property
+    def counts(self) -> str:
+        new = f"{self.new_failed} of {count(self.new_finished, self.unit)} failed"
+        return f"{new} (old replicas: {self.old_failed} of {self.old_finished})"
+
+
+@dataclass(frozen=True)
 class Refilled(Event):
     """The daemon created a new replica for a slot."""
 

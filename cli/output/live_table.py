@@ -11,8 +11,9 @@ from rich.segment import Segment, Segments
 from rich.table import Column, Table
 from rich.text import Text
 
-from readyup.cli.output.render import PlainRenderer, progress_text
+from readyup.cli.output.render import PlainRenderer, canary_start_line, progress_text
 from readyup.supervisor.events import (
+    CanaryChanged,
     Event,
     Failure,
     Output,
@@ -57,6 +58,7 @@ class LiveTable(PlainRenderer):
         self._console = Console(stderr=True, highlight=False)
         self._rows: dict[str, _Row] = {}
         self._images: dict[str, Progress] = {}
+        self._canaries: dict[tuple[str, str], CanaryChanged] = {}
         self._last_lines: dict[str, str] = {}
         self._live: Live | None = Live(
             console=self._console,
@@ -88,6 +90,13 @@ class LiveTable(PlainRenderer):
             else:
                 self._rows[event.replica] = _Row(event, time.monotonic())
             return
+        elif isinstance(event, CanaryChanged) and self._live and event.outcome == "running":
+            if (event.service, event.unit) not in self._canaries:
+                self.print_lines([canary_start_line(event)])
+            self._canaries[event.service, event.unit] = event
+            return
+        elif isinstance(event, CanaryChanged):
+            self._canaries.pop((event.service, event.unit), None)
         elif isinstance(event, Progress) and not event.finished:
             self._images[event.subject] = event
             if not event.output:
@@ -112,17 +121,18 @@ class LiveTable(PlainRenderer):
 
     def _draw(self) -> RenderableType:
         images = [_image_line(event) for event in list(self._images.values())]
-        rows = list(self._rows.values())
-        room = max(self._console.height - len(images) - 3, 1)
+        rows, canaries = list(self._rows.values()), list(self._canaries.values())
+        below: list[RenderableType] = ["", _canary_table(canaries)] if canaries else []
+        room = max(self._console.height - len(images) - len(canaries) - len(below) - 3, 1)
         if len(rows) <= room:
-            return Group(*images, self._table(rows, final=False)) if rows else Group(*images)
+            return Group(*images, *([self._table(rows, final=False)] if rows else []), *below)
         # Not all rows fit, so show the replicas that are not ready first.
         rows.sort(
             key=lambda row: (row.event.state in ("ready", "completed"), row.event.age is None)
         )
         ready = sum(row.event.state in ("ready", "completed") for row in rows)
         more = Text(f"and {len(rows) - room} more; {ready} of {len(rows)} are ready", "dim")
-        return Group(*images, self._table(rows[:room], final=False), more)
+        return Group(*images, self._table(rows[:room], final=False), more, *below)
 
     def _table(self, rows: list[_Row], *, final: bool) -> Table:
         width = self._console.width
@@ -144,6 +154,26 @@ class LiveTable(PlainRenderer):
             # Text objects keep Rich from reading a container's output as markup.
             table.add_row(Text(name), state, row.age, Text(last.expandtabs(2).strip(), "dim"))
         return table
+
+
+def _canary_table(events: list[CanaryChanged]) -> Table:
+    names = ("CANARY", "FINISHED", "NEW FAILED", "OLD FAILED", "OPEN", "TIME LEFT")
+    columns = (Column(name, no_wrap=True, max_width=24) for name in names)
+    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
+    for it in events:
+        table.add_row(
+            Text(it.service),
+            f"{it.new_finished}/{it.wanted} {it.unit}s",
+            Text(_failed_share(it.new_failed, it.new_finished), "red" if it.new_failed else ""),
+            _failed_share(it.old_failed, it.old_finished),
+            str(it.new_unfinished),
+            format_duration(max(round(it.timeout - it.age), 0)),
+        )
+    return table
+
+
+def _failed_share(failed: int, finished: int) -> str:
+    return f"{failed} of {finished}"
 
 
 def _image_line(event: Progress) -> Text:

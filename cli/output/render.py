@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from readyup.supervisor.events import (
+    CanaryChanged,
     CrashLoop,
     Event,
     Failure,
@@ -26,11 +27,13 @@ from readyup.supervisor.events import (
 )
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.log import get_logger, ignoring
-from readyup.supervisor.util.text import clean
+from readyup.supervisor.util.text import clean, count
 
 log = get_logger(__name__)
 
 _MAX_REMEMBERED = 5000
+# A canary's counts are printed at each quarter of its progress, and at least this often.
+_CANARY_INTERVAL = 60.0
 _STYLES = {"red": "1;31", "green": "32", "yellow": "33"}
 
 
@@ -108,6 +111,8 @@ class PlainRenderer(Renderer):
                 return self._progress_lines(event)
             case ReplicaChanged():
                 return self._replica_lines(event)
+            case CanaryChanged():
+                return self._canary_lines(event)
             case Refilled(service=service, slot=slot):
                 return [f"Refilling slot {slot} of {service}."]
             case Failure():
@@ -143,12 +148,30 @@ class PlainRenderer(Renderer):
         detail = f": {event.detail}" if event.detail else ""
         return [f"{event.replica} {event.state}{detail}"]
 
+    def _canary_lines(self, event: CanaryChanged) -> list[str]:
+        key, name = f"canary {event.service} {event.unit}", f"{event.service} canary"
+        if event.outcome != "running":
+            outcome = "failed" if event.outcome in ("worse", "hung") else event.outcome
+            after = format_duration(event.age)
+            return [f"{name} {outcome} after {after}: {event.counts}"]
+        is_first = key not in self._last
+        quarters = min(4 * event.new_finished // event.wanted, 4)
+        stage = quarters, event.wanted, event.new_failed > 0, event.age // _CANARY_INTERVAL
+        if not self._record_change(key, stage):
+            return []
+        return [canary_start_line(event) if is_first else f"{name}: {event.counts}"]
+
     def _record_change(self, key: str, value: object) -> bool:
         """Remember the value, and return whether it differs from the last one for this key."""
         if len(self._last) > _MAX_REMEMBERED:
             del self._last[next(iter(self._last))]
         changed, self._last[key] = self._last.get(key) != value, value
         return changed
+
+
+def canary_start_line(event: CanaryChanged) -> str:
+    goal = f"{count(event.wanted, event.unit)} or {format_duration(event.timeout)}"
+    return f"{event.service} canary: the new replicas get {event.weight}%, for {goal}"
 
 
 def progress_text(event: Progress) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.errors import GoneError, ReadyupError
-from readyup.supervisor.events import Failure
+from readyup.supervisor.events import CanaryChanged, Failure
 from readyup.supervisor.failures.context import MAX_LINES, FailureContext
 from readyup.supervisor.failures.env_files import variables_in_env_files
 from readyup.supervisor.failures.excerpt import from_cause, log_tail
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _LOG_READ_TIMEOUT = 10.0
 _MAX_CAUSE_LENGTH = 900
+_MAX_CANARY_LOGS = 8
 # An agent that reports `failed` usually prints more and then exits. Wait this long for that.
 _FINAL_OUTPUT_WAIT = 0.15
 # A run's first status report can have a timestamp this much before the run's start.
@@ -54,7 +55,24 @@ class FailureCollector:
 
     def one(self, spec: Spec, slot_state: SlotState, *, until: float = 0) -> Failure:
         """Return a slot's failure. `until` selects the run that ended at that engine time."""
-        context, diagnosis = self._diagnose(spec, slot_state, until)
+        return self._failure(spec, slot_state, *self._diagnose(spec, slot_state, until))
+
+    def of_canary(self, spec: Spec, slots: Sequence[SlotState], result: CanaryChanged) -> Failure:
+        """Return a canary's failure. It quotes the first of the slots that has logged an error."""
+        from readyup.supervisor.failures.canary import diagnose_canary
+
+        found = []
+        for it in slots[:_MAX_CANARY_LOGS]:
+            it = replace(it, condition=Condition("failed", "unhealthy"))
+            context = self._collect(spec, it, 0)
+            found.append((it, context, diagnosis := diagnose_canary(context, result)))
+            if diagnosis.start is not None:
+                return self._failure(spec, *found[-1])
+        return self._failure(spec, *found[0])
+
+    def _failure(
+        self, spec: Spec, slot_state: SlotState, context: FailureContext, diagnosis: Diagnosis
+    ) -> Failure:
         service, replica, condition = context.service, context.replica, context.condition
         evidence, location = condition.evidence, diagnosis.location
         output = evidence.output if evidence and condition.reason != "exited" else ""
@@ -105,6 +123,10 @@ class FailureCollector:
     ) -> tuple[FailureContext, Diagnosis]:
         from readyup.supervisor.failures.diagnose import diagnose
 
+        context = self._collect(spec, slot_state, until)
+        return context, diagnose(context)
+
+    def _collect(self, spec: Spec, slot_state: SlotState, until: float) -> FailureContext:
         context = self.context_for(spec, slot_state.service, slot_state.condition)
         if replica := slot_state.replica:
             # A secret's file may have changed since a daemon read it.
@@ -113,8 +135,7 @@ class FailureCollector:
             context = self._add_replica_details(context, replica, until)
         # The evidence is masked before it is cut. A hint is not masked, so it can name a service
         # that is spelled like a password.
-        context = replace(context, condition=self._masked(context.condition))
-        return context, diagnose(context)
+        return replace(context, condition=self._masked(context.condition))
 
     def _masked(self, condition: Condition) -> Condition:
         mask, evidence = self.masker.mask, condition.evidence

@@ -137,3 +137,12 @@ CHECKS_OTHER_PORT = Rule("listens_on_other_port", hint="Make the health check ca
 PROBE_FAILED = Rule("probe_failed")
 UNHEALTHY = Rule("unhealthy", hint=runtime.slow_health_check)
 TIMEOUT = Rule("timeout", hint=runtime.slow_start)
+
+CANARY_FAILED = Rule("canary_failed")
+CANARY_HUNG = Rule(
+    "canary_hung", hint="If its work is meant to take that long, raise `timeout` under `canary`."
+)
+CANARY_INCONCLUSIVE = Rule(
+    "canary_inconclusive",
+    hint="Under `canary`, raise `timeout`, lower `requests`, or set `inconclusive: promote`.",
+)
