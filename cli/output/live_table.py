@@ -122,7 +122,8 @@ class LiveTable(PlainRenderer):
     def _draw(self) -> RenderableType:
         images = [_image_line(event) for event in list(self._images.values())]
         rows, canaries = list(self._rows.values()), list(self._canaries.values())
-        below: list[RenderableType] = ["", _canary_table(canaries)] if canaries else []
+        width = self._console.width
+        below: list[RenderableType] = ["", _canary_table(canaries, width)] if canaries else []
         room = max(self._console.height - len(images) - len(canaries) - len(below) - 3, 1)
         if len(rows) <= room:
             return Group(*images, *([self._table(rows, final=False)] if rows else []), *below)
@@ -156,24 +157,28 @@ class LiveTable(PlainRenderer):
         return table
 
 
-def _canary_table(events: list[CanaryChanged]) -> Table:
-    names = ("CANARY", "FINISHED", "NEW FAILED", "OLD FAILED", "OPEN", "TIME LEFT")
-    columns = (Column(name, no_wrap=True, max_width=24) for name in names)
-    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
-    for it in events:
-        table.add_row(
-            Text(it.service),
+def _canary_table(events: list[CanaryChanged], width: int) -> Table:
+    titles = ("FINISHED", "NEW FAILED", "OLD FAILED", "OPEN", "TIME LEFT")
+    rows = [
+        (
             f"{it.new_finished}/{it.wanted} {it.unit}s",
-            Text(_failed_share(it.new_failed, it.new_finished), "red" if it.new_failed else ""),
-            _failed_share(it.old_failed, it.old_finished),
+            f"{it.new_failed} of {it.new_finished}",
+            f"{it.old_failed} of {it.old_finished}",
             str(it.new_unfinished),
             format_duration(max(round(it.timeout - it.age), 0)),
         )
+        for it in events
+    ]
+    # Only the service's name is cut to fit.
+    taken = sum(max(map(len, cells)) + 2 for cells in zip(titles, *rows, strict=True))
+    name = Column("CANARY", no_wrap=True, max_width=max(width - taken, 6))
+    columns = (Column(title, no_wrap=True) for title in titles)
+    table = Table(name, *columns, box=None, pad_edge=False, header_style="dim")
+    for it, (finished, failed, *rest) in zip(events, rows, strict=True):
+        table.add_row(
+            Text(it.service), finished, Text(failed, "red" if it.new_failed else ""), *rest
+        )
     return table
-
-
-def _failed_share(failed: int, finished: int) -> str:
-    return f"{failed} of {finished}"
 
 
 def _image_line(event: Progress) -> Text:

@@ -52,8 +52,8 @@ class Canary:
     updated: float
     # When the new replicas last finished something, or had nothing to do.
     progressed: float
-    new: Counts = Counts()
-    old: Counts = Counts()
+    new: Counts
+    old: Counts
     # The seconds that the old replicas have spent, summed over their requests or tasks.
     old_seconds: float = 0.0
     # Since when the new replicas have clearly had more failed or unfinished work than the old ones.
@@ -80,7 +80,7 @@ class Canary:
 
 
 def begin(settings: CanarySettings, now: float) -> Canary:
-    return Canary(settings, began=now, updated=now, progressed=now)
+    return Canary(settings, began=now, updated=now, progressed=now, new=Counts(), old=Counts())
 
 
 def advance(canary: Canary, new: Counts, old: Counts, now: float) -> Canary:

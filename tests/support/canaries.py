@@ -1,4 +1,4 @@
-"""Simulated canaries, for the test and the benchmark of the verdict's error rates."""
+"""Canaries for tests: simulated ones for the error rates, and services for real ones."""
 
 import random
 import statistics
@@ -27,3 +27,51 @@ def measure(written, rates, runs):
     canaries = [simulate(CanarySettings(written), rates, dice) for _ in range(runs)]
     failed = [it.new.finished for it in canaries if it.has_failed]
     return len(failed) / runs, statistics.median(failed or [0])
+
+
+SERVER = """
+import http.server, os, time
+MODE = os.environ["MODE"]
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        mode = MODE if self.path == "/work" else "good"
+        if mode == "hangs":
+            time.sleep(3600)
+        self.send_response(500 if mode == "fails" else 200)
+        self.send_header("Content-Length", "10")
+        self.end_headers()
+        self.wfile.write(b"half " if mode == "breaks" else b"all of it.")
+        if mode == "fails":
+            os.environ["PRICE_LIST"]
+    def log_message(self, *_):
+        pass
+http.server.ThreadingHTTPServer(("", 8000), Handler).serve_forever()
+"""
+CLIENT = """
+import sys, time, urllib.request
+for _ in range(20000):
+    time.sleep(0.01)
+    for name in sys.argv[1:]:
+        try:
+            urllib.request.urlopen(f"http://{name}:8000/work", timeout=1).read()
+        except Exception:
+            pass
+"""
+
+
+def web(project, version, mode="good", *, canary, **keys):
+    """A proxied server. Its answer to /work is `good`, `fails`, `breaks` off or `hangs`."""
+    keys |= {"environment": {"VERSION": str(version), "MODE": mode}, "expose": ["8000"]}
+    ready = {"http": {"port": 8000}}
+    return project.python(SERVER, ready=ready, proxy=True, canary=canary, **keys)
+
+
+def client(project, *services, **keys):
+    """A service that keeps asking the others for /work, and waits a second at most."""
+    service = project.python(CLIENT, ready="running", settle="0.1s", **keys)
+    return service | {"command": [*service["command"], *services]}
+
+
+def last_counts(result, service):
+    """Return the last `canary` event of a service."""
+    return result.events("canary", service=service)[-1]

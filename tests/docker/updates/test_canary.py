@@ -1,0 +1,121 @@
+"""Tests canaries of requests, with a real proxy."""
+
+import signal
+
+import pytest
+
+from support import NEVER
+from support.canaries import client, last_counts, web
+from support.terminal import Terminal
+from support.versions import ids, outcomes, started, version_of
+
+CANARY = {"weight": 20, "requests": 20, "timeout": NEVER}
+
+
+def test_a_bad_release_is_undone_after_a_few_requests_and_a_good_one_is_promoted(project):
+    def write(version, mode="good"):
+        api = web(project, version, mode, canary=CANARY)
+        project.compose(api=api, client=client(project, "api"))
+
+    write(1)
+    assert project.deploy("--json").events("canary") == []
+    before = ids(project, "api")
+
+    write(2, "fails")
+    assert "canary: the new replicas get 20%, for 20 requests or 1h" in project.run("plan").stdout
+    bad = project.deploy("--json", code=1)
+
+    counts, failure = last_counts(bad, "api"), bad.failure
+    assert (counts["outcome"], counts["old_failed"]) == ("worse", 0)
+    assert counts["new_failed"] == counts["new_finished"] >= 3
+    assert (failure["reason"], failure["code"]) == ("unhealthy", "canary_failed")
+    assert "api failed its canary" in bad.critical
+    assert "KeyError: 'PRICE_LIST'" in failure["cause"]
+    assert "KeyError: 'PRICE_LIST'" in project.run("why").output
+    assert ids(project, "api") == before
+
+    write(3)
+    good = project.deploy("--json")
+
+    counts = last_counts(good, "api")
+    assert (counts["outcome"], counts["new_failed"]) == ("passed", 0)
+    assert 20 <= counts["new_finished"] < counts["old_finished"] / 2
+    assert outcomes(project)[1] == ["deployed", "failed", "deployed"]
+
+
+def test_with_no_traffic_it_is_inconclusive_and_says_so(project):
+    def write(version, **canary):
+        project.compose(api=web(project, version, canary={"timeout": "0.5s", **canary}))
+
+    write(1)
+    project.deploy()
+
+    write(2, inconclusive="fail")
+    refused = project.deploy(code=1)
+    assert "too little traffic" in refused.critical
+    assert "finished 0 of 50 requests" in refused.critical
+
+    write(3)
+    assert "warning: The canary of api is inconclusive" in project.deploy().stderr
+    assert version_of(project.container("api")) == "3"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["breaks", "hangs"])
+def test_an_answer_that_breaks_off_or_never_comes_is_a_failure(project, mode):
+    project.compose(api=web(project, 1, canary=CANARY), client=client(project, "api"))
+    project.deploy()
+
+    project.compose(api=web(project, 2, mode, canary=CANARY), client=client(project, "api"))
+    counts = last_counts(project.deploy("--json", code=1), "api")
+
+    assert (counts["outcome"], counts["old_failed"]) == ("worse", 0)
+    assert counts["new_failed"] == counts["new_finished"]
+
+
+@pytest.mark.long
+def test_canaries_run_at_once_and_a_death_or_an_interrupt_undoes_the_deploy(project):
+    def write(version):
+        canary = CANARY | {"requests": 100_000}
+        api, search = (web(project, version, canary=canary, restart="always") for _ in range(2))
+        project.compose(api=api, search=search, client=client(project, "api", "search"))
+
+    write(1)
+    project.deploy()
+    before = ids(project, "api") | ids(project, "search")
+    write(2)
+
+    with Terminal(project, "deploy") as terminal:
+        for name in ("api", "search"):
+            terminal.wait_for_row(name, "/100000 requests", "0 of ")
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.wait() == 130
+    assert ids(project, "api") | ids(project, "search") == before
+
+    deploy = project.start("deploy", "--json")
+    deploy.wait_for_event("canary", service="api")
+    started(project, "api", 2).kill()
+    failure = deploy.wait().expect(1).failure
+    assert (failure["service"], failure["reason"]) == ("api", "exited")
+    assert ids(project, "api") | ids(project, "search") == before
+
+
+@pytest.mark.long
+def test_only_a_deploy_that_changes_the_service_has_a_canary(project):
+    project.compose(api=web(project, 1, canary=None))
+    project.deploy()
+    project.compose(api=web(project, 2, canary={"timeout": "0.1s"}))
+    assert project.deploy("--json").events("canary")
+
+    for command in ("deploy --force-recreate", "scale api=2", "restart api", "rollback 2"):
+        assert project.run(*command.split(), "--json").events("canary") == []
+
+
+def test_a_service_that_must_stop_first_is_refused_before_anything_is_touched(project):
+    project.compose(api=web(project, 1, canary=True, volumes=["/data"]))
+
+    error = project.deploy(code=2).stderr
+
+    assert "services.api.x-readyup.canary: old and new replicas must run side by side" in error
+    assert "a writable mount" in error
+    project.assert_nothing_left()
