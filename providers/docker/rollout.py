@@ -22,6 +22,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner import mounted_files
 from readyup.supervisor.planner.addresses import stale_address_warnings
 from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.planner.canary_plan import impossible_canaries, plan_canaries
 from readyup.supervisor.planner.changes import Change, changes, services_left_running, with_warnings
 from readyup.supervisor.planner.commit import Commit, plan_commit
 from readyup.supervisor.planner.condition import SlotState
@@ -33,11 +34,10 @@ from readyup.supervisor.planner.job_runs import jobs_in
 from readyup.supervisor.planner.mounted_files import MountedFiles
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
-from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.planner.stages import stages_before_switch
 from readyup.supervisor.planner.undo_containers import intent_before
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session
+from readyup.supervisor.reconcile.stages import converge_in_stages
 from readyup.supervisor.state.storage import Lock
 from readyup.supervisor.tasks.queue import abandoned_task_warnings
 from readyup.supervisor.util import clock
@@ -76,6 +76,8 @@ class DockerRollout:
             request, base, seen, completed, mounts, session.observer.known_ready_runs
         )
         found = changes(goal, base.previous, seen, clock.monotonic(), context.masker)
+        canaries = plan_canaries(request, goal, seen)
+        found = [replace(it, reasons=it.reasons + canaries.notes(it.service)) for it in found]
         missing: list[Resource] = []
         # A plan is shown even if an external volume has yet to be created.
         with ignoring(ConfigError):
@@ -130,6 +132,7 @@ class _PreparedRollout:
         self._goal = _build_goal(
             request, base, seen, completed, self._mounts, session.observer.known_ready_runs
         )
+        self._canaries = plan_canaries(request, self._goal, seen)
         revision = base.revision_number(is_same=spec == base.previous)
         resources = runtime.resources(session.context.project)
         self.intent = intent_before(
@@ -157,7 +160,9 @@ class _PreparedRollout:
             before_acting()
         if self._missing:
             reconciler.runtime.ensure_resources(spec, self.request.services, labels)
-        plan = self._converge(before_acting)
+        plan = converge_in_stages(reconciler, self._goal, self._canaries, before_acting)
+        if isinstance(plan, NotReady):
+            return plan
         accepted = [it for it in plan.slots if it.slot.service in self._goal.may_fail]
         reconciler.session.warn_of_accepted_failures(self.request, self.intent.revision, accepted)
         if plan.done:
@@ -170,14 +175,6 @@ class _PreparedRollout:
                 "files. With read-only mounts they keep running until the new ones are ready."
             )
         return NotReady(failures, summarize(failures, plan.slots))
-
-    def _converge(self, before_acting: Callable[[], None]) -> Plan:
-        """Start the new replicas, test them if the file asks for that, and switch to them."""
-        for stage in stages_before_switch(self._goal):
-            plan = self._reconciler.converge(stage, before_acting)
-            if not plan.done:
-                return plan
-        return self._reconciler.converge(self._goal, before_acting)
 
     def _stopped_for_their_files(self) -> set[str]:
         """Return the handlers that are replaced stop-first for a change in their mounted files."""
@@ -231,8 +228,10 @@ class _PreparedRollout:
 
 
 def _refuse_impossible(runtime: Runtime, request: ResolvedRequest, base: Baseline) -> None:
-    """Raise if two services would share data, or if a network would have to change."""
+    """Raise if two services would share data, a canary cannot run or a network must change."""
     base.refuse_shared_data(request)
+    if problems := list(impossible_canaries(request)):
+        raise ConfigError("\n".join([*problems, NOTHING_TOUCHED]))
     # Other commands deploy a stored revision, and must work with the networks that exist.
     if request.is_from_file and (
         conflicts := runtime.network_conflicts(request.spec, request.services, base.previous)

@@ -29,6 +29,8 @@ def _conflicts(spec: Spec, service: Service) -> Iterator[tuple[str, str]]:
         yield "proxy", "its `port` is not under the service's `ports` or `expose`; add it there"
     if settings.canary and not (settings.proxy or service.takes_tasks):
         yield "canary", "needs something that shares out the traffic; add `proxy` or a `handler`"
+    if settings.canary and service.tasks.ephemeral:
+        yield "canary", "a deploy starts no further `ephemeral` replicas to compare; remove one"
     if not settings.verify:
         return
     for other in spec.services.values():

@@ -32,6 +32,10 @@ def spec_of(document: Document) -> Spec:
             settings = settings | {"job": True}
         own = {key: value for key, value in config.items() if not key.startswith("x-")}
         services[name] = Service(name, own, ServiceSettings(settings))
+    for name, job in list(services.items()):
+        called = (services.get(it.service) for it in job.dependencies if job.settings.verify)
+        if any(it and it.takes_tasks for it in called):
+            services[name] = replace(job, settings=job.settings.updated(calls_handlers=True))
     model = {"name": document.name, **{key: document.model.get(key) or {} for key in _RESOURCES}}
     spec = Spec(
         document.name,

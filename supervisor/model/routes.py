@@ -74,6 +74,9 @@ class Traffic:
     # The requests, streams and connections that are open now, and the open sessions.
     open: int = 0
     sessions: int = 0
+    # The requests sent to it since the routes were last set, and those of them that have ended.
+    begun: int = 0
+    ended: int = 0
 
     def __add__(self, other: Traffic) -> Traffic:
         return Traffic(*map(sum, zip(astuple(self), astuple(other), strict=True)))

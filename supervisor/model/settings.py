@@ -126,6 +126,8 @@ class ServiceSettings(Settings):
     python = Key[Sequence[str]](("python3",))
     hosts = Key[Sequence[str]](())
     instance_type = Key[str | None](None)
+    # Only for a `verify` job: whether it depends on a service that takes tasks.
+    calls_handlers = Key(False)
     # Only for the store: the permissions of services that still run but are not in the revision.
     users = Key[Mapping[str, Sequence[str]]]({})
     # Only for a proxy: where other hosts reach it, and the port there for each of its own.

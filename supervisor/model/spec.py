@@ -266,7 +266,7 @@ class Service:
 
     @property
     def uses_store(self) -> bool:
-        return self.takes_tasks or self._declares_probe("status")
+        return self.takes_tasks or self._declares_probe("status") or self.settings.calls_handlers
 
     @property
     def handler(self) -> str | None:

@@ -70,8 +70,10 @@ class OldReplicas:
 
     def is_on_trial(self, service: str) -> bool:
         """Whether the service's old version keeps its traffic while the new one is tested."""
-        is_held = service in self._goal.shares
-        return is_held and any(map(self._goal.is_outdated, self.with_traffic(service)))
+        if service not in self._goal.shares:
+            return False
+        workers = self.of(service) if self._goal.spec.services[service].takes_tasks else []
+        return any(map(self._goal.is_outdated, [*self.with_traffic(service), *workers]))
 
     def at(self, slot: Slot) -> list[Replica]:
         return [replica for replica in self.of(slot.service) if replica.place == slot]
@@ -79,7 +81,8 @@ class OldReplicas:
     def reachable(self, service: Service) -> list[Replica]:
         """Return the service's old replicas that a new client could reach, by name or by a task."""
         if self.is_on_trial(service.name):
-            return []
+            named = (r for r in self.of(service.name) if r.announced and not r.is_proxied)
+            return [] if service.only_takes_tasks else list(named)
         return [r for r in self.of(service.name) if self._has_name(r) or service.takes_tasks]
 
     def _has_name(self, replica: Replica) -> bool:

@@ -161,7 +161,7 @@ class _SlotPlanner:
         service, progress = slot_state.service, self.progress
         is_rolling = parallelism(self.goal.spec, service)
         if progress.is_serving(slot_state):
-            if is_rolling:
+            if is_rolling and not self.old_replicas.is_on_trial(service.name):
                 yield from self.old_replicas.drain_or_stop(self.old_replicas.at(slot_state.slot))
             return
         is_ready = all(map(progress.is_settled, service_slots))

@@ -17,14 +17,18 @@ def stages_before_switch(goal: Goal, canaries: Collection[str] = ()) -> list[Goa
     """
     services = goal.spec.services
     jobs = [slot for slot in goal.slots if services[slot.service].settings.verify]
-    must_verify = any(
-        slot.service in goal.recreate
-        or not has_completed(services[slot.service], slot, goal.completed)
-        for slot in jobs
-    )
-    if not (must_verify or canaries):
+    if not (must_verify(goal) or canaries):
         return []
     proxied = [name for name, service in services.items() if service.is_proxied]
     held = replace(goal, shares=dict.fromkeys([*proxied, *canaries], 0))
     started = replace(held, slots=tuple(slot for slot in goal.slots if slot not in jobs))
-    return [started, held] if must_verify else [held]
+    return [started, held] if must_verify(goal) else [held]
+
+
+def must_verify(goal: Goal) -> bool:
+    """Whether a `verify` job runs on the way to the goal."""
+    return any(
+        slot.service in goal.recreate or not has_completed(service, slot, goal.completed)
+        for slot in goal.slots
+        if (service := goal.spec.services[slot.service]).settings.verify
+    )

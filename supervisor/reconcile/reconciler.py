@@ -74,10 +74,16 @@ class Reconciler:
         self.dispatcher.wait_until_idle()
         self.dispatcher.clear_failures()
 
-    def converge(self, goal: Goal, before_acting: Callable[[], None] = lambda: None) -> Plan:
+    def converge(
+        self,
+        goal: Goal,
+        before_acting: Callable[[], None] = lambda: None,
+        review: Callable[[Observation, Plan], Plan] = lambda seen, step: step,
+    ) -> Plan:
         """Plan and act until the goal is reached or has failed.
 
-        An interrupt ends this too, unless the goal is an undo.
+        An interrupt ends this too, unless the goal is an undo. `review` sees each round's plan
+        before it is carried out, and may change it.
         """
         session, wanted = self.session, set(goal.slots)
 
@@ -89,7 +95,7 @@ class Reconciler:
         while True:
             seen = self._fail_unreachable(self.observe_with_retry(probed_as, fresh=fresh), goal)
             exits.update(goal.spec, _started_slots(goal, seen))
-            step = plan(goal, replace(seen, exits=exits.records), clock.monotonic())
+            step = review(seen, plan(goal, replace(seen, exits=exits.records), clock.monotonic()))
             exits.announce_retries(step.slots)
             session.report_slots(step.slots, goal.preexisting)
             if not goal.undoing and (step.failures or session.context.cancel.is_set()):

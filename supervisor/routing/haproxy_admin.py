@@ -154,7 +154,8 @@ def _traffic(row: Counter[str]) -> Traffic:
     answered = sum(number for key, number in row.items() if key.startswith("hrsp_"))
     requests = answered + unanswered if row["is_http"] else row["stot"]
     errors = row["hrsp_5xx"] + row["econ"] + row["eresp"]
-    return Traffic(requests, min(errors, requests), row["scur"])
+    begun, open_ = row["stot"], row["scur"]
+    return Traffic(requests, min(errors, requests), open_, begun=begun, ended=max(begun - open_, 0))
 
 
 def _unserved(rows: Sequence[tuple[str, Counter[str]]]) -> int:
