@@ -1,5 +1,7 @@
 """Tests canaries of tasks, and `verify` jobs that call a handler."""
 
+from ipaddress import ip_network
+
 import pytest
 
 from support import NEVER, released, wait_for
@@ -164,3 +166,25 @@ def test_an_autoscaled_handler_has_a_canary_only_while_it_has_replicas(project, 
         container.remove(force=True)
     project.compose(index=scaled(3, 0))
     assert project.deploy("--json").events("canary") == []
+
+
+@pytest.mark.long
+def test_a_canary_works_with_an_external_store(
+    project, private_engine, python_image, valkey_binary
+):
+    private_engine.load(python_image)
+    project.use(private_engine)
+    path = private_engine.dir / "valkey.sock"
+    project.spawn(valkey_binary, "--requirepass", "Vt6pRz3KqW8m", "--unixsocket", path)
+    wait_for(path.exists)
+    subnet = private_engine.client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"]
+    top = {"x-readyup": {"store": {"url": f"redis://:Vt6pRz3KqW8m@{ip_network(subnet)[1]}:6379/2"}}}
+    project.compose(top, index=index(project, 1))
+    project.deploy()
+
+    project.compose(top, index=index(project, 2, canary={"weight": 99, "requests": 1}))
+    deploy = project.start("deploy", "--json")
+    deploy.wait_for_event("canary")
+    wait_for(lambda: project.submit("index", "--wait") == "2", 60)
+
+    assert last_counts(deploy.wait().expect(0), "index")["outcome"] == "passed"

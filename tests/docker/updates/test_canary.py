@@ -61,15 +61,20 @@ def test_with_no_traffic_it_is_inconclusive_and_says_so(project):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("mode", ["breaks", "hangs"])
-def test_an_answer_that_breaks_off_or_never_comes_is_a_failure(project, mode):
+@pytest.mark.parametrize(
+    ("mode", "timeout", "code"),
+    [("breaks", NEVER, "canary_failed"), ("hangs", "10s", "canary_hung")],
+)
+def test_an_answer_that_breaks_off_or_never_comes_is_a_failure(project, mode, timeout, code):
     project.compose(api=web(project, 1, canary=CANARY), client=client(project, "api"))
     project.deploy()
 
-    project.compose(api=web(project, 2, mode, canary=CANARY), client=client(project, "api"))
-    counts = last_counts(project.deploy("--json", code=1), "api")
+    api = web(project, 2, mode, canary=CANARY | {"timeout": timeout})
+    project.compose(api=api, client=client(project, "api"))
+    result = project.deploy("--json", code=1)
 
-    assert (counts["outcome"], counts["old_failed"]) == ("worse", 0)
+    counts = last_counts(result, "api")
+    assert (result.failure["code"], counts["old_failed"]) == (code, 0)
     assert counts["new_failed"] == counts["new_finished"]
 
 

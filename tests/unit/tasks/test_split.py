@@ -39,7 +39,7 @@ class ReleasedQueue(Queue):
         )
 
 
-@pytest.fixture(scope="module", params=["redis", "valkey"])
+@pytest.fixture(scope="module", params=["redis", pytest.param("valkey", marks=pytest.mark.long)])
 def server(request, redis_binary, tmp_path_factory):
     program = request.getfixturevalue(f"{request.param}_binary")
     with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
