@@ -65,7 +65,7 @@ def test_streams_and_sessions_in_old_workers_count_and_their_requests_do_not():
     state = parse_report(report(digest_of(ROUTES)), 0)
 
     assert state.traffic == {
-        "aa": Traffic(requests=15, errors=5, open=3),
+        "aa": Traffic(requests=15, errors=5, open=3, begun=18, ended=15),
         "bb": Traffic(open=3, sessions=2),
     }
     assert (state.routes, state.unserved, state.worker) == (ROUTES, 3, "30")

@@ -33,6 +33,7 @@ def placed(folder, nodes=LOCAL_NODES, spec=None):
         ([PORT, "network_mode: bridge", "x-readyup: {proxy: true}"], "`network_mode`"),
         ([PORT, "x-readyup: {proxy: true, verify: true}"], "a job serves no requests"),
         ([PORT, "x-readyup: {canary: true}"], "add `proxy` or a `handler`"),
+        (["x-readyup: {canary: true, handler: 'a:b', tasks: {ephemeral: true}}"], "`ephemeral`"),
         (["expose: [64998]", "x-readyup: {proxy: true}"], "uses port 64998 itself"),
     ],
 )
