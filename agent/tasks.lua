@@ -28,6 +28,8 @@ local BATCH = 100
 local SILENCE = 3000
 -- The most tasks that the new side of a split may catch up on, in percent.
 local MOST_CREDIT = 500
+-- A task's field `trial`: the side that took it, the split's id and the attempt's token.
+local TRIAL = '^(%a+) (%S+) (.*)$'
 
 local call = redis.call
 local base = ARGV[1] .. ':'
@@ -48,7 +50,7 @@ end
 local function read(id)
   local task = fields(key_of(id), {
     'state', 'attempts', 'max_attempts', 'replica', 'token', 'settled', 'order', 'bytes',
-    'lease', 'deadline', 'overdue', 'digest', 'trial', 'trial_side', 'trial_split'})
+    'lease', 'deadline', 'overdue', 'digest', 'trial'})
   task.id, task.key, task.lane = id, key_of(id), lane(caller_of(id))
   task.owned = task.state == 'running' or task.state == 'cancelling'
   return task
@@ -56,7 +58,7 @@ end
 
 local function worker(replica)
   return fields(base .. 'worker:' .. replica,
-    {'session', 'settings', 'claims', 'used', 'leave_by', 'excused_until', 'in_split', 'counts'})
+    {'session', 'settings', 'claims', 'used', 'leave_by', 'excused_until', 'in_split'})
 end
 
 local function live(id) return tonumber(call('ZSCORE', base .. 'leases', id) or 0) > now end
@@ -97,8 +99,8 @@ local function unhold(id, replica)
   if call('SCARD', base .. 'held:' .. replica) == 0 then call('SREM', base .. 'holders', replica) end
 end
 
--- A split can reserve a lane for the new replicas. Its tasks are then queued for the moment at which
--- the reservation lapses, so workers of every release leave them until then. `due` has the real time.
+-- A split can reserve a lane for the new replicas. Its tasks are then queued for the moment when
+-- the reservation lapses, so workers of every release leave them until then. `due` is the real time.
 local function requeue(task, order)
   local reserved = tonumber(call('HGET', task.lane .. 'bytes', 'reserved_until') or 0)
   if reserved > micros then
@@ -124,11 +126,13 @@ end
 -- A trial is a task's first attempt, if it began during a split. Only trials are counted, so that
 -- the retries of one bad task do not weigh on either side. Returns the side, if this was one.
 local function count_trial(task, outcome)
-  if not task.trial or task.trial ~= task.token then return nil end
-  if call('HGET', base .. 'split', 'id') == task.trial_split then
-    call('HINCRBY', base .. 'split', task.trial_side .. '_' .. outcome, 1)
+  if not task.trial then return nil end
+  local side, split_id, token = task.trial:match(TRIAL)
+  if token ~= task.token then return nil end
+  if call('HGET', base .. 'split', 'id') == split_id then
+    call('HINCRBY', base .. 'split', side .. '_' .. outcome, 1)
   end
-  return task.trial_side
+  return side
 end
 
 -- Records a failed attempt. Without `order`, the task is not retried, unless a new replica was on
@@ -276,124 +280,239 @@ local function assignment(id)
 end
 
 -- A split gives the new replicas of a deploy a share of the tasks. It expires unless the deploy
--- renews it. The deploy names the old replicas, and any other counts as new.
-
-local function read_split()
-  local split = fields(base .. 'split', {
-    'id', 'weight', 'old', 'new', 'lanes', 'since', 'credit', 'old_at', 'offered', 'offers'})
-  if not split.id then return nil end
-  for _, name in ipairs({'old', 'new', 'lanes'}) do split[name] = cjson.decode(split[name]) end
-  for _, name in ipairs({'weight', 'credit', 'old_at'}) do split[name] = tonumber(split[name]) end
-  return split
-end
-
-local function side_of(split, replica)
-  for _, name in ipairs(split.old) do
-    if name == replica then return 'old' end
+-- renews it. The deploy names the old replicas, and any other counts as new. These functions are
+-- defined only when they are needed, because defining them would slow down every operation.
+local function splits()
+  local function read_split()
+    local split = fields(base .. 'split', {
+      'id', 'weight', 'old', 'new', 'lanes', 'since', 'credit', 'old_at', 'offered', 'offers'})
+    if not split.id then return nil end
+    for _, name in ipairs({'old', 'new', 'lanes'}) do split[name] = cjson.decode(split[name]) end
+    for _, name in ipairs({'weight', 'credit', 'old_at'}) do split[name] = tonumber(split[name]) end
+    return split
   end
-  return 'new'
-end
 
-local function is_uncounted(known) return known.session and known.counts ~= known.session end
+  local function side_of(split, replica)
+    for _, name in ipairs(split.old) do
+      if name == replica then return 'old' end
+    end
+    return 'new'
+  end
 
--- Each first attempt earns the new side `weight`, and one that it takes costs 100.
-local function add_credit(split, amount)
-  split.credit = math.max(math.min(split.credit + amount, MOST_CREDIT), -100)
-  call('HSET', base .. 'split', 'credit', split.credit)
-end
+  local function is_uncounted(replica)
+    local known = fields(base .. 'worker:' .. replica, {'session', 'counts'})
+    return known.session and known.counts ~= known.session
+  end
 
--- Workers of a release with no splits count only their claims. Adds the latest ones to the split.
-local function add_uncounted_claims(split)
-  for _, replica in ipairs(split.old) do
-    local known, field = worker(replica), 'claims:' .. replica
-    if is_uncounted(known) then
-      local before, claims = tonumber(call('HGET', base .. 'split', field)), tonumber(known.claims)
-      if claims ~= before then call('HSET', base .. 'split', field, claims) end
-      if before and claims ~= before then
-        local added = claims > before and claims - before or claims
-        add_credit(split, added * split.weight)
-        call('HINCRBY', base .. 'split', 'uncounted_claims', added)
+  -- Each first attempt earns the new side `weight`, and one that it takes costs 100.
+  local function add_credit(split, amount)
+    split.credit = math.max(math.min(split.credit + amount, MOST_CREDIT), -100)
+    call('HSET', base .. 'split', 'credit', split.credit)
+  end
+
+  -- Workers of a release with no splits count only their claims. Adds the latest ones to the split.
+  local function add_uncounted_claims(split)
+    for _, replica in ipairs(split.old) do
+      if is_uncounted(replica) then
+        local field, claims = 'claims:' .. replica, tonumber(worker(replica).claims)
+        local before = tonumber(call('HGET', base .. 'split', field))
+        if claims ~= before then call('HSET', base .. 'split', field, claims) end
+        if before and claims ~= before then
+          local added = claims > before and claims - before or claims
+          add_credit(split, added * split.weight)
+          call('HINCRBY', base .. 'split', 'uncounted_claims', added)
+          call('HSET', base .. 'split', 'old_at', now)
+          split.old_at = now
+        end
+      end
+    end
+  end
+
+  -- Counting begins when a new replica first asks for a task.
+  local function begin_counting(split)
+    local held = 0
+    for _, replica in ipairs(split.old) do
+      local tasks = is_uncounted(replica) and call('SCARD', base .. 'held:' .. replica)
+      held = held + (tasks or 0)
+    end
+    call('HSET', base .. 'split', 'since', micros, 'uncounted_claims', held)
+  end
+
+  -- Whether an old replica can be expected to take a task that has been due since `order`.
+  local function has_old_worker(split, order)
+    local is_recent = now - math.max(split.old_at, order / 1000) < SILENCE
+    for _, replica in ipairs(split.old) do
+      local known = worker(replica)
+      if known.session and not known.leave_by then
+        if is_recent then return true end
+        for _, id in ipairs(call('SMEMBERS', base .. 'held:' .. replica)) do
+          if live(id) then return true end
+        end
+      end
+    end
+    return false
+  end
+
+  local function has_idle_new_worker(split)
+    for _, replica in ipairs(split.new) do
+      local asked = tonumber(call('HGET', base .. 'split', 'idle:' .. replica) or 0)
+      if now - asked < SILENCE and not worker(replica).leave_by then return true end
+    end
+    return false
+  end
+
+  local function next_reserved(split)
+    for _, caller in ipairs(split.lanes) do
+      local id = call('ZRANGE', lane(caller) .. 'queue', 0, 0)[1]
+      local task = id and caller_of(id) == caller and fields(key_of(id), {'state', 'due'})
+      if task and task.state == 'queued' and (tonumber(task.due) or 0) <= micros then return id end
+    end
+  end
+
+  -- Wakes the next idle worker for a task that is the other side's, once for each worker at most.
+  local function offer(split, id)
+    local offers = split.offered == id and tonumber(split.offers) or 0
+    if offers > #split.old + #split.new then return end
+    call('HSET', base .. 'split', 'offered', id, 'offers', offers + 1)
+    ring()
+  end
+
+  -- Returns the task that a replica may take, and whether that is a trial. `id` is due next.
+  local function take_share(split, replica, id, order)
+    local side, reserved = side_of(split, replica), next_reserved(split)
+    if side == 'new' then
+      if not split.since then begin_counting(split) end
+      add_uncounted_claims(split)
+      if reserved then return reserved, false end
+    end
+    if id then
+      local is_first = call('HEXISTS', key_of(id), 'error') == 0
+      local is_owed = is_first and split.weight > 0 and split.credit + split.weight >= 50
+      if side == 'old' and not (is_owed and has_idle_new_worker(split)) then
         call('HSET', base .. 'split', 'old_at', now)
-        split.old_at = now
+        if is_first and split.since then add_credit(split, split.weight) end
+        return id, is_first and split.since
+      elseif side == 'new' and (is_owed or not has_old_worker(split, order)) then
+        if is_owed then add_credit(split, split.weight - 100) end
+        return id, is_first
       end
     end
+    if side == 'new' then call('HSET', base .. 'split', 'idle:' .. replica, now) end
+    call('DEL', base .. 'bell')
+    if id or reserved then offer(split, reserved or id) end
+    return nil
   end
-end
 
--- Counting begins when a new replica first asks for a task.
-local function begin_counting(split)
-  local held = 0
-  for _, replica in ipairs(split.old) do
-    local tasks = is_uncounted(worker(replica)) and call('SCARD', base .. 'held:' .. replica)
-    held = held + (tasks or 0)
+  -- Returns the task for a claim, if there is one, and that attempt's `max_attempts`.
+  local function claim(replica, token, due, order, max_attempts)
+    local split = read_split()
+    if not split then
+      call('HDEL', base .. 'worker:' .. replica, 'in_split')
+      return due, max_attempts
+    end
+    local side, id, is_trial = side_of(split, replica), take_share(split, replica, due, order)
+    if not id then return nil end
+    if is_trial then call('HSET', key_of(id), 'trial', side .. ' ' .. split.id .. ' ' .. token) end
+    call('HDEL', base .. 'split', 'idle:' .. replica, 'offered')
+    -- The next task may be the other side's.
+    ring()
+    -- An earlier release that finds this attempt's lease lapsed must not fail the task for good.
+    return id, is_trial and side == 'new' and max_attempts + 1 or max_attempts
   end
-  call('HSET', base .. 'split', 'since', micros, 'uncounted_claims', held)
-end
 
--- Whether an old replica can be expected to take a task that has been due since `order`.
-local function has_old_worker(split, order)
-  local is_recent = now - math.max(split.old_at, order / 1000) < SILENCE
-  for _, replica in ipairs(split.old) do
-    local known = worker(replica)
-    if known.session and not known.leave_by then
-      if is_recent then return true end
-      for _, id in ipairs(call('SMEMBERS', base .. 'held:' .. replica)) do
-        if live(id) then return true end
+  -- Reserves a lane until that microsecond. With 0, its tasks are any worker's again.
+  local function reserve(caller, till)
+    local queue = lane(caller) .. 'queue'
+    local before = tonumber(call('HGET', lane(caller) .. 'bytes', 'reserved_until'))
+    call('HSET', lane(caller) .. 'bytes', 'reserved_until', till)
+    if not before or before == 0 then return end
+    for rank, id in ipairs(call('ZRANGEBYSCORE', queue, before, '+inf', 'LIMIT', 0, 10 * BATCH)) do
+      local due = tonumber(call('HGET', key_of(id), 'due')) or micros
+      call('ZADD', queue, till > 0 and till + rank or due, id)
+    end
+    if till == 0 then ring() end
+  end
+
+  -- Counts the tasks that uncounted workers have completed since the last call. Their other claims
+  -- have failed, or are still held.
+  local function add_uncounted_results(split, uncounted)
+    for _, caller in ipairs(call('SMEMBERS', base .. 'lanes')) do
+      local field = 'read:' .. caller
+      local after = call('HGET', base .. 'split', field) or split.since
+      local ended = call('ZRANGEBYSCORE', lane(caller) .. 'ended', '(' .. after, '+inf',
+        'WITHSCORES', 'LIMIT', 0, 100 * BATCH)
+      for index = 1, #ended, 2 do
+        local task = fields(key_of(ended[index]), {'replica', 'state'})
+        if uncounted[task.replica or ''] and task.state == 'succeeded' then
+          call('HINCRBY', base .. 'split', 'old_succeeded', 1)
+          call('HINCRBY', base .. 'split', 'uncounted_claims', -1)
+        end
       end
+      if ended[1] then call('HSET', base .. 'split', field, ended[#ended]) end
     end
   end
-  return false
-end
 
-local function has_idle_new_worker(split)
-  for _, replica in ipairs(split.new) do
-    local asked = tonumber(call('HGET', base .. 'split', 'idle:' .. replica) or 0)
-    if now - asked < SILENCE and not worker(replica).leave_by then return true end
-  end
-  return false
-end
-
-local function next_reserved(split)
-  for _, caller in ipairs(split.lanes) do
-    local id = call('ZRANGE', lane(caller) .. 'queue', 0, 0)[1]
-    local task = id and caller_of(id) == caller and fields(key_of(id), {'state', 'due'})
-    if task and task.state == 'queued' and (tonumber(task.due) or 0) <= micros then return id end
-  end
-end
-
--- Wakes the next idle worker for a task that is the other side's, once for each worker at most.
-local function offer(split, id)
-  local offers = split.offered == id and tonumber(split.offers) or 0
-  if offers > #split.old + #split.new then return end
-  call('HSET', base .. 'split', 'offered', id, 'offers', offers + 1)
-  ring()
-end
-
--- Returns the task that a replica may take during a split, and whether that is a trial.
-local function take_share(split, replica, id, order)
-  local side, is_due = side_of(split, replica), id and order <= micros
-  local reserved = next_reserved(split)
-  if side == 'new' then
-    if not split.since then begin_counting(split) end
+  -- Returns the succeeded, failed and unfinished trials of the new side, and then of the old side.
+  local function tally(split)
+    if not split.since then return {0, 0, 0, 0, 0, 0} end
+    local uncounted, unfinished, held = {}, {new = 0, old = 0}, 0
+    for _, replica in ipairs(split.old) do uncounted[replica] = is_uncounted(replica) end
     add_uncounted_claims(split)
-    if reserved then return reserved, false end
-  end
-  if is_due then
-    local is_first = call('HEXISTS', key_of(id), 'error') == 0
-    local is_owed = is_first and split.weight > 0 and split.credit + split.weight >= 50
-    if side == 'old' and not (is_owed and has_idle_new_worker(split)) then
-      call('HSET', base .. 'split', 'old_at', now)
-      if is_first and split.since then add_credit(split, split.weight) end
-      return id, is_first and split.since
-    elseif side == 'new' and (is_owed or not has_old_worker(split, order)) then
-      if is_owed then add_credit(split, split.weight - 100) end
-      return id, is_first
+    for _, is_so in pairs(uncounted) do
+      if is_so then
+        add_uncounted_results(split, uncounted)
+        break
+      end
     end
+    for _, replica in ipairs(call('SMEMBERS', base .. 'holders')) do
+      for _, id in ipairs(call('SMEMBERS', base .. 'held:' .. replica)) do
+        local task = read(id)
+        local side, split_id, token = (task.trial or ''):match(TRIAL)
+        if uncounted[replica] then
+          held = held + 1
+        elseif token == task.token and split_id == split.id and unfinished[side] then
+          unfinished[side] = unfinished[side] + 1
+        end
+      end
+    end
+    local function number(name) return tonumber(call('HGET', base .. 'split', name) or 0) end
+    local old_failed = number('old_failed') + math.max(number('uncounted_claims') - held, 0)
+    return {number('new_succeeded'), number('new_failed'), unfinished.new,
+      number('old_succeeded'), old_failed, unfinished.old + held}
   end
-  call('DEL', base .. 'bell')
-  if side == 'new' then call('HSET', base .. 'split', 'idle:' .. replica, now) end
-  if is_due or reserved then offer(split, reserved or id) end
-  return nil
+
+  local function renew(id, weight, within, old, new, lanes)
+    local key, before = base .. 'split', read_split()
+    for _, caller in ipairs(before and before.lanes or {}) do
+      if not lanes:find(cjson.encode(caller), 1, true) then reserve(caller, 0) end
+    end
+    if not before or before.id ~= id then
+      call('DEL', key)
+      call('HSET', key, 'id', id, 'credit', 0, 'old_at', 0)
+    end
+    call('HSET', key, 'weight', weight, 'old', old, 'new', new, 'lanes', lanes)
+    call('PEXPIRE', key, within)
+    local split = read_split()
+    for _, replicas in ipairs({split.old, split.new}) do
+      for _, replica in ipairs(replicas) do
+        if worker(replica).session then
+          call('HSET', base .. 'worker:' .. replica, 'in_split', 1)
+        end
+      end
+    end
+    for _, caller in ipairs(split.lanes) do reserve(caller, micros + within * 1000) end
+    return tally(split)
+  end
+
+  local function finish()
+    local split = read_split()
+    for _, caller in ipairs(split and split.lanes or {}) do reserve(caller, 0) end
+    call('DEL', base .. 'split')
+    ring()
+    return {'ok'}
+  end
+
+  return {claim = claim, renew = renew, finish = finish}
 end
 
 function operations.claim(replica, session, number)
@@ -409,34 +528,20 @@ function operations.claim(replica, session, number)
   if known.leave_by or (settings.ephemeral and known.used) then return {'leave'} end
   if busy >= settings.concurrency then return {'busy'} end
   local id, order = next_due()
-  local pause = id and order > micros and math.ceil((order - micros) / 1000) or -1
-  local split, is_trial = known.in_split and read_split(), false
-  if split then
-    id, is_trial = take_share(split, replica, id, order)
-    if not id then return {'idle', pause} end
-  else
-    if known.in_split then call('HDEL', base .. 'worker:' .. replica, 'in_split') end
-    if not id or order > micros then
-      call('DEL', base .. 'bell')
-      return {'idle', pause}
-    end
+  local pause = id and order > micros and math.ceil((order - micros) / 1000)
+  if pause then id = nil end
+  local max_attempts = settings.max_attempts
+  if known.in_split then
+    id, max_attempts = splits().claim(replica, token, id, order, max_attempts)
+  elseif not id then
+    call('DEL', base .. 'bell')
   end
+  if not id then return {'idle', pause or -1} end
   local task, lease = read(id), math.ceil(settings.lease * 1000)
   call('ZREM', task.lane .. 'queue', id)
   call('HSET', task.key, 'state', 'running', 'attempts', task.attempts + 1, 'replica', replica,
-    'token', token, 'started', now, 'lease', lease, 'max_attempts', settings.max_attempts,
+    'token', token, 'started', now, 'lease', lease, 'max_attempts', max_attempts,
     'deadline', now + math.ceil(settings.timeout * 1000), 'overdue', '')
-  if split then
-    local side = side_of(split, replica)
-    if is_trial then
-      call('HSET', task.key, 'trial', token, 'trial_side', side, 'trial_split', split.id)
-    end
-    -- An earlier release that finds this attempt's lease lapsed must not fail the task for good.
-    if is_trial and side == 'new' then call('HINCRBY', task.key, 'max_attempts', 1) end
-    call('HDEL', base .. 'split', 'idle:' .. replica, 'offered')
-    -- The next task may be the other side's.
-    ring()
-  end
   call('ZADD', base .. 'leases', now + lease, id)
   call('SADD', base .. 'held:' .. replica, id)
   call('SADD', base .. 'holders', replica)
@@ -582,96 +687,13 @@ function operations.drain(replica, within)
   return call('SCARD', base .. 'held:' .. replica)
 end
 
--- Reserves a lane until that microsecond. With 0, its tasks are any worker's again.
-local function reserve(caller, till)
-  local queue = lane(caller) .. 'queue'
-  local before = tonumber(call('HGET', lane(caller) .. 'bytes', 'reserved_until'))
-  call('HSET', lane(caller) .. 'bytes', 'reserved_until', till)
-  if not before or before == 0 then return end
-  for rank, id in ipairs(call('ZRANGEBYSCORE', queue, before, '+inf', 'LIMIT', 0, 10 * BATCH)) do
-    local due = tonumber(call('HGET', key_of(id), 'due')) or micros
-    call('ZADD', queue, till > 0 and till + rank or due, id)
-  end
-  if till == 0 then ring() end
-end
-
--- Counts the tasks that uncounted workers have completed since the last call. Their other claims have
--- failed, or are still held.
-local function add_uncounted_results(split, uncounted)
-  for _, caller in ipairs(call('SMEMBERS', base .. 'lanes')) do
-    local field = 'read:' .. caller
-    local after = call('HGET', base .. 'split', field) or split.since
-    local ended = call('ZRANGEBYSCORE', lane(caller) .. 'ended', '(' .. after, '+inf', 'WITHSCORES',
-      'LIMIT', 0, 100 * BATCH)
-    for index = 1, #ended, 2 do
-      local task = fields(key_of(ended[index]), {'replica', 'state'})
-      if uncounted[task.replica or ''] and task.state == 'succeeded' then
-        call('HINCRBY', base .. 'split', 'old_succeeded', 1)
-        call('HINCRBY', base .. 'split', 'uncounted_claims', -1)
-      end
-    end
-    if ended[1] then call('HSET', base .. 'split', field, ended[#ended]) end
-  end
-end
-
--- Returns the succeeded, failed and unfinished trials of the new side, and then of the old side.
-local function tally(split)
-  if not split.since then return {0, 0, 0, 0, 0, 0} end
-  local uncounted, unfinished, held = {}, {new = 0, old = 0}, 0
-  for _, replica in ipairs(split.old) do uncounted[replica] = is_uncounted(worker(replica)) end
-  add_uncounted_claims(split)
-  for _, is_so in pairs(uncounted) do
-    if is_so then
-      add_uncounted_results(split, uncounted)
-      break
-    end
-  end
-  for _, replica in ipairs(call('SMEMBERS', base .. 'holders')) do
-    for _, id in ipairs(call('SMEMBERS', base .. 'held:' .. replica)) do
-      local task = read(id)
-      if uncounted[replica] then
-        held = held + 1
-      elseif task.trial == task.token and task.trial_split == split.id then
-        unfinished[task.trial_side] = (unfinished[task.trial_side] or 0) + 1
-      end
-    end
-  end
-  local function number(name) return tonumber(call('HGET', base .. 'split', name) or 0) end
-  local old_failed = number('old_failed') + math.max(number('uncounted_claims') - held, 0)
-  return {number('new_succeeded'), number('new_failed'), unfinished.new,
-    number('old_succeeded'), old_failed, unfinished.old + held}
-end
-
 -- Starts or renews a split for `within` milliseconds, and returns its tally. `old` and `new` are
 -- JSON lists of running replicas, and `lanes` of the callers whose tasks only new replicas take.
 function operations.split(id, weight, within, old, new, lanes)
-  local key, before = base .. 'split', read_split()
-  for _, caller in ipairs(before and before.lanes or {}) do
-    if not lanes:find(cjson.encode(caller), 1, true) then reserve(caller, 0) end
-  end
-  if not before or before.id ~= id then
-    call('DEL', key)
-    call('HSET', key, 'id', id, 'credit', 0, 'old_at', 0)
-  end
-  call('HSET', key, 'weight', weight, 'old', old, 'new', new, 'lanes', lanes)
-  call('PEXPIRE', key, within)
-  local split = read_split()
-  for _, replicas in ipairs({split.old, split.new}) do
-    for _, replica in ipairs(replicas) do
-      if worker(replica).session then call('HSET', base .. 'worker:' .. replica, 'in_split', 1) end
-    end
-  end
-  for _, caller in ipairs(split.lanes) do reserve(caller, micros + within * 1000) end
-  return tally(split)
+  return splits().renew(id, weight, within, old, new, lanes)
 end
 
-function operations.end_split()
-  local split = read_split()
-  for _, caller in ipairs(split and split.lanes or {}) do reserve(caller, 0) end
-  call('DEL', base .. 'split')
-  ring()
-  return {'ok'}
-end
+function operations.end_split() return splits().finish() end
 
 local operation = operations[ARGV[2]]
 if not operation then return redis.error_reply('ERR no such task operation') end
