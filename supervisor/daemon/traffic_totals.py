@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.routes import Traffic
@@ -11,35 +10,30 @@ from readyup.supervisor.planner.observation import Observation
 
 
 class TrafficTotals:
-    """Counts each proxied service's requests and errors. A count never falls.
-
-    The requests between the last reading and a change of routes are missed.
-    """
+    """Counts each proxied service's requests and errors. A count never falls."""
 
     def __init__(self) -> None:
         self._totals: dict[str, Traffic] = {}
-        # By the id of a proxy: the run and the worker that its last counts came from, and those.
-        self._last: dict[str, tuple[tuple[str, str], Traffic]] = {}
+        # By the id and the run of a proxy, what has been counted of each of its workers.
+        self._counted: dict[tuple[str, str], Mapping[str, Traffic]] = {}
 
     def update(self, seen: Observation) -> Mapping[str, Traffic]:
-        """Return the totals by service, with the connections and sessions that are open now."""
+        """Return the totals by service, with the connections that are open now."""
         totals = {name: Traffic(it.requests, it.errors) for name, it in self._totals.items()}
-        present = {replica.id for replica in seen.replicas}
-        self._last = {id_: it for id_, it in self._last.items() if id_ in present}
+        present = {(replica.id, replica.run) for replica in seen.replicas}
+        self._counted = {key: it for key, it in self._counted.items() if key in present}
         for proxy in seen.readable_proxies:
             name, state = parse_proxy_name(proxy.service), seen.proxies.get(proxy.id)
-            if not (name and name.kind == "proxy" and state and state.worker):
+            if not (name and name.kind == "proxy" and state and state.totals):
                 continue
-            source = proxy.run, state.worker
-            now = sum(state.traffic.values(), Traffic(state.unserved, state.unserved))
-            last_source, last = self._last.get(proxy.id, (None, Traffic()))
-            last = last if last_source == source else Traffic()
-            new = replace(
-                now,
-                requests=max(now.requests - last.requests, 0),
-                errors=max(now.errors - last.errors, 0),
-            )
-            totals[name.service] = totals.get(name.service, Traffic()) + new
-            self._last[proxy.id] = source, now
+            total = totals.get(name.service, Traffic())
+            total += Traffic(open=sum(it.open for it in state.traffic.values()))
+            counted = self._counted.get((proxy.id, proxy.run), {})
+            for worker, now in state.totals.items():
+                last = counted.get(worker, Traffic())
+                total += Traffic(
+                    max(now.requests - last.requests, 0), max(now.errors - last.errors, 0)
+                )
+            totals[name.service], self._counted[proxy.id, proxy.run] = total, state.totals
         self._totals = totals
         return totals

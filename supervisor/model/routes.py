@@ -107,8 +107,8 @@ class ProxyState:
     routes: Routes | None
     # By server name.
     traffic: Mapping[str, Traffic] = field(default_factory=dict)
-    # The requests that the proxy failed itself, because it had no replica for them.
-    unserved: int = 0
+    # By worker, the requests and errors of the present one and of the last few before it.
+    totals: Mapping[str, Traffic] = field(default_factory=dict)
     # Changes whenever the counters start again from 0.
     worker: str = ""
     # When the reading began, and when this process first saw these routes.

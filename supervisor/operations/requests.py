@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -13,13 +13,12 @@ from readyup.supervisor.backend.images import ImagePolicy
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.intent import KeptIntent
-from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision, carry_over, scaled
-from readyup.supervisor.model.secrets import secrets_of, with_secret_values
-from readyup.supervisor.model.spec import Service, Slot, Spec
+from readyup.supervisor.model.secrets import secrets_of
+from readyup.supervisor.model.spec import Service, Spec
 from readyup.supervisor.model.system import (
     STORE,
     SYSTEM_SERVICES,
@@ -27,8 +26,8 @@ from readyup.supervisor.model.system import (
     with_system_dependencies,
     without_system,
 )
+from readyup.supervisor.operations.placing import place_request
 from readyup.supervisor.operations.preflight import refuse_compose_project
-from readyup.supervisor.operations.proxy_images import with_proxy_images
 from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.goal import dependents_to_restart
@@ -111,7 +110,16 @@ class FromFile:
             return resolve(placed, images)
 
         earlier = base.with_earlier_hosts(spec.name)
-        return _place_slots(backend, context, base, resolved, earlier, with_images, self)
+        return place_request(
+            backend,
+            context,
+            base,
+            resolved,
+            earlier,
+            with_images,
+            self.image_policy,
+            recreate_proxies=self.recreate_proxies,
+        )
 
     def _warn_of_unknown(self, context: Context, spared: list[Replica]) -> None:
         if unknown := [r for r in spared if r.service not in self.wanted.spared]:
@@ -131,57 +139,6 @@ def _spare_unknown_services(spec: Revision, base: Baseline) -> Revision:
     """Add to `spared` the services that have containers but that the ledger does not know."""
     unknown = without_system(replica.service for replica in base.unknown) - spec.services.keys()
     return replace(spec, spared=sorted({*spec.spared, *unknown}))
-
-
-def _place_slots(
-    backend: Backend,
-    context: Context,
-    base: Baseline,
-    resolved: ResolvedRequest,
-    previous: Revision | None,
-    with_images: Callable[[Revision], Revision] = lambda spec: spec,
-    from_file: FromFile | None = None,
-) -> ResolvedRequest:
-    """Give each slot a host. A service whose placement changes is added to the request's scope."""
-    policy = from_file.image_policy if from_file else ImagePolicy()
-    spec = backend.placement.place(
-        resolved.spec, previous, base.inventory, context.emit_masked, preview=policy.preview
-    )
-    renew = bool(from_file and from_file.recreate_proxies)
-    earlier = [it for it in (base.previous, resolved.spec) if it]
-    may_change = resolved.scope if from_file else ()
-    spec = with_images(with_proxy_images(spec, earlier, may_change=may_change, renew=renew))
-    spec = with_secret_values(
-        _with_remaining_digests(backend, context, spec, policy), base.previous
-    )
-    if backend.ingress:
-        spec = backend.ingress.add_ingress(spec, previous, base.inventory, context.emit_masked)
-    before = previous.placement if previous else {}
-    moved = {Slot.from_key(k).service for k, it in spec.placement.items() if before.get(k) != it}
-    # Placing gives a service a new digest if it puts it behind a proxy.
-    drafts = resolved.spec.services
-    moved |= {
-        n
-        for n, it in drafts.items()
-        if it.digest not in ("", spec.services.get(n, it).digest) and not is_system(n)
-    }
-    scope = with_system_dependencies(spec, moved | (resolved.scope & spec.services.keys()))
-    proxies = (name for name in scope if renew and parse_proxy_name(name))
-    recreate = {**resolved.recreate, **dict.fromkeys(proxies, "--recreate-proxies")}
-    return replace(resolved, spec=spec, scope=scope, recreate=recreate)
-
-
-def _with_remaining_digests(
-    backend: Backend, context: Context, spec: Revision, policy: ImagePolicy
-) -> Revision:
-    """Resolve the services that placing has added or changed. Only a new proxy has no image."""
-    pending = [service for service in spec.ordered if not service.digest]
-    images = {service.name: service.image for service in pending}
-    if new := [it for it in pending if parse_proxy_name(it.name) and not it.image.id]:
-        images |= backend.images.resolve_images(
-            spec, new, policy, context.emit_masked, context.cancel
-        )
-    return resolve(spec, images) if images else spec
 
 
 def _with_last_image(service: Service, previous: Revision | None) -> Service:
@@ -238,7 +195,7 @@ class Rollback:
             is_rollback=True,
             skip_jobs=self.skip_jobs,
         )
-        return _place_slots(backend, context, base, resolved, base.previous)
+        return place_request(backend, context, base, resolved, base.previous)
 
     def _choose_revision(self, project: str, state: LedgerState) -> int:
         good = [entry.revision for entry in state.history if entry.outcome == "deployed"]
@@ -295,7 +252,7 @@ class Scale:
         resolved = ResolvedRequest(
             spec, with_system_dependencies(spec, self.counts), base.state.password, partial=True
         )
-        return _place_slots(backend, context, base, resolved, base.previous)
+        return place_request(backend, context, base, resolved, base.previous)
 
 
 @dataclass(frozen=True)
@@ -315,7 +272,7 @@ class Move:
         resolved = ResolvedRequest(
             _with_timeout(spec, self.timeout), frozenset(spec.services), base.state.password
         )
-        return _place_slots(backend, context, base, resolved, spec)
+        return place_request(backend, context, base, resolved, spec)
 
 
 @dataclass(frozen=True)

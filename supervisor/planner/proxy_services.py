@@ -39,7 +39,7 @@ _PEER_PORTS = range(20000, 30000)
 # to other containers after a reboot.
 _COMMAND = f"""\
 cd /var/lib/haproxy || exit
-rm -f lock
+rm -f lock retired
 [ -s haproxy.cfg ] || cat >haproxy.cfg <<END
 global
   maxconn 100

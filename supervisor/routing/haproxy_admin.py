@@ -55,9 +55,10 @@ for pid in $pids; do
       sed -n 's/.* key=\\([0-9a-f]*\\)~.*/session \\1/p' | sort | uniq -c
   fi
 done
+cat retired 2>/dev/null || :
 """
 # HAProxy 2.6 does not say whether a reload has worked. It has, once the only worker that is not
-# stopping has the new routes.
+# stopping has the new routes. The last counters of the latest workers are kept for the metrics.
 _LOAD = """\
 digest=$1
 printf %s "$2" >hold.lua
@@ -72,6 +73,12 @@ active() {
     awk '$1 == "description:" { digest = $2 } $1 == "Stopping:" && !$2 { print digest }'
 }
 before=$(workers | head -n 1)
+{
+  echo "retired $before"
+  ask "@!$before show stat -1 6 -1" | grep -E '^(# |all_|local_)' || :
+  cat retired 2>/dev/null || :
+} | awk '$1 == "retired" { count++ } count <= 6' >next.retired
+mv next.retired retired
 ask reload >/dev/null 2>&1 || :
 deadline=$(($(date +%s) + 15))
 until [ "$(workers 2>/dev/null | head -n 1)" != "$before" ] && [ "$(active 2>&1)" = "$digest" ]; do
@@ -115,20 +122,21 @@ def _require_success(proxy: Replica, result: Completed) -> None:
 
 
 def parse_report(text: str, read_at: float) -> ProxyState:
-    first, *workers = text.split("\nworker ")
+    running, *retired = text.split("\nretired ")
+    first, *workers = running.split("\nworker ")
     routes = decode_routes(first) if first.startswith(ROUTES_PREFIX) else None
     traffic: dict[str, Traffic] = {}
     sessions: Counter[str] = Counter()
-    unserved, newest, digest = 0, "", ""
+    newest, digest = "", ""
+    totals = {pid: _total(lines) for pid, *lines in map(str.splitlines, retired)}
     for report in workers:
         pid, *lines = report.splitlines()
-        rows = list(_statistics(lines))
         # The first worker is the newest. The others only finish what they have.
         if not newest:
             newest = pid
             digest = next((it.split()[-1] for it in lines if it.startswith("description:")), "")
-            unserved = _unserved(rows)
-        for name, row in (it for it in rows if it[0] != "BACKEND" and it[0][:4] != "peer"):
+            totals[pid] = _total(lines)
+        for name, row in (it for it in _statistics(lines) if _is_replica(it[0])):
             own = _traffic(row) if pid == newest else Traffic(open=row["scur"])
             traffic[name] = traffic.get(name, Traffic()) + own
         # A new worker gets the table a moment after its start, so the highest count is taken.
@@ -137,7 +145,7 @@ def parse_report(text: str, read_at: float) -> ProxyState:
     for name in sessions.keys() & traffic.keys():
         traffic[name] += Traffic(sessions=sessions[name])
     is_loaded = routes is not None and digest == digest_of(routes)
-    return ProxyState(routes if is_loaded else None, traffic, unserved, newest, read_at, read_at)
+    return ProxyState(routes if is_loaded else None, traffic, totals, newest, read_at, read_at)
 
 
 def _statistics(lines: Sequence[str]) -> Iterator[tuple[str, Counter[str]]]:
@@ -158,6 +166,14 @@ def _traffic(row: Counter[str]) -> Traffic:
     return Traffic(requests, min(errors, requests), open_, begun=begun, ended=max(begun - open_, 0))
 
 
-def _unserved(rows: Sequence[tuple[str, Counter[str]]]) -> int:
-    """A backend's failed connections include those for which it had no server."""
-    return max(sum(row["econ"] if name == "BACKEND" else -row["econ"] for name, row in rows), 0)
+def _is_replica(name: str) -> bool:
+    return name != "BACKEND" and not name.startswith("peer")
+
+
+def _total(lines: Sequence[str]) -> Traffic:
+    """Return one worker's requests and errors, with those for which it had no replica."""
+    rows = list(_statistics(lines))
+    # A backend's failed connections are those of its servers, and those that found no server.
+    unserved = max(sum(row["econ"] if name == "BACKEND" else -row["econ"] for name, row in rows), 0)
+    own = sum((_traffic(row) for name, row in rows if _is_replica(name)), Traffic())
+    return Traffic(own.requests + unserved, own.errors + unserved)

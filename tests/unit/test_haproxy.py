@@ -58,6 +58,9 @@ description: earlier
 {COLUMNS}
 all_8000,bb,3,900,0,0,890,7,0,http,
       2 session bb
+retired 12
+{COLUMNS}
+all_8000,bb,3,800,0,0,790,7,0,http,
 """
 
 
@@ -68,7 +71,9 @@ def test_streams_and_sessions_in_old_workers_count_and_their_requests_do_not():
         "aa": Traffic(requests=15, errors=5, open=3, begun=18, ended=15),
         "bb": Traffic(open=3, sessions=2),
     }
-    assert (state.routes, state.unserved, state.worker) == (ROUTES, 3, "30")
+    assert (state.routes, state.worker) == (ROUTES, "30")
+    # Three requests found no replica.
+    assert state.totals == {"30": Traffic(18, 8), "12": Traffic(797, 7)}
 
 
 def test_routes_that_are_in_the_file_but_were_not_loaded_are_unknown():
@@ -80,11 +85,12 @@ def test_the_daemons_totals_go_on_across_reloads_and_leave_previews_out():
     preview = replace(proxy, id="v", service="readyup-preview-api")
     totals = TrafficTotals()
 
-    def read(worker, requests, errors, unserved=0):
-        state = ProxyState(ROUTES, {"aa": Traffic(requests, errors, 2)}, unserved, worker)
+    def read(**workers):
+        counts = {worker: Traffic(*it) for worker, it in workers.items()}
+        state = ProxyState(ROUTES, {"aa": Traffic(open=2)}, counts)
         return totals.update(Observation((proxy, preview), proxies={"p": state, "v": state}))["api"]
 
-    assert read("7", 10, 1) == read("7", 10, 1) == Traffic(10, 1, 2)
-    assert read("7", 15, 1) == Traffic(15, 1, 2)
-    assert totals.update(Observation((proxy,))) == {"api": Traffic(15, 1)}
-    assert read("9", 3, 0, unserved=1) == Traffic(19, 2, 2)
+    assert read(a=(10, 1)) == read(a=(10, 1)) == Traffic(10, 1, 2)
+    assert totals.update(Observation((proxy,))) == {"api": Traffic(10, 1)}
+    assert read(a=(15, 1), b=(2, 2), c=(3, 0)) == Traffic(20, 3, 2)
+    assert read(c=(4, 0)) == Traffic(21, 3, 2)
