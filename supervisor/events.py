@@ -201,13 +201,13 @@ class RenewalFailing(Event):
     project: str
     domain: str
     failures: int
-    # When the certificate in use expires. None if there is no valid one.
+    # When the certificate in use expires, or has expired. None if there is none.
     expires: str | None
     cause: str
 
     @property
     def text(self) -> str:
-        state = f"expires at {self.expires}" if self.expires else "is missing or has expired"
+        state = f"is valid until {self.expires}" if self.expires else "is missing"
         where = f"{self.project}: the certificate of {self.domain} {state}"
         return f"{where}, and {self.failures} orders in a row have failed: {self.cause}"
 

@@ -19,7 +19,7 @@ class Attempts(NamedTuple):
 
 
 def next_order(due: float, lifetime: float | None, attempts: Attempts) -> float:
-    """Return when to order. `lifetime` is that of the valid certificate, if there is one.
+    """Return when to order. `lifetime` is that of the last certificate, if there is one.
 
     A pause follows a success too, in case the authority issues certificates that are due at once.
     """

@@ -114,8 +114,8 @@ class Visitor:
     def http2_frames(self):
         """Make one HTTP/2 request. Return the kind and the payload of each frame of the answer."""
         authority = self.domain.encode()
-        # POST, https and / are entries of HPACK's static table.
-        block = b"\x83\x87\x84\x01" + bytes([len(authority)]) + authority
+        # GET, https and / are entries of HPACK's static table.
+        block = b"\x82\x87\x84\x01" + bytes([len(authority)]) + authority
         settings = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
         headers = bytes([0, 0, len(block), 1, 5, 0, 0, 0, 1]) + block
         with self.connect("h2") as connection, connection.makefile("rb") as reader:

@@ -151,14 +151,14 @@ class DomainKeeper:
             return clock.now() + self._options.backoff.cap / 2
         for domain in (it for it in project.domains if not it.has_files and not stopped.is_set()):
             key = spec.settings.acme.directory, domain.name
-            certificate = project.keyring().certificate_for(domain)
+            certificate = project.keyring().last_certificate(domain)
             attempts = self._attempts.get(key, Attempts())
             if _due(certificate, attempts) <= clock.now():
                 failures = self._renew(project, domain, certificate, attempts.failures)
                 attempts = self._attempts[key] = Attempts(clock.now(), failures)
                 if not failures:
                     self._request_repair(stopped)
-            times.append(_due(project.keyring().certificate_for(domain), attempts))
+            times.append(_due(project.keyring().last_certificate(domain), attempts))
         return min(times, default=clock.now() + _REVIEW_INTERVAL)
 
     def _renew(

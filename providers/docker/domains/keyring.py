@@ -50,22 +50,26 @@ class Keyring:
     def thumbprint(self) -> str:
         return "".join(map(certificates.thumbprint, self.account.values()))
 
-    def file_for(self, domain: Domain) -> tuple[str, bytes] | None:
-        """Return the name and the content of the domain's certificate, unless that has expired."""
+    def _newest(self, domain: Domain) -> tuple[str, bytes]:
         if domain.has_files:
             keys = chain_content(domain.service), key_content(domain.service)
             content = "".join(self._spec.contents.get(it, "") for it in keys).encode()
-            name = store.file_name("file-", content)
-        else:
-            prefix = store.issued_prefix(self._directory, domain.name)
-            name = store.last_with(prefix, self._files) or ""
-            content = self._files.get(name, b"")
-        is_valid = content and Certificate.from_pem(content).expires > clock.now()
-        return (name, content) if is_valid else None
+            return store.file_name("file-", content), content
+        name = store.last_with(store.issued_prefix(self._directory, domain.name), self._files) or ""
+        return name, self._files.get(name, b"")
+
+    def last_certificate(self, domain: Domain) -> Certificate | None:
+        """Return the domain's certificate, even if it has expired."""
+        content = self._newest(domain)[1]
+        return Certificate.from_pem(content) if content else None
 
     def certificate_for(self, domain: Domain) -> Certificate | None:
-        file = self.file_for(domain)
-        return Certificate.from_pem(file[1]) if file else None
+        last = self.last_certificate(domain)
+        return last if last and last.expires > clock.now() else None
+
+    def file_for(self, domain: Domain) -> tuple[str, bytes] | None:
+        """Return the name and the content of the domain's certificate, unless that has expired."""
+        return self._newest(domain) if self.certificate_for(domain) else None
 
     def add(self, domain: Domain, content: bytes) -> dict[str, bytes]:
         """Add a certificate that was just issued, and return its file."""

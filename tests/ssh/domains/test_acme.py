@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+from readyup.supervisor.routing.certificate_store import issued_name
+from readyup.supervisor.routing.certificates import Certificate
+from support.authority import DAY, self_signed
 from support.daemon import WebhookReceiver
 from support.domains import Visitor, remove_shared_parts, served, shared_parts
 from support.waiting import wait_for
@@ -39,29 +42,50 @@ def test_one_order_serves_two_hosts_and_outlasts_failures_and_down(project_on, r
     assert pebble.issued == 1
 
 
-def test_the_daemon_renews_with_a_stream_open_and_reports_failures(
-    project_on, rig, host, start_pebble
-):
-    pebble, project = start_pebble(lifetime=12), project_on(host, local=True)
-    visitor = Visitor(rig, host, "shop.test")
+def deploy_with_a_due_certificate(project, pebble):
+    """The operator's machine has a certificate near its end, and no DNS record allows a new one."""
+    certificate, key = self_signed("shop.test", starts=-89 * DAY, expires=DAY)
+    expires, content = Certificate.from_pem(certificate).expires, certificate + key
+    copies = project.state_dir / "certificates"
+    copies.mkdir(parents=True)
+    (copies / issued_name(pebble.directory, "shop.test", expires, content)).write_bytes(content)
+    project.compose(pebble.settings, api=served(project, "v1", "shop.test"))
+    assert "warning: The certificate of shop.test expires on" in project.deploy().stderr
+    return certificate.decode()
+
+
+def test_the_daemon_renews_with_a_stream_open(project_on, rig, host, pebble):
+    project = project_on(host)
+    old = deploy_with_a_due_certificate(project, pebble)
+    visitor = Visitor(rig, host, "shop.test", old + pebble.root)
+    pebble.point("shop.test", host)
+    with visitor.open(path="/events") as events, visitor.steadily() as answers:
+        assert events.readline() == b"data: v1\n"
+        project.start("daemon")
+        renewed = Visitor(rig, host, "shop.test", pebble.root)
+        wait_for(lambda: renewed.name() == "v1", 90, "a new certificate")
+        assert visitor.status("POST", "/next") == 200
+        assert events.readline() == b"data: v1\n"
+    assert set(answers) == {"v1"}
+    assert pebble.issued == 1
+
+
+@pytest.mark.long
+def test_the_daemon_reports_failing_renewals_and_keeps_trying(project_on, rig, host, start_pebble):
+    pebble, project = start_pebble(lifetime=45), project_on(host, local=True)
+    visitor = Visitor(rig, host, "shop.test", pebble.root)
     pebble.point("shop.test", host)
     with host.call(WebhookReceiver) as webhook:
         settings = {"x-readyup": pebble.settings["x-readyup"] | {"notify": webhook.url}}
         project.compose(settings, api=served(project, "v1", "shop.test"))
         project.deploy()
-        first = visitor.certificate()
-        with visitor.open(path="/events") as events, visitor.steadily() as answers:
-            assert events.readline() == b"data: v1\n"
-            pebble.point("shop.test")
-            daemon = project.start("daemon")
-            message = wait_for(lambda: webhook.messages, 60, "the webhook")[0]
-            pebble.point("shop.test", host)
-            wait_for(lambda: visitor.certificate() != first, 60, "a new certificate")
-            assert visitor.status("POST", "/next") == 200
-            assert events.readline() == b"data: v1\n"
-    assert set(answers) == {"v1"}
+        pebble.point("shop.test")
+        daemon = project.start("daemon")
+        message = wait_for(lambda: webhook.messages, 90, "the webhook")[0]
     assert (message["event"], message["domain"]) == ("renewal_failing", "shop.test")
-    assert "The certificate of shop.test was not renewed" in daemon.so_far().stderr
+    daemon.wait_for_line("shop.test is not served: its certificate expired")
+    pebble.point("shop.test", host)
+    wait_for(lambda: visitor.name() == "v1", 60, "a new certificate")
 
 
 @pytest.mark.long
@@ -95,19 +119,11 @@ def test_an_authority_that_is_untrusted_or_absent_is_named(project_on, host, peb
 
 
 @pytest.mark.long
-def test_with_no_daemon_a_deploy_renews_a_certificate_that_is_due(
-    project_on, rig, host, start_pebble
-):
-    pebble, project = start_pebble(lifetime=45), project_on(host, local=True)
-    pebble.point("shop.test", host)
-    project.compose(pebble.settings, api=served(project, "v1", "shop.test"))
-    project.deploy()
-    visitor = Visitor(rig, host, "shop.test", pebble.root)
-    first = visitor.certificate()
-    pebble.point("shop.test")
-    warning = "The certificate of shop.test expires on"
-    wait_for(lambda: warning in project.deploy().stderr, 60, "a renewal that fails")
+def test_with_no_daemon_a_deploy_renews_a_certificate_that_is_due(project_on, rig, host, pebble):
+    project = project_on(host, local=True)
+    deploy_with_a_due_certificate(project, pebble)
     pebble.point("shop.test", host)
     project.deploy()
-    assert visitor.certificate() != first
-    assert pebble.issued == 2
+    assert Visitor(rig, host, "shop.test", pebble.root).name() == "v1"
+    project.deploy()
+    assert pebble.issued == 1
