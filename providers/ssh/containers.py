@@ -51,7 +51,7 @@ class MultiHostContainers:
 
     def engines(self) -> Mapping[str, DockerRuntime]:
         hosts = self.host_set.reachable_hosts(include_forgotten=True)
-        return {host.name: host.engine for host in hosts}
+        return {it.name: it.engine for it in hosts if it.name not in self._unreachable}
 
     def platform_of(self, replica: Replica) -> str:
         return self.engine_of(replica).platform

@@ -58,6 +58,9 @@ defaults
   option http-no-delay
   option abortonclose
   retries 3
+.if version_atleast(3.0)
+  timeout client-hs 30s
+.endif
 
 backend unknown
   http-request return status 421

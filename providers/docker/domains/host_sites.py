@@ -48,7 +48,10 @@ class HostSites:
         self._project, self._engine, self._proxies = project, engine, proxies
 
     def read(self) -> Stored:
-        return self.shared.read(self.shared.inspect())
+        # Another project may be removing the container.
+        return retry(
+            lambda: self.shared.read(self.shared.inspect()), on=RefusedError, timeout=5.0, pause=0.1
+        )
 
     def open(self, before_change: Callable[[], None]) -> Stored:
         """Read the volume, which takes a container, so create that if it is missing."""
@@ -57,17 +60,19 @@ class HostSites:
             if (container := self.shared.inspect()) is None:
                 before_change()
                 container = self.shared.create(self._image())
-            return self.shared.read(container)
+            stored = self.shared.read(container)
+            if not stored.files and self._engine.inspect(container.id) is None:
+                raise BusyError("the shared proxy was removed before its volume was read")
+            return stored
 
         return retry(attempt, on=_RACES, timeout=LOCK_SECONDS, pause=0.1)
 
     def obstacles(self, names: Collection[str]) -> Iterator[str]:
         """Describe what keeps the project from serving these domains here. Change nothing."""
-        container = self.shared.inspect()
-        sites = self._without_abandoned(self.shared.read(container).sites)
+        sites = self._without_abandoned(self.read().sites)
         for site in planner.held_by_others(sites, self._project, names):
             yield planner.describe_held(site, self.host)
-        if container and container.alive:
+        if (container := self.shared.inspect()) and container.alive:
             return
         holders = {port: self._holder_of(port) for port in (HTTP_PORT, HTTPS_PORT)}
         # Another project may have started the shared proxy meanwhile.

@@ -43,7 +43,7 @@ class DomainKeeper:
         self._workers = Workers("domains")
         self._spec: Revision | None = None
         self._stopped = clock.event()
-        self._needs_repair = self._is_repairing = False
+        self._needs_repair = self._is_repairing = self._has_repair_failed = False
         self._repairs, self._next_repair, self._next_review = 0, 0.0, 0.0
         self._last_problem = ""
         # They outlast a revision, so that a deploy does not end a back-off.
@@ -80,7 +80,9 @@ class DomainKeeper:
     def _repair(self, spec: Revision) -> None:
         try:
             ProjectDomains(self._runtime, self._context, spec).serve(self._options.lock.check)
+            self._has_repair_failed = False
         except ReadyupError as error:
+            self._has_repair_failed = True
             self._context.warn(f"The domains could not be set up again: {error}")
         finally:
             self._repairs += 1
@@ -117,7 +119,7 @@ class DomainKeeper:
         )
         if problem := next(problems, ""):
             self._request_repair(stopped)
-        else:
+        elif not self._has_repair_failed:
             self._repairs = 0
         if problem != self._last_problem and not stopped.is_set():
             self._last_problem = problem
@@ -148,7 +150,9 @@ class DomainKeeper:
         if not project.is_stored():
             # The hosts may not answer the challenges, or may have certificates that were not read.
             self._request_repair(stopped)
-            return clock.now() + self._options.backoff.cap / 2
+            # One host that cannot be repaired must not let the others' certificates expire.
+            if not self._has_repair_failed:
+                return clock.now() + self._options.backoff.cap / 2
         for domain in (it for it in project.domains if not it.has_files and not stopped.is_set()):
             key = spec.settings.acme.directory, domain.name
             certificate = project.keyring().last_certificate(domain)

@@ -52,7 +52,14 @@ LOCK_SECONDS = 60
 
 # With no usable configuration it starts with an empty one, so that it can be given one.
 _START = f"""\
-printf 'global\\n maxconn 100\\n stats socket {SOCKET}\\n' >/tmp/empty.cfg
+cat >/tmp/empty.cfg <<END
+global
+  maxconn 100
+  stats socket {SOCKET} mode 600 level user
+frontend empty
+  timeout client 1s
+  bind unix@/tmp/empty.sock
+END
 file={FOLDER}/{_CONFIG}
 haproxy -c -f $file || file=/tmp/empty.cfg
 ln -sf $file /tmp/active.cfg
@@ -62,7 +69,7 @@ exec haproxy -W -db -f /tmp/active.cfg
 # lock, and it ends when readyup's connection does.
 _LOCK = ["socat", "-t", "0", "-T", str(LOCK_SECONDS), "STDIO", "ABSTRACT-SENDTO:lock,bind=lock"]
 # The script of a killed command runs on without the lock, so the file is compared before it is
-# replaced. HAProxy ignores the signal while it starts or reloads, so that is repeated.
+# replaced. HAProxy may ignore the signal while it reloads, so that is repeated.
 _CHANGED = 75
 _LOAD = f"""\
 set -eu
@@ -76,13 +83,15 @@ if [ "$next" ]; then
   mv "$next" {_CONFIG}
   sync .
 fi
-ln -sf {FOLDER}/{_CONFIG} /tmp/active.cfg
 info() {{ echo 'show info' | socat -t 2 stdio unix-connect:{SOCKET} 2>/dev/null; }}
-tries=0
+tries=0 signal_at=0
 until answer=$(info) && echo "$answer" | grep -qix "description: $digest"; do
   grep -q "description $digest" {_CONFIG} || exit {_CHANGED}
-  if [ -z "$answer" ]; then :
-  elif [ $tries -ge "${{signal_at:-0}}" ]; then kill -USR2 1; signal_at=$((tries + 100)); fi
+  if [ "$answer" ] && [ $tries -ge $signal_at ]; then
+    ln -sf {FOLDER}/{_CONFIG} /tmp/active.cfg
+    kill -USR2 1
+    signal_at=$((tries + 100))
+  fi
   tries=$((tries + 1))
   [ $tries -lt 600 ] || {{ echo "HAProxy did not load it; see its log" >&2; exit 1; }}
   sleep 0.02

@@ -172,3 +172,30 @@ def test_down_works_when_the_shared_proxy_cannot_start(project_on, rig, host):
     with host.call(socket.create_server, ("", 443)):
         project.down()
     assert shared_parts(host).keys() == {"volume"}
+
+
+@pytest.mark.long
+def test_the_last_down_does_not_take_a_newcomers_route(project_on, rig, host):
+    pairs = [deployable(project_on, rig, host, it) for it in ("one", "two")]
+    pairs[0][0].deploy()
+    for turn in range(4):
+        (leaving, _), (coming, visitor) = pairs[turn % 2], pairs[1 - turn % 2]
+        for command in [coming.start("deploy"), leaving.start("down")]:
+            command.wait().expect(0)
+        assert f"{visitor.name()}.test" == visitor.domain
+
+
+@pytest.mark.long
+def test_a_replaced_proxy_serves_its_domain_and_a_broken_update_changes_none(project_on, rig, host):
+    project, visitor = deployable(project_on, rig, host, "shop")
+    project.deploy()
+    project.deploy("--recreate-proxies")
+    with visitor.steadily() as answers:
+        api = served(project, "v2", "new.shop.test", proxy=project.files)
+        project.compose(api=api | {"command": ["false"]})
+        project.deploy(code=1)
+        assert Visitor(rig, host, "new.shop.test").status(secure=False) == 404
+        project.compose(api=served(project, "v2", "shop.test", proxy=project.files | {"drain": 60}))
+        project.deploy()
+        wait_for(lambda: answers[-1] == "v2")
+    assert set(answers) == {"shop", "v2"}
