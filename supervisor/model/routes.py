@@ -30,6 +30,8 @@ class Server(NamedTuple):
     hostname: str
     ports: tuple[int, ...]
     weight: int
+    # It has weight 0, and gets the traffic if no other server is up.
+    is_backup: bool = False
 
 
 class Peer(NamedTuple):
@@ -64,6 +66,10 @@ class Routes:
     def serving(self) -> set[str]:
         """The names of the servers that get new requests."""
         return {server.name for server in self.servers if server.weight}
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.serving) or any(peer.weight for peer in self.peers)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,9 @@ def reached_through(world, machine, proxy, *, is_from_peer=False):
             for replica in reached_through(world, other, it, is_from_peer=True)
         ]
         found += behind or [None]
+    if not any(found):
+        names = (it.hostname for it in routes.servers if it.is_backup)
+        found = [it for name in names for it in machine.engine.resolve(name) if it.run.ports]
     return found or [None]
 
 
@@ -96,8 +99,9 @@ class RoutePromises:
         if command.verb == "down" or any(it.verb == "down" for it in self._world.commands[-3:]):
             self.forget()
             return
+        listed = [*map(self._world.machine_at, command.hosts)] or self._world.machines
         self._flawless = {
-            name: proxies_of(self._world, name)
+            name: [it for it in proxies_of(self._world, name) if it[0] in listed]
             for name in self._services()
             if None not in reached(self._world, name)
         }
