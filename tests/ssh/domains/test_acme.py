@@ -127,3 +127,20 @@ def test_with_no_daemon_a_deploy_renews_a_certificate_that_is_due(project_on, ri
     assert Visitor(rig, host, "shop.test", pebble.root).name() == "v1"
     project.deploy()
     assert pebble.issued == 1
+
+
+@pytest.mark.long
+def test_a_new_host_gets_the_certificate_from_the_one_that_leaves(project_on, rig, pebble):
+    old, new = rig.hosts
+    project = project_on(old)
+    pebble.point("shop.test", old)
+    project.compose(pebble.settings, api=served(project, "v1", "shop.test"))
+    project.deploy()
+    shutil.rmtree(project.state_dir / "certificates")
+    for hosts in [old, new], [new]:
+        project.target["hosts"] = [it.login for it in hosts]
+        project.compose(pebble.settings, api=served(project, "v1", "shop.test"))
+        project.deploy()
+        assert Visitor(rig, new, "shop.test", pebble.root).name() == "v1"
+    assert shared_parts(old).keys() == {"volume"}
+    assert pebble.issued == 1
