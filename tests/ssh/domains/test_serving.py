@@ -23,7 +23,7 @@ def test_a_domain_carries_every_protocol_and_the_clients_address(project_on, rig
     files, root = with_files(project, "*.shop.test")
     grpc = {"proxy": files | {"protocol": "h2"}, "expose": [9000], "ready": {"tcp": 9000}}
     project.compose(
-        api=served(project, "api", "www.shop.test", proxy=files),
+        api=served(project, "api", "www.shop.test", proxy=files | {"hold": 1}),
         rpc=served(project, "rpc", "rpc.shop.test", **grpc),
     )
     output = project.deploy("--debug").output
