@@ -5,6 +5,7 @@ import ssl
 
 import pytest
 
+from readyup.supervisor.model.domains import entry_name
 from support.domains import SHARED, Visitor, served, shared_parts, with_files
 from support.hosts import OPERATOR
 from support.waiting import wait_for
@@ -16,6 +17,13 @@ def deployable(project_on, rig, host, name, **keys):
     project.files, root = with_files(project, f"{name}.test", f"*.{name}.test")
     project.compose(api=served(project, name, f"{name}.test", proxy=project.files, **keys))
     return project, Visitor(rig, host, f"{name}.test", root)
+
+
+def resolves(project, name):
+    """Whether the project's `api` can look the name up. No outside DNS server answers here."""
+    lookup = ["python3", "-c", f"import socket; socket.gethostbyname({name!r})"]
+    quickly = {"RES_OPTIONS": "timeout:1 attempts:1"}
+    return project.container("api").exec_run(lookup, environment=quickly).exit_code == 0
 
 
 def test_a_domain_carries_every_protocol_and_the_clients_address(project_on, rig, host):
@@ -61,9 +69,9 @@ def test_projects_share_the_ports_and_leave_each_other_alone(project_on, rig, ho
         command.wait().expect(0)
     assert (first.name(), second.name()) == ("one", "two")
     proxy = two.container("readyup-proxy-api")
-    for name in proxy.name, *proxy.attrs["NetworkSettings"]["Networks"][SHARED]["Aliases"]:
-        lookup = f"import socket; socket.gethostbyname({name!r})"
-        assert b"gaierror" in one.container("api").exec_run(["python3", "-c", lookup]).output
+    alias = entry_name(two.name, "api")
+    assert alias in proxy.attrs["NetworkSettings"]["Networks"][SHARED]["Aliases"]
+    assert [resolves(one, it) for it in ("api", proxy.name, alias)] == [True, False, False]
 
     with first.websocket() as echoes, first.steadily() as answers:
         files, _ = with_files(two, "two.test", "one.test")
