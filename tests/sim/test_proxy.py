@@ -385,7 +385,7 @@ def test_the_simulator_notices_a_switch_that_leaves_no_replica(monkeypatch, one_
     deploy(ann, api=api(1))
     monkeypatch.setattr(rollout_routes.RolloutRoutes, "_weights", lambda *facts: {})
 
-    with pytest.raises(BrokenPromise, match="can fail|which has traffic"):
+    with pytest.raises(BrokenPromise, match=r"can fail|which has traffic"):
         deploy(ann, api=api(2))
 
 

@@ -58,8 +58,8 @@ class DomainHooks:
         self,
         request: ResolvedRequest,
         before_acting: Callable[[], None],
-        converge: Callable[[Callable[[], None]], Plan],
-    ) -> Plan:
+        converge: Callable[[Callable[[], None]], Plan | NotReady],
+    ) -> Plan | NotReady:
         """Obtain the certificates, converge, and serve the domains. Raises `DomainError`."""
         if not domains_of(request.spec):
             return converge(before_acting)
@@ -76,7 +76,7 @@ class DomainHooks:
         rollout = DomainRollout(self._runtime, self._context, request)
         rollout.obtain_certificates(before_change)
         plan = converge(before_acting)
-        if plan.done:
+        if not isinstance(plan, NotReady) and plan.done:
             rollout.serve(before_change)
             self._served = request.spec if rollout.leaves_nothing_to_finish else None
         return plan
