@@ -5,6 +5,7 @@ import ssl
 
 import pytest
 
+from readyup.supervisor.model.domains import entry_name
 from support.domains import SHARED, Visitor, served, shared_parts, with_files
 from support.hosts import OPERATOR
 from support.waiting import wait_for
@@ -18,12 +19,19 @@ def deployable(project_on, rig, host, name, **keys):
     return project, Visitor(rig, host, f"{name}.test", root)
 
 
+def resolves(project, name):
+    """Whether the project's `api` can look the name up. No outside DNS server answers here."""
+    lookup = ["python3", "-c", f"import socket; socket.gethostbyname({name!r})"]
+    quickly = {"RES_OPTIONS": "timeout:1 attempts:1"}
+    return project.container("api").exec_run(lookup, environment=quickly).exit_code == 0
+
+
 def test_a_domain_carries_every_protocol_and_the_clients_address(project_on, rig, host):
     project = project_on(host, local=True)
     files, root = with_files(project, "*.shop.test")
     grpc = {"proxy": files | {"protocol": "h2"}, "expose": [9000], "ready": {"tcp": 9000}}
     project.compose(
-        api=served(project, "api", "www.shop.test", proxy=files),
+        api=served(project, "api", "www.shop.test", proxy=files | {"hold": 1}),
         rpc=served(project, "rpc", "rpc.shop.test", **grpc),
     )
     output = project.deploy("--debug").output
@@ -61,9 +69,9 @@ def test_projects_share_the_ports_and_leave_each_other_alone(project_on, rig, ho
         command.wait().expect(0)
     assert (first.name(), second.name()) == ("one", "two")
     proxy = two.container("readyup-proxy-api")
-    for name in proxy.name, *proxy.attrs["NetworkSettings"]["Networks"][SHARED]["Aliases"]:
-        lookup = f"import socket; socket.gethostbyname({name!r})"
-        assert b"gaierror" in one.container("api").exec_run(["python3", "-c", lookup]).output
+    alias = entry_name(two.name, "api")
+    assert alias in proxy.attrs["NetworkSettings"]["Networks"][SHARED]["Aliases"]
+    assert [resolves(one, it) for it in ("api", proxy.name, alias)] == [True, False, False]
 
     with first.websocket() as echoes, first.steadily() as answers:
         files, _ = with_files(two, "two.test", "one.test")
@@ -172,3 +180,30 @@ def test_down_works_when_the_shared_proxy_cannot_start(project_on, rig, host):
     with host.call(socket.create_server, ("", 443)):
         project.down()
     assert shared_parts(host).keys() == {"volume"}
+
+
+@pytest.mark.long
+def test_the_last_down_does_not_take_a_newcomers_route(project_on, rig, host):
+    pairs = [deployable(project_on, rig, host, it) for it in ("one", "two")]
+    pairs[0][0].deploy()
+    for turn in range(4):
+        (leaving, _), (coming, visitor) = pairs[turn % 2], pairs[1 - turn % 2]
+        for command in [coming.start("deploy"), leaving.start("down")]:
+            command.wait().expect(0)
+        assert f"{visitor.name()}.test" == visitor.domain
+
+
+@pytest.mark.long
+def test_a_replaced_proxy_serves_its_domain_and_a_broken_update_changes_none(project_on, rig, host):
+    project, visitor = deployable(project_on, rig, host, "shop")
+    project.deploy()
+    project.deploy("--recreate-proxies")
+    with visitor.steadily() as answers:
+        api = served(project, "v2", "new.shop.test", proxy=project.files)
+        project.compose(api=api | {"command": ["false"]})
+        project.deploy(code=1)
+        assert Visitor(rig, host, "new.shop.test").status(secure=False) == 404
+        project.compose(api=served(project, "v2", "shop.test", proxy=project.files | {"drain": 60}))
+        project.deploy()
+        wait_for(lambda: answers[-1] == "v2")
+    assert set(answers) == {"shop", "v2"}
