@@ -7,7 +7,7 @@ BENCH ?=
 PROGRAMS ?= gunicorn nginx postgres rabbitmq
 
 .PHONY: demo test test-long test-unit lint bench
-.PHONY: pip venv standins program-standins tools cluster sdks
+.PHONY: pip venv standins program-standins proxy-standin tools cluster sdks
 # The installs that do not need each other run side by side.
 MAKEFLAGS += --jobs=3
 
@@ -17,10 +17,10 @@ demo: venv
 # A script exits with 77 if a prerequisite is missing. The tests that need it are then skipped.
 test test-long: OR_SKIP = || [ $$? = 77 ]
 test: PROGRAMS = gunicorn nginx postgres
-test: venv standins program-standins tools cluster sdks
+test: venv standins program-standins proxy-standin tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' $(PYTEST_ARGS)
 
-test-long: venv program-standins
+test-long: venv program-standins proxy-standin
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m long $(PYTEST_ARGS)
 
 test-unit: export NO_SYSTEM_PACKAGES = 1
@@ -30,7 +30,7 @@ test-unit: venv
 lint: venv
 	scripts/lint
 
-bench: venv standins tools cluster
+bench: venv standins proxy-standin tools cluster
 	PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH" .venv/bin/python -m bench $(BENCH)
 
 pip:
@@ -46,6 +46,9 @@ standins:
 
 program-standins: pip standins
 	@scripts/make-program-standins $(PROGRAMS) $(OR_SKIP)
+
+proxy-standin: standins
+	@scripts/make-proxy-standin $(OR_SKIP)
 
 sdks: pip standins
 	@scripts/install-sdks $(OR_SKIP)

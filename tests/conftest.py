@@ -14,7 +14,16 @@ from hypothesis.internal.conjecture import providers
 from support import Project, no_skips, order, python_only, tiers
 from support.cluster import fixtures as cluster_fixtures
 from support.private_engine import PrivateEngine, unavailable
-from support.standins import PYTHON_IMAGE, REDIS_IMAGE, ROOT, TOOLS, set_up
+from support.standins import (
+    PROXY_IMAGE,
+    PROXY_VERSION,
+    PYTHON_IMAGE,
+    REDIS_IMAGE,
+    ROOT,
+    TOOLS,
+    run_set_up_script,
+    set_up,
+)
 
 
 def pytest_configure(config):
@@ -37,6 +46,8 @@ def pytest_configure(config):
 def engine():
     """A docker-py client for the machine's engine, which holds the stand-in images."""
     set_up("make-standins")
+    # If this one cannot be made, only the tests with `proxy_image` are skipped.
+    run_set_up_script("make-proxy-standin", PROXY_VERSION)
     with closing(docker.from_env()) as client:
         yield client
 
@@ -49,6 +60,12 @@ def python_image(engine):
 @pytest.fixture(scope="session")
 def redis_image(engine):
     return REDIS_IMAGE
+
+
+@pytest.fixture(scope="session")
+def proxy_image(engine):
+    set_up("make-proxy-standin", PROXY_VERSION)
+    return PROXY_IMAGE
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 Fixtures run the scripts, so that `pytest` also works without `make`.
 """
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
-PROXY_IMAGE = "readyup-standin/haproxy"
+PROXY_VERSION = os.environ.get("HAPROXY_VERSION", "latest")
+"""With `HAPROXY_VERSION=3.0`, tests use the version that users get. See make-proxy-standin."""
+PROXY_IMAGE = "readyup-standin/haproxy" + ("" if PROXY_VERSION == "latest" else f":{PROXY_VERSION}")
 PYTHON_IMAGE = "readyup-standin/python"
 REDIS_IMAGE = "readyup-standin/redis"
 _EXIT_MISSING_PREREQUISITE = 77
