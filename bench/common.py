@@ -22,6 +22,7 @@ READYUP = str(Path(sys.executable).with_name("readyup"))
 COMPOSE = str(ROOT / ".tools/bin/docker-compose")
 PYTHON_IMAGE = "readyup-standin/python"
 REDIS_IMAGE = "readyup-standin/redis"
+PROXY_IMAGE = os.environ.get("BENCH_PROXY_IMAGE", "readyup-standin/haproxy")
 TIMEOUT = 600
 
 # An HTTP server that listens one second after it starts.
@@ -82,6 +83,7 @@ class Stack:
             **os.environ,
             "READYUP_STATE_DIR": str(self.dir / "state"),
             "READYUP_STORE_IMAGE": REDIS_IMAGE,
+            "READYUP_PROXY_IMAGE": PROXY_IMAGE,
             **(env or {}),
         }
         self.write(services)
