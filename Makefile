@@ -20,8 +20,11 @@ test: PROGRAMS = gunicorn nginx postgres
 test: venv standins program-standins proxy-standin tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' $(PYTEST_ARGS)
 
-test-long: venv program-standins proxy-standin
+test-long: venv program-standins proxy-standin tools sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m long $(PYTEST_ARGS)
+	@# The proxy's tests again, with the version of HAProxy that users get.
+	HAPROXY_VERSION=3.0 .venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' \
+		tests/docker/proxy tests/ssh/test_proxy.py
 
 test-unit: export NO_SYSTEM_PACKAGES = 1
 test-unit: venv

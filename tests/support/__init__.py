@@ -3,6 +3,7 @@
 import pytest
 
 pytest.register_assert_rewrite("support.command", "support.project")
+pytest.register_assert_rewrite("support.traffic", "support.traffic_scenarios")
 
 from support.ports import free_port, is_listening  # noqa: E402
 from support.project import NEVER, Project  # noqa: E402

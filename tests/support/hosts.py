@@ -11,19 +11,17 @@ with closing(Rig(engine)) as rig:
     project.deploy("--host", host.login)
 """
 
-import ctypes
 import json
 import os
 import shutil
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import docker.errors
 
-from support.private_engine import PrivateEngine, _start_holder, _stop_holder
+from support.private_engine import PrivateEngine, _call_in, _start_holder, _stop_holder
 from support.project import Project
 from support.standins import ROOT
 from support.waiting import wait_for
@@ -31,7 +29,6 @@ from support.waiting import wait_for
 USER = "deploy"
 SUBNET = "10.77.0.0/16"
 OPERATOR = "10.77.0.1"
-_CLONE_NEWNET = 0x40000000
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # The host's first process. Like a private engine's, it lives until its input closes.
@@ -217,10 +214,6 @@ class Host(PrivateEngine):
         """Run a program as root on the host, and return its output."""
         return _run(*self._inside(*args), input=input)
 
-    def call(self, function, *args):
-        """Call a function in the host's network. Its sockets and threads stay there."""
-        return _call_in(self._network, function, args)
-
     def add_user(self, name, *public_keys, groups="docker"):
         # Without PAM, sshd treats the default password "!" as a locked account.
         options = ["--no-log-init", "--create-home", "--shell=/bin/sh", "--password=*"]
@@ -364,17 +357,6 @@ class RemoteProject(Project):
 
     def _live_hosts(self):
         return [host for host in self.rig.hosts if host.is_on and host.client]
-
-
-def _call_in(holder, function, args):
-    def enter_and_call():
-        with open(f"/proc/{holder.pid}/ns/net") as network:
-            if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), "cannot enter the network")
-        return function(*args)
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(enter_and_call).result()
 
 
 def _ip(place, *commands):

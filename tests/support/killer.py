@@ -1,7 +1,8 @@
 """Kills a readyup command at a chosen step, from outside the product.
 
 A step is the instant before or after a request that changes something on the engine, or the
-instant before a file of the ledger is replaced.
+instant before a file of the ledger is replaced. Of the commands that run in containers, only those
+that load a proxy's routes count as changes.
 """
 
 import re
@@ -18,6 +19,10 @@ from support.waiting import wait_for
 _MUTATING_REQUEST = re.compile(
     rb"(?:POST|PUT|DELETE) /v[\d.]+/(?!exec/|containers/\w+/(?:exec|attach))(\S+)"
 )
+# The name that readyup gives to the shell which loads a proxy's routes.
+_LOAD_ROUTES = b'"load"'
+_EXEC_ID = re.compile(rb'"Id": ?"(\w+)"')
+_EXEC_START = re.compile(rb"POST /v[\d.]+/exec/(\w+)/start")
 # Python loads this at start-up. It counts the ledger's writes in a file, and kills the process at
 # the chosen one.
 _SITECUSTOMIZE = """
@@ -51,6 +56,8 @@ class CommandKiller(Relay):
         self._project, self._lock, self._open = project, threading.Lock(), set()
         self._command = self._step = self._count_after = None
         self.requests = []
+        # The connections that have asked for an exec that loads routes, and the ids of such execs.
+        self._awaiting_exec_id, self._route_execs = set(), set()
         super().__init__(engine, path=self._path / "engine")
         project.env["DOCKER_HOST"] = f"unix://{self._path}/engine"
 
@@ -90,6 +97,10 @@ class CommandKiller(Relay):
 
     def _should_forward(self, data, kill_on_reply):
         match = _MUTATING_REQUEST.match(data)
+        if _LOAD_ROUTES in data:
+            self._awaiting_exec_id.add(kill_on_reply)
+        elif (start := _EXEC_START.match(data)) and start[1] in self._route_execs:
+            match = start
         with self._lock:
             if not (match and self._command and self._count_after in self._command.so_far().stderr):
                 return True
@@ -104,6 +115,9 @@ class CommandKiller(Relay):
     def _forward_replies(self, engine, client, kill_on_reply):
         with suppress(OSError):
             while data := engine.recv(2**16):
+                if kill_on_reply in self._awaiting_exec_id and (found := _EXEC_ID.search(data)):
+                    self._awaiting_exec_id.discard(kill_on_reply)
+                    self._route_execs.add(found[1])
                 if not kill_on_reply.is_set():
                     with suppress(OSError):
                         client.sendall(data)

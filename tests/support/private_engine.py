@@ -4,11 +4,13 @@ It has its own network, mounts and processes, so it adds no interface, route or 
 the machine, and it reaches nothing but its own loopback and containers.
 """
 
+import ctypes
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +20,7 @@ import requests
 from support.standins import run_set_up_script
 from support.waiting import wait_for
 
+_CLONE_NEWNET = 0x40000000
 # The first process in the engine's PID namespace. It reaps orphans until its input closes, so the
 # engine and its containers also end when the test run is killed.
 _INIT = "mount -t tmpfs tmpfs /run && echo up && { cat <&0 & wait $!; }"
@@ -78,6 +81,10 @@ class PrivateEngine:
         for image in images:
             self.client.images.load(self._source.api.get_image(image))
 
+    def call(self, function, *args):
+        """Call a function in the engine's network. Its sockets and threads stay there."""
+        return _call_in(self._network, function, args)
+
     def close(self):
         self.kill()
         _stop_holder(self._network)
@@ -114,6 +121,17 @@ class PrivateEngine:
             return self.client.ping()
         except (docker.errors.DockerException, requests.RequestException):
             return False
+
+
+def _call_in(holder, function, args):
+    def enter_and_call():
+        with open(f"/proc/{holder.pid}/ns/net") as network:
+            if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "cannot enter the network")
+        return function(*args)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(enter_and_call).result()
 
 
 def _start_holder(*args):

@@ -1,0 +1,94 @@
+"""Tests that routes stay true when replicas, the proxy or the whole machine fail."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from support import wait_for
+from support.daemon import Daemon
+from support.standins import PYTHON_IMAGE
+from support.traffic import exchange
+
+
+def test_the_daemon_keeps_routes_true_and_counts_requests(app):
+    project, endpoint = app.project, app.endpoint
+    app.deploy(1, heartbeat_timeout="3s")
+    daemon = Daemon(project)
+
+    def counts():
+        names = "readyup_requests_total", "readyup_request_errors_total"
+        return [daemon.metric(name, service="api") for name in names]
+
+    def wait_for_balance():
+        daemon.until(lambda: endpoint.replicas(4) == app.running().keys(), "routes to both")
+        assert len(app.running()) == 2
+
+    daemon.until(lambda: counts() == [0, 0], "the first counts")
+    assert endpoint.replicas(7) == app.running().keys()
+    assert [endpoint.ask(path="/error").status for _ in range(3)] == [500] * 3
+    daemon.until(lambda: counts() == [10, 3], "the counts")
+
+    killed = project.containers("api")[0]
+    killed.kill()
+    killed.wait()
+    assert killed.attrs["Config"]["Hostname"] not in endpoint.replicas(4)
+    daemon.wait_for_replacement(killed)
+    wait_for_balance()
+    # The new routes did not start the counts again.
+    daemon.until(lambda: counts()[0] >= 18 and counts()[1] >= 3, "higher counts")
+
+    # It still accepts connections, so only the daemon's probe can tell.
+    hung = project.containers("api")[0]
+    hung.exec_run("touch /tmp/hang")
+    daemon.wait_for_replacement(hung)
+    wait_for_balance()
+
+    replicas = app.running().keys()
+    app.proxies()[0].remove(force=True)
+    daemon.until(endpoint.serves, "a new proxy")
+    wait_for_balance()
+    assert (app.running().keys(), len(app.proxies())) == (replicas, 1)
+
+
+def test_a_request_waits_for_a_replica_only_under_hold(app):
+    project, endpoint = app.project, app.endpoint
+    app.deploy(1, replicas=1)
+    proxies = app.proxy_runs()
+    project.container("api").kill()
+    assert endpoint.ask().status == 503
+
+    app.deploy(1, replicas=1, proxy={"hold": "50s"})
+    project.container("api").remove(force=True)
+    with ThreadPoolExecutor() as pool, closing(endpoint.connection()) as connection:
+        connection.connect()
+        # Large enough not to fit the proxy's buffer.
+        held = pool.submit(exchange, connection, body="x" * 200_000)
+        app.deploy(2, replicas=1, proxy={"hold": "50s"})
+        answer = held.result()
+
+    assert (answer.status, answer.data["version"], len(answer.data["body"])) == (200, 2, 200_000)
+    assert app.proxy_runs() == proxies
+
+
+def test_traffic_returns_after_a_power_failure_with_no_daemon(app, private_engine, proxy_image):
+    private_engine.load(PYTHON_IMAGE, proxy_image)
+    app.project.use(private_engine)
+    app.call = private_engine.call
+    # This server is not behind the proxy. After the reboot, it may have a replica's old address.
+    other = {"other": app.api(99, proxy=None, ports=None, restart="always")}
+    app.deploy(1, restart="always", others=other)
+    app.deploy(2, restart="always", others=other)
+    replicas = app.running(2).keys()
+
+    private_engine.kill()
+    private_engine.start()
+
+    seen = set()
+
+    def reaches_both():
+        if app.endpoint.serves():
+            seen.add(app.endpoint.ask().data["replica"])
+            seen.update(app.endpoint.replicas(2))
+        return seen >= replicas
+
+    wait_for(reaches_both, 60)
+    assert seen == replicas
