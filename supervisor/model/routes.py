@@ -56,11 +56,16 @@ class Routes:
     session_timeout: float = 0.0
     proxy_protocol: bool = False
     trusted_proxies: tuple[str, ...] = ()
+    has_ipv6: bool = False
 
     @property
     def serving(self) -> set[str]:
         """The names of the servers that get new requests."""
         return {server.name for server in self.servers if server.weight}
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.serving) or any(peer.weight for peer in self.peers)
 
 
 @dataclass(frozen=True)
