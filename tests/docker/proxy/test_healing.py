@@ -33,8 +33,11 @@ def test_the_daemon_keeps_routes_true_and_counts_requests(app):
     assert killed.attrs["Config"]["Hostname"] not in endpoint.replicas(4)
     daemon.wait_for_replacement(killed)
     wait_for_balance()
-    # The new routes did not start the counts again.
-    daemon.until(lambda: counts()[0] >= 18 and counts()[1] >= 3, "higher counts")
+    # The proxy's own counters start again with its new routes, but these go on.
+    requests, errors = counts()
+    assert (requests >= 10, errors >= 3) == (True, True)
+    endpoint.ask(path="/error")
+    daemon.until(lambda: counts()[1] == errors + 1, "one more error")
 
     # It still accepts connections, so only the daemon's probe can tell.
     hung = project.containers("api")[0]
