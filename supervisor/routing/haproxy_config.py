@@ -148,13 +148,18 @@ def _health_sections(routes: Routes) -> Iterator[str]:
         has_replica = f"{{ path {_SERVING_PATH}/{it.port:d} }} {{ nbsrv(local_{it.port:d}) gt 0 }}"
         rules.append(f"http-request return status 200 if {has_replica}")
     yield from _section("frontend health", [*rules, "http-request return status 503"])
-    for it in (it for it in routes.listeners if it.peer_port and routes.peers):
-        checks = [
-            f"server peer{index} {_peer_address(peer, peer.health_port)} {_CHECK}"
-            for index, peer in enumerate(routes.peers)
-        ]
-        options = ["mode http", f"option httpchk GET {_SERVING_PATH}/{it.port:d}"]
-        yield from _section(f"backend peers_{it.port:d}", [*options, *checks])
+    paths = {
+        f"{it.port:d}": f"{_SERVING_PATH}/{it.port:d}" for it in routes.listeners if it.peer_port
+    }
+    if routes.session_header:
+        paths["alive"] = HEALTH_PATH
+    checks = [
+        f"server peer{index} {_peer_address(peer, peer.health_port)} {_CHECK}"
+        for index, peer in enumerate(routes.peers)
+    ]
+    for name, path in paths.items() if checks else ():
+        options = ["mode http", f"option httpchk GET {path}"]
+        yield from _section(f"backend peers_{name}", [*options, *checks])
 
 
 def _session_sections(routes: Routes) -> Iterator[str]:
@@ -224,11 +229,14 @@ class _ListenerSections:
         for server in self._servers:
             yield self._server_line(server, is_for_peers=is_for_peers)
         for index, peer in enumerate(peers):
-            yield (
-                f"server peer{index} {_peer_address(peer, self._listener.peer_port)} "
-                f"weight {peer.weight:d} track peers_{self._port}/peer{index} "
-                f"send-proxy-v2{self._protocol}"
+            name = f"peer{index}"
+            target = (
+                f"{_peer_address(peer, self._listener.peer_port)} send-proxy-v2{self._protocol}"
             )
+            yield f"server {name} {target} weight {peer.weight:d} track peers_{self._port}/{name}"
+            if self._has_sessions:
+                # A peer with only draining replicas takes no new requests, but has their sessions.
+                yield f"server {name}_sessions {target} weight 0 track peers_alive/{name}"
 
     def _server_line(self, server: Server, *, is_for_peers: bool) -> str:
         # The address only bridges the time until the first DNS answer. The container's command
@@ -262,10 +270,7 @@ class _ListenerSections:
         yield from (f"acl on_peer{i} var(txn.replica) -m beg {peers[i].prefix}" for i in indexes)
         is_local = "".join(f" !on_peer{index}" for index in indexes)
         yield rf"http-request replace-header {header} ^[0-9a-f]+~(.*)$ \1 if tagged{is_local}"
-        for index in indexes:
-            # A peer with only draining replicas fails its check, but still has their sessions.
-            yield f"force-persist if on_peer{index}"
-            yield f"use-server peer{index} if on_peer{index}"
+        yield from (f"use-server peer{index}_sessions if on_peer{index}" for index in indexes)
         for server in self._servers:
             yield f"use-server {server.name} if {{ var(txn.replica) -m str {server.name} }}"
         yield "acl ends var(txn.ends) -m found"
