@@ -114,13 +114,17 @@ def test_a_host_with_no_replica_passes_on_requests_streams_and_sessions(app, fir
 @pytest.mark.long
 def test_with_no_daemon_traffic_avoids_a_host_that_is_off_and_returns_to_it(app, first, second):
     at_first, at_second = app.endpoints
-    app.deploy(1, restart="always")
+    app.deploy(1, restart="always", proxy={"session_header": SESSION_HEADER})
     hosts = {name: it.host for name, it in app.running().items()}
     assert set(hosts.values()) == {first, second}
+    sessions = (Session(at_first) for _ in range(10))
+    session = next(it for it in sessions if hosts[it.first["replica"]] is second)
 
     second.disconnect()
     second.power_off()
     assert {hosts[name] for name in at_first.replicas(6)} == {first}
+    # This answer tells an MCP client to open a new session.
+    wait_for(lambda: session.status(at_first) == 404, 60, "the end of the session")
 
     second.reconnect()
     second.boot()

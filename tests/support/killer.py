@@ -19,6 +19,7 @@ from support.waiting import wait_for
 _MUTATING_REQUEST = re.compile(
     rb"(?:POST|PUT|DELETE) /v[\d.]+/(?!exec/|containers/\w+/(?:exec|attach))(\S+)"
 )
+_ATTACH = re.compile(rb"POST /v[\d.]+/containers/\w+/attach")
 # The name that readyup gives to the shell which loads a proxy's routes.
 _LOAD_ROUTES = b'"load"'
 _EXEC_ID = re.compile(rb'"Id": ?"(\w+)"')
@@ -87,11 +88,14 @@ class CommandKiller(Relay):
                 target=self._forward_replies, args=(engine, request, kill_on_reply)
             )
             replies.start()
+            is_attached = False
             with suppress(OSError):
                 while (data := request.recv(2**16)) and self._should_forward(data, kill_on_reply):
+                    is_attached = is_attached or bool(_ATTACH.match(data))
                     engine.sendall(data)
             with suppress(OSError):
-                engine.shutdown(socket.SHUT_WR)
+                # The engine keeps an attachment open for as long as its container is silent.
+                engine.shutdown(socket.SHUT_RDWR if is_attached else socket.SHUT_WR)
             replies.join(60)
         self._open.discard(kill_on_reply)
 

@@ -216,3 +216,6 @@ class Session:
         answer = endpoint.ask(method, "/session", headers=self._headers)
         assert answer.status == 200, answer
         return answer.data
+
+    def status(self, endpoint):
+        return endpoint.ask("POST", "/session", headers=self._headers).status

@@ -108,6 +108,6 @@ def _recover_by_daemon(app):
         return ready == 2 and len(app.project.containers("api")) == 2
 
     daemon = Daemon(app.project)
-    daemon.until(has_recovered, "two ready replicas and no other")
-    daemon.wait_for_passes(2)
+    app.call(daemon.until, has_recovered, "two ready replicas and no other")
+    app.call(daemon.wait_for_passes, 2)
     daemon.stop()
