@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.domains import ENTRY_PORT
 from readyup.supervisor.model.proxies import (
     HEALTH_PATH,
     HEALTH_PORT,
@@ -83,7 +84,7 @@ def _proxy_settings(
 
 
 def _without_ports(service: Service, proxy: ProxySettings) -> Service:
-    if reserved := {HEALTH_PORT, SYNC_PORT}.intersection(service.tcp_ports):
+    if reserved := {ENTRY_PORT, HEALTH_PORT, SYNC_PORT}.intersection(service.tcp_ports):
         raise ConfigError(
             f"services.{service.name}: the proxy uses port {min(reserved)} itself; choose another."
         )
@@ -92,14 +93,14 @@ def _without_ports(service: Service, proxy: ProxySettings) -> Service:
     targets = (str(port["target"]) for port in published)
     config["expose"] = list(dict.fromkeys([*targets, *config.get("expose", [])]))
     # The image is not known yet in a deploy, so its health check never counts.
-    protocols = _protocols(replace(service, image=Image()), proxy)
+    protocols = protocols_of(replace(service, image=Image()), proxy)
     label = " ".join(f"{port}/{protocol}" for port, protocol in protocols.items())
     config["labels"] = {**config.get("labels", {}), LISTENERS_LABEL: label}
     settings = service.settings.updated(proxy=proxy.updated(published=published).to_json())
     return replace(service, config=config, settings=settings, digest="")
 
 
-def _protocols(service: Service, proxy: ProxySettings) -> dict[int, Protocol]:
+def protocols_of(service: Service, proxy: ProxySettings) -> dict[int, Protocol]:
     """Return the protocol of each port. The first is the one that domains lead to."""
     probes = (it for it in service.probes if it["kind"] == "http" or it["kind"] in RUNTIME_PORTS)
     http = [probe["port"] for probe in probes]

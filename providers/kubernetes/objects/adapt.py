@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from readyup.providers.kubernetes.objects.bundles import with_bundles
+from readyup.providers.kubernetes.objects.certificates import with_current_certificates
 from readyup.providers.kubernetes.objects.networking import container_names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.unsupported import (
@@ -31,14 +32,14 @@ def adapt_for_cluster(
 
     A service that already has a digest was adapted by an earlier deploy, and is left as it is.
     """
-    to_adapt = [service for service in spec.ordered if not service.digest]
+    to_adapt = [_with_implied_proxy(it, previous) for it in spec.ordered if not it.digest]
     if not to_adapt:
-        return spec, []
+        return with_current_certificates(spec, previous), []
     target = target.without(*_CONNECTION_KEYS)
     reject_unsupported(spec, to_adapt, target)
     masker = Masker()
     masker.learn(secrets_of(spec))
-    for text in compatibility_warnings(to_adapt, target, masker):
+    for text in compatibility_warnings(spec, to_adapt, target, masker):
         emit(Note(text, "warning"))
     to_adapt = [_adapt_service(service, target) for service in to_adapt]
     carried = previous if previous and len(to_adapt) < len(spec.services) else Revision(spec.name)
@@ -55,8 +56,21 @@ def adapt_for_cluster(
     return spec, bundles
 
 
+def _with_implied_proxy(service: Service, previous: Revision | None) -> Service:
+    """Give a proxy to a service with a fixed host port and several replicas, as on Docker."""
+    if service.settings.proxy or not (service.host_ports and service.may_get_proxy):
+        return service
+    # It is kept after a scale-in, because removing it would replace the pods, stop-first.
+    last = previous.services.get(service.name) if previous else None
+    had_one = last and last.settings.proxy and last.settings.proxy.is_implied
+    if not (had_one or service.replicas > 1):
+        return service
+    return replace(service, settings=service.settings.updated(proxy={"is_implied": True}))
+
+
 def _adapt_service(service: Service, target: ClusterSettings) -> Service:
-    config = service.config | {"target": target.only(*_POD_KEYS).to_json()}
+    keys = (*_POD_KEYS, "drain_image") if service.settings.proxy else _POD_KEYS
+    config = service.config | {"target": target.only(*keys).to_json()}
     if "ports" in config:
         # The port is published by a Service rather than on a host, so any number of replicas can
         # share it.
