@@ -23,7 +23,7 @@ test: venv standins program-standins proxy-standin tools cluster sdks
 test-long: venv program-standins proxy-standin tools sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m long $(PYTEST_ARGS)
 	@# The proxy's tests again, with the version of HAProxy that users get.
-	HAPROXY_VERSION=3.0 .venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' \
+	HAPROXY_VERSION=3.0 .venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 \
 		tests/docker/proxy tests/ssh/test_proxy.py
 
 test-unit: export NO_SYSTEM_PACKAGES = 1

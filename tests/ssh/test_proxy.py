@@ -28,6 +28,7 @@ def app(project, proxy_image):
     return WebApp(project, project.rig)
 
 
+@pytest.mark.long
 def test_no_request_fails_through_good_and_bad_updates_and_a_rollback(app):
     scenarios.update_in_good_and_bad_ways(app)
 

@@ -57,6 +57,7 @@ def test_a_stream_and_a_websocket_finish_on_their_first_replica_after_two_deploy
     assert (draining_lines(project), daemon.events("failure")) == ([], [])
 
 
+@pytest.mark.long
 def test_a_replica_that_still_holds_a_stream_is_removed_when_drain_is_over(app):
     app.deploy(1, replicas=1, proxy={"drain": "4s"})
     daemon = Daemon(app.project)
@@ -174,6 +175,7 @@ def test_no_grpc_call_fails_and_a_grpc_stream_finishes_on_its_first_replica(app,
     ]
 
 
+@pytest.mark.long
 def test_a_tcp_connection_stays_on_its_replica_and_new_ones_reach_the_new_version(app):
     def deploy(version):
         # A probe that does not speak HTTP makes the protocol `tcp`.

@@ -45,6 +45,7 @@ def test_a_published_port_is_interrupted_with_a_warning_until_it_has_a_proxy(app
         assert clients.versions_now() == {4}
 
 
+@pytest.mark.long
 def test_only_a_changed_port_replaces_the_proxy(app):
     project = app.project
     app.deploy(1, replicas=1)
