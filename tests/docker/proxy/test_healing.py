@@ -1,12 +1,11 @@
 """Tests that routes stay true when replicas, the proxy or the whole machine fail."""
 
-from concurrent.futures import ThreadPoolExecutor
+import json
 from contextlib import closing
 
 from support import wait_for
 from support.daemon import Daemon
 from support.standins import PYTHON_IMAGE
-from support.traffic import exchange
 
 
 def test_the_daemon_keeps_routes_true_and_counts_requests(app):
@@ -52,24 +51,34 @@ def test_the_daemon_keeps_routes_true_and_counts_requests(app):
     assert (app.running().keys(), len(app.proxies())) == (replicas, 1)
 
 
-def test_a_request_waits_for_a_replica_only_under_hold(app):
+def test_requests_wait_through_a_stop_first_update_only_under_hold(app):
     project, endpoint = app.project, app.endpoint
-    app.deploy(1, replicas=1)
-    proxies = app.proxy_runs()
-    project.container("api").kill()
+    keys = {"replicas": 1, "deploy": {"update_config": {"order": "stop-first"}}}
+
+    def start_update(version, **more):
+        """Return once the old replica has stopped. The new one waits for its gate."""
+        gate = f"until [ -e /agent/{version}.open ]; do sleep 0.05; done"
+        app.write(version, before=gate, **keys, **more)
+        update = project.start("deploy")
+        wait_for(lambda: app.running(version) and not app.running(version - 1), 60)
+        return update
+
+    app.deploy(1, **keys)
+    update = start_update(2)
     assert endpoint.ask().status == 503
+    project.open_gate("2")
+    update.wait().expect(0)
 
-    app.deploy(1, replicas=1, proxy={"hold": "50s"})
-    project.container("api").remove(force=True)
-    with ThreadPoolExecutor() as pool, closing(endpoint.connection()) as connection:
-        connection.connect()
-        # Large enough not to fit the proxy's buffer.
-        held = pool.submit(exchange, connection, body="x" * 200_000)
-        app.deploy(2, replicas=1, proxy={"hold": "50s"})
-        answer = held.result()
+    with app.clients() as clients, closing(endpoint.connection()) as connection:
+        update = start_update(3, proxy={"hold": "50s"})
+        # Too large for the proxy's buffer.
+        connection.request("POST", "/", "x" * 30_000)
+        project.open_gate("3")
+        answer = json.load(connection.getresponse())
+        update.wait().expect(0)
+        assert clients.versions_now() == {3}
 
-    assert (answer.status, answer.data["version"], len(answer.data["body"])) == (200, 2, 200_000)
-    assert app.proxy_runs() == proxies
+    assert (answer["version"], len(answer["body"])) == (3, 30_000)
 
 
 def test_traffic_returns_after_a_power_failure_with_no_daemon(app, private_engine, proxy_image):

@@ -7,15 +7,17 @@ import pytest
 from support import free_port, is_listening, wait_for
 from support.traffic import Endpoint
 
-# Prints the status and the body of each answer, to a request that would work on an admin socket and
-# to those for HAProxy's statistics page.
+# Prints the answers to a command for an admin socket, and to requests for a statistics page.
 ASK_FOR_STATISTICS = r"""
 import socket, sys
 get = b"GET %s HTTP/1.0\r\n\r\n"
 for request in (b"show info\n", get % b"/stats", get % b"/haproxy?stats"):
     with socket.create_connection(("api", int(sys.argv[1])), 30) as connection:
         connection.sendall(request)
-        print(connection.makefile("rb").read())
+        try:
+            print(connection.makefile("rb").read())
+        except ConnectionResetError:
+            print("reset")
 """
 
 
@@ -93,7 +95,9 @@ def test_replicas_get_the_callers_address_and_cannot_reach_the_admin_sockets(app
     for address in addresses:
         port = address.rpartition(":")[2]
         code, output = container.exec_run(["python3", "-c", ASK_FOR_STATISTICS, port])
-        assert (code, output.count(b"HTTP/1."), b"HAProxy" in output) == (0, 3, False), output
+        assert (code, b"HAProxy" in output) == (0, False), output
+        # A port for other proxies closes a connection that does not begin with the PROXY protocol.
+        assert output.count(b"HTTP/1.") == 3 or port != "8000", output
     published = [port for port, bindings in proxy.ports.items() if bindings]
     assert published == ["8000/tcp"]
     # An abstract socket would be open to the host's network, and a mounted one to its users.
