@@ -149,6 +149,9 @@ def undo(
     session, result = reconciler.session, _Cleanup(reconciler)
     context = session.context
     with result.catching_errors():
+        reconciler.dispatcher.wait_until_idle()
+        # A start that reported an error may still have happened.
+        refused = {key for key in reconciler.dispatcher.refusals if isinstance(key, str)}
         reconciler.begin_phase()
         # What an undo creates belongs to the old revision. It gets the failed deploy's id, so that
         # an undo which is cut short and repeated does not create a second container beside it.
@@ -160,7 +163,7 @@ def undo(
             is_first_deploy=first, may_hold_older_data=new_volumes_may_hold_older_data(intent, seen)
         )
         goal = undo_goal(
-            context.project, intent, previous, seen, set(seen.starts), deleting=deleting
+            context.project, intent, previous, seen, {*seen.starts, *refused}, deleting=deleting
         )
         reconciler.dispatcher.starts.clear()
         if goal.slots and previous:

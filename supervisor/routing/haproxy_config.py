@@ -289,10 +289,14 @@ class _ListenerSections:
         yield f"http-request del-header {ENTRY_HEADER}"
         # Only the shared proxy reports that port, by the PROXY protocol.
         is_secure = f"{{ fc_rcvd_proxy }} {{ dst_port {HTTPS_PORT} }}"
-        is_unset = "{ hdr_cnt(X-Forwarded-Proto) eq 0 }"
-        yield f"http-request set-header X-Forwarded-Proto https if {is_secure} {is_unset}"
-        for header, value in (("X-Forwarded-For", "%[src]"), ("X-Forwarded-Proto", "http")):
-            yield f"http-request set-header {header} {value} unless {{ hdr_cnt({header}) gt 0 }}"
+        # These rules are most of the proxy's cost, so a condition is added only where it is needed.
+        is_unset = " { hdr_cnt(X-Forwarded-Proto) eq 0 }" if unless_trusted else ""
+        yield f"http-request add-header X-Forwarded-Proto https if {is_secure}{is_unset}"
+        if unless_trusted:
+            yield f"http-request add-header X-Forwarded-Proto http if{is_unset}"
+        else:
+            yield f"http-request add-header X-Forwarded-Proto http unless {is_secure}"
+        yield "option forwardfor if-none" if unless_trusted else "option forwardfor"
 
     def _session_rules(self, peers: Sequence[Peer]) -> Iterator[str]:
         header = self._routes.session_header

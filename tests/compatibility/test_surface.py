@@ -133,6 +133,7 @@ def test_the_values_that_programs_match_on(keeps):
     errors = [it for it in errors if inspect.isclass(it) and issubclass(it, readyup.ReadyupError)]
     # The daemon's events, which take long to provoke, are their fields and no more.
     rare = events.Refilled, events.Scaled, events.CrashLoop, events.Recovered
+    rare += events.CanaryChanged, events.RenewalFailing
     facts = [
         f"schema {events.SCHEMA}",
         *(f"state {state}" for state in get_args(events.State)),

@@ -21,7 +21,11 @@ secrets:
         ("image: Shop/API", "image: .*lower case"),
         ("build: api", "build.context: the folder .*api' does not exist"),
         ("build: .", "build.dockerfile: .*Dockerfile' does not exist"),
-        ("image: a, ports: ['80:80'], scale: 2", r"ports\[0\]: 2 replicas cannot share"),
+        ("image: a, ports: ['80:80/udp'], scale: 2", r"ports\[0\]: 2 replicas cannot share"),
+        (
+            "image: a, ports: ['80:80'], scale: 2, x-readyup: {proxy: false}",
+            r"ports\[0\]: 2 replicas cannot share",
+        ),
         ("image: a, ports: ['80-81:80'], scale: 3", r"ports\[0\]: 3 replicas cannot share"),
         ("image: a, ports: [{target: 80, published: web}]", r"ports\[0\]: 'web' is not a host"),
         ("image: a, expose: ['80:80']", r"expose\[0\]: .*belongs under `ports`"),
