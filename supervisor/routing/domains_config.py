@@ -21,6 +21,7 @@ from readyup.supervisor.model.domains import (
     entry_name,
 )
 from readyup.supervisor.routing.certificate_store import file_name, is_file_name
+from readyup.supervisor.routing.haproxy_config import TIMEOUTS
 
 # In the container. The socket can only read, and only the engine can reach it.
 FOLDER, SOCKET = "/domains/state", "/tmp/info.sock"
@@ -29,9 +30,8 @@ _SITE = "# site: "
 _DOMAIN = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _THUMBPRINT = re.compile(r"[A-Za-z0-9_-]*")
 
-# An agent may be silent for a long time, so dead peers are found by TCP keepalive.
 _COMMON = f"""\
-  maxconn 10000
+  maxconn 8192
   no strict-limits
   stats socket {SOCKET} mode 600 level user
   ssl-default-bind-options ssl-min-ver TLSv1.2
@@ -45,15 +45,7 @@ resolvers engine
 
 defaults
   mode http
-  timeout connect 2s
-  timeout client 24h
-  timeout server 24h
-  timeout tunnel 24h
-  timeout http-request 1m
-  timeout http-keep-alive 75s
-  option tcpka
-  clitcpka-idle 60s
-  srvtcpka-idle 60s
+{TIMEOUTS}
   option idle-close-on-response
   option http-no-delay
   option abortonclose

@@ -44,9 +44,19 @@ global
   localpeer self
   stats socket unix@admin.sock mode 600 level admin
 """
-# An agent may be silent for a long time, so dead peers are found by TCP keepalive. A frontend
-# takes fewer connections than the process, so that a full proxy still answers its probe.
-_DEFAULTS = """\
+# An agent may be silent for a long time, so dead peers are found by TCP keepalive.
+TIMEOUTS = """\
+  timeout connect 2s
+  timeout client 24h
+  timeout server 24h
+  timeout tunnel 24h
+  timeout http-request 1m
+  timeout http-keep-alive 75s
+  option tcpka
+  clitcpka-idle 60s
+  srvtcpka-idle 60s"""
+# A frontend takes fewer connections than the process, so that a full proxy still answers its probe.
+_DEFAULTS = f"""\
 resolvers engine
   parse-resolv-conf
   timeout resolve 1s
@@ -57,15 +67,7 @@ resolvers engine
 defaults
   maxconn 8000
   option allbackups
-  timeout connect 2s
-  timeout client 24h
-  timeout server 24h
-  timeout tunnel 24h
-  timeout http-request 1m
-  timeout http-keep-alive 75s
-  option tcpka
-  clitcpka-idle 60s
-  srvtcpka-idle 60s
+{TIMEOUTS}
   retries 3
   option redispatch 1
 """

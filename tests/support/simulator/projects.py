@@ -41,6 +41,7 @@ class RandomProject:
             "number": number,
             "update": rng.choice([None] * 4 + [{"parallelism": 1}, {"monitor": "500ms"}]),
             "proxy": kind == "api" and self._routing.random() < 0.5,
+            "canary": self._routing.random() < 0.25,
             "profile": kind == "worker" and rng.random() < 0.5,
         }
 
@@ -134,7 +135,9 @@ def _entry(traits):
     keys |= {"image": "absent" if fault == "image" else image, "environment": environment}
     if traits["proxy"]:
         keys |= {"expose": [port], "ports": [f"{9000 + traits['number']}:{port}"]}
-        return service(*steps, ready={"tcp": port}, settings={"proxy": True}, **keys)
+        # No simulated request is counted, so a canary ends as inconclusive.
+        settings = {"proxy": True, "canary": traits["canary"] and {"timeout": 1}}
+        return service(*steps, ready={"tcp": port}, settings=settings, **keys)
     if traits["plain"]:
         environment["ONE_VERSION"] = "" if traits["update"] else "1"
         return plain(*steps, expose=[port], **keys)
