@@ -19,8 +19,10 @@ DEFAULT_PROXY_IMAGE = "haproxy:3.0-alpine"
 HEALTH_PORT, HEALTH_PATH = 64998, "/ready"
 # The proxy passes its table of sessions from one worker to the next on this loopback port.
 SYNC_PORT = 64997
-# On a proxied replica: its ports with their protocols, as in `8000/http 9000/tcp`.
+# On a proxied replica: its ports with their protocols, as in `8000/http 9000/tcp`, and then
+# `PROXY_PROTOCOL` if it expects that.
 LISTENERS_LABEL = "readyup.listeners"
+PROXY_PROTOCOL = "proxy_protocol"
 
 ProxyKind = Literal["proxy", "preview"]
 _NAME = re.compile(r"readyup-(proxy|preview)(?:\.[0-9a-f]{6})?-(.+)")
@@ -50,6 +52,10 @@ def host_prefix(host: str) -> str:
 def listeners_in(labels: Mapping[str, str]) -> dict[int, Protocol]:
     found = re.findall(r"(\d+)/(http|h2|tcp)", labels.get(LISTENERS_LABEL, ""), re.ASCII)
     return {int(port): protocol for port, protocol in found}
+
+
+def uses_proxy_protocol(labels: Mapping[str, str]) -> bool:
+    return PROXY_PROTOCOL in labels.get(LISTENERS_LABEL, "")
 
 
 def parse_proxy_name(name: str) -> ProxyName | None:

@@ -32,6 +32,7 @@ class Server(NamedTuple):
     weight: int
     # It has weight 0, and gets the traffic if no other server is up.
     is_backup: bool = False
+    proxy_protocol: bool = False
 
 
 class Peer(NamedTuple):
@@ -56,7 +57,6 @@ class Routes:
     session_header: str = ""
     # The seconds after which a session with no request counts as ended.
     session_timeout: float = 0.0
-    proxy_protocol: bool = False
     trusted_proxies: tuple[str, ...] = ()
     # The name by which the host's shared proxy asks for the service.
     entry_name: str = ""

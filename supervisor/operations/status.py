@@ -13,6 +13,7 @@ from readyup.supervisor.events import SCHEMA, State
 from readyup.supervisor.model.domains import DomainStatus, domains_of
 from readyup.supervisor.model.intent import DownIntent, KeptIntent
 from readyup.supervisor.model.labels import service_from_label, spec_from_labels
+from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
@@ -149,6 +150,10 @@ def status(backend: Backend, context: Context) -> Status:
         f"{name} is not ready, and is not required by the services that depend on it."
         for name in sorted(unready & spec.optional)
     ]
+    proxies = {it for name in unready if (it := parse_proxy_name(name)) and it.kind == "proxy"}
+    notes += [
+        f"{it.service} cannot be reached where its proxy is not ready." for it in sorted(proxies)
+    ]
     unrouted = unreachable_services(slots, seen)
     notes += [
         f"A proxy of {name} has no route to its ready replicas. `readyup deploy` or `daemon` "
@@ -274,6 +279,8 @@ class _StatusBuilder:
         """Return the row of a container that fills no slot of the revision."""
         state: State = "unknown" if replica.alive else "failed" if replica.exit_code else "stopped"
         detail = "it has drained" if replica.draining else "not of this revision"
+        if self.seen.is_routed(replica):
+            detail += ", and it gets requests"
         if replica.drains_until and replica.running:
             left = max(math.ceil((replica.drains_until - clock.monotonic()) / 60), 1)
             state, detail = "draining", f"it has up to {format_duration(60 * left)} for its work"

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from readyup.supervisor.model.intent import RolloutIntent
-from readyup.supervisor.model.proxies import parse_proxy_name
+from readyup.supervisor.model.proxies import parse_proxy_name, proxy_name, service_behind
 from readyup.supervisor.model.replica import AddressRequest, Replica, SlotAddresses
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
@@ -41,11 +41,14 @@ def with_addresses(
     spec, slots = goal.spec, set(goal.slots)
     serving = {it.id: it.addresses for it in intent.serving} if intent else {}
     last = {slot: it for slot, it in recorded.items() if slot in slots}
-    for replica in sorted(seen.replicas, key=lambda r: r.id in serving):
+    # No client knows a proxied replica's address. Of several others, a new proxy gets the first's.
+    named = (r for r in seen.replicas if not r.is_proxied)
+    for replica in sorted(named, key=lambda r: (r.id in serving, -r.slot)):
         addresses = serving.get(replica.id) or replica.endpoints
-        is_in_slot = replica.place in slots and replica.host == spec.host_of(replica.place)
+        slot = _successor(goal, replica)
+        is_in_slot = slot in slots and replica.host == spec.host_of(slot)
         if addresses and is_in_slot and replica.role is not Role.ONE_OFF and not replica.draining:
-            last[replica.place] = addresses
+            last[slot] = addresses
     last = {slot: it for slot, it in last.items() if _is_called(spec.services[slot.service])}
     kept: dict[Slot, Mapping[str, str]] = {}
     for name in {slot.service for slot in last}:
@@ -58,6 +61,18 @@ def with_addresses(
             if is_stopped_first or not any(r.running for r in seen.at(slot))
         }
     return replace(goal, last_addresses=last, addresses=kept)
+
+
+def _successor(goal: Goal, replica: Replica) -> Slot:
+    """Return the slot that takes over the replica's name. That changes with `proxy`."""
+    spec, proxy = goal.spec, parse_proxy_name(replica.service)
+    service = spec.services.get(service_behind(replica.service))
+    if service is None or goal.undoing or service.is_proxied == bool(proxy):
+        return replica.place
+    if proxy is None:
+        return Slot(proxy_name("proxy", service.name, replica.host), 1)
+    here = (slot for slot in service.slots if spec.host_of(slot) == replica.host)
+    return next(here, replica.place) if proxy.kind == "proxy" else replica.place
 
 
 def addresses_of(slots: Iterable[SlotState]) -> dict[Slot, Mapping[str, str]]:
@@ -85,7 +100,9 @@ def _is_called(service: Service) -> bool:
 
 def _networks_with_clients(spec: Revision, name: str, replicas: Iterable[Replica]) -> set[str]:
     """Return the networks on which a running container might call the service."""
-    clients = (r for r in replicas if r.service != name and not is_system(r.service))
+    clients = (
+        r for r in replicas if r.service != service_behind(name) and not is_system(r.service)
+    )
     external = (it["name"] for it in spec.model.get("networks", {}).values() if it.get("external"))
     return {network for replica in clients for network in replica.endpoints}.union(external)
 
@@ -160,7 +177,7 @@ def stale_address_warnings(
     running = [it.replica for it in slots if it.replica and it.replica.running]
     present = {(r.service, *endpoint) for r in running for endpoint in r.endpoints.items()}
     moved = {
-        r.service: r.started
+        service_behind(r.service): r.started
         for r in running
         if r.id in started
         if any(

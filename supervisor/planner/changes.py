@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from readyup.supervisor.model.digest import digest_inputs
+from readyup.supervisor.model.proxies import LISTENERS_LABEL, parse_proxy_name
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
@@ -56,6 +57,7 @@ def changes(
         current = len({r.slot for r in replicas if r.service == name})
         if not service_slots:
             why = "it is scaled to 0" if name in goal.spec.services else "it is not in the file"
+            why = "it is no longer needed" if parse_proxy_name(name) else why
             found.append(Change(name, "remove", current, 0, [why]))
             continue
         action, reasons = _classify(goal, service_slots, current, previous, seen, now, masker)
@@ -181,9 +183,19 @@ def differences(
     if previous is None or old is None or old.digest == service.digest:
         return ["its containers have another configuration"]
     found = _describe_differences(
-        digest_inputs(previous, old), digest_inputs(spec, service), masker, wording
+        _with_proxy_key(digest_inputs(previous, old)),
+        _with_proxy_key(digest_inputs(spec, service)),
+        masker,
+        wording,
     )
     return found or ["a secret's or a config's content changed"]
+
+
+def _with_proxy_key(inputs: Json) -> Json:
+    """Show the label of a proxied replica under the key that the user has written."""
+    labels = dict(inputs.get("labels", {}))
+    listeners = labels.pop(LISTENERS_LABEL, None)
+    return inputs | {"labels": labels or None, "proxy": listeners} if listeners else inputs
 
 
 def _describe_differences(

@@ -31,6 +31,7 @@ from readyup.supervisor.planner.job_runs import (
 )
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.scaling import starting_size
+from readyup.supervisor.planner.stages import late_proxies
 from readyup.supervisor.planner.undo_containers import made_by, maybe_stopped_by
 
 
@@ -115,6 +116,7 @@ def goal_for(
         superseded=frozenset(r.id for r in superseded if not (r.service in finishing and r.alive)),
         completed=goal.completed - marks_of(spec, recreate),
     )
+    goal = replace(goal, late_proxies=late_proxies(goal, seen))
     return with_addresses(goal, seen, unfinished, addresses or {})
 
 

@@ -73,6 +73,8 @@ class Goal:
     # By service, the percentage of its traffic that goes to the new replicas while they are being
     # tested. Any other service switches to its new replicas as soon as they are ready.
     shares: Mapping[str, int] = field(default_factory=dict)
+    # The names of the new proxies that would interrupt a service, and so wait for `verify` jobs.
+    late_proxies: frozenset[str] = frozenset()
 
     def grace(self, replica: Replica) -> float:
         return min(replica.grace, SHORT_GRACE) if replica.id in self.short_grace else replica.grace

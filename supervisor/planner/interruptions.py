@@ -43,11 +43,12 @@ def _warning(goal: Goal, service: Service, stopping: list[Replica]) -> str | Non
         )
     ports = sorted({port.removesuffix("/tcp") for it in stopping for port in it.host_ports})
     published = [it for it in ports if it in _published(service)]
-    if not published:
-        return None
     text = f"This interrupts port {listed(published)} of {service.name}"
     if service.is_proxied:
-        return f"{text} once, while its new proxy takes the port over."
+        text = text if published else f"This interrupts {service.name}"
+        return f"{text} once, while its new proxy takes over."
+    if not published:
+        return None
     if service.proxy_obstacle:
         return f"{text}."
     if reason := stop_first(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.replica import Mount, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
@@ -75,8 +76,10 @@ class OldReplicas:
         """Whether the service's old version keeps its traffic while the new one is tested."""
         if service not in self._goal.shares:
             return False
-        workers = self.of(service) if self._goal.spec.services[service].takes_tasks else []
-        return any(map(self._goal.is_outdated, [*self.with_traffic(service), *workers]))
+        own = self._goal.spec.services[service]
+        # Workers have tasks, and replicas from before the proxy have the service's name.
+        others = (r for r in self.of(service) if own.takes_tasks or not r.is_proxied)
+        return any(map(self._goal.is_outdated, [*self.with_traffic(service), *others]))
 
     def at(self, slot: Slot) -> list[Replica]:
         return [replica for replica in self.of(slot.service) if replica.place == slot]
@@ -85,7 +88,7 @@ class OldReplicas:
         """Return the service's old replicas that a new client could reach, by name or by a task."""
         if self.is_on_trial(service.name):
             named = (r for r in self.of(service.name) if r.announced and not r.is_proxied)
-            return [] if service.only_takes_tasks else list(named)
+            return [] if service.only_takes_tasks or service.is_proxied else list(named)
         return [r for r in self.of(service.name) if self._has_name(r) or service.takes_tasks]
 
     def _has_name(self, replica: Replica) -> bool:
@@ -163,7 +166,10 @@ class OldReplicas:
         if other.holds_name and other.container_name == service.config.get("container_name"):
             return True
         wanted = self._goal.addresses.get(slot_state.slot, {})
-        if self._goal.undoing and wanted.items() & other.endpoints.items():
+        # A service's address passes to a new proxy, and back when the proxy is removed.
+        names = {service.name, other.service}
+        is_handover = len(names) > len(set(map(service_behind, names)))
+        if (self._goal.undoing or is_handover) and wanted.items() & other.endpoints.items():
             return True
         ports = service.host_ports | (replica.host_ports if replica else frozenset())
         # Services may share a volume. But if the volume moves from one service to another, the old

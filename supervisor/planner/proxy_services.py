@@ -17,6 +17,7 @@ from readyup.supervisor.model.proxies import (
     HEALTH_PATH,
     HEALTH_PORT,
     LISTENERS_LABEL,
+    PROXY_PROTOCOL,
     SYNC_PORT,
     ProxyKind,
     parse_proxy_name,
@@ -38,6 +39,11 @@ _PEER_PORTS = range(20000, 30000)
 # first configuration only answers the probe. A stored one loses its IP addresses, which may belong
 # to other containers after a reboot.
 _COMMAND = f"""\
+for tool in haproxy socat; do
+  command -v $tool >/dev/null && continue
+  echo "Error: this image has no $tool; check READYUP_PROXY_IMAGE" >&2
+  exit 1
+done
 cd /var/lib/haproxy || exit
 rm -f lock retired
 [ -s haproxy.cfg ] || cat >haproxy.cfg <<END
@@ -95,6 +101,7 @@ def _without_ports(service: Service, proxy: ProxySettings) -> Service:
     # The image is not known yet in a deploy, so its health check never counts.
     protocols = protocols_of(replace(service, image=Image()), proxy)
     label = " ".join(f"{port}/{protocol}" for port, protocol in protocols.items())
+    label += f" {PROXY_PROTOCOL}" if proxy.proxy_protocol else ""
     config["labels"] = {**config.get("labels", {}), LISTENERS_LABEL: label}
     settings = service.settings.updated(proxy=proxy.updated(published=published).to_json())
     return replace(service, config=config, settings=settings, digest="")

@@ -218,5 +218,7 @@ class RolloutProgress:
         old = (r for r in self.old_replicas.of(replica.service) if self._goal.is_outdated(r))
         service = self._goal.spec.services[replica.service]
         overlapped = any(old) and not (self._goal.undoing or stop_first(self._goal.spec, service))
+        # Behind a proxy the old replica cannot answer for the new one, and stop-first is no remedy.
+        overlapped = overlapped and not service.is_proxied
         attempts = max(self._seen.starts.get(replica.id, 0), 1)
         return replace(condition, attempts=attempts, overlapped=overlapped)

@@ -16,6 +16,7 @@ from readyup.supervisor.model.proxies import (
     listeners_in,
     parse_proxy_name,
     replica_hostname,
+    uses_proxy_protocol,
 )
 from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.model.routes import MAX_WEIGHT, Listener, Peer, Routes, Server
@@ -107,6 +108,7 @@ class ProxyGroup:
                     tuple(r.listeners),
                     weight,
                     r.id in backups,
+                    uses_proxy_protocol(r.labels),
                 )
                 for r in self._replicas
                 if r.host == proxy.host
@@ -187,7 +189,6 @@ def _options_of(service: Service) -> Routes:
         hold=float(proxy.hold),
         session_header=header,
         session_timeout=float(proxy.drain) if header else 0.0,
-        proxy_protocol=proxy.proxy_protocol,
         trusted_proxies=tuple(proxy.trusted_proxies),
     )
 

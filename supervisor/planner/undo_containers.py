@@ -13,7 +13,7 @@ from dataclasses import replace
 from readyup.supervisor.model.intent import PlannedResource, RolloutIntent, ServingReplica
 from readyup.supervisor.model.labels import service_from_label
 from readyup.supervisor.model.mount_paths import copy_name_on_host
-from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
+from readyup.supervisor.model.replica import NO_RESTART, Replica, Resource, RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.addresses import with_addresses
@@ -125,7 +125,7 @@ def undo_goal(
     present = {replica.id: replica for replica in seen.replicas}
     services: dict[str, Service] = {}
     serving: dict[Slot, ServingReplica] = {}
-    for it in intent.serving:
+    for it in sorted(intent.serving, key=lambda it: _rank_to_restore(it, present, previous)):
         replica = present.get(it.id)
         service = _previous_service(it, present, previous)
         done = replica and not replica.alive and replica.exited_cleanly and service.may_complete
@@ -173,6 +173,15 @@ def undo_goal(
         ),
     )
     return with_addresses(goal, seen, intent, {})
+
+
+def _rank_to_restore(
+    it: ServingReplica, present: Mapping[str, Replica], previous: Revision | None
+) -> tuple[bool, bool, float]:
+    """Rank the last good replica of a slot before one that an unrecorded deploy left beside it."""
+    replica = present.get(it.id)
+    is_recorded = bool(previous and replica and previous.describes(replica))
+    return not is_recorded, it.policy == NO_RESTART, replica.started if replica else math.inf
 
 
 def _previous_service(

@@ -9,6 +9,7 @@ from readyup.supervisor.probes.base import Probe, Running, Unknown
 from readyup.supervisor.probes.command import Exec, Healthcheck
 from readyup.supervisor.probes.log import Log
 from readyup.supervisor.probes.network import Http, Tcp
+from readyup.supervisor.probes.protocol import protocol_probes
 from readyup.supervisor.probes.runtimes import A2a, AgentCore, LangGraph, Mcp
 from readyup.supervisor.probes.status import StatusProbe, Store
 from readyup.supervisor.util.log import get_logger
@@ -32,7 +33,7 @@ KINDS: dict[str, Callable[..., Probe]] = {
 
 
 def probes_of(service: Service) -> list[Probe]:
-    return [_create_probe(entry) for entry in service.probes]
+    return [*map(_create_probe, service.probes), *protocol_probes(service)]
 
 
 def describe(probes: Iterable[Probe]) -> str:

@@ -21,7 +21,7 @@ from readyup.supervisor.model.domains import (
     entry_name,
 )
 from readyup.supervisor.routing.certificate_store import file_name, is_file_name
-from readyup.supervisor.routing.haproxy_config import TIMEOUTS
+from readyup.supervisor.routing.haproxy_config import LIMITS, TIMEOUTS
 
 # In the container. The socket can only read, and only the engine can reach it.
 FOLDER, SOCKET = "/domains/state", "/tmp/info.sock"
@@ -31,8 +31,7 @@ _DOMAIN = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _THUMBPRINT = re.compile(r"[A-Za-z0-9_-]*")
 
 _COMMON = f"""\
-  maxconn 8192
-  no strict-limits
+{LIMITS}
   stats socket {SOCKET} mode 600 level user
   ssl-default-bind-options ssl-min-ver TLSv1.2
   crt-base {FOLDER}

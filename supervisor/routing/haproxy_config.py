@@ -36,11 +36,17 @@ _MAX_SECONDS = 24 * 24 * 3600
 _SERVING_PATH = "/serving"
 _CHECK = "check inter 1s rise 1 fall 2"
 
-_GLOBAL = """\
-global
-  description {digest}
+# With no limit on connections, HAProxy sizes its tables by the limit on open files, which can be a
+# billion. Its own limit on headers is 15 kB, which is less than what common servers take.
+LIMITS = """\
   maxconn 8192
   no strict-limits
+  tune.bufsize 65536
+  tune.http.maxhdr 1000"""
+_GLOBAL = f"""\
+global
+  description {{digest}}
+{LIMITS}
   localpeer self
   stats socket unix@admin.sock mode 600 level admin
 """
@@ -278,7 +284,7 @@ class _ListenerSections:
             f"server {server.name} {server.hostname}:{self._port} weight {weight} "
             f"resolvers engine resolve-prefer ipv4 resolve-opts allow-dup-ip init-addr {address} "
             + (f"track all_{self._port}/{server.name}" if is_for_peers else _CHECK)
-            + (" send-proxy-v2" if self._routes.proxy_protocol else "")
+            + (" send-proxy-v2" if server.proxy_protocol else "")
             + self._protocol
         )
 

@@ -301,7 +301,7 @@ def test_several_replicas_on_a_fixed_port_get_a_proxy_and_keep_it(one_host):
     scale = ann.run("scale", "api=2")
 
     assert scale.code == 0
-    assert "once, while its new proxy takes the port over" in scale.output
+    assert "once, while its new proxy takes over" in scale.output
     before = proxy_runs(one_host)
     deploy(ann, api=api(1, scale=1, proxy=None))
     assert proxy_runs(one_host) == before
@@ -330,11 +330,56 @@ def test_a_failed_change_to_a_proxy_gives_the_port_back(one_host):
     ann = one_host.operator()
     deploy(ann, api=api(1, scale=1, proxy=None))
     [old] = one_host.containers()
+    run = old.run
 
-    deploy(ann, api=api(2), smoke=verify(code=1), code=1)
+    deploy(ann, api=api(2), web=service("raise=broken", depends_on=["api"]), code=1)
 
     assert one_host.containers() == [old]
     assert old.running
+    assert old.run is not run
+
+
+@pytest.mark.parametrize("before", [{"proxy": None, "scale": 1}, {"port": 8081}], ids=str)
+def test_a_new_proxy_takes_over_only_after_the_verify_jobs(world, ann, before):
+    deploy(ann, api=api(1, **before))
+    runs = [it.run for it in world.containers()]
+
+    deploy(ann, api=api(2), smoke=verify(code=1), code=1)
+    assert [it.run for it in world.containers(running=True)] == runs
+
+    deploy(ann, api=api(2), smoke=verify())
+    assert versions(world) == {"2"}
+
+
+def test_the_services_address_passes_to_its_proxy_and_back(one_host):
+    ann, gateway = one_host.operator(), plain("tcp=80", depends_on=["web"])
+
+    def addresses_after_deploy(web, code=0, **others):
+        command = deploy(ann, web=web, gateway=gateway, code=code, **others)
+        assert "cached" not in command.output
+        return [it.addresses for it in one_host.machines[0].engine.resolve("web")]
+
+    proxied = service("tcp=80", expose=[80], settings={"proxy": True})
+    broken = service("raise=broken", depends_on=["web"])
+    first = addresses_after_deploy(plain("tcp=80"))
+
+    assert addresses_after_deploy(proxied, code=1, broken=broken) == first
+    assert addresses_after_deploy(proxied) == first
+    assert addresses_after_deploy(plain("tcp=80")) == first
+
+
+@pytest.mark.parametrize("requests", [0, 1])
+def test_a_verify_job_that_never_calls_a_changed_service_gets_a_warning(world, ann, requests):
+    deploy(ann, api=api(1), smoke=verify())
+    ann.write(api=api(2), smoke=verify("sleep=1"))
+    command = ann.start("deploy")
+    assert world.pass_time(5, lambda: world.containers("smoke", running=True))
+    world.containers("api")[-1].run.requests = requests
+
+    assert command.wait().code == 0
+    assert ("No `verify` job has called the new replicas of api" in command.output) == (
+        not requests
+    )
 
 
 @pytest.mark.parametrize(
@@ -378,6 +423,40 @@ def test_start_first_lets_proxied_replicas_share_a_mount(one_host):
 
     assert "stops before" not in deploy(ann, api=api(2, **keys)).output
     assert versions(one_host) == {"2"}
+
+
+def with_canary(entry):
+    entry["x-readyup"]["canary"] = {"timeout": 5, "inconclusive": "fail"}
+    return entry
+
+
+def test_a_failed_canary_that_is_kept_gets_no_more_requests(world, ann):
+    deploy(ann, api=api(1))
+
+    deploy(ann, "--keep-failed", api=with_canary(api(2)), code=1)
+
+    assert len(world.containers("api", running=True)) == 4
+    assert versions(world) == {"1"}
+
+
+@pytest.mark.parametrize("restart", ["always", "no"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_canary_that_fails_after_a_kill_and_a_lost_ledger_gets_no_requests(seed, restart):
+    with World(seed=seed) as world:
+        ann = world.operator()
+        deploy(ann, api=api(1, restart=restart))
+        ann.write(api=with_canary(api(2, restart=restart)))
+        command = ann.start("deploy")
+        assert world.pass_time(5, lambda: versions(world) == {"1", "2"})
+        command.kill()
+        rows = ann.run("status").result.service("api").replicas
+        assert {it.detail for it in rows if not it.current} == {
+            "not of this revision, and it gets requests"
+        }
+        world.lose_ledger()
+
+        assert ann.run("deploy").code == 1
+        assert versions(world) == {"1"}
 
 
 def test_the_simulator_notices_a_switch_that_leaves_no_replica(monkeypatch, one_host):

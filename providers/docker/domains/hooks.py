@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.rollout import NotReady, UndoResult
-from readyup.supervisor.errors import DomainError, LedgerError, ReadyupError
+from readyup.supervisor.errors import DomainError, ReadyupError
 from readyup.supervisor.events import Failure, Teardown
 from readyup.supervisor.model.domains import domains_of
 from readyup.supervisor.model.intent import RolloutIntent
@@ -39,7 +39,7 @@ class DomainHooks:
     def note_intent(self, intent: RolloutIntent | None) -> None:
         """A deploy that did not finish may have reserved domains, and have no proxy yet."""
         if intent and not self._may_have_sites:
-            with ignoring(LedgerError):
+            with ignoring(ReadyupError):
                 self.note_revision(self._context.ledger.revision(intent.revision))
 
     def note_replicas(self, replicas: Iterable[Replica]) -> None:

@@ -14,8 +14,8 @@ class Run:
         self.ports, self.reported, self.ended = set(), False, False
         self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
         self._resolve = resolve
-        # How many streams its clients hold open through a proxy.
-        self.streams = 0
+        # How many streams its clients hold open through a proxy, and how many requests it had.
+        self.streams = self.requests = 0
         self.is_hung = False
         command = container.config["Cmd"]
         steps = [f"tcp={STORE_PORT}"] if command[:1] == ["redis-server"] else command[2:]

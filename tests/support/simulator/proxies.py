@@ -23,10 +23,11 @@ def run_admin_command(engine, container_id, command):
         engine.replace_file(proxy, "".join(command[6:]))
     digest = re.search(r"^  description (\w+)$", proxy.file, re.MULTILINE)
     lines = [proxy.file.partition("\n")[0], f"worker {proxy.writes}"]
-    lines += [f"description: {digest and digest[1]}", "# pxname,svname,scur,mode"]
+    lines += [f"description: {digest and digest[1]}", "# pxname,svname,scur,stot,mode"]
     for server in routes_of(proxy).servers:
         streams = sum(it.run.streams for it in engine.resolve(server.hostname))
-        lines.append(f"all_80,{server.name},{streams},http")
+        requests = sum(it.run.requests for it in engine.resolve(server.hostname))
+        lines.append(f"all_80,{server.name},{streams},{requests},tcp")
     return Completed(0, "\n".join(lines))
 
 
