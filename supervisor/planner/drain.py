@@ -11,7 +11,7 @@ from readyup.supervisor.planner.observation import Observation
 # A proxy may learn of a session a moment after a change of its routes.
 _SESSION_DELAY = 1.0
 # A command waits this long for requests to end, before it leaves their replica draining.
-_SHORT_REQUEST = 2.0
+SHORT_REQUEST = 2.0
 
 
 def may_drain(replica: Replica, seen: Observation, now: float) -> bool:
@@ -51,7 +51,7 @@ def may_be_idle_soon(replica: Replica, seen: Observation, now: float) -> bool:
         return True
     if seen.traffic_of(replica).sessions or (replica.draining and seen.traffic_of(replica).open):
         return False
-    return now - state.routes_since < _SHORT_REQUEST
+    return now - state.routes_since < SHORT_REQUEST
 
 
 def drain_once(replica: Replica, seen: Observation) -> list[Drain]:

@@ -9,6 +9,7 @@ from readyup.supervisor.model.replica import NO_RESTART, Replica
 from readyup.supervisor.model.routes import MAX_WEIGHT
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.actions import SetRoutes, SlotAction, Start, Stop
+from readyup.supervisor.planner.drain import SHORT_REQUEST
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import parallelism
@@ -27,8 +28,8 @@ class RolloutRoutes:
     def around(self, actions: Sequence[SlotAction]) -> tuple[list[SlotAction], bool]:
         """Return the actions with the changes of routes, and whether something is awaited.
 
-        A replica is stopped only after it has lost its traffic, and has had its stop grace period
-        to finish what it holds.
+        A replica is stopped only after it has lost its traffic, and has had some time to finish
+        what it holds.
         """
         groups = self._progress.proxy_groups
         stops = [it for it in actions if isinstance(it, Stop | Start) and it.replica.running]
@@ -98,7 +99,11 @@ class RolloutRoutes:
             is_kept = any(it.replica == proxy and it.condition.good for it in self._progress.slots)
             service = self._goal.spec.services.get(replica.service)
             return is_kept and service is not None and service.is_proxied
-        has_time = self._now - state.routes_since < self._goal.grace(replica)
+        patience = self._goal.grace(replica)
+        if not (state.routes and state.routes.has_target):
+            # The service is down for as long as this waits.
+            patience = min(patience, SHORT_REQUEST)
+        has_time = self._now - state.routes_since < patience
         return has_time and bool(self._seen.traffic_of(replica).open)
 
 

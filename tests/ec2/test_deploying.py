@@ -154,7 +154,7 @@ def test_racing_first_deploys_share_one_slowly_booting_instance(ec2_project, tmp
 
 def test_a_first_deploy_that_gets_no_hosts_leaves_nothing(ec2_project):
     project, cloud = ec2_project, ec2_project.cloud
-    project.compose(api=web(project, replicas=2, ports=["80:8000"]))
+    project.compose(api=web(project, replicas=2, ports=["80:8000"], proxy=False))
     assert "need port 80/tcp" in project.deploy(code=2).stderr
     assert cloud.launches == {}
 

@@ -408,9 +408,10 @@ def test_a_stop_first_replica_loses_its_route_and_may_finish_before_it_stops(one
     command = ann.start("deploy")
     one_host.promises.note_outside_change()
 
-    one_host.pass_time(5)
+    one_host.pass_time(1.5)
     assert old.running
     assert versions(one_host) == {None}
+    assert one_host.pass_time(5, lambda: not old.running)
     assert command.wait().code == 0
     assert versions(one_host) == {"2"}
     assert "api stops before its new replicas start, because of a writable mount" in command.output
