@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from readyup.supervisor.model.proxies import service_behind
+from readyup.supervisor.model.proxies import parse_proxy_name, service_behind
 from readyup.supervisor.model.replica import Mount, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
@@ -89,7 +89,13 @@ class OldReplicas:
         if self.is_on_trial(service.name):
             named = (r for r in self.of(service.name) if r.announced and not r.is_proxied)
             return [] if service.only_takes_tasks or service.is_proxied else list(named)
-        return [r for r in self.of(service.name) if self._has_name(r) or service.takes_tasks]
+        own = [r for r in self.of(service.name) if self._has_name(r) or service.takes_tasks]
+        return own if service.is_proxied else [*own, *self._old_proxies(service)]
+
+    def _old_proxies(self, service: Service) -> list[Replica]:
+        """Return the proxies that still have the name of a service which no longer wants one."""
+        proxies = (r for r in self._all if parse_proxy_name(r.service) == ("proxy", service.name))
+        return [r for r in proxies if r.alive and r.id not in self._refusals]
 
     def _has_name(self, replica: Replica) -> bool:
         if not replica.is_proxied:
@@ -101,7 +107,9 @@ class OldReplicas:
     def make_unreachable(self, service: Service) -> Iterator[RemoveAlias | Stop | Drain]:
         """Keep new clients from the service's old replicas, which go on serving their own."""
         for replica in self.reachable(service):
-            if replica.is_proxied or not replica.announced or service.only_takes_tasks:
+            if replica.service != service.name:
+                yield from self.stops([replica])
+            elif replica.is_proxied or not replica.announced or service.only_takes_tasks:
                 yield from self.drain_or_stop([replica])
             elif replica.id in self._goal.unrecorded:
                 yield from self.stops([replica])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
@@ -107,7 +108,7 @@ class Retries:
 
         That is infinity while one is still starting. Services that wait for this one do not count.
         Nor do those that keep exiting, unless it depends on them: they may be failing for lack of
-        this one.
+        this one. A proxy may be waiting for its service, and so counts only if that does.
         """
         needed = self._spec.with_dependencies([service.name]) - {service.name}
         excluded = self._spec.with_dependents({service.name, *self._failing}) - needed
@@ -115,7 +116,7 @@ class Retries:
             (
                 self._ready_at(it, unverified_start)
                 for it in self._slots
-                if it.slot.service not in excluded
+                if service_behind(it.slot.service) not in excluded
             ),
             default=-math.inf,
         )

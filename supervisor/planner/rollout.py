@@ -94,7 +94,7 @@ class _SlotPlanner:
                     yield from self._start(slot_state, replica, may_stop=is_created)
             elif replica and slot_state.condition.good:
                 yield from self._switch_traffic(slot_state, replica, slots)
-        is_replaced = self.old_replicas.of(service.name) and all(map(progress.is_serving, slots))
+        is_replaced = self.old_replicas.reachable(service) and all(map(progress.is_serving, slots))
         if is_replaced and (
             progress.has_waiting_dependents(service) or any(map(progress.is_monitored, slots))
         ):
@@ -103,7 +103,8 @@ class _SlotPlanner:
     def _is_updated(self, slot_state: SlotState) -> bool:
         """Whether a rolling update is done with the slot. A failure that is not fatal counts."""
         progress = self.progress
-        has_old = self.old_replicas.at(slot_state.slot)
+        is_rolling = parallelism(self.goal.spec, slot_state.service)
+        has_old = is_rolling and self.old_replicas.at(slot_state.slot)
         is_on_trial = self.old_replicas.is_on_trial(slot_state.slot.service)
         is_waiting = (has_old and not is_on_trial) or progress.is_monitored(slot_state)
         return progress.is_serving(slot_state) and not (is_waiting and slot_state.condition.good)

@@ -96,7 +96,8 @@ class RolloutRoutes:
             return self._seen.awaits_state(proxy)
         if self._seen.is_routed(replica):
             # A proxy that this rollout does not keep will never lose the route.
-            is_kept = any(it.replica == proxy and it.condition.good for it in self._progress.slots)
+            conditions = (it.condition for it in self._progress.slots if it.replica == proxy)
+            is_kept = any(not (it.reason or it.awaits_start) for it in conditions)
             service = self._goal.spec.services.get(replica.service)
             return is_kept and service is not None and service.is_proxied
         patience = self._goal.grace(replica)

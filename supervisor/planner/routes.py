@@ -74,6 +74,8 @@ class ProxyGroup:
         are the ids of the replicas that take over if those with weight are down.
         """
         servers = {proxy.id: self._servers(proxy, weights, backups) for _, proxy in self._working}
+        hosts = {it.replica.host for it in self._slots if it.replica and not it.condition.reason}
+        is_served = any(weights.get(r.id) and r.host in hosts for r in self._replicas)
         actions = []
         for own, proxy in self._working:
             present = self._seen.routes_of(proxy)
@@ -87,7 +89,7 @@ class ProxyGroup:
             )
             if present is None and is_starting and not weights:
                 continue
-            if weights and not routes.has_target and present and present.has_target:
+            if is_served and not routes.has_target and present and present.has_target:
                 # Its peers have yet to get their new routes.
                 continue
             if routes != present and (routes.serving or not self._is_used_by_peers(proxy)):

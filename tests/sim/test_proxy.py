@@ -426,6 +426,37 @@ def test_start_first_lets_proxied_replicas_share_a_mount(one_host):
     assert versions(one_host) == {"2"}
 
 
+def test_a_crash_loop_ends_the_deploy_that_adds_a_proxy(one_host):
+    ann = one_host.operator()
+    deploy(ann, api=api(1, scale=1, proxy=None))
+
+    deploy(ann, api=api(2, "sleep=0.2", "raise=broken"), code=1)
+
+    assert [it.variable("V") for it in one_host.containers(running=True)] == ["1"]
+
+
+def test_an_undo_restarts_proxied_dependents_one_at_a_time(one_host):
+    ann, follows = one_host.operator(), {"db": {"condition": "service_started", "restart": True}}
+    deploy(ann, db=plain("tcp=80"), api=api(1, depends_on=follows))
+    runs = {it.run for it in one_host.containers("api")}
+
+    db = plain("sleep=0.5", "raise=broken")
+    deploy(ann, db=db, api=api(1, "sleep=1", depends_on=follows), code=1)
+
+    assert len(reached(one_host, "api")) == 2
+    assert runs.isdisjoint(it.run for it in reached(one_host, "api"))
+
+
+def test_a_new_dependent_does_not_reach_a_proxy_that_is_being_removed(one_host):
+    ann = one_host.operator()
+    deploy(ann, api=api(1, ports=[], expose=[80]))
+
+    job = service("connect=api", "exit=0", job=True, depends_on=["api"])
+    deploy(ann, api=api(2, proxy=False, scale=1, ports=[], expose=[80]), job=job)
+
+    assert [line.split()[1] for line in one_host.containers("job")[0].log] == ["2"]
+
+
 def with_canary(entry):
     entry["x-readyup"]["canary"] = {"timeout": 5, "inconclusive": "fail"}
     return entry

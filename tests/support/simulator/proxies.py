@@ -105,6 +105,8 @@ class RoutePromises:
             name: [it for it in proxies_of(self._world, name) if it[0] in listed]
             for name in self._services()
             if None not in reached(self._world, name)
+            # A proxy of a deploy that was never committed goes with that deploy's undo.
+            if all(proxy.policy != "no" for _, proxy in proxies_of(self._world, name))
         }
 
     def before_change(self, command, action, subject):
