@@ -27,7 +27,10 @@ def service_label(service: Service, masker: Masker) -> str:
         ready = _UNKNOWN
     settings = service.settings.updated(ready=ready).to_json()
     depends_on = service.config.get("depends_on", {})
-    return json.dumps({"settings": settings, "depends_on": depends_on}, separators=(",", ":"))
+    summary = {"settings": settings, "depends_on": depends_on}
+    if service.is_proxied and not service.stop_first:
+        summary["overlaps"] = True
+    return json.dumps(summary, separators=(",", ":"))
 
 
 def service_from_label(replica: Replica) -> Service:
@@ -35,6 +38,8 @@ def service_from_label(replica: Replica) -> Service:
     try:
         data = json.loads(replica.labels[SERVICE_SUMMARY_LABEL])
         config = {"scale": max(replica.slot, 1), "depends_on": data["depends_on"]}
+        if data.get("overlaps"):
+            config["deploy"] = {"update_config": {"order": "start-first"}}
         if replica.is_proxied:
             config["labels"] = {LISTENERS_LABEL: replica.labels[LISTENERS_LABEL]}
         service = Service(

@@ -197,8 +197,8 @@ def _previous_service(
     # Only the namespace owners matter here, not which namespace it joins of each.
     owners = (f"service:{present[id_].service}" for id_ in joined)
     modes = dict(zip(("network_mode", "ipc", "pid"), owners, strict=False))
-    # The label does not say whether two replicas may overlap.
-    order = {"update_config": {"order": "stop-first"}}
+    # Only a proxied replica's label says whether two replicas may overlap.
+    order = {"update_config": {"order": service.update_order or "stop-first"}}
     known = {**modes, "container_name": it.container_name, "deploy": order}
     return replace(service, config=service.config | known)
 

@@ -457,6 +457,21 @@ def test_a_new_dependent_does_not_reach_a_proxy_that_is_being_removed(one_host):
     assert [line.split()[1] for line in one_host.containers("job")[0].log] == ["2"]
 
 
+def test_an_undo_with_no_ledger_starts_the_old_replica_before_the_new_one_stops(one_host):
+    ann, rolling = (
+        one_host.operator(),
+        {"scale": 1, "deploy": {"update_config": {"parallelism": 1}}},
+    )
+    deploy(ann, api=api(1, **rolling))
+    one_host.lose_ledger()
+    seen = record(one_host, lambda *change: versions(one_host))
+
+    deploy(ann, api=api(2, **rolling), web=service("sleep=1", "raise=broken"), code=1)
+
+    assert set().union(*seen) == {"1", "2"}
+    assert versions(one_host) == {"1"}
+
+
 def with_canary(entry):
     entry["x-readyup"]["canary"] = {"timeout": 5, "inconclusive": "fail"}
     return entry
