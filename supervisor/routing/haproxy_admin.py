@@ -59,6 +59,7 @@ cat retired 2>/dev/null || :
 """
 # HAProxy 2.6 does not say whether a reload has worked. It has, once the only worker that is not
 # stopping has the new routes. The last counters of the latest workers are kept for the metrics.
+# A worker passes its sessions on only once the two lowest bits of its peers' flags are set.
 _LOAD = """\
 digest=$1
 printf %s "$2" >hold.lua
@@ -79,12 +80,23 @@ before=$(workers | head -n 1)
   cat retired 2>/dev/null || :
 } | awk '$1 == "retired" { count++ } count <= 6' >next.retired
 mv next.retired retired
+unsynced_sessions() {
+  ask "@!$before show peers" | grep -q 'id=workers .* flags=0x[0-9a-f]*[37bf] ' ||
+    ask "@!$before show table sessions data.gpt0 eq 1" |
+    sed -n 's/.* key=\\([0-9a-f]*~[0-9A-F]*\\) .*/set table sessions key \\1 data.gpt0 1/p'
+}
+unsynced_sessions >sessions
 ask reload >/dev/null 2>&1 || :
 deadline=$(($(date +%s) + 15))
 until [ "$(workers 2>/dev/null | head -n 1)" != "$before" ] && [ "$(active 2>&1)" = "$digest" ]; do
   [ "$(date +%s)" -lt $deadline ] || { echo "HAProxy did not load the routes" >&2; exit 1; }
   sleep 0.02
 done
+unsynced_sessions >>sessions
+if [ -s sessions ]; then
+  { echo prompt; sort -u sessions; echo quit; } |
+    socat -t 5 stdio unix-connect:admin.sock >/dev/null
+fi
 """
 
 

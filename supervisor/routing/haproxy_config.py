@@ -175,10 +175,11 @@ def _health_sections(routes: Routes) -> Iterator[str]:
 def _session_sections(routes: Routes) -> Iterator[str]:
     if not routes.session_header:
         return
-    # Through this section, a reload passes the table on to the new worker.
+    # Through this section, a reload passes the table on to the new worker, if the old one has
+    # run for five seconds. `haproxy_admin.py` copies it otherwise.
     yield from _section("peers workers", [f"peer self 127.0.0.1:{SYNC_PORT}"])
     seconds = min(max(math.ceil(routes.session_timeout), 1), _MAX_SECONDS)
-    table = f"type string len 96 size {_MAX_SESSIONS} expire {seconds}s store gpt0 peers workers"
+    table = f"type string len 64 size {_MAX_SESSIONS} expire {seconds}s store gpt0 peers workers"
     yield from _section(f"backend {SESSION_TABLE}", [f"stick-table {table}"])
 
 
@@ -323,6 +324,9 @@ class _ListenerSections:
         yield "acl from_replica srv_name -m reg ^[0-9a-f]+$"
         yield rf"http-response replace-header {header} ^(.+)$ %[srv_name]~\1 if from_replica"
         yield f"http-response set-var(txn.session) res.hdr({header}) if from_replica"
-        yield f"http-response track-sc0 var(txn.session) table {SESSION_TABLE} if from_replica"
+        # The table's keys are used in admin commands, so they hold none of a client's text.
+        yield "http-response set-var(txn.hash) var(txn.session),sha1,hex if from_replica"
+        key = "srv_name,concat(~,txn.hash)"
+        yield f"http-response track-sc0 {key} table {SESSION_TABLE} if {{ var(txn.hash) -m found }}"
         yield "http-response sc-set-gpt0(0) 1 if { status lt 400 }"
         yield "http-response sc-set-gpt0(0) 0 if { status 404 } || ends { status lt 400 }"

@@ -106,9 +106,13 @@ class DomainHooks:
     def not_ready(self, spec: Revision, error: DomainError) -> NotReady:
         if self._context.cancel.is_set():
             return NotReady([], "")
+        from readyup.supervisor.failures.rules.container import DOMAIN
+
         service = next(it.service for it in domains_of(spec) if it.name == error.domain)
         cause = one_line(self._context.masker.mask(error.cause), 600)
-        failure = Failure(service, error.domain, "launch", None, cause, error.hint, code="domain")
+        failure = Failure(
+            service, error.domain, "launch", None, cause, error.hint, code=DOMAIN.code
+        )
         return NotReady([failure], f"{error.domain}: {cause}")
 
 

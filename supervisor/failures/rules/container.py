@@ -85,6 +85,7 @@ LAUNCH_RULES = [
 ]
 LAUNCH_FAILED = Rule("launch_failed")
 IMAGE_FAILED = Rule("image_failed")
+DOMAIN = Rule("domain")
 
 # List only signals that have the same number on Linux and on the operator's machine.
 SIGNAL_RULES: dict[int, Rule] = {

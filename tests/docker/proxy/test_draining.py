@@ -9,7 +9,7 @@ import pytest
 
 from support import wait_for
 from support.daemon import Daemon
-from support.traffic import SESSION_HEADER, EventStream, WebSocket
+from support.traffic import SESSION_HEADER, EventStream, Session, WebSocket
 
 
 def wait_for_output(container, text):
@@ -55,6 +55,20 @@ def test_a_stream_and_a_websocket_finish_on_their_first_replica_after_two_deploy
     daemon.until(lambda: len(project.containers("api")) == 1, "the removal of the first replica")
     assert app.endpoint.replicas(4) == app.running(3).keys()
     assert (draining_lines(project), daemon.events("failure")) == ([], [])
+
+
+def test_an_idle_session_is_not_forgotten_by_a_proxy_that_has_only_just_started(app):
+    keys = {"replicas": 1, "proxy": {"session_header": SESSION_HEADER}}
+    app.deploy(1, **keys)
+    session = Session(app.endpoint)
+
+    app.deploy(2, **keys)
+    app.deploy(3, **keys)
+
+    assert session.ask(app.endpoint) == session.first
+    session.ask(app.endpoint, "DELETE")
+    app.deploy(3, **keys)
+    assert len(app.project.containers("api")) == 1
 
 
 @pytest.mark.long
