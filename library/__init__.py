@@ -1,4 +1,4 @@
-"""Deploy containerized agents and wait until they are ready. docs/python.md is the manual."""
+"""Deploy containerized agents and wait until they are ready. See docs/reference/python.md."""
 
 from __future__ import annotations
 

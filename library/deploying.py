@@ -74,7 +74,8 @@ def deploy(
 ) -> App:
     """Deploy Compose files, or a mapping of the same shape, and return once all is ready.
 
-    A failed deploy is rolled back and raises `DeployError`. docs/python.md describes the options.
+    A failed deploy is rolled back and raises `DeployError`.
+    docs/reference/python.md describes the options.
     """
     if reuse and not isolate:
         raise ConfigError("reuse=True needs isolate=True; any other deploy reuses what runs.")

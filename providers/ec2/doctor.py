@@ -108,7 +108,9 @@ def _check_permissions(resources: AwsResources, live: Sequence[Instance]) -> str
                 raise
             denied.append(f"ec2:{action_of(method)}")
     if denied:
-        raise AwsError(f"AWS denies {listed(denied)}. docs/ec2.md has the policy to grant.")
+        raise AwsError(
+            f"AWS denies {listed(denied)}. docs/reference/ec2.md has the policy to grant."
+        )
     untried = "writing parameters" if live else "terminating, changing rules and writing parameters"
     return f"{count(len(calls), 'dry run')} passed; {untried} cannot be tried"
 

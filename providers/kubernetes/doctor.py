@@ -33,7 +33,7 @@ def run_checks(api: Api, target: ClusterSettings, spec: Revision | None) -> Iter
     has_domains = spec and any(map(domains_of, spec.services.values()))
     rules = [rule for rule in RULES if has_domains or rule is not INGRESS_RULE]
     if missing := missing_permissions(api, rules):
-        remedy = "Ask for the role that docs/kubernetes.md gives."
+        remedy = "Ask for the role that docs/reference/kubernetes.md gives."
         yield Finding("rights", "problem", f"you may not {'; '.join(missing)}", remedy)
     else:
         yield Finding("rights", "ok", "all that readyup needs")

@@ -1,4 +1,4 @@
-"""Reads Compose files as Docker Compose does. docs/file.md is the reference."""
+"""Reads Compose files as Docker Compose does. docs/reference/file.md is the reference."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """The table of Compose keys: each key's shape, and whether it is honoured, ignored or refused.
 
-A key is honoured unless it is wrapped in `ignored` or `refused`. docs/file.md shows this table.
+A key is honoured unless it is wrapped in `ignored` or `refused`.
+docs/reference/file.md shows this table.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Size limits for Compose files. Each is far above real use, and is listed in docs/file.md."""
+"""Size limits for Compose files, far above real use. docs/reference/file.md lists them."""
 
 FILE_BYTES = 8 * 2**20
 FILES = 500

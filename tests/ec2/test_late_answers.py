@@ -117,7 +117,7 @@ def test_a_deleted_name_is_not_used_again_at_once(cloud, resources, monkeypatch)
 
 def test_the_free_plan_allows_the_manuals_example_and_a_refusal_names_a_type(cloud, resources):
     cloud.is_on_free_plan = True
-    types = re.findall(r"instance_type: ([\w.-]+)", (ROOT / "docs/ec2.md").read_text())
+    types = re.findall(r"instance_type: ([\w.-]+)", (ROOT / "docs/reference/ec2.md").read_text())
     slots = [InstanceSlot(f"shared-{n}", it) for n, it in enumerate(types)]
 
     assert len(resources().ensure_instances(slots)) == 2

@@ -186,7 +186,7 @@ def test_a_replacement_instance_is_launched_with_a_new_client_token(cloud, resou
     [
         ("InsufficientInstanceCapacity", 500, "choose another `instance_type`"),
         ("VcpuLimitExceeded", 400, "quota of the account"),
-        ("UnauthorizedOperation", 403, "docs/ec2.md has the policy"),
+        ("UnauthorizedOperation", 403, "docs/reference/ec2.md has the policy"),
     ],
 )
 def test_a_refused_launch_names_the_remedy_and_leaks_nothing(

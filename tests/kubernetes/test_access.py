@@ -25,7 +25,7 @@ print(json.dumps({**asked, "status": {"token": token}}))
 
 
 def documented_rules():
-    manual = (ROOT / "docs/kubernetes.md").read_text()
+    manual = (ROOT / "docs/reference/kubernetes.md").read_text()
     [role] = [it for it in re.findall("```yaml\n(.*?)```", manual, re.S) if "kind: Role" in it]
     return yaml.safe_load(role)["rules"]
 

@@ -38,7 +38,7 @@ _MOTO = threading.RLock()
 
 
 def documented_policy():
-    [text] = re.findall(r"```json\n(.*?)```", (ROOT / "docs/ec2.md").read_text(), re.S)
+    [text] = re.findall(r"```json\n(.*?)```", (ROOT / "docs/reference/ec2.md").read_text(), re.S)
     return json.loads(text)
 
 

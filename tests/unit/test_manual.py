@@ -8,7 +8,7 @@ import typer.main
 from readyup.cli.commands import app
 from support.standins import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md")]
 
 
 def anchors(page):
@@ -45,7 +45,9 @@ def test_every_link_points_to_an_existing_file_and_heading():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
 
-    assert [it.name for it in ROOT.glob("docs/*.md") if f"(docs/{it.name}" not in readme] == []
+    pages = [it.relative_to(ROOT) for it in ROOT.glob("docs/**/*.md")]
+
+    assert [it for it in pages if f"({it}" not in readme] == []
 
 
 def test_every_flag_that_is_shown_exists(flags):
@@ -63,7 +65,7 @@ def test_every_flag_that_is_shown_exists(flags):
 
 
 def test_every_command_and_flag_is_documented(flags):
-    reference = (ROOT / "docs/commands.md").read_text()
+    reference = (ROOT / "docs/reference/commands.md").read_text()
     manual = "".join(page.read_text() for page in PAGES)
 
     assert [name for name in flags if f"`{name}" not in reference] == []

@@ -51,7 +51,7 @@ _SIGN_IN = "Set AWS_PROFILE or the AWS_* variables, or sign in again with the AW
 _REMEDIES = [
     (_THROTTLED, "AWS is throttling this account; try again later."),
     (NO_CAPACITY, "Try again later, or choose another `instance_type`, `subnet` or `region`."),
-    (DENIED, "Grant it: docs/ec2.md has the policy, and `readyup doctor` checks it."),
+    (DENIED, "Grant it: docs/reference/ec2.md has the policy, and `readyup doctor` checks it."),
     (
         {"InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"},
         "That is a quota of the account; raise it in Service Quotas, or launch less.",

@@ -4,5 +4,5 @@
 - `container.py` has what the engine and the probes report.
 - `noise.py` has the lines that only follow from an earlier error.
 
-A rule's code appears in the JSON, so it never changes. docs/failures.md lists the codes.
+A rule's code appears in the JSON, so it never changes. docs/reference/failures.md lists the codes.
 """

@@ -10,7 +10,7 @@ from support.standins import PYTHON_IMAGE, ROOT
 
 
 def code_blocks(page, language):
-    text = (ROOT / "docs" / page).read_text().replace("python:3.13-alpine", PYTHON_IMAGE)
+    text = (ROOT / "docs/reference" / page).read_text().replace("python:3.13-alpine", PYTHON_IMAGE)
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.M | re.S)
 
 

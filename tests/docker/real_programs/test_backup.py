@@ -1,4 +1,4 @@
-"""The nightly `pg_dump` of docs/schedules.md, against a real Postgres."""
+"""The nightly `pg_dump` of docs/reference/schedules.md, against a real Postgres."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from support.daemon import Daemon
 from support.standins import PREFIX, set_up
 
-PAGE = Path(__file__).parents[3] / "docs/schedules.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/schedules.md"
 
 
 @pytest.mark.long

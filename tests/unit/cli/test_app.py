@@ -103,7 +103,7 @@ def test_an_error_is_part_of_the_event_that_the_command_has_always_ended_with(re
 
 
 def test_the_kinds_of_error_are_documented():
-    reference = (ROOT / "docs/commands.md").read_text()
+    reference = (ROOT / "docs/reference/commands.md").read_text()
 
     assert [kind for kind in KINDS.values() if f"`{kind}`" not in reference] == []
 

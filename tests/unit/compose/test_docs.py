@@ -1,4 +1,4 @@
-"""Tests that docs/file.md and the schema match the code. READYUP_WRITE_DOCS=1 updates them."""
+"""Tests that the file reference and the schema match the code. READYUP_WRITE_DOCS=1 writes them."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from readyup.supervisor.compose.keys import key_table
 from readyup.supervisor.compose.shapes import Support
 
 DOCS = Path(__file__).parents[3] / "docs"
-REFERENCE = DOCS / "file.md"
+REFERENCE = DOCS / "reference/file.md"
 
 
 def key_tables_as_markdown():
@@ -49,7 +49,7 @@ def test_the_schema_matches_the_settings_models():
 
 
 def test_every_setting_and_limit_is_documented():
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    manual = "".join(page.read_text() for page in DOCS.glob("reference/*.md"))
     for name in ("ProjectSettings", "ServiceSettings", "Probe", "SshTarget", "Ec2Target"):
         for key in settings_schema()["$defs"][name]["properties"]:
             assert re.search(rf"`(\{{[^`]*)?{key}\b", manual), f"{name}.{key}"
