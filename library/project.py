@@ -274,9 +274,11 @@ class Project(SelectedProject):
         wait_for_project(self.backend, self.context, services, timeout)
 
     def status(self, services: Collection[str] = ()) -> Status:
+        context = replace(self.context, tail=False)
+        self.backend.connect()
         from readyup.supervisor.operations.status import status
 
-        found = status(self.backend, replace(self.context, tail=False))
+        found = status(self.backend, context)
         notes = [f"It is also on {it.usage_hint}." for it in self._other_targets()]
         notes += [] if found.services else self._earlier_name_notes()
         if services:

@@ -8,9 +8,6 @@ import socket
 from collections.abc import Iterator
 from urllib.parse import quote
 
-import docker.errors
-
-from readyup.providers.docker.api.docker_py_workarounds import split_image_name
 from readyup.providers.docker.api.engine_kind import engine_title
 from readyup.providers.docker.api.image_platforms import same_platform
 from readyup.providers.docker.containers import DockerContainers
@@ -18,6 +15,7 @@ from readyup.providers.docker.images.pull import credentials, remedy
 from readyup.providers.docker.images.resolve import STORE_REMEDIES
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.model.image_tags import split_image_name
 from readyup.supervisor.model.proxies import DEFAULT_PROXY_IMAGE, requested_proxy_image
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
@@ -74,10 +72,10 @@ def _check_image(engine: DockerContainers, service: Service, substitute: bool) -
             return Finding(subject, "warning", text, f"Build or pull it for {wanted}.")
         if service.config.get("pull_policy") == "never":
             return Finding(subject, "problem", "it is not on the engine", "Build or load it.")
-        headers = credentials(engine.api, split_image_name(name)[0])
+        headers = credentials(split_image_name(name)[0])
         path = f"/distribution/{quote(name, safe='/:@')}/json"
         engine.api.stream("GET", path, idle_timeout=_REGISTRY_TIMEOUT, headers=headers).close()
-    except (ReadyupError, docker.errors.DockerException) as error:
+    except ReadyupError as error:
         text = f"it is not on the engine and cannot be pulled: {error}"
         if service.name != STORE:
             return Finding(subject, "problem", text, remedy(str(error)))

@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from readyup.providers.docker.addresses import (
     change_connection,
@@ -15,7 +16,7 @@ from readyup.providers.docker.addresses import (
     steering_all,
 )
 from readyup.providers.docker.api.client import WRITE_TIMEOUT, Api, ConflictError
-from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
+from readyup.providers.docker.api.docker_config import proxy_variables
 from readyup.providers.docker.api.engine_kind import (
     has_containerd_store,
     is_docker_desktop,
@@ -23,10 +24,8 @@ from readyup.providers.docker.api.engine_kind import (
 )
 from readyup.providers.docker.api.image_platforms import inspect_image
 from readyup.providers.docker.containers import DockerContainers
-from readyup.providers.docker.doctor import run_checks
 from readyup.providers.docker.domains.new_proxies import connect_new_proxy
 from readyup.providers.docker.images.records import ImageRecords
-from readyup.providers.docker.images.resolve import Images, Substitute
 from readyup.providers.docker.network_access import NetworkAccess
 from readyup.providers.docker.podman import creation as podman
 from readyup.providers.docker.resources import Resources
@@ -57,6 +56,9 @@ from readyup.supervisor.model.system import STORE
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.retry import retry
+
+if TYPE_CHECKING:
+    from readyup.providers.docker.images.resolve import Substitute
 
 # How long to wait for another process's removal of the same container.
 _REMOVAL_TIMEOUT = 30.0
@@ -111,10 +113,14 @@ class DockerRuntime(DockerContainers):
         keeps_found: bool = False,
     ) -> dict[str, Image]:
         """`records` notes what is built or pulled, and with `keeps_found` also what was there."""
+        from readyup.providers.docker.images.resolve import Images
+
         images = Images(self, spec, image_policy, emit, cancel, self._substitute_store, records)
         return images.resolve_images(services, keeps_found=keeps_found)
 
     def run_checks(self, spec: Revision | None) -> Iterator[Finding]:
+        from readyup.providers.docker.doctor import run_checks
+
         return run_checks(self, spec, substitute=self._substitute_store is not None)
 
     def resources(self, project: str) -> list[Resource]:

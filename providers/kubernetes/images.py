@@ -101,8 +101,6 @@ def _push(
     cancel: threading.Event,
 ) -> str:
     """Push the image, and return its name by digest, which a later push cannot change."""
-    from docker.errors import DockerException
-
     from readyup.providers.docker.images.pull import credentials
 
     api, tag, digest = engine.api, image.id.rpartition(":")[2][:12], ""
@@ -111,7 +109,7 @@ def _push(
     try:
         api.call("POST", f"/images/{image.id}/tag", query={"repo": repository, "tag": tag})
         # The engine requires this header even if the registry needs no login.
-        headers = {"X-Registry-Auth": "e30="} | credentials(api, repository)
+        headers = {"X-Registry-Auth": "e30="} | credentials(repository)
         body = api.stream(
             "POST",
             f"{path}/push",
@@ -134,7 +132,7 @@ def _push(
                 digest = (message.get("aux") or {}).get("Digest") or from_status
         if not digest:
             raise RefusedError("the engine named no digest")
-    except (RefusedError, DockerException) as error:
+    except RefusedError as error:
         emit(Progress(repository, "not pushed", finished=True))
         hint = "Run `docker login` for the target's `registry`; some also need the repository made."
         cause = f"the push to {repository} failed: {one_line(str(error))}"

@@ -34,7 +34,7 @@ def open_backend() -> Backend:
         return DockerDaemonInstaller(lambda it: [local_site(endpoint, engine, storage(it))], engine)
 
     backend = docker_backend(engine, engine, LocalPlacement(), storage, engine.run_checks)
-    return replace(backend, daemon_installer=installer)
+    return replace(backend, daemon_installer=installer, connect=lambda: engine.api.version)
 
 
 class LocalPlacement:

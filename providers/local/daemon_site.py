@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
+from readyup.providers.docker.api.docker_config import proxy_variables
 from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.daemon.site import Access, Installation, Site
 from readyup.providers.local.endpoint import Endpoint

@@ -10,14 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import docker.errors
-
-from readyup.providers.docker.api.docker_py_workarounds import (
-    current_context_name,
-    options_from_context,
-    options_from_environment,
-)
-from readyup.supervisor.errors import UnavailableError
+from readyup.providers.docker.api.connections import socket_path
+from readyup.providers.docker.api.docker_config import client_options
 
 _DEFAULT_URL = "unix:///var/run/docker.sock"
 
@@ -35,7 +29,7 @@ class Endpoint:
 
     @property
     def socket(self) -> str | None:
-        return "/" + self.url[7:].lstrip("/") if self.url.startswith("unix://") else None
+        return socket_path(self.url)
 
     @property
     def identity(self) -> str:
@@ -58,19 +52,7 @@ class Endpoint:
 
 
 def find_endpoint() -> Endpoint:
-    try:
-        options = options_from_environment()
-        name = os.environ.get("DOCKER_CONTEXT") or current_context_name()
-        if "base_url" not in options and name != "default":
-            if (from_context := options_from_context(name)) is None:
-                raise UnavailableError(
-                    f"The Docker context {name!r} does not exist; `docker context ls` shows those "
-                    "that do."
-                )
-            options |= from_context
-    except docker.errors.DockerException as error:
-        raise UnavailableError(f"Docker's own settings cannot be used: {error}") from error
-    return Endpoint({"base_url": _DEFAULT_URL, **options})
+    return Endpoint({"base_url": _DEFAULT_URL, **client_options()})
 
 
 def _runtime_folder() -> Path:

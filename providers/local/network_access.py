@@ -10,12 +10,13 @@ from urllib.parse import quote, urlsplit
 
 from readyup.providers.docker.api.client import Api
 from readyup.providers.docker.api.engine_kind import is_docker_desktop, is_rootless
+from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.local.endpoint import Endpoint
-from readyup.providers.local.packed_store import pack_store
 from readyup.supervisor.errors import ConfigError, GoneError
 from readyup.supervisor.model.replica import PortAddress, Replica
 from readyup.supervisor.model.spec import Json
+from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
@@ -26,7 +27,13 @@ _MAX_CACHED_ROUTES = 256
 
 def connect(endpoint: Endpoint) -> DockerRuntime:
     api = Api(endpoint.options, remedy=endpoint.remedy)
-    return DockerRuntime(api, LocalNetworkAccess(api, endpoint), pack_store)
+    return DockerRuntime(api, LocalNetworkAccess(api, endpoint), _pack_store)
+
+
+def _pack_store(engine: DockerContainers) -> str | None:
+    from readyup.providers.local.packed_store import pack_store
+
+    return pack_store(engine)
 
 
 class LocalNetworkAccess:
@@ -47,6 +54,7 @@ class LocalNetworkAccess:
         hostname = None if endpoint.socket else urlsplit(endpoint.url).hostname
         self._remote_host = None if hostname in (None, "localhost", _LOOPBACK, "::1") else hostname
         self._routes: dict[str, bool] = {}
+        self._routes_lock = clock.lock()
 
     @property
     def publish_address(self) -> str | None:
@@ -56,7 +64,10 @@ class LocalNetworkAccess:
     def routed(self, network: str) -> bool:
         if self._published_only or self._remote_host:
             return False
-        if network not in self._routes:
+        # Replicas are inspected in parallel, and one request answers for all on a network.
+        with self._routes_lock:
+            if network in self._routes:
+                return self._routes[network]
             try:
                 found = self._api.get(f"/networks/{quote(network, safe='')}")
             except GoneError:
@@ -66,7 +77,6 @@ class LocalNetworkAccess:
             # Cached by id only, because a name can later refer to another network.
             self._routes[found["Id"]] = route = self._has_route(found)
             return route
-        return self._routes.get(network, False)
 
     def _has_route(self, network: Json) -> bool:
         if any(it["NetworkID"] == network["Id"] for it in self._own_networks):

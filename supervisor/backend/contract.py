@@ -71,3 +71,5 @@ class Backend:
     files: Callable[[], Files] | None = None
     # None if the platform does not measure what containers use.
     usage: ReadUsage | None = None
+    # Connects now, so that the platform can answer the first requests while modules are imported.
+    connect: Callable[[], object] = field(default=lambda: None)

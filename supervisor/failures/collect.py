@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
@@ -49,6 +50,11 @@ class FailureCollector:
     masker: Masker
     # Says where the project's env files are.
     caller: Caller = field(default_factory=Caller)
+
+    @staticmethod
+    def load_rules() -> None:
+        """Import the diagnosis rules, which is slow, so that a failure need not wait for that."""
+        import_module("readyup.supervisor.failures.diagnose")
 
     def all(self, spec: Spec, slots: Sequence[SlotState]) -> list[Failure]:
         return clock.parallel("collect failures", lambda it: self.one(spec, it), slots, 8)

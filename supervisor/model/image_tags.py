@@ -125,3 +125,9 @@ def _tag_safe(project: str) -> str:
 
 def _hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:8]
+
+
+def split_image_name(name: str) -> tuple[str, str | None]:
+    """Split an image's name into its repository and its digest or tag, for the Engine API."""
+    repository, separator, version = name.rpartition("@" if "@" in name else ":")
+    return (repository, version) if separator and "/" not in version else (name, None)

@@ -7,7 +7,7 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.proxies import (
@@ -100,7 +100,11 @@ class PortAddress(NamedTuple):
     can_half_close: bool = True
 
     def connect(self, timeout: float) -> socket.socket:
-        connection = self.dial() if self.dial else socket.create_connection(self[:2], timeout)
+        # An address as text would make Python import its codec for international domain names.
+        host: Any = self.host.encode() if self.host.isascii() else self.host
+        connection = (
+            self.dial() if self.dial else socket.create_connection((host, self.port), timeout)
+        )
         connection.settimeout(timeout)
         return connection
 

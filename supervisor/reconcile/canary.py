@@ -10,7 +10,6 @@ from functools import partial
 from readyup.supervisor.backend.rollout import NotReady
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.events import CanaryChanged
-from readyup.supervisor.failures.canary import describe_canary
 from readyup.supervisor.planner.canary import Canary, Counts, advance, begin
 from readyup.supervisor.planner.canary_counts import RequestCounter
 from readyup.supervisor.planner.canary_plan import CanaryPlan, PlannedCanary, outdated_replicas
@@ -127,6 +126,8 @@ class CanaryStage:
         running.reported, running.reported_at = event, now
         self._context.emit(event)
         if event.outcome == "inconclusive" and not running.state.has_failed:
+            from readyup.supervisor.failures.canary import describe_canary
+
             self._context.warn(
                 f"The canary of {event.service} is inconclusive: {describe_canary(event)}. "
                 "The deploy goes on; `inconclusive: fail` would undo it."

@@ -108,6 +108,9 @@ class Reconciler:
             if step.actions:
                 before_acting()
                 self.act(step.actions, goal.spec, seen)
+            if seen.starting:
+                # The engine is busy with a start, so this delays nothing.
+                session.collector.load_rules()
             if not fresh:
                 session.observer.wait(TICK)
 

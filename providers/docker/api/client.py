@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
+from urllib.parse import quote, urlencode
 
-import docker
-import docker.errors
-import requests
-import urllib3
-
-from readyup.providers.docker.api.docker_py_workarounds import (
-    is_chunked,
-    raw_connection,
-    send_request,
-    use_one_pool,
+from readyup.providers.docker.api.connections import (
+    TRANSPORT_ERRORS,
+    Connections,
+    Response,
+    UnixConnections,
+    socket_path,
 )
 from readyup.providers.docker.api.framing import unchunked
-from readyup.supervisor.errors import GoneError, RefusedError, UnavailableError
+from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.workers import Workers
 
 log = get_logger(__name__)
 
@@ -43,7 +42,8 @@ _INFO_TTL = 60.0
 _SHARING = 2.0
 # Podman answers 500 with these, where Docker answers 409.
 _PODMAN_CONFLICTS = ("that name is already in use", "container state improper")
-_TRANSPORT_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+# A path's parts are quoted by the caller, so only what cannot stand in a request line is left.
+_PATH_CHARACTERS = "!$%&'()*+,/:;=@[]"
 
 
 class ConflictError(RefusedError):
@@ -59,24 +59,24 @@ def root_cause(error: BaseException) -> str:
 class Body:
     """A streamed response body. Any thread may close it, which ends the reading."""
 
-    def __init__(self, api: Api, response: requests.Response) -> None:
+    def __init__(self, api: Api, response: Response) -> None:
         self._api, self._response = api, response
         self._read_lock = threading.Lock()
         self.closed = False
 
     def header(self, name: str) -> str:
-        return self._response.headers.get(name, "")
+        return self._response.header(name)
 
     def chunks(self) -> Iterator[bytes]:
-        return self._read(iter(lambda: self._response.raw.read1(_CHUNK_SIZE), b""))
+        return self._read(iter(self._response.read_some, b""))
 
     def merged_chunks(self) -> Iterator[bytes]:
         """Yield the body like `chunks`, but merge all HTTP chunks that have already arrived.
 
-        The engine sends a log as one chunk for each line. Reading those from urllib3 one by one
-        takes several times as long as the engine needs to send them.
+        The engine sends a log as one chunk for each line. Reading those one by one takes
+        several times as long as the engine needs to send them.
         """
-        if not is_chunked(self._response):
+        if not self._response.message.chunked:
             return self.chunks()
         return self._read(unchunked(iter(lambda: self.hijack()[0].read1(_CHUNK_SIZE), b"")))
 
@@ -85,7 +85,7 @@ class Body:
             try:
                 while not self.closed and (data := next(source, None)):
                     yield data
-            except _TRANSPORT_ERRORS as error:
+            except TRANSPORT_ERRORS as error:
                 if not self.closed:
                     raise self._api.unavailable_error(error) from error
             finally:
@@ -102,7 +102,7 @@ class Body:
 
     def hijack(self) -> tuple[io.BufferedReader, socket.socket]:
         """Return the connection's reader, which may already have buffered output, and socket."""
-        return raw_connection(self._response)
+        return cast(io.BufferedReader, self._response.message.fp), self._response.socket
 
     def close(self) -> None:
         self.closed = True
@@ -112,14 +112,15 @@ class Body:
         else:
             # Closing the response would block until the reading thread returns, and that thread is
             # blocked on the socket. Shutting the socket down wakes it.
-            with ignoring(ValueError, RuntimeError, OSError):
-                self._response.raw.shutdown()
+            with ignoring(OSError):
+                # A TLS socket's own method would discard state that the reader is using.
+                socket.socket.shutdown(self._response.socket, socket.SHUT_RD)
 
 
 class Api:
     """The client for one Docker engine.
 
-    `options` are passed to docker-py's client. The engine is not contacted until the first request.
+    `options` are those of docker-py's client. The engine is not contacted until the first request.
     `remedy` is added to the error message if that first connection fails. If `explain` returns a
     text, that takes the place of both the HTTP library's error and the remedy.
     """
@@ -141,41 +142,52 @@ class Api:
         self.name = name or self.url
         self._cached_info: tuple[Json, float] | None = None
         self._info_fetched_at = 0.0
-        self._client: docker.APIClient | None = None
+        self._connected: tuple[Connections, str] | None = None
         self._lock = threading.Lock()
         self._info_lock = threading.Lock()
+        self._workers = Workers(f"engine {self.name}")
 
-    @property
-    def client(self) -> docker.APIClient:
+    def _connection(self) -> tuple[Connections, str]:
+        """Return the connections, and the version of the API that the engine has."""
         with self._lock:
-            if self._client is None:
-                self._client = self._connect()
-            return self._client
+            if self._connected is None:
+                self._connected = self._connect()
+                # Nearly every command needs this slow answer, and has other things to ask first.
+                self._workers.spawn("info", self._prefetch_info)
+            return self._connected
+
+    def _prefetch_info(self) -> None:
+        with ignoring(ReadyupError):
+            _ = self.info
 
     def ping(self) -> None:
-        self._connect().close()
+        self._connect()[0].close()
 
-    def _connect(self) -> docker.APIClient:
+    def _connect(self) -> tuple[Connections, str]:
         self._check_reachable()
         started = time.monotonic()
         try:
-            client = docker.APIClient(version="auto", timeout=_HANDSHAKE_TIMEOUT, **self._options)
-        except (docker.errors.DockerException, ValueError, *_TRANSPORT_ERRORS) as error:
-            self._log_request("GET", "/version", type(error).__name__, started)
+            connections = _connections_to(self._options)
+            try:
+                version = _api_version(connections)
+            except BaseException:
+                connections.close()
+                raise
+        except TRANSPORT_ERRORS as error:
+            self._log_request("GET", "/_ping", type(error).__name__, started)
             message = f"No Docker engine answers at {self.name}"
             why = f". {it}" if (it := self._explain()) else f": {root_cause(error)}. {self._remedy}"
             raise UnavailableError(f"{message}{why}".strip()) from error
-        self._log_request("GET", "/version", 200, started)
-        use_one_pool(client)
-        return client
+        self._log_request("GET", "/_ping", 200, started)
+        return connections, version
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
+        if self._connected:
+            self._connected[0].close()
 
     @property
     def version(self) -> tuple[int, int]:
-        major, minor = self.client.api_version.split(".")
+        major, minor = self._connection()[1].split(".")
         return int(major), int(minor)
 
     @property
@@ -208,7 +220,7 @@ class Api:
 
     def _fetch_info_and_skew(self) -> tuple[Json, float]:
         # Connect first, so that the handshake is not part of the measured time.
-        _ = self.client
+        self._connection()
         before = time.time()
         info: Json = self.get("/info")
         engine_time, after = parse_time(info.get("SystemTime", "")), time.time()
@@ -238,11 +250,14 @@ class Api:
         timeout: float = WRITE_TIMEOUT,
     ) -> Any:
         with self._translating_errors():
-            response = self._send(method, path, body, query, timeout, {}, stream=False)
-            kind = response.headers.get("content-type")
+            response = self._send(method, path, body, query, timeout, {})
+            kind = response.header("content-type")
             # Podman sends a container's statistics with no content type.
             is_json = "json" in kind if kind else response.content.startswith(b"{")
-            return response.json() if is_json and response.content else None
+            try:
+                return response.json() if response.content and is_json else None
+            except ValueError as error:
+                raise self.unavailable_error(OSError("its answer is not JSON")) from error
 
     def stream(
         self,
@@ -260,9 +275,7 @@ class Api:
         body is closed.
         """
         with self._translating_errors():
-            response = self._send(
-                method, path, body, query, idle_timeout, headers or {}, stream=True
-            )
+            response = self._send(method, path, body, query, idle_timeout, headers or {})
             return Body(self, response)
 
     def _send(
@@ -273,32 +286,21 @@ class Api:
         query: Mapping[str, Any] | None,
         timeout: float | None,
         headers: Mapping[str, str],
-        *,
-        stream: bool,
-    ) -> requests.Response:
-        client = self.client
-        params = {
-            key: json.dumps(value) if isinstance(value, dict | bool) else value
-            for key, value in (query or {}).items()
-        }
-        payload: dict[str, Any] = {"json": body} if isinstance(body, dict) else {"data": body}
+    ) -> Response:
+        connections, version = self._connection()
+        url = f"/v{version}{quote(path, safe=_PATH_CHARACTERS)}{_query_string(query or {})}"
+        if isinstance(body, dict):
+            body = json.dumps(body).encode()
+            headers = {"Content-Type": "application/json", **headers}
         started = time.monotonic()
         try:
-            response = send_request(
-                client,
-                method,
-                path,
-                params=params,
-                headers=dict(headers),
-                timeout=(READ_TIMEOUT, timeout),
-                stream=stream,
-                **payload,
-            )
-        except _TRANSPORT_ERRORS as error:
+            response = connections.send(method, url, body, headers, timeout)
+        except TRANSPORT_ERRORS as error:
             self._log_request(method, path, type(error).__name__, started)
             raise
-        self._log_request(method, path, response.status_code, started)
-        if response.status_code >= 400:
+        self._log_request(method, path, response.status, started)
+        # 304 says that a container is already started or stopped.
+        if response.status >= 300 and response.status != 304:
             raise _error_from_response(response)
         return response
 
@@ -310,16 +312,48 @@ class Api:
     def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except _TRANSPORT_ERRORS as error:
+        except TRANSPORT_ERRORS as error:
             raise self.unavailable_error(error) from error
 
 
-def _error_from_response(response: requests.Response) -> Exception:
+def _connections_to(options: Mapping[str, Any]) -> Connections:
+    if path := socket_path(options["base_url"]):
+        return UnixConnections(path)
+    from readyup.providers.docker.api.docker_py_workarounds import DockerPyConnections
+
+    return DockerPyConnections(options)
+
+
+def _api_version(connections: Connections) -> str:
+    pinged = connections.send("GET", "/_ping", None, {}, _HANDSHAKE_TIMEOUT)
+    version = pinged.header("Api-Version")
+    if pinged.content != b"OK" or not version:
+        # A proxy may hide the header. This is slower, because the engine runs programs to answer.
+        response = connections.send("GET", "/version", None, {}, _HANDSHAKE_TIMEOUT)
+        if response.status != 200:
+            raise OSError(str(_error_from_response(response)))
+        with ignoring(ValueError, LookupError, TypeError):
+            version = str(json.loads(response.content)["ApiVersion"])
+    if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
+        raise OSError("the answer names no version of Docker's API")
+    return version
+
+
+def _query_string(query: Mapping[str, Any]) -> str:
+    values = {
+        key: json.dumps(value) if isinstance(value, dict | bool) else value
+        for key, value in query.items()
+        if value is not None
+    }
+    return f"?{urlencode(values, doseq=True)}" if values else ""
+
+
+def _error_from_response(response: Response) -> Exception:
     try:
         message = str(response.json()["message"])
     except (ValueError, LookupError, TypeError):
-        message = response.text.strip() or f"HTTP {response.status_code}"
-    return error_for_status(response.status_code, message)
+        message = response.content.decode(errors="replace").strip() or f"HTTP {response.status}"
+    return error_for_status(response.status, message)
 
 
 def error_for_status(status: int, message: str) -> Exception:

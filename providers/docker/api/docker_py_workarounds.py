@@ -1,48 +1,69 @@
 """Uses of private or undocumented parts of docker-py, requests and urllib3.
 
-Check this module first when an upgrade of one of those libraries breaks something.
+Check this module first when an upgrade of one of those libraries breaks something. They are slow
+to import, so other modules import this one only inside the functions that need it.
 """
 
 from __future__ import annotations
 
-import io
-import socket
+from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import docker
 import docker.auth
+import docker.errors
 import docker.utils
-import requests
+import urllib3
 from docker.context import ContextAPI
-from docker.context.config import get_current_context_name
-from docker.transport.unixconn import UnixHTTPAdapter
-from docker.utils.config import load_general_config
 from docker.utils.proxy import ProxyConfig
+
+from readyup.providers.docker.api.connections import SEND_TIMEOUT, Payload, Response
+from readyup.supervisor.errors import RefusedError, UnavailableError
 
 # The URL prefix under which docker-py mounts its requests adapter for a Unix socket.
 _ADAPTER_PREFIX = "http+docker://"
-_MAX_POOL_SIZE = 32
 
 
-class _OnePoolAdapter(UnixHTTPAdapter):
-    """A Unix socket adapter that sends all requests through one connection pool."""
+class DockerPyConnections:
+    """Implements `Connections` for an engine over TCP, with docker-py's TLS and proxy settings."""
 
-    def get_connection(self, url: Any, proxies: Any = None) -> Any:
-        return super().get_connection("engine", proxies)
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        try:
+            # With a version, the client sends no request of its own. That version is never used.
+            self._client = docker.APIClient(version="1.41", **options)
+        except (docker.errors.DockerException, ValueError) as error:
+            raise OSError(str(error)) from error
 
+    def send(
+        self, method: str, url: str, body: Payload, headers: Mapping[str, str], idle: float | None
+    ) -> Response:
+        # docker-py has no documented call for any path, but its client is a `requests.Session`.
+        session: Any = self._client
+        try:
+            response = session.request(
+                method,
+                f"{session.base_url}{url}",
+                data=body,
+                headers={**headers, "Accept-Encoding": "identity"},
+                timeout=(SEND_TIMEOUT, idle),
+                stream=True,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise OSError(str(error)) from error
 
-def use_one_pool(client: docker.APIClient) -> None:
-    """Make a client for a Unix socket share its connections among all URLs.
+        def release(is_complete: bool) -> None:
+            if is_complete:
+                response.raw.release_conn()
+            response.close()
 
-    docker-py keeps a pool for each URL, which would mean a connection for each container.
-    """
-    adapter = client.adapters.get(_ADAPTER_PREFIX)
-    if isinstance(adapter, UnixHTTPAdapter):
-        adapter.close()
-        # Proxy variables and .netrc do not apply to a Unix socket.
-        client.trust_env = False
-        replacement = _OnePoolAdapter(adapter.socket_path, max_pool_size=_MAX_POOL_SIZE)
-        client.mount(_ADAPTER_PREFIX, replacement)
+        # Neither requests nor urllib3 exposes the socket, to which an interactive exec writes.
+        message = response.raw._fp
+        stream = message.fp.raw
+        return Response(message, getattr(stream, "_sock", stream), release)
+
+    def close(self) -> None:
+        self._client.close()
 
 
 def socket_path_of(container: object) -> str | None:
@@ -55,81 +76,41 @@ def socket_path_of(container: object) -> str | None:
     return getattr(adapter, "socket_path", None) or None
 
 
-def send_request(
-    client: docker.APIClient, method: str, path: str, **options: Any
-) -> requests.Response:
-    """Send a request to any path of the Engine API. `options` are those of `requests`.
-
-    docker-py has no documented call for this, but its client is a `requests.Session`.
-    """
-    return client.request(method, f"{client.base_url}/v{client.api_version}{path}", **options)
-
-
-def is_chunked(response: requests.Response) -> bool:
-    """Return whether the bytes from `raw_connection` are in HTTP's chunked encoding."""
-    return bool(response.raw.chunked)
-
-
-def raw_connection(response: requests.Response) -> tuple[io.BufferedReader, socket.socket]:
-    """Return the buffered reader and the socket underneath a streamed response.
-
-    Neither requests nor urllib3 exposes them. An interactive exec has to write to the socket, and
-    a log is much faster to read without urllib3's handling of each chunk.
-    """
-    raw: Any = response.raw
-    reader = raw._fp.fp
-    return reader, reader.raw._sock
-
-
-def registry_auth_header(client: docker.APIClient, repository: str) -> str | None:
+def registry_auth_header(repository: str) -> str | None:
     """Return the X-Registry-Auth value for a repository, or None if the user has no login for it.
 
-    docker-py builds this header, from the client's `_auth_configs` and the credential helpers, only
-    for its own pull and push calls. readyup sends those requests itself.
+    docker-py builds this header, from the user's settings and the credential helpers, only for its
+    own pull and push calls. readyup sends those requests itself.
     """
-    registry, _ = docker.auth.resolve_repository_name(repository)
-    header = docker.auth.get_config_header(client, registry)
+    client: Any = SimpleNamespace(_auth_configs=None, credstore_env=None)
+    try:
+        registry, _ = docker.auth.resolve_repository_name(repository)
+        header = docker.auth.get_config_header(client, registry)
+    except docker.errors.DockerException as error:
+        raise RefusedError(str(error)) from error
     return header.decode() if header else None
 
 
-def split_image_name(name: str) -> tuple[str, str | None]:
-    """Split an image's name into its repository and its tag or digest.
-
-    The Engine API takes them separately, and docker-py's parser for this is undocumented.
-    """
-    repository, tag = docker.utils.parse_repository_tag(name)
-    return repository, tag
-
-
-def options_from_environment() -> dict[str, Any]:
-    """Return the client options that DOCKER_HOST and the TLS variables ask for.
+def client_options(context: str | None) -> dict[str, Any] | None:
+    """Return the client options of the environment and of a context, or None if that is missing.
 
     The documented `docker.from_env` returns a client, but readyup needs the engine's address
-    before it connects.
+    before it connects. For a missing context, it would silently use the default engine.
     """
-    return dict(docker.utils.kwargs_from_env())
+    try:
+        options = dict(docker.utils.kwargs_from_env())
+        if context is None:
+            return options
+        if ContextAPI.get_context(context) is None:
+            return None
+        return options | dict(ContextAPI.kwargs_from_context(context))
+    except docker.errors.DockerException as error:
+        raise UnavailableError(f"Docker's own settings cannot be used: {error}") from error
 
 
-def current_context_name() -> str:
-    """Return the context that `docker context use` has selected. No documented call does."""
-    return str(get_current_context_name())
-
-
-def options_from_context(name: str) -> dict[str, Any] | None:
-    """Return the client options of a Docker context, or None if it does not exist.
-
-    For a missing context, docker-py would silently use the default engine.
-    """
-    if ContextAPI.get_context(name) is None:
-        return None
-    return dict(ContextAPI.kwargs_from_context(name))
-
-
-def proxy_variables(engine_url: str) -> dict[str, str]:
-    """Return the proxy variables that the user's Docker configuration sets for an engine.
+def proxy_environment(settings: Any) -> dict[str, str]:
+    """Return the variables for one entry under `proxies` in the user's Docker settings.
 
     docker-py adds them only to containers that are created through its own calls.
     """
-    configured = load_general_config().get("proxies", {})
-    chosen = configured.get(engine_url, configured.get("default", {}))
-    return {k: str(v) for k, v in ProxyConfig.from_dict(chosen).get_environment().items()}
+    return {k: str(v) for k, v in ProxyConfig.from_dict(settings).get_environment().items()}

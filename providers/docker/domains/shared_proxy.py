@@ -153,7 +153,6 @@ class SharedProxy:
                 path,
                 query={"path": FOLDER},
                 idle_timeout=READ_TIMEOUT,
-                headers={"Accept-Encoding": "identity"},
             )
         except GoneError:
             return Stored()

@@ -6,15 +6,10 @@ import threading
 import time
 from contextlib import closing
 
-import docker.errors
-
 from readyup.providers.docker.api.client import Api
-from readyup.providers.docker.api.docker_py_workarounds import (
-    registry_auth_header,
-    split_image_name,
-)
 from readyup.supervisor.errors import ImageError, RefusedError, UnavailableError
 from readyup.supervisor.events import Emit, Progress
+from readyup.supervisor.model.image_tags import split_image_name
 from readyup.supervisor.util.text import one_line
 
 _IDLE_TIMEOUT = 600.0
@@ -37,7 +32,7 @@ def pull(
     query = {"fromImage": repository, "tag": tag or "latest", "platform": platform or None}
     emit(Progress(name, "pulling"))
     try:
-        headers = credentials(api, repository)
+        headers = credentials(repository)
         body = api.stream(
             "POST", "/images/create", query=query, idle_timeout=_IDLE_TIMEOUT, headers=headers
         )
@@ -63,7 +58,7 @@ def pull(
                     emit(Progress(name, "pulling", done, total))
         if not complete:
             raise UnavailableError(f"The engine at {api.name} broke off the pull of {name}.")
-    except (RefusedError, docker.errors.DockerException) as error:
+    except RefusedError as error:
         emit(Progress(name, "not pulled", finished=True))
         reason = one_line(str(error))
         raise ImageError(service, f"the pull of {name} failed: {reason}", remedy(reason)) from error
@@ -76,7 +71,9 @@ def remedy(reason: str) -> str:
     return next((hint for phrase, hint in _HINTS.items() if phrase in reason.lower()), default)
 
 
-def credentials(api: Api, repository: str) -> dict[str, str]:
+def credentials(repository: str) -> dict[str, str]:
     """Return the headers that log in to a repository's registry, if the user has a login."""
-    header = registry_auth_header(api.client, repository)
+    from readyup.providers.docker.api.docker_py_workarounds import registry_auth_header
+
+    header = registry_auth_header(repository)
     return {"X-Registry-Auth": header} if header else {}

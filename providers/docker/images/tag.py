@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from readyup.providers.docker.api.client import Api
-from readyup.providers.docker.api.docker_py_workarounds import split_image_name
+from readyup.supervisor.model.image_tags import split_image_name
 
 
 def add_tag(api: Api, image: str, name: str) -> None:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import io
-import tarfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from importlib import resources
 from typing import TYPE_CHECKING
 
 from readyup.providers.docker.api.inspection import KIT_PATH
@@ -31,7 +29,6 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service, Slot, compose_container_name
 from readyup.supervisor.model.system import STORE, SYSTEM_SERVICES
 from readyup.supervisor.store.config import ACL_FILE, acl_file
-from readyup.supervisor.util.archives import unpadded_writer
 
 if TYPE_CHECKING:
     from readyup.supervisor.model.one_offs import RunMode
@@ -191,6 +188,8 @@ def archives(spec: Revision, service: Service) -> dict[str, bytes]:
         folder, _, name = ACL_FILE.rpartition("/")
         files[folder] = [InjectedFile(name, acl_file(spec).encode(), 0o644, 0, 0)]
     if service.uses_store:
+        from importlib import resources
+
         files[KIT_PATH] = [
             InjectedFile(f"readyup_agent/{source.name}", source.read_bytes(), 0o644, 0, 0)
             for source in resources.files("readyup_agent").iterdir()
@@ -200,6 +199,10 @@ def archives(spec: Revision, service: Service) -> dict[str, bytes]:
 
 
 def _tar(files: Iterable[InjectedFile]) -> bytes:
+    import tarfile
+
+    from readyup.supervisor.util.archives import unpadded_writer
+
     buffer = io.BytesIO()
     with unpadded_writer(buffer) as archive:
         for file in files:

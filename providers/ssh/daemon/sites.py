@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from shlex import quote
 
-from readyup.providers.docker.api.docker_py_workarounds import proxy_variables
+from readyup.providers.docker.api.docker_config import proxy_variables
 from readyup.providers.docker.daemon.installer import DockerDaemonInstaller
 from readyup.providers.docker.daemon.site import Access, Installation, Site
 from readyup.providers.ssh.hosts.host import Host

@@ -70,17 +70,12 @@ def test_help_imports_no_library_and_nothing_of_the_supervisor(project, args):
 def test_deploy_and_status_make_only_the_imports_and_requests_that_they_need(project, calls):
     project.compose(api=project.shell(SERVE, replicas=4, ready={"http": 8000}))
 
-    assert SLOW_IMPORTS & imported_modules(project, "deploy") == {
-        "docker",
-        "pydantic",
-        "requests",
-        "yaml",
-    }
+    assert SLOW_IMPORTS & imported_modules(project, "deploy") == {"pydantic", "yaml"}
     assert calls["POST /containers/create"] == 4
     assert calls["POST /containers/ID/exec"] == 0
 
     calls.clear()
-    assert SLOW_IMPORTS & imported_modules(project, "status") == {"docker", "requests", "yaml"}
+    assert SLOW_IMPORTS & imported_modules(project, "status") == {"yaml"}
     assert {call.split()[0] for call in calls} == {"GET"}
     # Each container is inspected before and after its probe, in each round of listing.
     assert 8 <= calls["GET /containers/ID/json"] <= 4 * (1 + calls["GET /containers/json"])
