@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from readyup.cli import open_files, startup
+from readyup.cli import lazy_dataclasses, open_files, startup
 
 
 def main() -> None:
@@ -13,6 +13,7 @@ def main() -> None:
     startup.postpone_garbage_collection()
     open_files.raise_limit()
     startup.skip_unused_imports()
+    lazy_dataclasses.install()
     try:
         from readyup.cli.app import run
         from readyup.cli.arguments import requested_command

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
@@ -16,6 +17,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import typer
 
+# Libraries import these for features that most commands never reach.
+_RARELY_USED = (
+    "invoke",  # paramiko, for `Match exec` in an ssh config.
+    "ssl",  # http.client.
+    "difflib",  # typer, from here on.
+    "platform",
+    "subprocess",
+)
+_PLACEHOLDER_LOCK = threading.Lock()
+
 
 class _LazyModule(ModuleType):
     """A placeholder that imports the real module when one of its attributes is first used."""
@@ -23,8 +34,9 @@ class _LazyModule(ModuleType):
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
+        with _PLACEHOLDER_LOCK:
+            if sys.modules.get(self.__name__) is self:
+                del sys.modules[self.__name__]
         return getattr(import_module(self.__name__), name)
 
 
@@ -80,8 +92,8 @@ def postpone_garbage_collection() -> None:
 def skip_unused_imports() -> None:
     # docker-py imports paramiko for its ssh:// transport, which readyup does not use.
     sys.modules.setdefault("docker.transport.sshconn", None)  # type: ignore[arg-type]
-    # This is half of paramiko's import time, and only `Match exec` in an ssh config needs it.
-    sys.modules.setdefault("invoke", _LazyModule("invoke"))
+    for name in _RARELY_USED:
+        sys.modules.setdefault(name, _LazyModule(name))
 
 
 def keep_only_requested_command(app: typer.Typer, name: str) -> None:
