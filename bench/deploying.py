@@ -29,8 +29,11 @@ def compose(stages, **options):
         return it.compose("up", "--wait")
 
 
-def to_ready(shape, stages, *, probing, same_file=None):
-    """Measure one shape of project. `probing` and `same_file` are targets, as ratios to Compose."""
+def to_ready(shape, stages, *, probing, over_floor, same_file=None):
+    """Measure one shape of project.
+
+    The targets `probing` and `same_file` are ratios to Compose, and `over_floor` is in seconds.
+    """
     contenders = {
         "floor": partial(floor, stages),
         "probe": partial(ours, stages, interval=None, probe=HTTP),
@@ -46,7 +49,7 @@ def to_ready(shape, stages, *, probing, same_file=None):
     times = alternate(contenders, runs, fewer={"Compose": SLOW_RUNS})
     for work, mine, peer, ratio in rows:
         report(work, times[mine], peer=peer, theirs=times[peer], ratio=ratio)
-        report_excess(work, times[mine], peer="the floor", theirs=times["floor"], limit=1)
+        report_excess(work, times[mine], peer="the floor", theirs=times["floor"], limit=over_floor)
 
 
 def to_clean_failure():
@@ -63,7 +66,13 @@ def to_clean_failure():
 
 
 def main():
-    to_ready("One replica", [1], probing=1.15, same_file=0.3)
-    to_ready("Ten replicas", [10], probing=0.75)
-    to_ready("Ten replicas in six stages", [1, 2, 2, 2, 2, 1], probing=0.85, same_file=0.2)
+    to_ready("One replica", [1], probing=0.95, over_floor=0.4, same_file=0.3)
+    to_ready("Ten replicas", [10], probing=0.75, over_floor=0.4)
+    to_ready(
+        "Ten replicas in six stages",
+        [1, 2, 2, 2, 2, 1],
+        probing=0.85,
+        over_floor=0.5,
+        same_file=0.2,
+    )
     to_clean_failure()

@@ -6,7 +6,7 @@ The agent writes the time just before it acts; the engine runs on this machine, 
 import json
 import time
 
-from bench.common import COMPOSE, READYUP, agent, alternate, report, stack
+from bench.common import COMPOSE, READYUP, agent, alternate, engine, report, report_excess, stack
 
 DIES = """\
 import os, time
@@ -55,16 +55,31 @@ def until_compose_returns(services):
         return since_mark(it, time.time())
 
 
+def until_engine_answers(services):
+    """The floor: a warm process waits for the exit, and then reads the state and the log."""
+    with stack(services) as it:
+        it.compose("up", "--detach")
+        label = f"com.docker.compose.project={it.name}"
+        [container] = engine().containers.list(filters={"label": label})
+        container.wait(timeout=60)
+        container.reload()
+        container.logs(tail=100)
+        return since_mark(it, time.time())
+
+
 def main():
     dying = with_marks_volume(agent(DIES, probe={"tcp": 8000}))
     times = alternate(
         {
             "ours": lambda: until_event(dying, event="failure"),
             "theirs": lambda: until_compose_returns(dying),
+            "floor": lambda: until_engine_answers(dying),
         }
     )
     peer = "Compose's verdict, with no log"
-    report("Death to quoted log", times["ours"], peer=peer, theirs=times["theirs"], limit=0.3)
+    report("Death to quoted log", times["ours"], peer=peer, theirs=times["theirs"], limit=0.05)
+    work, peer = "Death to quoted log", "the engine's first answer"
+    report_excess(work, times["ours"], peer=peer, theirs=times["floor"], limit=0.05)
 
     reporting = with_marks_volume(agent(REPORTS, interval=None, probe="status"))
     check = {"test": ["CMD", "test", "-e", "/tmp/healthy"], "interval": "250ms", "retries": 200}

@@ -18,4 +18,4 @@ def main():
         times = alternate(contenders, 3 * RUNS)
     report("--help", times["help"], peer="Compose", theirs=times["their help"], limit=0.2)
     peer = "Compose's ps, which probes nothing,"
-    report("status of ten replicas", times["status"], peer=peer, theirs=times["ps"], limit=0.6)
+    report("status of ten replicas", times["status"], peer=peer, theirs=times["ps"], ratio=4)

@@ -1,8 +1,6 @@
 """Measures a deploy with nothing to change, against Compose's `up --wait` on the same file."""
 
-from bench.common import agent, alternate, engine, report, setting, stack
-
-REPLICAS = setting("REPLICAS", 10)
+from bench.common import agent, alternate, engine, report, stack
 
 
 def runs(project):
@@ -10,9 +8,9 @@ def runs(project):
     return {(container.id, container.attrs["State"]["StartedAt"]) for container in found}
 
 
-def main():
+def compare(work, replicas, ratio):
     # Checks every 250 ms would keep the machine busy with the two idle stacks.
-    services = {"api": agent(replicas=REPLICAS, interval="10s")}
+    services = {"api": agent(replicas=replicas, interval="10s")}
     with stack(services) as ours, stack(services) as theirs:
         ours.readyup("deploy")
         theirs.compose("up", "--wait")
@@ -23,7 +21,11 @@ def main():
                 "theirs": lambda: theirs.compose("up", "--wait"),
             }
         )
-        if len(before) != REPLICAS or runs(ours.name) != before:
+        if len(before) != replicas or runs(ours.name) != before:
             raise RuntimeError("A deploy with nothing to change replaced or restarted a container")
-    work = f"No change to {REPLICAS} replicas"
-    report(work, times["ours"], peer="Compose", theirs=times["theirs"], ratio=1.5)
+    report(work, times["ours"], peer="Compose", theirs=times["theirs"], ratio=ratio)
+
+
+def main():
+    compare("No change to one replica", 1, 0.7)
+    compare("No change to ten replicas", 10, 1.0)

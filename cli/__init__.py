@@ -13,6 +13,7 @@ def main() -> None:
     startup.postpone_garbage_collection()
     open_files.raise_limit()
     startup.skip_unused_imports()
+    startup.skip_pydantic_plugins()
     lazy_dataclasses.install()
     try:
         from readyup.cli.app import run

@@ -96,6 +96,16 @@ def skip_unused_imports() -> None:
         sys.modules.setdefault(name, _LazyModule(name))
 
 
+def skip_pydantic_plugins() -> None:
+    """pydantic would search every installed package for plugins, and show them the file's keys.
+
+    Its variable for this would be inherited by the programs that readyup runs.
+    """
+    loader: Any = _LazyModule("pydantic.plugin._loader")
+    loader.get_plugins = tuple
+    sys.modules.setdefault(loader.__name__, loader)
+
+
 def keep_only_requested_command(app: typer.Typer, name: str) -> None:
     """Unregister the other commands, because typer would build the options of all of them."""
     if requested := [it for it in app.registered_commands if it.name == name]:

@@ -249,13 +249,15 @@ class Project(SelectedProject):
 
     def down(self, *, volumes: bool = False, lock_wait: float = 0, yes: bool = False) -> Teardown:
         """Remove the project. A protected one raises `ProtectedError`, unless `yes`."""
-        from readyup.supervisor.operations import commands
         from readyup.supervisor.operations.ownership import require_confirmation
 
         context = self.context
         context = replace(context, caller=replace(context.caller, has_confirmed=yes))
         require_confirmation(context, self._is_protected())
         self._mention_targets()
+        self.backend.connect()
+        from readyup.supervisor.operations import commands
+
         result = commands.down(self.backend, context, volumes=volumes, lock_wait=lock_wait)
         for note in () if any(result.removed.values()) else self._earlier_name_notes():
             context.warn(note)
