@@ -144,7 +144,6 @@ _BY_COMMAND = {
         "--remove-orphans": _refused(
             "`readyup deploy` removes the services that the file has lost"
         ),
-        "--publish": _refused("a one-off container gets no traffic. Make it a service"),
         "--cap-add --cap-drop --env-from-file -l --label": _IN_FILE,
     },
     "restart": {
@@ -152,7 +151,6 @@ _BY_COMMAND = {
         "-t": _GRACE,
     },
     "scale": {"--no-deps": _IMPLIED},
-    "stop": {"-t --timeout": _GRACE},
     "start": {"--wait": _IMPLIED, "--wait-timeout": _becomes("--timeout={}")},
     "build": {
         "--ssh": _refused("set it under `build` in the file"),

@@ -27,7 +27,7 @@ from readyup.supervisor.errors import GoneError
 from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.listing import ListedContainer
 from readyup.supervisor.model.replica import PROJECT_LABEL, RUN_LABEL, PortAddress, Replica, Socket
-from readyup.supervisor.model.spec import Image
+from readyup.supervisor.model.spec import Image, Json
 from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.log import ignoring
 
@@ -152,13 +152,7 @@ class DockerContainers:
         stdin: bytes | None = None,
         max_output: int = MAX_OUTPUT_BYTES,
     ) -> Completed:
-        variables = [f"{name}={value}" for name, value in (environment or {}).items()]
-        options = {
-            "User": user,
-            "WorkingDir": directory,
-            "Env": variables,
-            "Privileged": privileged,
-        }
+        options = _exec_options(user, directory, environment) | {"Privileged": privileged}
         return self._execs.run(replica.id, command, timeout, options, stdin, max_output)
 
     def attach(
@@ -171,8 +165,7 @@ class DockerContainers:
         directory: str = "",
         environment: Mapping[str, str] | None = None,
     ) -> AttachedExec:
-        variables = [f"{name}={value}" for name, value in (environment or {}).items()]
-        options = {"User": user, "WorkingDir": directory, "Env": variables}
+        options = _exec_options(user, directory, environment)
         return AttachedExec(self.api, replica.id, command, tty=tty, options=options)
 
     def address(self, replica: Replica, port: int) -> PortAddress | None:
@@ -201,3 +194,8 @@ class DockerContainers:
     def kill(self, replica: Replica) -> None:
         with ignoring(ConflictError):  # It has ended already.
             self.api.call("POST", f"/containers/{replica.id}/kill")
+
+
+def _exec_options(user: str, directory: str, environment: Mapping[str, str] | None) -> Json:
+    variables = [f"{name}={value}" for name, value in (environment or {}).items()]
+    return {"User": user, "WorkingDir": directory, "Env": variables}

@@ -22,7 +22,7 @@ from readyup.providers.docker.api.engine_kind import (
     is_docker_desktop,
     is_podman,
 )
-from readyup.providers.docker.api.image_platforms import inspect_image
+from readyup.providers.docker.api.image_platforms import inspect_image, manifest_digest
 from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.domains.new_proxies import connect_new_proxy
 from readyup.providers.docker.images.records import ImageRecords
@@ -32,7 +32,6 @@ from readyup.providers.docker.resources import Resources
 from readyup.providers.docker.slot_guard import SlotGuard
 from readyup.providers.docker.stable_ports import create_with_stable_ports, stable_ports_in
 from readyup.providers.docker.translate import bodies, request
-from readyup.providers.docker.translate.compose_labels import manifest_digest
 from readyup.providers.docker.translate.store import store_entrypoint
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.backend.images import ImagePolicy

@@ -47,9 +47,23 @@ def _name(image: Json) -> str:
     return f"{image.get('Os')}/{image['Architecture']}"
 
 
+def manifest_digest(image: Json, platform: str) -> str:
+    """Return the digest of an inspected image's manifest for a platform, or "" if it lists none."""
+    pulled = _pulled_manifests(image)
+    for manifest in pulled:
+        own = (manifest.get("ImageData") or {}).get("Platform", {})
+        if len(pulled) == 1 or f"{own.get('os')}/{own.get('architecture')}" == platform:
+            return str(manifest["ID"])
+    return ""
+
+
 def _pulled_platforms(image: Json) -> list[Json]:
-    manifests = (it for it in image.get("Manifests") or () if it.get("Kind") == "image")
-    return [it["ImageData"]["Platform"] for it in manifests if it.get("Available")]
+    return [it["ImageData"]["Platform"] for it in _pulled_manifests(image)]
+
+
+def _pulled_manifests(image: Json) -> list[Json]:
+    manifests = image.get("Manifests") or ()
+    return [it for it in manifests if it.get("Kind") == "image" and it.get("Available")]
 
 
 def _matches(platform: Json, wanted: str) -> bool:

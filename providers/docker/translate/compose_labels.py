@@ -6,7 +6,6 @@ from readyup.supervisor.backend.runtime import Launch
 from readyup.supervisor.model import compose_labels as keys
 from readyup.supervisor.model.owner import Owner
 from readyup.supervisor.model.replica import ONE_OFF_LABEL, OWNER_LABEL
-from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import is_system
 
 # The release whose labels these are. Compose 1 fails on a value that is no version.
@@ -38,15 +37,3 @@ def compose_labels(launch: Launch, image_digest: str) -> dict[str, str]:
         keys.CONFIG_FILES: ",".join(owner.files),
         keys.VERSION: _VERSION,
     }
-
-
-def manifest_digest(image: Json, platform: str) -> str:
-    """Return the digest of an inspected image's manifest for a platform, or "" if it lists none."""
-    present = [
-        it for it in image.get("Manifests") or () if it["Kind"] == "image" and it["Available"]
-    ]
-    for manifest in present:
-        own = (manifest.get("ImageData") or {}).get("Platform", {})
-        if len(present) == 1 or f"{own.get('os')}/{own.get('architecture')}" == platform:
-            return str(manifest["ID"])
-    return ""

@@ -119,7 +119,6 @@ def test_a_habit_from_compose_is_translated(line, expected):
         ("restart -p shop", "readyup stop"),
         ("down -v api", "whole project"),
         ("ps --format {{.Name}}", "--json"),
-        ("run -p 8080:80 api", "no traffic"),
         ("up --wait-timeout", "needs a value"),
         ("up --build=false", "no value"),
     ],
@@ -216,3 +215,14 @@ def test_every_command_and_option_of_compose_is_known(compose_binary):
 
     assert len(commands) > 30
     assert unknown == []
+
+
+def test_no_habit_is_hidden_by_a_commands_own_option():
+    hidden = [
+        f"{name} {flag}"
+        for name in habits._BY_COMMAND
+        for flag in habits.habits_of(name).keys() - habits.GLOBAL_HABITS.keys()
+        if flag in COMMANDS.options_of(name)
+    ]
+
+    assert hidden == []

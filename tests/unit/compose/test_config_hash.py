@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from readyup.providers.docker.translate.compose_labels import manifest_digest
+from readyup.providers.docker.api.image_platforms import manifest_digest
 from readyup.supervisor.compose.config_hash import config_hashes
 from support.compose_folder import ENVIRON
 
