@@ -31,9 +31,10 @@ from readyup.supervisor.planner.actions import Create, Remove, SlotAction, Start
 from readyup.supervisor.planner.addresses import addresses_of
 from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.goal import present_sizes
-from readyup.supervisor.planner.heal import HealInput, UnreportedFailure
+from readyup.supervisor.planner.heal import HealInput
 from readyup.supervisor.planner.heal_in_place import AbandonedDeploy, heal_in_place
 from readyup.supervisor.planner.observation import Observation
+from readyup.supervisor.planner.slot_failures import UnreportedFailure
 from readyup.supervisor.planner.unresponsive import still_justified
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session

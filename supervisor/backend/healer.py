@@ -20,7 +20,7 @@ from readyup.supervisor.model.routes import Traffic
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.backoff import Backoff, RestartState
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.heal import UnreportedFailure
+from readyup.supervisor.planner.slot_failures import UnreportedFailure
 from readyup.supervisor.state.storage import Lock
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from readyup.supervisor.model.intent import StopIntent
@@ -22,23 +22,28 @@ from readyup.supervisor.planner.actions import (
     runnable,
 )
 from readyup.supervisor.planner.addresses import request_for_healing
-from readyup.supervisor.planner.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
+from readyup.supervisor.planner.backoff import Backoff, RestartState
 from readyup.supervisor.planner.condition import (
-    NAMESPACE_OWNER_GONE,
-    Condition,
     SlotState,
     anchor_ids,
-    assess,
-    empty_slot_condition,
-    has_completed,
     has_run_its_task,
-    lost_namespace,
+)
+from readyup.supervisor.planner.current_slots import (
+    as_failed,
+    current_slots,
+    is_never_replaced,
+    is_unknown,
+    lost_namespace_owner,
 )
 from readyup.supervisor.planner.drain import drain_once, may_be_idle_soon, may_drain, remove_action
-from readyup.supervisor.planner.goal import present_sizes
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.old_replicas import stop_first
 from readyup.supervisor.planner.routes import steady_routes
+from readyup.supervisor.planner.slot_failures import (
+    UnreportedFailure,
+    find_unreported_failure,
+    with_timeout,
+)
 from readyup.supervisor.planner.stopping import plan_stop, with_stopped
 from readyup.supervisor.planner.unresponsive import Review, Watch, review
 
@@ -69,19 +74,6 @@ class HealInput:
     stopped: Stopped = NOTHING_STOPPED
     # A stop whose command has died. With several hosts, each installed daemon does its own part.
     stop: StopIntent | None = None
-
-
-@dataclass(frozen=True)
-class UnreportedFailure:
-    """A failure that has not been reported yet. No action is planned for its slot until it is."""
-
-    slot_state: SlotState
-    # Identifies the failure, so that it is counted only once.
-    failure_id: str
-    # The engine has already restarted the container.
-    already_restarted: bool = False
-    # The time that it had to start, if that was not the service's own timeout.
-    timeout: float | None = None
 
 
 @dataclass(frozen=True)
@@ -133,7 +125,7 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
         tied_to = (slot_state.slot.service, *slot_state.service.namespace_owners)
         if slot_state.slot in seen.busy or any(name in stopped for name in tied_to):
             continue
-        if unreported := _find_unreported_failure(slot_state, restart_state, seen, heal_input.runs):
+        if unreported := find_unreported_failure(slot_state, restart_state, seen, heal_input.runs):
             unreported_failures.append(with_timeout(unreported, spec, restart_state))
             continue
         if not is_never_replaced(slot_state):
@@ -145,7 +137,7 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
     actions += steady_routes(routed, spec.services, seen)
     if heal_input.stop:
         actions += plan_stop(spec, heal_input.stop, seen, now).actions
-    unknown = {slot_state.slot for slot_state in slots if _is_unknown(slot_state)}
+    unknown = {slot_state.slot for slot_state in slots if is_unknown(slot_state)}
     actions = [
         action
         for action in actions
@@ -176,87 +168,6 @@ def _on_own_host(
     return own, proxies
 
 
-def with_timeout(
-    unreported: UnreportedFailure, spec: Revision, restart_state: RestartState
-) -> UnreportedFailure:
-    """Return the failure with the longer timeout that its slot had, if it had one."""
-    if not restart_state.start_timeouts:
-        return unreported
-    timeout = restart_state.start_timeout(spec.timeout_for(unreported.slot_state.service))
-    return replace(unreported, timeout=timeout)
-
-
-def with_failure(
-    restart_state: RestartState,
-    unreported: UnreportedFailure,
-    cause: str,
-    now: float,
-    backoff: Backoff,
-    jitter: float,
-) -> RestartState:
-    """Return the slot's restart state with this failure added."""
-    slot_state, replica = unreported.slot_state, unreported.slot_state.replica
-    restart_state = replace(
-        restart_state, failure_id=unreported.failure_id, cause=cause, total=restart_state.total + 1
-    )
-    if is_never_replaced(slot_state) or has_run_its_task(slot_state.service, replica):
-        return restart_state
-    failures = restart_state.failures + 1
-    looping = failures >= CRASH_LOOP_THRESHOLD
-    # The engine will not restart a running replica, and must not restart one in a crash loop.
-    must_remove = (
-        replica
-        and not unreported.already_restarted
-        and (replica.running or (replica.alive and looping))
-    )
-    reason = slot_state.condition.reason if must_remove else None
-    return replace(
-        restart_state,
-        failures=failures,
-        start_timeouts=restart_state.start_timeouts + (reason == "timeout"),
-        was_unresponsive=restart_state.was_unresponsive or reason in ("timeout", "unhealthy"),
-        retry_at=now + backoff.delay(failures, jitter),
-        to_remove=replica.id if replica and must_remove else "",
-        crash_loop_length=failures if looping else restart_state.crash_loop_length,
-    )
-
-
-def current_slots(
-    spec: Revision,
-    completed: Collection[str],
-    seen: Observation,
-    now: float,
-    sizes: Mapping[str, int] = {},
-    ordered: Mapping[str, Replica] = {},
-) -> list[SlotState]:
-    """Return each slot of the revision with its best replica.
-
-    `ordered` is the result of `_in_order_of_starts`, for a caller that has been watching.
-    """
-    sizes = {**present_sizes(spec, seen.replicas), **sizes}
-    filled: dict[Slot, Replica] = {}
-    slots: list[SlotState] = []
-    for service in (it for it in spec.ordered if not it.is_scheduled_job):
-        for slot in service.slots[: sizes.get(service.name)]:
-            candidates = [
-                SlotState(service, slot, replica, assess(spec, replica, seen, now, completed))
-                for replica in seen.at(slot)
-                if spec.wants(replica)
-            ]
-            done = has_completed(service, slot, completed)
-            empty_condition = (
-                Condition("completed") if done else _assess_empty_slot(spec, slot, seen)
-            )
-            empty = SlotState(service, slot, None, empty_condition)
-            slot_state = max(candidates, key=_preference, default=empty)
-            if replica := slot_state.replica:
-                filled[slot] = ordered.get(replica.id, replica)
-                if replica.running and _lost_namespace_owner(slot_state, slots, filled):
-                    slot_state = _as_failed(slot_state, NAMESPACE_OWNER_GONE)
-            slots.append(slot_state)
-    return slots
-
-
 def _in_order_of_starts(seen: Observation, watch: Watch, now: float) -> dict[str, Replica]:
     """Return, by id, the containers that share namespaces, with their rank as `started`.
 
@@ -274,43 +185,6 @@ def _in_order_of_starts(seen: Observation, watch: Watch, now: float) -> dict[str
     return {it.id: replace(it, started=ranks[moment(it)]) for it in sharing}
 
 
-def _assess_empty_slot(spec: Revision, slot: Slot, seen: Observation) -> Condition:
-    error = seen.unreachable_hosts.get(spec.host_of(slot))
-    return empty_slot_condition(slot, seen) if error is None else Condition("unknown", detail=error)
-
-
-def is_never_replaced(slot_state: SlotState) -> bool:
-    """Whether the daemon never replaces the replica: completed, a job, or `restart: no`."""
-    service = slot_state.service
-    return slot_state.condition.state == "completed" or service.is_job or service.restart == "no"
-
-
-def _preference(slot_state: SlotState) -> tuple[bool, bool, float]:
-    """Rank a slot's replicas: prefer one that is not terminal, then running, then the oldest."""
-    replica = slot_state.replica
-    assert replica is not None
-    return not slot_state.condition.reason, replica.running, -replica.started
-
-
-def _lost_namespace_owner(
-    slot_state: SlotState, others: list[SlotState], filled: dict[Slot, Replica]
-) -> bool:
-    """Whether the replica has certainly lost a namespace that it joined."""
-    service, replica = slot_state.service, filled.get(slot_state.slot)
-    if replica is None or not lost_namespace(service, replica, filled):
-        return False
-    owners = [it for it in others if it.slot.service in service.namespace_owners]
-    return not any(map(_is_unknown, [slot_state, *owners]))
-
-
-def _is_unknown(slot_state: SlotState) -> bool:
-    return slot_state.condition.state == "unknown"
-
-
-def _as_failed(slot_state: SlotState, detail: str) -> SlotState:
-    return replace(slot_state, condition=Condition("failed", "unhealthy", detail=detail))
-
-
 def _fail_if_disconnected(slot_state: SlotState) -> SlotState:
     """Mark a running replica as failed if it has been disconnected from its network.
 
@@ -318,32 +192,10 @@ def _fail_if_disconnected(slot_state: SlotState) -> SlotState:
     """
     replica = slot_state.replica
     reason = slot_state.condition.reason
-    has_other_cause = reason in ("reported", "launch") or _is_unknown(slot_state)
+    has_other_cause = reason in ("reported", "launch") or is_unknown(slot_state)
     if replica and replica.running and not replica.announced and not has_other_cause:
-        return _as_failed(slot_state, "it was disconnected from its network")
+        return as_failed(slot_state, "it was disconnected from its network")
     return slot_state
-
-
-def _find_unreported_failure(
-    slot_state: SlotState, restart_state: RestartState, seen: Observation, runs: Mapping[str, str]
-) -> UnreportedFailure | None:
-    """Return the slot's failure, if it has one that has not been counted yet."""
-    replica = slot_state.replica
-    if replica is None:
-        refusal = None if _is_unknown(slot_state) else seen.refusals.get(slot_state.slot)
-        unreported = UnreportedFailure(slot_state, f"refused:{refusal.at}") if refusal else None
-    elif replica.id == restart_state.to_remove:
-        return None
-    elif slot_state.condition.reason:
-        unreported = UnreportedFailure(slot_state, f"{replica.id}:{replica.run}")
-    elif replica.running and replica.restarts and runs.get(replica.id) not in (None, replica.run):
-        # A manual restart resets the engine's restart count to 0, and is not a failure.
-        unreported = UnreportedFailure(
-            slot_state, f"{replica.id}:{runs[replica.id]}", already_restarted=True
-        )
-    else:
-        return None
-    return unreported if unreported and unreported.failure_id != restart_state.failure_id else None
 
 
 def _heal_slot(
@@ -367,7 +219,7 @@ def _heal_slot(
     ):
         yield from _stop_or_remove(replica, restart_state, now)
     elif replica.state == "created":
-        if _lost_namespace_owner(slot_state, slots, filled):
+        if lost_namespace_owner(slot_state, slots, filled):
             yield Remove(replica, replica.grace)
         elif _may_start(heal_input.spec, service, slots):
             addresses = request_for_healing(slot_state.slot, slots, heal_input.addresses)
@@ -430,16 +282,3 @@ def ready_runs(slots: Iterable[SlotState], earlier: Mapping[str, str]) -> dict[s
             if has_passed or earlier.get(replica.id) == replica.run:
                 runs[replica.id] = replica.run
     return runs
-
-
-def stays_failed(
-    slot_state: SlotState, has_daemon: Callable[[], bool], *, self_healing: bool
-) -> bool:
-    """Whether nothing will replace a failed replica, so that waiting for it is pointless."""
-    if not self_healing:
-        return is_never_replaced(slot_state) or not has_daemon()
-    replica = slot_state.replica
-    if replica is None or slot_state.service.is_job or slot_state.condition.reason == "launch":
-        return True
-    # The platform restarts a replica that exits. Only the daemon replaces one that fails a probe.
-    return not has_daemon() if replica.running else replica.restarts + 1 >= CRASH_LOOP_THRESHOLD

@@ -14,8 +14,9 @@ from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import STORE
 from readyup.supervisor.planner.actions import Remove
 from readyup.supervisor.planner.backoff import Backoff, RestartState
-from readyup.supervisor.planner.heal import HealInput, heal, with_failure
+from readyup.supervisor.planner.heal import HealInput, heal
 from readyup.supervisor.planner.observation import Attempt, Evidence, Observation
+from readyup.supervisor.planner.slot_failures import with_failure
 from readyup.supervisor.planner.store_polls import next_poll
 from readyup.supervisor.planner.unresponsive import Watch, dependencies_of, still_justified
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_restarts
