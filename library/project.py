@@ -193,12 +193,12 @@ class Project(SelectedProject):
         skip_jobs: bool = False,
         images_only: bool = False,
     ) -> Verdict:
-        from readyup.supervisor.operations.requests import Rollback
+        from readyup.supervisor.operations.ledger_requests import Rollback
 
         return self._deploy(Rollback(revision, timeout, skip_jobs, images_only), options)
 
     def scale(self, counts: Mapping[str, int], timeout: float | None, options: Options) -> Verdict:
-        from readyup.supervisor.operations.requests import Scale
+        from readyup.supervisor.operations.ledger_requests import Scale
 
         for name, number in counts.items():
             if not 0 <= number <= limits.REPLICAS:
@@ -208,7 +208,7 @@ class Project(SelectedProject):
     def restart(
         self, services: Collection[str], timeout: float | None, options: Options
     ) -> Verdict:
-        from readyup.supervisor.operations.requests import Restart
+        from readyup.supervisor.operations.ledger_requests import Restart
 
         return self._deploy(Restart(services, timeout), options)
 
@@ -235,7 +235,7 @@ class Project(SelectedProject):
         return verdict
 
     def start(self, services: Collection[str], timeout: float | None, options: Options) -> Verdict:
-        from readyup.supervisor.operations.requests import Start
+        from readyup.supervisor.operations.ledger_requests import Start
 
         return self._deploy(Start(services, timeout), options)
 

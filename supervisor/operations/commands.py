@@ -14,7 +14,7 @@ from readyup.supervisor.errors import ConfigError, IncompleteError
 from readyup.supervisor.events import Note, Teardown, Verdict
 from readyup.supervisor.operations import transaction
 from readyup.supervisor.operations.preflight import load_baseline
-from readyup.supervisor.operations.requests import FromFile, Move, Request
+from readyup.supervisor.operations.requests import FromFile, Request
 from readyup.supervisor.operations.schedules import with_scheduled_jobs
 from readyup.supervisor.operations.stopped_services import around_stopped
 from readyup.supervisor.operations.transaction import Options
@@ -92,6 +92,8 @@ def forget(
     backend: Backend, context: Context, host: str, timeout: float | None, options: Options
 ) -> Verdict | None:
     """Declare a host dead and move its replicas. Return None if nothing is deployed."""
+    from readyup.supervisor.operations.ledger_requests import Move
+
     if backend.hosts is None:
         raise ConfigError("`forget` is for a target with hosts; pass --target or --host.")
     name = backend.hosts.forget(host)

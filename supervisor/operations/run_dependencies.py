@@ -15,7 +15,8 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Spec
 from readyup.supervisor.model.system import STORE, with_system_dependencies
 from readyup.supervisor.operations import commands
-from readyup.supervisor.operations.requests import FromFile, Move, Request
+from readyup.supervisor.operations.ledger_requests import Move
+from readyup.supervisor.operations.requests import FromFile, Request
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.one_off_runs import as_single_container

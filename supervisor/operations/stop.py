@@ -24,8 +24,8 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import is_system, without_system
 from readyup.supervisor.operations import verdicts
 from readyup.supervisor.operations.installed_daemon import DaemonUpkeep
+from readyup.supervisor.operations.ledger_requests import require_current_revision
 from readyup.supervisor.operations.preflight import load_baseline, require_every_host
-from readyup.supervisor.operations.requests import require_current_revision
 from readyup.supervisor.operations.stopped_services import observe_slots
 from readyup.supervisor.operations.transaction import Transaction, begin
 from readyup.supervisor.planner.stopping import dependents_of, state_for_stop

@@ -14,7 +14,8 @@ from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.spec import Spec
 from readyup.supervisor.model.stopped import Stopped
 from readyup.supervisor.operations import commands
-from readyup.supervisor.operations.requests import FromFile, Request, Restart
+from readyup.supervisor.operations.ledger_requests import Restart
+from readyup.supervisor.operations.requests import FromFile, Request
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.operations.watching.newer_edits import NewerEdits
 from readyup.supervisor.planner.baseline import Baseline
