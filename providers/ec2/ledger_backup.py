@@ -14,7 +14,7 @@ from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import codec, file_format
 from readyup.supervisor.state.ledger import STATE_FILE, DamagedLedgerError, Ledger, NewerLedgerError
 from readyup.supervisor.state.storage import StateStorage
 from readyup.supervisor.util.log import ignoring
@@ -94,8 +94,8 @@ class LedgerBackup:
     def _decode(self, files: Mapping[str, str], name: str, decode: Callable[[Json], T]) -> T | None:
         """Decode one of the backup's files. Return None if the backup does not have it."""
         try:
-            return decode(codec.unpack(files[name].encode())) if name in files else None
-        except codec.NewerFormatError as error:
+            return decode(file_format.unpack(files[name].encode())) if name in files else None
+        except file_format.NewerFormatError as error:
             raise NewerLedgerError(
                 f"{name} in {self._location} has {error}. It was left as it is; upgrade readyup."
             ) from error

@@ -1,70 +1,28 @@
 """Converts the ledger's records to and from JSON.
 
-Every key is written out here, so a name in the code can change while the stored one does not.
-Decoding accepts every released format and ignores unknown fields. Encoding writes the newest format
-and preserves those fields.
+Every key is written out, here or in `intent_codec.py`, so a name in the code can change while the
+stored one does not. Decoding accepts every released format and ignores unknown fields. Encoding
+writes the newest format and preserves those fields.
 """
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Iterable
-from typing import assert_never
-
 from readyup.supervisor.events import Failure
-from readyup.supervisor.model.intent import (
-    DownIntent,
-    FinishIntent,
-    Intent,
-    KeptIntent,
-    PlannedResource,
-    RolloutIntent,
-    ServingReplica,
-    StopIntent,
-    Workload,
-    WorkloadSnapshot,
-)
 from readyup.supervisor.model.mounts import DataMount
 from readyup.supervisor.model.owner import Owner
 from readyup.supervisor.model.records import HistoryEntry, ImageVersion, LedgerState
-from readyup.supervisor.model.replica import RestartPolicy
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ProjectSettings, ServiceSettings
 from readyup.supervisor.model.spec import Image, Json, Service, Slot
 from readyup.supervisor.model.stopped import Stopped
-from readyup.supervisor.state.adoption_codec import ADOPT_PHASE, decode_compose, encode_compose
+from readyup.supervisor.state.file_format import (
+    with_unknown_fields,
+)
+from readyup.supervisor.state.intent_codec import (
+    decode_intent,
+    encode_intent,
+)
 from readyup.supervisor.state.reports import FailureReport
-
-FORMAT = 2
-# The prefix of the phase of an intent that describes workloads. A release that would misread such
-# an intent does not know its phase, and so refuses the ledger.
-WORKLOAD_PHASE = "workload-"
-
-
-class NewerFormatError(Exception):
-    """The file is from a later release and cannot be read. The message names what is new."""
-
-
-def pack(data: Json) -> bytes:
-    return json.dumps({"format": FORMAT, "checksum": checksum(data), "data": data}).encode()
-
-
-def unpack(raw: bytes) -> Json:
-    """Return a file's data. A damaged file raises `ValueError`, `LookupError` or `TypeError`."""
-    document = json.loads(raw)
-    if document["format"] > FORMAT:
-        raise NewerFormatError(
-            f"ledger format {document['format']}, newer than this readyup's {FORMAT}"
-        )
-    data: Json = document["data"]
-    if document["checksum"] != checksum(data):
-        raise ValueError("its checksum does not match")
-    return data
-
-
-def checksum(data: Json) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def decode_state(data: Json) -> LedgerState:
@@ -72,7 +30,7 @@ def decode_state(data: Json) -> LedgerState:
         counter=data["counter"],
         current=data["current"],
         history=[_decode_entry(entry) for entry in data["history"]],
-        intent=_decode_intent(data["intent"]) if data["intent"] else None,
+        intent=decode_intent(data["intent"]) if data["intent"] else None,
         password=data["password"],
         proven=data["proven"],
         completed=data["completed"],
@@ -95,7 +53,7 @@ def decode_state(data: Json) -> LedgerState:
 
 def encode_state(state: LedgerState) -> Json:
     stored = state.stored
-    history = _with_unknown_fields(
+    history = with_unknown_fields(
         stored.get("history", ()), map(_encode_entry, state.history), "revision"
     )
     owner = state.owner and _encode_owner(state.owner, stored.get("owner") or {})
@@ -104,7 +62,7 @@ def encode_state(state: LedgerState) -> Json:
         "counter": state.counter,
         "current": state.current,
         "history": history,
-        "intent": state.intent and _encode_intent(state.intent, stored.get("intent") or {}),
+        "intent": state.intent and encode_intent(state.intent, stored.get("intent") or {}),
         "password": state.password,
         "proven": state.proven,
         "completed": state.completed,
@@ -139,12 +97,6 @@ def _encode_daemon(state: LedgerState) -> Json:
     if state.daemon is None:
         return {"daemon": None} if "daemon" in state.stored else {}
     return {"daemon": {**(state.stored.get("daemon") or {}), "flags": state.daemon}}
-
-
-def _with_unknown_fields(stored: Iterable[Json], items: Iterable[Json], key: str) -> list[Json]:
-    """Return the items, each with the unknown fields of the stored item that has the same `key`."""
-    before = {item[key]: item for item in stored}
-    return [{**before.get(item[key], {}), **item} for item in items]
 
 
 def _decode_entry(data: Json) -> HistoryEntry:
@@ -216,135 +168,6 @@ def _encode_mount(mount: DataMount) -> Json:
         "target": mount.target,
         "source": mount.source,
         "subpath": mount.subpath,
-    }
-
-
-def _decode_intent(data: Json) -> Intent:
-    match data["phase"].removeprefix(ADOPT_PHASE).removeprefix(WORKLOAD_PHASE):
-        case "rollout":
-            return _decode_rollout(data)
-        case "kept":
-            return KeptIntent(_decode_rollout(data))
-        case "finish":
-            policies = {id_: RestartPolicy(*policy) for id_, policy in data["policies"].items()}
-            untouched, compose = data.get("untouched", []), decode_compose(data)
-            return FinishIntent(data["revision"], data["keep"], policies, untouched, compose)
-        case "down":
-            return DownIntent()
-        case "stop":
-            return StopIntent(data["services"], data["grace"])
-    raise NewerFormatError(f"work under way of the unknown kind {data['phase']!r}")
-
-
-def _encode_intent(intent: Intent, stored: Json) -> Json:
-    match intent:
-        case RolloutIntent():
-            fields = _encode_rollout(intent, stored)
-        case KeptIntent():
-            fields = _encode_rollout(intent.rollout, stored)
-        case FinishIntent():
-            policies = {id_: list(policy) for id_, policy in intent.policies.items()}
-            fields = {"revision": intent.revision, "keep": intent.keep, "policies": policies}
-            fields |= encode_compose(intent.compose)
-            if intent.untouched:
-                fields["untouched"] = intent.untouched
-        case DownIntent():
-            fields = {}
-        case StopIntent():
-            fields = {"services": intent.services, "grace": intent.grace}
-        case _:
-            assert_never(intent)
-    has_workloads = "workloads" in fields or "untouched" in fields
-    phase = WORKLOAD_PHASE + intent.phase if has_workloads else intent.phase
-    phase = ADOPT_PHASE + phase if "compose" in fields else phase
-    same = stored.get("phase") == phase and stored.get("revision") == fields.get("revision")
-    return {**(stored if same else {}), "phase": phase, **fields}
-
-
-def _decode_rollout(data: Json) -> RolloutIntent:
-    # Format 1 has no deploy ids, and lists planned resources without their host.
-    return RolloutIntent(
-        revision=data["revision"],
-        deploys=data.get("deploys", [""]),
-        serving=[_decode_serving(it) for it in data["serving"]],
-        containers=data["containers"],
-        resources=data["resources"],
-        planned_resources=[
-            PlannedResource("", it)
-            if isinstance(it, str)
-            else PlannedResource(it["host"], it["name"])
-            for it in data["makes"]
-        ],
-        untouched=data["keep"],
-        snapshot=_decode_snapshot(data) if "workloads" in data else None,
-        compose=decode_compose(data),
-    )
-
-
-def _decode_snapshot(data: Json) -> WorkloadSnapshot:
-    workloads = [
-        Workload(it["key"], it["service"], it["replicas"], it["was_ready"], it["is_changed"])
-        for it in data["workloads"]
-    ]
-    return WorkloadSnapshot(workloads, data["templates"])
-
-
-def _encode_snapshot(snapshot: WorkloadSnapshot, stored: Json) -> Json:
-    workloads = (
-        {
-            "key": it.key,
-            "service": it.service,
-            "replicas": it.replicas,
-            "was_ready": it.was_ready,
-            "is_changed": it.is_changed,
-        }
-        for it in snapshot.workloads
-    )
-    return {
-        "workloads": _with_unknown_fields(stored.get("workloads", ()), workloads, "key"),
-        "templates": snapshot.templates,
-    }
-
-
-def _encode_rollout(intent: RolloutIntent, stored: Json) -> Json:
-    return {
-        "revision": intent.revision,
-        "deploys": intent.deploys,
-        "serving": _with_unknown_fields(
-            stored.get("serving", ()), map(_encode_serving, intent.serving), "id"
-        ),
-        "containers": intent.containers,
-        "resources": intent.resources,
-        "makes": [{"host": it.host, "name": it.name} for it in intent.planned_resources],
-        "keep": intent.untouched,
-        **(_encode_snapshot(intent.snapshot, stored) if intent.snapshot else {}),
-        **encode_compose(intent.compose),
-    }
-
-
-def _decode_serving(data: Json) -> ServingReplica:
-    return ServingReplica(
-        id=data["id"],
-        service=data["service"],
-        slot=data["slot"],
-        container_name=data["container_name"],
-        policy=RestartPolicy(*data["policy"]),
-        was_healthy=data["awaited"],
-        to_be_stopped=data["leaving"],
-        addresses=data.get("addresses", {}),
-    )
-
-
-def _encode_serving(serving: ServingReplica) -> Json:
-    return {
-        "id": serving.id,
-        "service": serving.service,
-        "slot": serving.slot,
-        "container_name": serving.container_name,
-        "policy": list(serving.policy),
-        "awaited": serving.was_healthy,
-        "leaving": serving.to_be_stopped,
-        **({"addresses": dict(serving.addresses)} if serving.addresses else {}),
     }
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from readyup.supervisor.errors import LedgerError, ReadyupError
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import file_format
 from readyup.supervisor.state.storage import PARTIAL, StateStorage
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log_lines import LogLine
@@ -106,7 +106,7 @@ def evicted(names: Iterable[str]) -> list[str]:
 
 
 def save(storage: StateStorage, subject: str, logs: Sequence[KeptLog]) -> None:
-    data = codec.pack({"logs": [_encode(it) for it in fitted(logs)]})
+    data = file_format.pack({"logs": [_encode(it) for it in fitted(logs)]})
     subject_hash = hashlib.sha256(subject.encode()).hexdigest()[:8]
     name = f"log-{int(clock.now() * 1e9):020}-{subject_hash}-{len(data)}.json"
     # Room is made first, so that the limit holds even if this process is killed.
@@ -120,8 +120,8 @@ def save(storage: StateStorage, subject: str, logs: Sequence[KeptLog]) -> None:
 def load(storage: StateStorage, name: str, warn: Callable[[str], None]) -> list[KeptLog]:
     try:
         raw = storage.read(name)
-        return [] if raw is None else [_decode(it) for it in codec.unpack(raw)["logs"]]
-    except codec.NewerFormatError:
+        return [] if raw is None else [_decode(it) for it in file_format.unpack(raw)["logs"]]
+    except file_format.NewerFormatError:
         warn(f"{storage.where(name)} is from a later release, and is left out")
     except (LedgerError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         warn(f"{storage.where(name)} is damaged, and is left out")

@@ -13,7 +13,7 @@ from readyup.supervisor.events import Failure, timestamp
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import codec, file_format
 from readyup.supervisor.state.daemon_notes import merged_notes
 from readyup.supervisor.state.reports import FailureReport, Source
 from readyup.supervisor.state.schedules import is_schedule_file
@@ -171,7 +171,7 @@ class Ledger:
 
     def _write(self, name: str, data: Json) -> None:
         log.debug("writing %s", name)
-        self.storage.write(name, codec.pack(data))
+        self.storage.write(name, file_format.pack(data))
 
     def _delete(self, name: str) -> None:
         log.debug("deleting %s", name)
@@ -183,8 +183,8 @@ class Ledger:
 
     def _decode(self, name: str, raw: bytes, decode: Callable[[Any], T]) -> T:
         try:
-            return decode(codec.unpack(raw))
-        except codec.NewerFormatError as error:
+            return decode(file_format.unpack(raw))
+        except file_format.NewerFormatError as error:
             raise NewerLedgerError(
                 f"{self.storage.where(name)} has {error}. It was left as it is; upgrade readyup."
             ) from error

@@ -9,7 +9,7 @@ from dataclasses import replace
 from readyup.supervisor.errors import LedgerError
 from readyup.supervisor.model.schedules import ScheduledRun, ScheduleRecord, merged
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import file_format
 from readyup.supervisor.state.storage import StateStorage, read_copies
 
 _PREFIX = "schedule-"
@@ -38,8 +38,8 @@ class ScheduleRecords:
         name, found = file_name(service), {}
         for host, raw in read_copies(self._storage, name).items():
             try:
-                found[host] = _decode(codec.unpack(raw))
-            except codec.NewerFormatError as error:
+                found[host] = _decode(file_format.unpack(raw))
+            except file_format.NewerFormatError as error:
                 where = self._storage.where(name)
                 raise LedgerError(f"{where} has {error}; upgrade readyup.") from error
             except (ValueError, LookupError, TypeError, RecursionError):
@@ -53,7 +53,7 @@ class ScheduleRecords:
             self._storage.delete(file_name(service))
             return record
         record = replace(record, counter=record.counter + 1)
-        self._storage.write(file_name(service), codec.pack(_encode(service, record)))
+        self._storage.write(file_name(service), file_format.pack(_encode(service, record)))
         return record
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from readyup.providers.kubernetes.state.migration import migrated
 from readyup.supervisor.model.intent import FinishIntent, Workload, WorkloadSnapshot
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import codec, file_format
 
 STATE = {"counter": 3, "current": 1, "history": [], "password": "", "proven": {}, "completed": []}
 ROLLOUT = {
@@ -22,7 +22,9 @@ ROLLOUT = {
 
 
 def opened(intent):
-    return codec.decode_state(codec.unpack(migrated(codec.pack(STATE | {"intent": intent}))))
+    return codec.decode_state(
+        file_format.unpack(migrated(file_format.pack(STATE | {"intent": intent})))
+    )
 
 
 @pytest.mark.parametrize("phase", ["rollout", "kept"])
@@ -56,6 +58,8 @@ def test_it_is_written_back_in_a_phase_that_earlier_releases_refuse(intent):
     assert opened(written["intent"]) == state
 
 
-@pytest.mark.parametrize("raw", [b"{", b'{"format": 99}', codec.pack(STATE | {"intent": None})])
+@pytest.mark.parametrize(
+    "raw", [b"{", b'{"format": 99}', file_format.pack(STATE | {"intent": None})]
+)
 def test_any_other_file_is_left_as_it_is(raw):
     assert migrated(raw) == raw

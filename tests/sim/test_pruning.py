@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from readyup.supervisor.model.image_tags import Holder, key_of
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import file_format
 from support.simulator.engine import Container, Storage
 from support.simulator.errors import ApiError
 from support.simulator.faults import KINDS, Fault
@@ -200,7 +200,7 @@ def test_the_images_of_an_earlier_releases_revisions_are_tagged_and_never_remove
     state = json.loads(files["ledger.json"])["data"]
     for entry in state["history"]:
         del entry["images"]
-    files["ledger.json"] = codec.pack(state)
+    files["ledger.json"] = file_format.pack(state)
 
     deploy(ann, 3)
     store.prune()

@@ -6,16 +6,16 @@ Those releases stored workloads in the keys that are meant for containers.
 from __future__ import annotations
 
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import file_format, intent_codec
 from readyup.supervisor.util.log import ignoring
 
 
 def migrated(raw: bytes) -> bytes:
     """Return the content of ledger.json in today's form. A damaged file is returned unchanged."""
-    with ignoring(codec.NewerFormatError, ValueError, LookupError, TypeError):
-        data = codec.unpack(raw)
+    with ignoring(file_format.NewerFormatError, ValueError, LookupError, TypeError):
+        data = file_format.unpack(raw)
         if data["intent"] and (intent := _converted(data["intent"])):
-            return codec.pack(data | {"intent": intent})
+            return file_format.pack(data | {"intent": intent})
     return raw
 
 
@@ -38,4 +38,4 @@ def _converted(intent: Json) -> Json | None:
         changes |= {"serving": [], "containers": []}
     else:
         return None
-    return intent | changes | {"phase": codec.WORKLOAD_PHASE + phase}
+    return intent | changes | {"phase": intent_codec.WORKLOAD_PHASE + phase}

@@ -11,7 +11,7 @@ from readyup.providers.ssh.hosts.host import Host
 from readyup.providers.ssh.hosts.host_set import HostSet
 from readyup.providers.ssh.state.lock import MultiHostLock
 from readyup.supervisor.errors import LedgerError, NotWrittenError, ReadyupError, UnavailableError
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import file_format
 from readyup.supervisor.state.ledger import STATE_FILE
 from readyup.supervisor.state.storage import StateStorage
 from readyup.supervisor.util.log import get_logger, ignoring
@@ -160,8 +160,8 @@ def _rank(data: bytes | None) -> tuple[int, int]:
     if data is None:
         return -1, 0
     try:
-        return 1, int(codec.unpack(data)["counter"])
-    except codec.NewerFormatError:
+        return 1, int(file_format.unpack(data)["counter"])
+    except file_format.NewerFormatError:
         return 2, 0
     except (ValueError, LookupError, TypeError) as error:
         log.debug("a host's copy of the ledger is damaged: %s", type(error).__name__)

@@ -22,7 +22,7 @@ from readyup.supervisor.model.records import HistoryEntry, LedgerState
 from readyup.supervisor.model.replica import RestartPolicy
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.model.stopped import Stopped
-from readyup.supervisor.state import codec
+from readyup.supervisor.state import codec, file_format
 from readyup.supervisor.state.ledger import Ledger, NewerLedgerError
 from readyup.supervisor.state.storage import LocalStorage
 
@@ -115,7 +115,7 @@ def ledger(tmp_path):
 
 
 def stored(ledger, name):
-    return codec.unpack(ledger.storage.read(name))
+    return file_format.unpack(ledger.storage.read(name))
 
 
 def test_every_field_of_the_state_is_stored_under_its_key():
@@ -167,7 +167,7 @@ def test_fields_of_a_later_release_are_read_and_kept(ledger):
     later = json.loads(json.dumps(FORMAT_2))
     for stored_object in extensible_objects(later):
         stored_object["later"] = [1]
-    ledger.storage.write("ledger.json", codec.pack(later))
+    ledger.storage.write("ledger.json", file_format.pack(later))
 
     assert ledger.load() == STATE
     ledger.save(ledger.load().with_entry(HistoryEntry(2, "now", "deploy", "failed")))
@@ -192,7 +192,7 @@ def test_an_amended_revision_keeps_the_fields_of_a_later_release(ledger):
     later = stored(ledger, "revision-2.json")
     for stored_object in extensible_objects(later):
         stored_object["later"] = [1]
-    ledger.storage.write("revision-2.json", codec.pack(later))
+    ledger.storage.write("revision-2.json", file_format.pack(later))
 
     ledger.amend_revision(2, replace(ledger.revision(2), timeout=5))
 
@@ -203,7 +203,9 @@ def test_an_amended_revision_keeps_the_fields_of_a_later_release(ledger):
 
 
 def test_an_intent_of_an_unknown_kind_is_refused_as_newer_and_not_as_damaged(ledger):
-    ledger.storage.write("ledger.json", codec.pack(FORMAT_2 | {"intent": {"phase": "canary"}}))
+    ledger.storage.write(
+        "ledger.json", file_format.pack(FORMAT_2 | {"intent": {"phase": "canary"}})
+    )
 
     with pytest.raises(NewerLedgerError, match="upgrade readyup"):
         ledger.load()
