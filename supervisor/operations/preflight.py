@@ -9,13 +9,16 @@ from readyup.supervisor.backend.containers import DialsFromHosts
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.backend.rollout import Rollout
-from readyup.supervisor.errors import NOTHING_TOUCHED, ReadyupError, UnavailableError
+from readyup.supervisor.errors import NOTHING_TOUCHED, LedgerError, ReadyupError, UnavailableError
+from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.operations.ownership import refuse_protected_takeover, require_owner
 from readyup.supervisor.planner.baseline import Baseline, baseline_of
 from readyup.supervisor.planner.ledger_view import LedgerView
+from readyup.supervisor.state.ledger import DamagedLedgerError, NewerLedgerError
 from readyup.supervisor.store.client import StoreClient
+from readyup.supervisor.util.log import ignoring
 
 
 def load_baseline(
@@ -38,6 +41,24 @@ def load_baseline(
         require_owner(backend, context, command, ledger, inventory)
     complete = not context.containers.unreachable_hosts()
     return baseline_of(context.project, ledger, inventory, complete=complete)
+
+
+def load_ledger_or_empty(context: Context, rollout: Rollout) -> LedgerView:
+    """Read as much of the ledger as can be read, for a command that works without one."""
+    state, spec = LedgerState(), None
+    try:
+        state = context.ledger.load()
+        if spec := context.ledger.current(state):
+            rollout.add_revision(spec)
+        if intent := state.unfinished:
+            with ignoring(LedgerError):
+                rollout.add_revision(context.ledger.revision(intent.revision))
+    except NewerLedgerError:
+        raise
+    except LedgerError as error:
+        problem = error.problem if isinstance(error, DamagedLedgerError) else error
+        context.warn(f"{problem} Going by the containers' labels.")
+    return LedgerView(state, spec, context.ledger.digests)
 
 
 def require_every_host(context: Context) -> None:

@@ -50,6 +50,7 @@ from readyup.supervisor.operations.installed_daemon import DaemonUpkeep, remove_
 from readyup.supervisor.operations.ownership import require_owner
 from readyup.supervisor.operations.preflight import (
     load_baseline,
+    load_ledger_or_empty,
     require_every_host,
     require_outside_store,
 )
@@ -67,15 +68,14 @@ from readyup.supervisor.planner.job_runs import pending_jobs
 from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.state.commit import commit
-from readyup.supervisor.state.ledger import DamagedLedgerError, NewerLedgerError
 from readyup.supervisor.state.lock import locked, user_at_host
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.git import GitReader
-from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
 
-_NOTHING_TOUCHED = "nothing was touched"
+_NOTHING_TO_RESTORE = "nothing was touched"
 # git has had the whole deploy to answer, and gets only this much more.
 _GIT_TIMEOUT = 0.1
 
@@ -184,24 +184,15 @@ class Transaction:
             state = with_adopted_mounts(self.context, state, result.not_given_back)
         if result.is_finished:
             if previous and state.current and intent.revision != state.current:
-                self._keep_undone_secrets(state.current, previous, intent.revision)
+                from readyup.supervisor.operations.undone_secrets import keep_undone_secrets
+
+                keep_undone_secrets(self.context, state.current, previous, intent.revision)
             self._save(replace(state, intent=None, proven={**state.proven, **result.proven}))
         elif not result.is_aborted:
             self._save(state)
         return replace(
             result.teardown, restored=verdicts.describe_restored(state, intent, previous)
         )
-
-    def _keep_undone_secrets(self, current: int, spec: Revision, undone: int) -> None:
-        """Keep the values that mask a draining replica's log, since its revision is deleted."""
-        from readyup.supervisor.operations.undone_secrets import with_secrets_still_in_use
-
-        try:
-            if amended := with_secrets_still_in_use(self.context, spec, undone):
-                self.context.ledger.amend_revision(current, amended)
-        except ReadyupError as error:
-            why = verdicts.masked_message(self.context, error)
-            self.context.warn(f"The secrets of revision {undone} may show in later logs: {why}")
 
     def write_stop_intent(self, state: LedgerState) -> LedgerState:
         try:
@@ -235,7 +226,7 @@ class Transaction:
         # This comes first, so that the ledger stays unchanged if no engine is reachable.
         replicas = self.rollout.inventory()
         unchecked = dict(context.containers.unreachable_hosts())
-        ledger = self._load_ledger_or_empty()
+        ledger = load_ledger_or_empty(context, self.rollout)
         require_owner(backend, context, "down", ledger, replicas)
         if ledger.state.adopting:
             ledger = self._recover_adoption(ledger)
@@ -262,25 +253,9 @@ class Transaction:
     def _recover_adoption(self, ledger: LedgerView) -> LedgerView:
         """Recover an interrupted `deploy --adopt`, before its record is overwritten."""
         self.recover(ledger.state, ledger.current)
-        if (ledger := self._load_ledger_or_empty()).state.adopting:
+        if (ledger := load_ledger_or_empty(self.context, self.rollout)).state.adopting:
             raise IncompleteError("The interrupted `deploy --adopt` is not recovered. Try again.")
         return ledger
-
-    def _load_ledger_or_empty(self) -> LedgerView:
-        context, state, spec = self.context, LedgerState(), None
-        try:
-            state = context.ledger.load()
-            if spec := context.ledger.current(state):
-                self.rollout.add_revision(spec)
-            if intent := state.unfinished:
-                with ignoring(LedgerError):
-                    self.rollout.add_revision(context.ledger.revision(intent.revision))
-        except NewerLedgerError:
-            raise
-        except LedgerError as error:
-            problem = error.problem if isinstance(error, DamagedLedgerError) else error
-            context.warn(f"{problem} Going by the containers' labels.")
-        return LedgerView(state, spec, context.ledger.digests)
 
     def _write_down_intent(self, state: LedgerState) -> LedgerState:
         context = self.context
@@ -538,12 +513,7 @@ class _Deploy:
         context, failures, summary = self.context, result.failures, result.summary
         if not summary and self.options.is_overtaken():
             summary = "its files were edited again"
-        for failure in failures:
-            context.emit(failure)
-        if failures:
-            context.save_report("deploy", revision, summary, failures)
-        if not summary:
-            context.emit(Note("Interrupted; putting everything back.", "warning"))
+        verdicts.report_failures(context, revision, failures, summary)
         teardown = self._undo_or_keep(summary)
         context.emit(teardown)
         how = f"failed: {summary}" if summary else "was interrupted"
@@ -555,7 +525,7 @@ class _Deploy:
         """Undo the deploy, or keep it with --keep-failed. An empty `cause` means an interrupt."""
         state, intent = self.state, self.state.intent
         if self.entry is None or not isinstance(intent, RolloutIntent):
-            return Teardown(restored=_NOTHING_TOUCHED)
+            return Teardown(restored=_NOTHING_TO_RESTORE)
         if intent.revision != state.current and cause:
             state = state.with_entry(replace(self.entry, outcome="failed", cause=cause))
         if intent.compose or not (self.options.keep_failed and cause):
@@ -573,12 +543,9 @@ class _Deploy:
     def _fail_without_image(self, error: ImageError) -> Verdict:
         if self.context.cancel.is_set():
             raise Interrupted()
-        failure = verdicts.image_failure(self.context, error)
-        summary = f"{error.service} has no image: {failure.cause}"
-        self.context.emit(failure)
-        self.context.save_report("deploy", None, summary, [failure])
+        failure, summary = verdicts.report_image_failure(self.context, error)
         teardown = self.transaction.recover(self.state, self.base.previous) or Teardown(
-            restored=_NOTHING_TOUCHED
+            restored=_NOTHING_TO_RESTORE
         )
         return Verdict(
             False, None, [failure], teardown, f"{self.request.command} failed: {summary}"

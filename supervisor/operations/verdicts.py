@@ -1,4 +1,4 @@
-"""Builds the messages that describe the outcome of a deploy."""
+"""Describes and reports the outcome of a deploy."""
 
 from __future__ import annotations
 
@@ -119,15 +119,30 @@ def not_ready_after(context: Context, request: ResolvedRequest, error: Exception
     return NotReady([collector.refused(request.spec, request.services[0], summary)], summary)
 
 
-def image_failure(context: Context, error: ImageError) -> Failure:
+def report_image_failure(context: Context, error: ImageError) -> tuple[Failure, str]:
+    """Emit and save the failure. Return it with its summary."""
     from readyup.supervisor.failures.rules.container import IMAGE_FAILED
 
     mask = context.masker.mask
     cause, log = one_line(mask(str(error)), 600), log_excerpt(map(mask, error.log))
     name = f"{context.project}-{error.service}"
-    return Failure(
+    failure = Failure(
         error.service, name, "launch", None, cause, error.hint, log, code=IMAGE_FAILED.code
     )
+    summary = f"{error.service} has no image: {failure.cause}"
+    context.emit(failure)
+    context.save_report("deploy", None, summary, [failure])
+    return failure, summary
+
+
+def report_failures(context: Context, revision: int, failures: list[Failure], summary: str) -> None:
+    """Emit and save a rollout's failures. An empty `summary` means an interrupt."""
+    for failure in failures:
+        context.emit(failure)
+    if failures:
+        context.save_report("deploy", revision, summary, failures)
+    if not summary:
+        context.emit(Note("Interrupted; putting everything back.", "warning"))
 
 
 def after_recovery(error: ReadyupError) -> ReadyupError:
