@@ -36,7 +36,7 @@ def test_a_task_that_is_cancelled_while_its_owner_is_dead_ends_and_frees_its_slo
     # A paused worker could still resume its work, even after its lease has expired.
     container.pause()
     project.run("task", "cancel", task.id, "--reason", "the user left")
-    queue = app._tasks.client._layout().queues["index"]
+    queue = app._tasks.client._queues.layout().queues["index"]
     wait_for(lambda: queue.load().running == 0)
     assert project.task(task.id)["state"] == "cancelling"
 
@@ -162,7 +162,7 @@ def test_accepted_tasks_survive_the_loss_of_the_store_and_every_client_reconnect
     store.remove(force=True)
     with monkeypatch.context() as patch:
         patch.setattr(
-            "readyup.supervisor.operations.task_client.TaskClient._with_retry.__defaults__", (0,)
+            "readyup.supervisor.operations.task_queues.TaskQueues.with_retry.__defaults__", (0,)
         )
         with pytest.raises(readyup.UnavailableError, match="submit it again under the id"):
             app.submit("index", {})
