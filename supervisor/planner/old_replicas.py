@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from readyup.supervisor.model.proxies import parse_proxy_name, service_behind
 from readyup.supervisor.model.replica import Mount, Replica
@@ -41,10 +41,11 @@ class OldReplicas:
         self, goal: Goal, seen: Observation, slots: Iterable[SlotState], now: float
     ) -> None:
         self._seen, self._now = seen, now
-        self._goal, self._refusals, self._wanted = goal, seen.refusals, set(goal.slots)
+        self._goal, self._refusals = goal, seen.refusals
         kept = {it.replica.id for it in slots if it.replica} | goal.protected
         # A stopped container matters only while it holds a container_name.
         self._all = [r for r in seen.replicas if r.id not in kept and (r.alive or r.holds_name)]
+        self.blockers = Blockers(goal, seen, self._all)
 
     def of(self, service: str) -> list[Replica]:
         """Return the service's live old replicas, except those that drain or failed to stop."""
@@ -132,11 +133,18 @@ class OldReplicas:
     def _keeps_proxy(self, replica: Replica) -> bool:
         return self._goal.spec.services[replica.service].is_proxied
 
-    def blockers(self, slot_state: SlotState) -> list[Replica]:
-        """Return the old replicas that must stop before the slot's replica starts."""
+
+class Blockers:
+    """Finds the old replicas that must stop before a slot's replica can start."""
+
+    def __init__(self, goal: Goal, seen: Observation, old: Sequence[Replica]) -> None:
+        self._goal, self._refusals, self._old = goal, seen.refusals, old
+        self._wanted = set(goal.slots)
+
+    def of(self, slot_state: SlotState) -> list[Replica]:
         return [
             it
-            for it in self._all
+            for it in self._old
             if self._is_blocking_predecessor(slot_state, it)
             or self._holds_needed_resource(slot_state, it)
         ]
@@ -146,8 +154,8 @@ class OldReplicas:
         if not self._refusals:
             return None
         # In an undo only blockers count. The others are removed in the cleanup afterwards.
-        own = [r for r in self._all if r.service == slot_state.slot.service]
-        blocking = self.blockers(slot_state) + ([] if self._goal.undoing else own)
+        own = [r for r in self._old if r.service == slot_state.slot.service]
+        blocking = self.of(slot_state) + ([] if self._goal.undoing else own)
         found = (self._refusals.get(replica.id) for replica in blocking)
         return next(filter(None, found), None)
 

@@ -134,7 +134,7 @@ class _SlotPlanner:
         goal, service, progress = self.goal, slot_state.service, self.progress
         if progress.waits_for(slot_state) or not progress.system_is_ready(service):
             return
-        if blockers := self.old_replicas.blockers(slot_state):
+        if blockers := self.old_replicas.blockers.of(slot_state):
             if may_stop and not self._is_proxy_without_replica(service):
                 yield from self.old_replicas.stops(blockers)
         elif replica.alive and slot_state.slot in goal.addresses:
