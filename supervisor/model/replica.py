@@ -283,11 +283,6 @@ class Replica:
         return self.labels.get(DEPLOY_LABEL, "")
 
     @property
-    def berth(self) -> str:
-        """The digest of the placement that it was created with. See `Revision.placement_digest`."""
-        return self.labels.get(PLACEMENT_LABEL, "")
-
-    @property
     def running(self) -> bool:
         return self.state in ("running", "paused")
 

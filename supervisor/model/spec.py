@@ -239,6 +239,12 @@ class Service:
         return any(probe["kind"] == kind for probe in self.probes)
 
     @property
+    def http_probe_ports(self) -> list[int]:
+        """The ports on which its probes speak HTTP."""
+        http = (it for it in self.probes if it["kind"] == "http" or it["kind"] in RUNTIME_PORTS)
+        return [probe["port"] for probe in http]
+
+    @property
     def probed_ports(self) -> list[int]:
         return [p for it in self.probes for p in (it.get("port"), *it.get("others", ())) if p]
 

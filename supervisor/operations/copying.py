@@ -9,7 +9,7 @@ import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO
 
 from readyup.supervisor.backend.context import Context
@@ -69,7 +69,7 @@ class Copier:
     def __init__(self, backend: Backend, context: Context, service: str, slot: int | None) -> None:
         self._files, self._context = files_of(backend), context
         _, spec = read_ledger(context)
-        with Session(replace(context, tail=False), watch=False) as session:
+        with Session.for_reading(context) as session:
             seen = session.observe()
         known = {*(spec.services if spec else ()), *(it.service for it in seen.replicas)}
         require_services(context.project, [service], known)

@@ -19,7 +19,7 @@ def list_replicas(
 ) -> list[Replica]:
     """Return the named services' replicas, or else those of all services in the user's file."""
     _, spec = read_ledger(context)
-    with Session(replace(context, tail=False), watch=False) as session:
+    with Session.for_reading(context) as session:
         seen = session.observe()
     if known := {*(spec.services if spec else ()), *(it.service for it in seen.replicas)}:
         require_services(context.project, services, known)

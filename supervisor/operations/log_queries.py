@@ -88,9 +88,9 @@ class TimedSource:
                 if lines := window.select(batch):
                     emit(detailed_output(replica.service, replica.name, lines))
 
-    def show(self, replica: Replica, tail: int | None) -> None:
+    def show(self, replica: Replica, tail: int | None, emit: Emit) -> None:
         """Emit the log as it is now."""
-        window, emit = self._windows.on(replica.host), self._context.emit
+        window = self._windows.on(replica.host)
         if window.until is None or not tail:
             self.emit_lines(self.open(replica, since=0, tail=tail, follow=False), replica, emit)
             return

@@ -22,7 +22,7 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.log_queries import TimedSource, Windows
 from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.operations.status import read_ledger
-from readyup.supervisor.reconcile.log_follower import LogFollower, emit_lines
+from readyup.supervisor.reconcile.log_follower import LogFollower, PlainSource
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger, ignoring
@@ -65,7 +65,11 @@ def show_logs(
             _point_to_kept_logs(context, [name for name in services if name not in known])
             require_services(context.project, services, known)
         windows = Windows(context, query, replicas)
-        source = TimedSource(context, windows) if query.needs_times else None
+        source = (
+            TimedSource(context, windows)
+            if query.needs_times
+            else PlainSource(context.containers, context.masker)
+        )
         follower = LogFollower(context.containers, context.masker, context.emit, tail, source)
         # There is nothing to wait for if --until is past.
         follow = follow and not windows.ended_before(0)
@@ -85,11 +89,7 @@ def show_logs(
             follower.close()
     for replica in [] if follow else _select_replicas(replicas, services, query.slot):
         try:
-            if source:
-                source.show(replica, tail)
-            else:
-                stream = context.containers.logs(replica, tail=tail)
-                emit_lines(stream, replica, context.masker, context.emit)
+            source.show(replica, tail, context.emit)
         except GoneError as error:
             log.debug("the log of %s is gone: %s", replica.name, error)
         except RefusedError as error:
@@ -149,7 +149,7 @@ def _select_replicas(
 def running_replica(context: Context, service: str, slot: int | None = None) -> Replica:
     """Return a running replica, preferring the current revision and the lowest slot."""
     state, spec = read_ledger(context)
-    with Session(replace(context, tail=False), watch=False) as session:
+    with Session.for_reading(context) as session:
         replicas = session.observe().replicas
     services = spec.services if spec else {}
     require_services(context.project, [service], {*services, *(r.service for r in replicas)})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import UnavailableError
@@ -76,7 +75,7 @@ class _Reader:
         try:
             if spec := read_ledger(context)[1]:
                 known.update(spec.services)
-            with Session(replace(context, tail=False), watch=False) as session:
+            with Session.for_reading(context) as session:
                 self.replicas = session.observe().replicas
         except UnavailableError as error:
             # This machine has its own copy of a remote target's kept logs.

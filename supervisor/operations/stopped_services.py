@@ -59,7 +59,7 @@ def observe_slots(
     probed: Collection[str] = (),
 ) -> list[SlotState]:
     """Return the state of the revision's slots. Only the services in `probed` can be ready."""
-    with Session(replace(context, tail=False), watch=False) as session:
+    with Session.for_reading(context) as session:
         completed = session.load_known_ready(state, spec, spec, session.observe())
         readiness = backend.readiness(spec, completed)
         seen = session.probe_once(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from itertools import groupby
 
 from readyup.supervisor.backend.context import Context
@@ -68,7 +67,7 @@ def _windows(context: Context, query: LogQuery) -> Windows:
     """The times of a task's lines are the store's, so its host's clock comes first."""
     if not query.needs_clock:
         return Windows(context, query, ())
-    with Session(replace(context, tail=False), watch=False) as session:
+    with Session.for_reading(context) as session:
         replicas = sorted(session.observe().replicas, key=lambda it: it.service != STORE)
     return Windows(context, query, replicas[:1])
 

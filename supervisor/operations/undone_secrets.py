@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.model.revision import Revision
@@ -31,5 +29,5 @@ def _with_secrets_still_in_use(context: Context, spec: Revision, undone: int) ->
         amended = with_undone_values(spec, context.ledger.revision(undone))
     if amended is spec:
         return None
-    with Session(replace(context, tail=False), watch=False) as session:
+    with Session.for_reading(context) as session:
         return amended if any(it.draining for it in session.observe().replicas) else None

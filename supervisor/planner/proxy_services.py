@@ -27,7 +27,7 @@ from readyup.supervisor.model.proxies import (
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.routes import Protocol
 from readyup.supervisor.model.settings import ProxySettings, ServiceSettings
-from readyup.supervisor.model.spec import RUNTIME_PORTS, Image, Json, Service, Slot
+from readyup.supervisor.model.spec import Image, Json, Service, Slot
 from readyup.supervisor.model.system import STORE, host_port_of
 from readyup.supervisor.planner.networking import Node, hostnames
 from readyup.supervisor.planner.placement import allowed_hosts
@@ -109,8 +109,7 @@ def _without_ports(service: Service, proxy: ProxySettings) -> Service:
 
 def protocols_of(service: Service, proxy: ProxySettings) -> dict[int, Protocol]:
     """Return the protocol of each port. The first is the one that domains lead to."""
-    probes = (it for it in service.probes if it["kind"] == "http" or it["kind"] in RUNTIME_PORTS)
-    http = [probe["port"] for probe in probes]
+    http = service.http_probe_ports
     if service.has_probe("healthcheck"):
         urls = re.findall(r"http://[^\s/:'\"]+(?::(\d{1,5}))?", " ".join(service.healthcheck_test))
         http += [int(port or 80) for port in urls]

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from readyup.supervisor.model.proxies import listeners_in, uses_proxy_protocol
-from readyup.supervisor.model.spec import RUNTIME_PORTS, Service
+from readyup.supervisor.model.spec import Service
 from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.ports import CONNECT_TIMEOUT
 
@@ -80,6 +80,5 @@ def protocol_probes(service: Service) -> list[Probe]:
     labels = service.config.get("labels", {})
     port, protocol = next(iter(listeners_in(labels).items()), (0, "tcp"))
     has_header = uses_proxy_protocol(labels)
-    own = (it for it in service.probes if it["kind"] == "http" or it["kind"] in RUNTIME_PORTS)
-    is_shown = protocol == "http" and not has_header and any(it["port"] == port for it in own)
+    is_shown = protocol == "http" and not has_header and port in service.http_probe_ports
     return [] if protocol == "tcp" or is_shown else [Speaks(port, protocol == "h2", has_header)]

@@ -47,7 +47,7 @@ class LogSource(Protocol):
     def emit_lines(self, stream: Stream, replica: Replica, emit: Emit) -> None: ...
 
 
-class _PlainSource:
+class PlainSource:
     """Implements `LogSource` with no times."""
 
     def __init__(self, containers: Containers, masker: Masker) -> None:
@@ -58,6 +58,10 @@ class _PlainSource:
 
     def emit_lines(self, stream: Stream, replica: Replica, emit: Emit) -> None:
         emit_lines(stream, replica, self._masker, emit)
+
+    def show(self, replica: Replica, tail: int | None, emit: Emit) -> None:
+        """Emit the log as it is now."""
+        self.emit_lines(self._containers.logs(replica, tail=tail), replica, emit)
 
 
 class LogFollower:
@@ -76,7 +80,7 @@ class LogFollower:
         source: LogSource | None = None,
     ) -> None:
         self._containers, self._masker, self._emit = containers, masker, emit
-        self._backlog, self._source = backlog, source or _PlainSource(containers, masker)
+        self._backlog, self._source = backlog, source or PlainSource(containers, masker)
         self._is_first_sync = True
         # By container id.
         self._readers: dict[str, _RunReader] = {}

@@ -75,6 +75,11 @@ class Session:
         if watch:
             self.observer.subscribe()
 
+    @classmethod
+    def for_reading(cls, context: Context) -> Self:
+        """Return a session that follows neither events nor logs, for a single look."""
+        return cls(replace(context, tail=False), watch=False)
+
     def __enter__(self) -> Self:
         return self
 
