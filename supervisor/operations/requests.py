@@ -93,7 +93,8 @@ class FromFile:
         if not self.partial:
             # One that has left the file goes as any other.
             staying = staying.intersection(self.wanted.services)
-        request = replace(self, wanted=sparing(self.wanted, base.trusted, staying))
+        wanted = sparing(self.wanted, base.trusted, staying, is_outdated=bool(base.outdated))
+        request = replace(self, wanted=wanted)
         once = functools.partial(request._resolve, backend, base)
         resolved = resolve_with_callers(once, request.wanted, context, base, self.recreate)
         if not self.take_over:

@@ -24,17 +24,24 @@ from readyup.supervisor.util.text import listed
 S = TypeVar("S", bound=Spec)
 
 
-def sparing(spec: S, current: Revision | None, names: frozenset[str]) -> S:
+def sparing(
+    spec: S, current: Revision | None, names: frozenset[str], *, is_outdated: bool = False
+) -> S:
     """Return the spec without these stopped services, which `carry_over` then adds as they are."""
     if not (current and names):
         return spec
-    _refuse_handover(spec, current, names)
+    _refuse_handover(spec, current, names, _starting_command(is_outdated))
     listed_here = names & spec.services.keys()
     services = {name: it for name, it in spec.services.items() if name not in names}
     return replace(spec, services=services, spared=sorted({*spec.spared, *listed_here}))
 
 
-def _refuse_handover(spec: Spec, current: Revision, names: Collection[str]) -> None:
+def _starting_command(is_outdated: bool) -> str:
+    """Return the command that starts a stopped service. `start` refuses an outdated ledger."""
+    return "readyup deploy" if is_outdated else "readyup start"
+
+
+def _refuse_handover(spec: Spec, current: Revision, names: Collection[str], command: str) -> None:
     """Raise if a stopped service's volume passes to another, since both would then write to it."""
     for name in sorted(names):
         released = _written(current, name) - _written(spec, name)
@@ -43,7 +50,7 @@ def _refuse_handover(spec: Spec, current: Revision, names: Collection[str]) -> N
                 raise ConfigError(
                     f"{other} would write to the volume {min(both)}, and so would {name} once it "
                     f"starts, since a stopped service keeps its definition. {NOTHING_TOUCHED} Run "
-                    f"`readyup start {name}` first."
+                    f"`{command} {name}` first."
                 )
 
 
@@ -124,12 +131,10 @@ def _starts_replica(change: Change) -> bool:
 def refusal(blocked: dict[str, list[str]], *, is_outdated: bool = False) -> ConfigError:
     needed = sorted({name for names in blocked.values() for name in names})
     needs = "needs" if len(blocked) == 1 else "need"
-    # `start` refuses a ledger that is out of date.
-    command = "deploy" if is_outdated else "start"
     return ConfigError(
         f"{listed(blocked)} would have to start, and {needs} {listed(needed)}, which "
         f"{'is' if len(needed) == 1 else 'are'} stopped. {NOTHING_TOUCHED} Run "
-        f"`readyup {command} {' '.join(needed)}` first."
+        f"`{_starting_command(is_outdated)} {' '.join(needed)}` first."
     )
 
 

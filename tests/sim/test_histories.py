@@ -98,7 +98,7 @@ def moving_data_silently(monkeypatch):
 
 def starting_stopped_services(monkeypatch):
     monkeypatch.setattr(resuming, "leaving_out", lambda request, names: request)
-    monkeypatch.setattr(requests, "sparing", lambda spec, *facts: spec)
+    monkeypatch.setattr(requests, "sparing", lambda spec, *facts, **more: spec)
 
 
 @pytest.mark.slow

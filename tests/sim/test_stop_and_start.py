@@ -198,6 +198,23 @@ def test_a_volume_does_not_pass_from_a_stopped_service_to_another(ann):
     assert renamed.error == moved.error
 
 
+def test_the_advice_about_such_a_volume_works_with_a_ledger_that_is_out_of_date(world, ann):
+    data = {"volumes": ["data:/data"]}
+    deploy(ann, {"old": service("tcp=80", **data), "api": service("tcp=80")})
+    run(ann, "stop", "old")
+    backup = world.back_up()
+    api = service("tcp=80", environment={"V": "2"})
+    deploy(ann, {"old": service("tcp=80", **data), "api": api})
+    world.restore(backup)
+
+    moved = {"old": service("tcp=80"), "api": api, "new": service("tcp=80", **data)}
+    assert "Run `readyup deploy old` first" in deploy(ann, moved, code=2).error
+
+    deploy(ann, moved, "old")
+    deploy(ann, moved)
+    assert running(world) == {"old", "api", "new"}
+
+
 def test_a_deploy_starts_a_stopped_project_and_a_failed_one_stops_it_again(world, ann):
     deploy(ann, stack())
     before = world.containers()
