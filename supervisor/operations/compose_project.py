@@ -7,7 +7,13 @@ from dataclasses import replace
 
 from readyup.supervisor.backend.containers import ListsContainers
 from readyup.supervisor.backend.context import Context
-from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, LedgerError, UnavailableError
+from readyup.supervisor.errors import (
+    NOTHING_TOUCHED,
+    ConfigError,
+    LedgerError,
+    ReadyupError,
+    UnavailableError,
+)
 from readyup.supervisor.model import compose_labels
 from readyup.supervisor.model.listing import ListedContainer
 from readyup.supervisor.model.mounts import adopted_mounts
@@ -69,6 +75,18 @@ def containers_to_adopt(context: Context, spec: Revision, state: LedgerState) ->
 def services_run_by_compose(context: Context) -> set[str]:
     theirs = (it for it in compose_containers(context) if it.is_compose_replica)
     return {it.compose_service for it in theirs if it.alive}
+
+
+def left_to_compose(context: Context) -> list[str]:
+    """Describe Compose's containers for `Teardown.kept`, since `down` does not remove them."""
+    theirs: list[ListedContainer] = []
+    with ignoring(ReadyupError):
+        containers = compose_containers(context)
+        theirs = [it for it in containers if compose_labels.is_made_by_compose(it.labels)]
+    if not theirs:
+        return []
+    names = listed(sorted(it.title for it in theirs))
+    return [f"{names}, which Compose has made and `docker compose down` removes"]
 
 
 def refuse_other_name(context: Context) -> None:

@@ -43,6 +43,7 @@ from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.operations import prune, schedules, verdicts
 from readyup.supervisor.operations.compose_project import (
+    left_to_compose,
     refuse_compose_project,
     with_adopted_mounts,
 )
@@ -248,7 +249,7 @@ class Transaction:
             prune.after_down(backend, context, volumes=volumes)
         abandoned = backend.hosts.abandoned() if backend.hosts else []
         kept = [f"whatever is on {it}, which is forgotten and does not answer" for it in abandoned]
-        return replace(result, kept=[*result.kept, *kept])
+        return replace(result, kept=[*result.kept, *kept, *left_to_compose(context)])
 
     def _recover_adoption(self, ledger: LedgerView) -> LedgerView:
         """Recover an interrupted `deploy --adopt`, before its record is overwritten."""

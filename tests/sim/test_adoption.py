@@ -253,6 +253,17 @@ def test_commands_that_need_a_revision_point_to_the_adoption(ann):
         assert (refused.code, "deploy --adopt" in refused.error) == (3, True)
 
 
+def test_down_names_the_containers_that_it_leaves_to_compose(ann):
+    compose, _ = run_under_compose(ann)
+    before = compose.ps()
+
+    down = ann.run("down")
+
+    assert (down.code, compose.ps()) == (0, before)
+    assert "nothing is left" not in down.output
+    assert all(it in down.output for it in ("the-db", "shop-api-1", "`docker compose down`"))
+
+
 def test_orphans_go_and_inactive_profiles_stay(world, ann):
     tool = service("tcp=80", profiles=["tools"])
     write(ann, tool=tool, old=service("tcp=80", volumes=["/kept"]))
