@@ -231,6 +231,8 @@ class Project(SelectedProject):
         require_confirmation(context, self._is_protected(), "stop")
         self._mention_targets()
         verdict = stop(self.backend, context, services, grace, lock_wait)
+        for note in () if verdict.revision else self._earlier_name_notes():
+            context.warn(note)
         self.emit(verdict)
         return verdict
 

@@ -23,9 +23,11 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import is_system, without_system
 from readyup.supervisor.operations import verdicts
+from readyup.supervisor.operations.compose_project import refuse_compose_project
 from readyup.supervisor.operations.installed_daemon import DaemonUpkeep
 from readyup.supervisor.operations.ledger_requests import require_current_revision
 from readyup.supervisor.operations.preflight import load_baseline, require_every_host
+from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.operations.stopped_services import observe_slots
 from readyup.supervisor.operations.transaction import Transaction, begin
 from readyup.supervisor.planner.stopping import dependents_of, state_for_stop
@@ -49,6 +51,8 @@ def stop(
         inventory = rollout.inventory()
         require_every_host(context)
         base = load_baseline(backend, context, rollout, inventory, "stop", take_over=False)
+        if base.is_first_deploy:
+            return _nothing_to_stop(context, base.state, names)
         spec = require_current_revision(context, base, names)
         for name in filter(is_system, names):
             raise ConfigError(f"{name} stops only with the services that use it; name those.")
@@ -65,6 +69,14 @@ def stop(
             return _stop(transaction, context.ledger.load(), spec, names, grace)
         except (ConfigError, UnavailableError, Interrupted) as error:
             raise verdicts.after_recovery(error) from error
+
+
+def _nothing_to_stop(context: Context, state: LedgerState, names: Collection[str]) -> Verdict:
+    """Succeed as Compose does, unless Compose runs the project or the file lacks a service."""
+    refuse_compose_project(context, Revision(context.project), state)
+    if names and context.caller.source()[0] and (known := context.caller.services()):
+        require_services(context.project, names, known)
+    return Verdict(True, summary=f"{context.project} is not deployed, so there is nothing to stop.")
 
 
 def _refuse_earlier_daemon(context: Context) -> None:

@@ -113,6 +113,20 @@ def test_a_wrong_name_is_refused(ann, words, message):
     assert message in run(ann, *words, code=2).error
 
 
+def test_a_project_that_is_not_deployed_has_nothing_to_stop(world, ann):
+    ann.write(**stack())
+
+    assert "nothing to stop" in run(ann, "stop").output
+    run(ann, "stop", "db")
+    assert "Did you mean worker" in run(ann, "stop", "workr", code=2).error
+    assert world.ledger() is None
+
+    deploy(ann, stack())
+    assert running(world) == {"db", "api", "worker", "readyup-store"}
+    world.lose_ledger()
+    assert "no revision on record" in run(ann, "stop", code=2).error
+
+
 def test_a_deploy_and_a_rollback_leave_a_stopped_service_as_it_is(world, ann):
     deploy(ann, stack(api=0, worker=0))
     deploy(ann, stack())
