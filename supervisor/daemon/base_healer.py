@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from readyup.supervisor.backend.healer import HealerOptions
 from readyup.supervisor.daemon.stalls import StallDetector
+from readyup.supervisor.model.intent import StopIntent
+from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
@@ -39,6 +41,8 @@ class BaseHealer:
         self.completed: frozenset[str] = frozenset()
         # The containers that had been started before healing began.
         self._inherited: set[str] = set()
+        # The services that a `stop` is still at work on.
+        self._stopping: Collection[str] = ()
         self._ping, self._stalls = ping, StallDetector()
         self.watch = Watch()
         # The value of `watching_since` when the last observation began.
@@ -72,6 +76,7 @@ class BaseHealer:
         self.revision = state.current or 0
         self.completed = self.session.load_known_ready(state, spec, spec, seen)
         self._inherited = {replica.id for replica in seen.replicas if replica.run}
+        self._stopping = state.intent.services if isinstance(state.intent, StopIntent) else ()
         return seen
 
     def begin_pass(self) -> None:
@@ -90,7 +95,12 @@ class BaseHealer:
     def record_slots(self, seen: Observation, slots: Sequence[SlotState]) -> dict[str, str]:
         """Report changes of state, note completed jobs, and return the runs that were ready."""
         self.session.progress.forget_all_but({replica.id for replica in seen.replicas})
-        self.session.report_slots(slots, self._inherited)
+        reported = [it for it in slots if not self._is_about_to_stop(it)]
+        self.session.report_slots(reported, self._inherited)
         done = (it for it in slots if it.condition.state == "completed")
         self.completed |= {job_key(it.service, it.slot) for it in done}
         return ready_runs(slots, self.session.observer.known_ready_runs)
+
+    def _is_about_to_stop(self, slot_state: SlotState) -> bool:
+        is_alive = slot_state.replica is not None and slot_state.replica.alive
+        return is_alive and service_behind(slot_state.slot.service) in self._stopping

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from readyup.supervisor.events import Failure
+from readyup.supervisor.events import Failure, ReplicaChanged
 from readyup.supervisor.state import lock
 from support.simulator.faults import KINDS, Fault
 from support.simulator.proxies import proxies_of, reached, ready_replicas
@@ -320,6 +320,28 @@ def test_the_daemon_leaves_a_stopped_service_alone_and_replaces_none_of_its_depe
     assert running(world) - {"api"} == {"worker", "readyup-store"}
     run(ann, "start", "db")
     assert world.pass_time(120, lambda: ready_apis(world))
+
+
+def test_the_daemon_calls_a_replica_unready_only_if_it_runs_after_the_stop_has_ended(world, ann):
+    deploy(ann, {"api": service("tcp=80")})
+    daemon, engine = ann.start("daemon"), world.machines[0].engine
+    world.pass_time(10)
+
+    def states():
+        return [it.state for it in daemon.events if isinstance(it, ReplicaChanged)]
+
+    def stop_slowly(*request, stop=engine._post_container_stop):
+        world.scheduler.sleep(8)
+        stop(*request)
+
+    with mock.patch.object(engine, "_post_container_stop", stop_slowly):
+        run(ann, "stop")
+    world.pass_time(10)
+    assert states() == ["ready", "stopped"]
+
+    with mock.patch.object(engine, "before_change", []):
+        engine.request("POST", f"/containers/{world.containers()[0].id}/start")
+    assert world.pass_time(30, lambda: states()[-1] == "unready")
 
 
 def test_a_stopped_service_with_no_slots_holds_back_the_replacement_of_its_dependents(world, ann):
