@@ -107,10 +107,12 @@ class RolloutIntent:
 
 @dataclass(frozen=True)
 class KeptIntent:
-    """A failed deploy that was kept for inspection. Only the next deploy or `down` clears it."""
+    """A failed deploy that was kept for inspection, until the next deploy or `down`."""
 
     phase: ClassVar[str] = "kept"
     rollout: RolloutIntent
+    # Nobody has asked to keep it, so a command that needs the current revision undoes it first.
+    is_from_watch: bool = False
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,12 @@ class LedgerState:
         return isinstance(self.intent, KeptIntent | DownIntent)
 
     @property
+    def has_failed_edit(self) -> bool:
+        """Whether `watch` has left a failed update of the current revision's services."""
+        is_from_watch = isinstance(self.intent, KeptIntent) and self.intent.is_from_watch
+        return is_from_watch and self.current is not None
+
+    @property
     def stopped_names(self) -> list[str]:
         """The names of the stopped services, as a user knows them."""
         return sorted(without_system(self.stopped.services))

@@ -221,7 +221,7 @@ def _with_timeout(spec: Revision, timeout: float | None) -> Revision:
 def require_current_revision(context: Context, base: Baseline, names: Collection[str]) -> Revision:
     """Return the current revision. Raise unless the named services can be changed in it."""
     project, spec = context.project, base.previous
-    if isinstance(base.state.intent, KeptIntent):
+    if isinstance(base.state.intent, KeptIntent) and not base.state.has_failed_edit:
         raise ConfigError(f"{project} holds a failed deploy; `deploy` or `rollback` comes first.")
     if spec is None:
         refuse_compose_project(context, Revision(project), base.state)

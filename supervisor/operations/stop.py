@@ -63,7 +63,7 @@ def stop(
         if isinstance(state.intent, StopIntent) and grace is not None:
             # The earlier stop may have been killed because its timeout was too long.
             state = replace(state, intent=replace(state.intent, grace=grace))
-        if transaction.recover(state, spec) is None:
+        if transaction.recover(state, spec, undoes_edit=True) is None:
             return _stop(transaction, state, spec, names, grace)
         try:
             return _stop(transaction, context.ledger.load(), spec, names, grace)

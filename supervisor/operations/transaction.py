@@ -148,8 +148,13 @@ class Transaction:
     context: Context
     rollout: Rollout
 
-    def recover(self, state: LedgerState, current: Revision | None) -> Teardown | None:
-        """Complete an earlier command's intent, which must not be stale. No volume is deleted."""
+    def recover(
+        self, state: LedgerState, current: Revision | None, *, undoes_edit: bool = False
+    ) -> Teardown | None:
+        """Complete an earlier command's intent, which must not be stale. No volume is deleted.
+
+        With `undoes_edit`, a failed update that `watch` has left is undone too.
+        """
         context, intent = self.context, state.intent
         if isinstance(intent, DownIntent):
             context.emit(Note("Finishing an interrupted teardown."))
@@ -161,6 +166,10 @@ class Transaction:
         elif isinstance(intent, RolloutIntent):
             context.emit(Note(f"Undoing the interrupted deploy of revision {intent.revision}."))
             result = self.undo(state, intent, current, first=False)
+        elif isinstance(intent, KeptIntent) and undoes_edit and state.has_failed_edit:
+            context.emit(Note("Undoing the failed update that `readyup watch` has left."))
+            state = context.ledger.save(replace(state, intent=intent.rollout))
+            result = self.undo(state, intent.rollout, current, first=False)
         elif isinstance(intent, StopIntent) and current:
             context.emit(Note("Finishing an interrupted stop."))
             result = self.finish_stop(state, intent, current)
@@ -372,14 +381,17 @@ class _Deploy:
         self.rollout.add_revision(resolved.spec)
         require_outside_store(context, resolved)
         schedules.require_support(backend, resolved.spec)
-        must_recover = self.state.needs_recovery(undoing=not self.request.absorbs_unfinished_deploy)
+        undoing = not self.request.absorbs_unfinished_deploy
+        must_recover = self.state.needs_recovery(undoing=undoing) or (
+            undoing and self.state.has_failed_edit
+        )
         # The deploy that this one takes over may have started what this one leaves stopped.
         if not (must_recover or (self.state.unfinished and resolved.stopped)):
             return self._roll_out(resolved)
         self.rollout.validate(resolved, self.base)
         try:
             if must_recover:
-                self.transaction.recover(self.state, self.base.previous)
+                self.transaction.recover(self.state, self.base.previous, undoes_edit=undoing)
             else:
                 self._stop_again(resolved)
             self.state = self.ledger.load()
@@ -415,7 +427,7 @@ class _Deploy:
         self.base = replace(self.base, state=replace(self.base.state, daemon=self.state.daemon))
         result = self._apply_and_commit(prepared)
         if isinstance(result, NotReady):
-            return self._undo(prepared.intent.revision, result)
+            return self._undo(prepared, result)
         teardown = self._finish(prepared.request.spec, result)
         seconds = clock.monotonic() - self.began
         summary = verdicts.describe_success(
@@ -510,19 +522,20 @@ class _Deploy:
         except ReadyupError as error:
             self.context.warn(f"A host that is no longer listed was not released: {error}")
 
-    def _undo(self, revision: int, result: NotReady) -> Verdict:
+    def _undo(self, prepared: PreparedRollout, result: NotReady) -> Verdict:
+        revision = prepared.intent.revision
         context, failures, summary = self.context, result.failures, result.summary
         if not summary and self.options.is_overtaken():
             summary = "its files were edited again"
         verdicts.report_failures(context, revision, failures, summary)
-        teardown = self._undo_or_keep(summary)
+        teardown = self._undo_or_keep(prepared.request, summary)
         context.emit(teardown)
         how = f"failed: {summary}" if summary else "was interrupted"
         text = f"{self.request.command} {how}"
         stopped = self.state.stopped_names
         return Verdict(False, revision, failures, teardown, text, not summary, stopped)
 
-    def _undo_or_keep(self, cause: str) -> Teardown:
+    def _undo_or_keep(self, request: ResolvedRequest, cause: str) -> Teardown:
         """Undo the deploy, or keep it with --keep-failed. An empty `cause` means an interrupt."""
         state, intent = self.state, self.state.intent
         if self.entry is None or not isinstance(intent, RolloutIntent):
@@ -536,7 +549,7 @@ class _Deploy:
                 self.state = replace(state, intent=None)
             return teardown
         try:
-            self.ledger.save(replace(state, intent=KeptIntent(intent)))
+            self.ledger.save(replace(state, intent=KeptIntent(intent, request.is_from_watch)))
         except ReadyupError as error:
             self.context.warn(str(error))
         return Teardown(kept=["the failed deploy for inspection, until `readyup deploy` or `down`"])

@@ -40,7 +40,7 @@ def decode_intent(data: Json) -> Intent:
         case "rollout":
             return _decode_rollout(data)
         case "kept":
-            return KeptIntent(_decode_rollout(data))
+            return KeptIntent(_decode_rollout(data), data.get("watch", False))
         case "finish":
             policies = {id_: RestartPolicy(*policy) for id_, policy in data["policies"].items()}
             untouched, compose = data.get("untouched", []), _decode_compose(data)
@@ -58,6 +58,8 @@ def encode_intent(intent: Intent, stored: Json) -> Json:
             fields = _encode_rollout(intent, stored)
         case KeptIntent():
             fields = _encode_rollout(intent.rollout, stored)
+            if intent.is_from_watch:
+                fields["watch"] = True
         case FinishIntent():
             policies = {id_: list(policy) for id_, policy in intent.policies.items()}
             fields = {"revision": intent.revision, "keep": intent.keep, "policies": policies}

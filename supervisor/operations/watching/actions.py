@@ -11,6 +11,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import ConfigError, IncompleteError, Interrupted, ReadyupError
 from readyup.supervisor.events import Watched
+from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, Replica
 from readyup.supervisor.model.spec import Json, Spec
 from readyup.supervisor.model.system import Role
@@ -23,6 +24,7 @@ from readyup.supervisor.operations.watching.sources import Sources
 from readyup.supervisor.operations.watching.syncing import Syncer
 from readyup.supervisor.operations.watching.updates import (
     Updater,
+    is_deployed,
     is_protected,
     require_unprotected,
 )
@@ -68,12 +70,16 @@ class Actions:
         if not (state.current or state.unfinished):
             raise ConfigError(f"{context.project} is not deployed; leave out --no-up.")
         require_unprotected(context.project, is_protected(state))
+        self._updater.was_deployed = True
+
+    def is_taken_down(self, state: LedgerState) -> bool:
+        return self._updater.was_deployed and not is_deployed(state)
 
     def situation(self, services: Iterable[str]) -> Situation:
         state, current = read_ledger(self._context)
         replicas = {name: one_for_each_slot(self._containers(name), current) for name in services}
         is_local, files_outlast_run = self._sources.is_local, self._files.outlast_run
-        stopped = state.stopped.services
+        stopped = self.spec.services.keys() if self.is_taken_down(state) else state.stopped.services
         return Situation(self.spec, state, current, replicas, is_local, files_outlast_run, stopped)
 
     def carry_out(self, work: Work, situation: Situation) -> None:

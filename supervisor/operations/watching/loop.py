@@ -174,7 +174,10 @@ class _Loop:
             held = (it for it in held if outlasts_start(it, situation))
             self._held.add(held, stopped.intersection(undeployed))
             names = listed(sorted(stopped))
-            self._context.emit(Note(f"Stopped, so the edit waits for `readyup start`: {names}."))
+            why = "Stopped, so the edit waits for `readyup start`"
+            if actions.is_taken_down(situation.state):
+                why = "Taken down, so the edit waits for `readyup deploy`"
+            self._context.emit(Note(f"{why}: {names}."))
         work = plan_work(edits, situation, actions.pending, is_file_changed=bool(undeployed))
         actions.carry_out(work, situation)
         return work

@@ -9,6 +9,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, LedgerError
 from readyup.supervisor.events import Event, Failure, Teardown, Verdict
+from readyup.supervisor.model.intent import DownIntent
 from readyup.supervisor.model.records import WATCH, LedgerState
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.spec import Spec
@@ -33,6 +34,10 @@ def is_protected(state: LedgerState) -> bool:
     return bool((state.current or state.unfinished) and state.owner and state.owner.is_protected)
 
 
+def is_deployed(state: LedgerState) -> bool:
+    return bool(state.current or state.unfinished) and not isinstance(state.intent, DownIntent)
+
+
 def require_unprotected(project: str, has_protection: bool) -> None:
     if has_protection:
         raise ConfigError(
@@ -48,10 +53,14 @@ class _Deploy(FromFile):
     restart: Collection[str] = ()
     # The first is an ordinary deploy. Later ones keep synced files and stopped services.
     is_first: bool = False
+    was_deployed: bool = False
     description = WATCH
 
     def resolve(self, backend: Backend, context: Context, base: Baseline) -> ResolvedRequest:
         require_unprotected(context.project, is_protected(base.state))
+        # A `down` may have run while this waited for the lock.
+        if self.was_deployed and not is_deployed(base.state):
+            raise ConfigError(f"{context.project} was taken down; `readyup deploy` brings it back.")
         if self.is_first:
             resolved = super().resolve(backend, context, base)
         else:
@@ -110,6 +119,9 @@ class Updater:
         self._context = replace(context, ledger=self._ledger, emit=self._forward)
         self._edits = edits
         self._own_revisions: set[int] = set()
+        # Whether the project has been deployed during this watch. If it then is not, that is due to
+        # a `down`, which no edit may undo.
+        self.was_deployed = False
 
     def run(
         self, spec: Spec, update: Update, *, partial: bool, is_first: bool, yields: bool
@@ -125,12 +137,16 @@ class Updater:
             superseded=frozenset(self._own_revisions),
             is_overtaken=self._edits.has_cancelled,
         )
-        known = {it.revision for it in self._ledger.load().history}
+        state = self._ledger.load()
+        known = {it.revision for it in state.history}
         request = self._request(spec, update, partial, is_first)
+        self.was_deployed |= bool(state.current) and is_deployed(state)
         services = [name for name, it in spec.services.items() if yields and not it.is_job]
         with self._edits.during_update(services) as cancel:
             context = replace(self._context, cancel=cancel)
             verdict = commands.deploy(self._backend, context, request, options)
+        is_failure_kept = bool(verdict.teardown.kept) and not verdict.teardown.kept_volumes
+        self.was_deployed |= verdict.ok or is_failure_kept
         self._own_revisions &= known
         if verdict.revision is not None and verdict.revision not in known:
             self._own_revisions.add(verdict.revision)
@@ -155,7 +171,9 @@ class Updater:
         request = replace(self._from_file(spec, partial), recreate=update.rebuild)
         request = request if is_first else replace(request, named=())
         values = {it.name: getattr(request, it.name) for it in fields(request)}
-        return _Deploy(**values, restart=update.restart, is_first=is_first)
+        return _Deploy(
+            **values, restart=update.restart, is_first=is_first, was_deployed=self.was_deployed
+        )
 
     def _forward(self, event: Event) -> None:
         self._edits.note(event)

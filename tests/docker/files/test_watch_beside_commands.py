@@ -29,6 +29,25 @@ def test_an_edit_to_a_stopped_service_waits_for_its_start(project):
 
 
 @pytest.mark.long
+def test_a_broken_edit_does_not_prevent_a_stop_and_no_edit_undoes_a_down(project):
+    project.write("code/agent.py", handler_code("v1"))
+    project.compose(bot=mounted_handler(project))
+    watch = Watch(project, "bot")
+    watch.edit("code/agent.py", "import missing\n", "restart", "failed")
+
+    assert "Undoing the failed update" in project.run("stop").stderr
+    assert project.run("status", "--services").stdout == ""
+
+    project.down()
+    watch.edit("code/agent.py", handler_code("v2"), "", "waiting")
+    assert "waits for `readyup deploy`: bot" in watch.command.so_far().output
+    assert project.run("status", "--services").stdout == ""
+    project.deploy()
+    assert project.submit("bot", "--wait") == "v2"
+    watch.end()
+
+
+@pytest.mark.long
 def test_no_edit_starts_what_is_stopped_and_none_is_lost(project):
     project.write("code/agent.py", "import os\nhandle = lambda payload: os.environ['WORD']\n")
     bot = mounted_handler(project, environment={"WORD": "${WORD:-unset}"})

@@ -134,6 +134,7 @@ def test_every_field_of_the_state_is_stored_under_its_key():
     [
         None,
         KeptIntent(ROLLOUT),
+        KeptIntent(ROLLOUT, is_from_watch=True),
         FinishIntent(2, ["c"], {"c": RestartPolicy("always")}),
         DownIntent(),
         StopIntent(["api"], 0.5),
