@@ -19,6 +19,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.schedules import (
     ScheduledRun,
     ScheduleRecord,
+    active_schedule,
     host_of_schedule,
     with_schedules,
 )
@@ -293,7 +294,9 @@ class Scheduler:
         for service, schedule in with_schedules(spec):
             if self._only_host in (None, host_of_schedule(spec, service)):
                 record = records[service.name]
-                is_active = service.replicas and service.name not in project.state.stopped
+                is_active = active_schedule(
+                    service, is_stopped=service.name in project.state.stopped
+                )
                 due = record.next_due(schedule, clock.now()) if is_active else None
                 results = [it.state for it in record.runs if it.state in _RESULTS]
                 has_failed = bool(results) and results[-1] != "succeeded"

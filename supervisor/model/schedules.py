@@ -121,6 +121,11 @@ def with_schedules(spec: Revision | None) -> list[tuple[Service, Schedule]]:
     return [(it, schedule) for it in services if (schedule := it.settings.schedule)]
 
 
+def active_schedule(service: Service, *, is_stopped: bool) -> Schedule | None:
+    """Return the service's schedule, unless a stop or a scale to 0 has paused it."""
+    return service.settings.schedule if service.replicas and not is_stopped else None
+
+
 def host_of_schedule(spec: Revision, service: Service) -> str:
     """Return the host whose daemon runs the schedule. A task is submitted where the store is."""
     owner = STORE if service.takes_tasks and STORE in spec.services else service.name

@@ -16,7 +16,7 @@ from readyup.supervisor.model.proxies import parse_proxy_name, proxy_name, servi
 from readyup.supervisor.model.replica import AddressRequest, Replica, SlotAddresses
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
-from readyup.supervisor.model.system import Role, is_system
+from readyup.supervisor.model.system import is_system
 from readyup.supervisor.planner.actions import SlotAction, Start, Stop
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.goal import Goal
@@ -47,7 +47,7 @@ def with_addresses(
         addresses = serving.get(replica.id) or replica.endpoints
         slot = _successor(goal, replica)
         is_in_slot = slot in slots and replica.host == spec.host_of(slot)
-        if addresses and is_in_slot and replica.role is not Role.ONE_OFF and not replica.draining:
+        if addresses and is_in_slot and not replica.draining:
             last[slot] = addresses
     last = {slot: it for slot, it in last.items() if _is_called(spec.services[slot.service])}
     kept: dict[Slot, Mapping[str, str]] = {}

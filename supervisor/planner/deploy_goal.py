@@ -13,7 +13,6 @@ from readyup.supervisor.model.replica import Replica, SlotAddresses
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.model.system import Role
 from readyup.supervisor.planner.addresses import with_addresses
 from readyup.supervisor.planner.condition import SlotState, has_completed
 from readyup.supervisor.planner.goal import (
@@ -55,9 +54,7 @@ def goal_for(
     those of the last commit, and `ready` has the ids of the containers that have been ready.
     """
     spec = request.spec
-    protected = frozenset(
-        r.id for r in seen.replicas if request.leaves_alone(r.service) or r.role is Role.ONE_OFF
-    )
+    protected = frozenset(r.id for r in seen.replicas if request.leaves_alone(r.service))
     recreate = {**request.recreate, **changed_files}
     present = [r for r in seen.replicas if r.service in request.scope and r.id not in protected]
     replaced = {

@@ -11,7 +11,7 @@ from readyup.supervisor.model.replica import NO_RESTART, Replica, RestartPolicy,
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.stopped import NOTHING_STOPPED, Stopped
-from readyup.supervisor.model.system import Role, system_dependencies
+from readyup.supervisor.model.system import system_dependencies
 from readyup.supervisor.planner.actions import (
     Create,
     Remove,
@@ -102,7 +102,7 @@ def heal(heal_input: HealInput, seen: Observation, now: float) -> HealPlan:
     slots = reviewed.slots
     filled = {it.slot: it.replica for it in slots if it.replica}
     kept = {replica.id for replica in filled.values()}
-    others = (r for r in seen.replicas if r.id not in kept and r.role is not Role.ONE_OFF)
+    others = (r for r in seen.replicas if r.id not in kept)
     extras = [r for r in others if not (spec.spares(r) or r.service in stopped)]
     # A container that fills no slot is removed before its slot is refilled. A slot therefore has
     # two running containers only while one drains, and never if the service is stop-first.

@@ -17,6 +17,7 @@ from readyup.supervisor.model.schedules import (
     RunState,
     ScheduledRun,
     ScheduleRecord,
+    active_schedule,
     host_of_schedule,
     merged,
     run_name,
@@ -98,9 +99,7 @@ class _Planner:
         self._given, self._now = given, now
         self._plan = SchedulePlan(given.record)
         self._service = service = given.spec.services.get(given.service, Service(given.service))
-        # A service that is stopped or scaled to 0 has its schedule paused.
-        is_active = service.replicas and not given.is_stopped
-        self._schedule = service.settings.schedule if is_active else None
+        self._schedule = active_schedule(service, is_stopped=given.is_stopped)
         self._host = host_of_schedule(given.spec, service)
         self._is_ours = given.only_host in (None, self._host)
 
