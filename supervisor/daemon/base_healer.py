@@ -15,7 +15,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import SlotState, job_key
 from readyup.supervisor.planner.heal import ready_runs
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.unresponsive import Watch, dependencies_of
+from readyup.supervisor.planner.unresponsive import ProbeWatch, dependencies_of
 from readyup.supervisor.probes.recheck import Recheck
 from readyup.supervisor.reconcile.session import Session
 
@@ -44,7 +44,7 @@ class BaseHealer:
         # The services that a `stop` is still at work on.
         self._stopping: Collection[str] = ()
         self._ping, self._stalls = ping, StallDetector()
-        self.watch = Watch()
+        self.watch = ProbeWatch()
         # The value of `watching_since` when the last observation began.
         self._observed_since = self._stalls.watching_since()
 
@@ -70,7 +70,7 @@ class BaseHealer:
     def load_revision(self, state: LedgerState, spec: Revision) -> Observation:
         """Set the session up for a revision, and return a fresh observation."""
         self.session.add_revision(spec)
-        self.watch = Watch(dependencies=dependencies_of(spec), stopped=state.stopped.services)
+        self.watch = ProbeWatch(dependencies=dependencies_of(spec), stopped=state.stopped.services)
         self.session.observer.probes.recheck = Recheck(self._ping, self.watch.dependencies)
         seen = self.session.observe(fresh=True)
         self.revision = state.current or 0
@@ -85,7 +85,7 @@ class BaseHealer:
         if self._observed_since != before:
             self.session.observer.mark_stale(None)
 
-    def current_watch(self) -> Watch:
+    def current_watch(self) -> ProbeWatch:
         return replace(self.watch, since=self._stalls.watching_since())
 
     def has_stalled(self) -> bool:

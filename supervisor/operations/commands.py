@@ -16,7 +16,7 @@ from readyup.supervisor.operations import transaction
 from readyup.supervisor.operations.preflight import load_baseline
 from readyup.supervisor.operations.requests import FromFile, Request
 from readyup.supervisor.operations.schedules import with_scheduled_jobs
-from readyup.supervisor.operations.stopped_services import around_stopped
+from readyup.supervisor.operations.stopped_services import leave_stopped_out
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.planner.changes import Change
 from readyup.supervisor.planner.resuming import with_stopped_changes
@@ -68,7 +68,7 @@ def plan(backend: Backend, context: Context, request: FromFile) -> list[Change]:
                 take_over=request.take_over,
             )
             resolved = request.resolve(backend, context, base)
-            resolved = around_stopped(backend, context, rollout, resolved, base, request.command)
+            resolved = leave_stopped_out(backend, context, rollout, resolved, base, request.command)
             changes = rollout.diff(resolved, base)
             changes = with_scheduled_jobs(changes, resolved, base.previous, context.masker)
             return with_stopped_changes(changes, resolved, base.stopped)

@@ -28,7 +28,7 @@ from readyup.supervisor.operations.requests import spare_unknown_services
 from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.goal import dependents_to_restart
-from readyup.supervisor.planner.resuming import resuming, with_current_definitions
+from readyup.supervisor.planner.resuming import with_current_definitions, with_resumed
 from readyup.supervisor.planner.rotated_secrets import rotated_secrets
 from readyup.supervisor.store.config import uses_project_store
 from readyup.supervisor.util.text import listed
@@ -142,7 +142,7 @@ class Scale:
         resolved = ResolvedRequest(
             spec, with_system_dependencies(spec, self.counts), base.state.password, partial=True
         )
-        resolved = resuming(resolved, base.stopped, self.counts)
+        resolved = with_resumed(resolved, base.stopped, self.counts)
         return place_request(backend, context, base, resolved, base.previous)
 
 
@@ -184,7 +184,7 @@ class Restart:
         require_functions(context, spec, named)
         scope = with_system_dependencies(spec, named)
         resolved = ResolvedRequest(spec, scope, base.state.password, partial=True, restart=named)
-        return resuming(resolved, base.stopped, self.services)
+        return with_resumed(resolved, base.stopped, self.services)
 
 
 @dataclass(frozen=True)

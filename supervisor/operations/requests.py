@@ -37,7 +37,7 @@ from readyup.supervisor.operations.placing import place_request
 from readyup.supervisor.planner import adopted_data
 from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.ledger_view import list_names
-from readyup.supervisor.planner.resuming import sparing
+from readyup.supervisor.planner.resuming import spare_stopped
 from readyup.supervisor.store.config import PASSWORD_VARIABLE, with_store
 
 
@@ -93,7 +93,7 @@ class FromFile:
         if not self.partial:
             # One that has left the file goes as any other.
             staying = staying.intersection(self.wanted.services)
-        wanted = sparing(self.wanted, base.trusted, staying, is_outdated=bool(base.outdated))
+        wanted = spare_stopped(self.wanted, base.trusted, staying, is_outdated=bool(base.outdated))
         request = replace(self, wanted=wanted)
         once = functools.partial(request._resolve, backend, base)
         resolved = resolve_with_callers(once, request.wanted, context, base, self.recreate)

@@ -204,7 +204,9 @@ class _Run:
 
         backend, context, run = self._backend, self._context, self._run
         context.emit(Note(f"Starting {listed(sorted(names))}, which {self._name} depends on."))
-        missing = run_dependencies.Missing(self._name, names, run.timeout, run.lock_wait)
+        missing = run_dependencies.MissingDependencies(
+            self._name, names, run.timeout, run.lock_wait
+        )
         self._has_locked = True
         if self._file is None:
             return run_dependencies.deploy_from_revision(backend, context, missing)

@@ -24,7 +24,7 @@ from readyup.supervisor.util.text import listed
 
 
 @dataclass(frozen=True)
-class Missing:
+class MissingDependencies:
     """The dependencies of a service that are to be started."""
 
     service: str
@@ -57,7 +57,7 @@ class Missing:
 class _FromFile(FromFile):
     """A request to deploy the missing services as the file describes them."""
 
-    missing: Missing
+    missing: MissingDependencies
     description = "run"
 
     def resolve(self, backend: Backend, context: Context, base: Baseline) -> ResolvedRequest:
@@ -68,14 +68,16 @@ class _FromFile(FromFile):
 class _FromRevision(Move):
     """A request to start the missing services as the current revision describes them."""
 
-    missing: Missing
+    missing: MissingDependencies
     command = "run"
 
     def resolve(self, backend: Backend, context: Context, base: Baseline) -> ResolvedRequest:
         return self.missing.narrowed(base, super().resolve(backend, context, base))
 
 
-def deploy_from_revision(backend: Backend, context: Context, missing: Missing) -> Verdict:
+def deploy_from_revision(
+    backend: Backend, context: Context, missing: MissingDependencies
+) -> Verdict:
     return _deploy(
         backend, context, _FromRevision("run", missing.timeout, missing=missing), missing
     )
@@ -84,7 +86,7 @@ def deploy_from_revision(backend: Backend, context: Context, missing: Missing) -
 def deploy_from_file(
     backend: Backend,
     context: Context,
-    missing: Missing,
+    missing: MissingDependencies,
     spec: Spec,
     deployed: Revision | None,
     policy: ImagePolicy,
@@ -112,5 +114,7 @@ def _store_user(service: Service, deployed: Revision | None) -> Service:
     return replace(single, config=single.config | {"scale": 0}, settings=settings)
 
 
-def _deploy(backend: Backend, context: Context, request: Request, missing: Missing) -> Verdict:
+def _deploy(
+    backend: Backend, context: Context, request: Request, missing: MissingDependencies
+) -> Verdict:
     return commands.deploy(backend, context, request, Options(lock_wait=missing.lock_wait))

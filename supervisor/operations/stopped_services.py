@@ -22,7 +22,7 @@ from readyup.supervisor.util import clock
 _MAX_PARALLEL_STOPS = 16
 
 
-def around_stopped(
+def leave_stopped_out(
     backend: Backend,
     context: Context,
     rollout: Rollout,
@@ -41,14 +41,14 @@ def around_stopped(
     blocked = resuming.blocked_starts(request, changes)
     # `start` needs every host, so it cannot come before the move away from a dead one.
     if blocked and command != "move":
-        raise resuming.refusal(blocked, is_outdated=bool(base.outdated))
+        raise resuming.blocked_start_error(blocked, is_outdated=bool(base.outdated))
     # An unchanged service that is not ready may only lack what is stopped. Waiting cannot help it.
     changed = {service_behind(it.service) for it in changes if it.action != "keep"}
     slots = observe_slots(backend, context, base.state, base.previous, probed=affected - changed)
     unready = {it.slot.service for it in slots if not it.condition.good}
     unchecked = frozenset({*blocked, *(unready & affected - changed - request.resumed)})
     request = replace(request, unchecked=unchecked)
-    return resuming.leaving_out(request, unchecked)
+    return resuming.without_services(request, unchecked)
 
 
 def observe_slots(

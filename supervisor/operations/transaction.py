@@ -56,7 +56,7 @@ from readyup.supervisor.operations.preflight import (
     require_outside_store,
 )
 from readyup.supervisor.operations.requests import FromFile, Request
-from readyup.supervisor.operations.stopped_services import around_stopped, stop_scheduled_runs
+from readyup.supervisor.operations.stopped_services import leave_stopped_out, stop_scheduled_runs
 from readyup.supervisor.planner import resource_cleanup
 from readyup.supervisor.planner.commit import (
     Commit,
@@ -370,7 +370,7 @@ class _Deploy:
         backend, context = self.backend, self.context
         try:
             resolved = self.request.resolve(backend, context, self.base)
-            resolved = around_stopped(
+            resolved = leave_stopped_out(
                 backend, context, self.rollout, resolved, self.base, self.request.command
             )
             backend.images.distribute_images(

@@ -45,7 +45,7 @@ from readyup.supervisor.planner.slot_failures import (
     with_timeout,
 )
 from readyup.supervisor.planner.stopping import plan_stop, with_stopped
-from readyup.supervisor.planner.unresponsive import Review, Watch, review
+from readyup.supervisor.planner.unresponsive import ProbeWatch, Review, review
 
 # The engine's own restart delay grows to a minute. If the engine has not restarted a replica this
 # many seconds after our back-off ends, the replica is replaced.
@@ -68,7 +68,7 @@ class HealInput:
     sizes: Mapping[str, int] = field(default_factory=dict)
     # The addresses that the slots had when they last ran.
     addresses: SlotAddresses = field(default_factory=dict)
-    watch: Watch = field(default_factory=Watch)
+    watch: ProbeWatch = field(default_factory=ProbeWatch)
     # For an installed daemon: the host whose slots it heals.
     only_host: str | None = None
     stopped: Stopped = NOTHING_STOPPED
@@ -168,7 +168,7 @@ def _on_own_host(
     return own, proxies
 
 
-def _in_order_of_starts(seen: Observation, watch: Watch, now: float) -> dict[str, Replica]:
+def _in_order_of_starts(seen: Observation, watch: ProbeWatch, now: float) -> dict[str, Replica]:
     """Return, by id, the containers that share namespaces, with their rank as `started`.
 
     The engine's clock can step between two starts, so it orders only runs that appeared together.

@@ -24,7 +24,7 @@ from readyup.supervisor.util.text import listed
 S = TypeVar("S", bound=Spec)
 
 
-def sparing(
+def spare_stopped(
     spec: S, current: Revision | None, names: frozenset[str], *, is_outdated: bool = False
 ) -> S:
     """Return the spec without these stopped services, which `carry_over` then adds as they are."""
@@ -66,7 +66,7 @@ def with_current_definitions(earlier: Revision, current: Revision, stopped: Stop
     names = stopped.by_name.intersection([*earlier.services, *earlier.spared])
     if not names:
         return earlier
-    spec = carry_over(sparing(earlier, current, names), current, partial=False)
+    spec = carry_over(spare_stopped(earlier, current, names), current, partial=False)
     services, model = dict(spec.services), dict(spec.model)
     resources = referenced_resources(Service(""))
     # A backend may keep tables of its own in the model, which the services refer to.
@@ -80,7 +80,9 @@ def with_current_definitions(earlier: Revision, current: Revision, stopped: Stop
     return replace(spec, services=services, model=model, copies=current.copies | earlier.copies)
 
 
-def resuming(request: ResolvedRequest, stopped: Stopped, names: Iterable[str]) -> ResolvedRequest:
+def with_resumed(
+    request: ResolvedRequest, stopped: Stopped, names: Iterable[str]
+) -> ResolvedRequest:
     """Have the request start the named services, and what they need of a stopped project."""
     spec, named = request.spec, set(names)
     started = (name for name in named if spec.services[name].replicas)
@@ -104,10 +106,10 @@ def without_stopped(request: ResolvedRequest, stopped: Stopped) -> ResolvedReque
     request = replace(
         request, scope=request.scope | joined, restart=request.restart | joined, stopped=staying
     )
-    return leaving_out(request, staying)
+    return without_services(request, staying)
 
 
-def leaving_out(request: ResolvedRequest, names: Collection[str]) -> ResolvedRequest:
+def without_services(request: ResolvedRequest, names: Collection[str]) -> ResolvedRequest:
     scope = frozenset(it for it in request.scope if service_behind(it) not in names)
     recreate = {name: why for name, why in request.recreate.items() if name in scope}
     return replace(request, scope=scope, restart=request.restart & scope, recreate=recreate)
@@ -128,7 +130,7 @@ def _starts_replica(change: Change) -> bool:
     return bool(change.desired) and (grows or change.action in ("create", "replace", "restart"))
 
 
-def refusal(blocked: dict[str, list[str]], *, is_outdated: bool = False) -> ConfigError:
+def blocked_start_error(blocked: dict[str, list[str]], *, is_outdated: bool = False) -> ConfigError:
     needed = sorted({name for names in blocked.values() for name in names})
     needs = "needs" if len(blocked) == 1 else "need"
     return ConfigError(

@@ -33,7 +33,7 @@ _MAX_REMOTE_WAIT = 600.0
 
 
 @dataclass(frozen=True)
-class Watch:
+class ProbeWatch:
     """What the daemon remembers of its probes."""
 
     # By container id.
@@ -56,7 +56,7 @@ class Review:
 
     slots: list[SlotState]
     # For the next round.
-    watch: Watch
+    watch: ProbeWatch
     # By service, why its unresponsive replicas are not being replaced.
     holds: dict[str, str]
     # The slots that are ready, although their restart state says that they are being replaced.
@@ -89,7 +89,7 @@ def dependencies_of(spec: Revision) -> dict[str, frozenset[str]]:
 def review(
     spec: Revision,
     slots: Sequence[SlotState],
-    watch: Watch,
+    watch: ProbeWatch,
     restarts: Mapping[Slot, RestartState],
     busy: Collection[Slot],
     now: float,
@@ -169,7 +169,11 @@ def _time_limit(spec: Revision, slot_state: SlotState, restart_state: RestartSta
 
 
 def _updated_history(
-    spec: Revision, slot_state: SlotState, watch: Watch, restart_state: RestartState, now: float
+    spec: Revision,
+    slot_state: SlotState,
+    watch: ProbeWatch,
+    restart_state: RestartState,
+    now: float,
 ) -> ProbeHistory:
     replica, evidence = slot_state.replica, slot_state.condition.evidence
     assert replica is not None
@@ -186,13 +190,13 @@ def _updated_history(
     return history.with_evidence(evidence, attempt, watch.since, limit)
 
 
-def _history(slot_state: SlotState, watch: Watch) -> ProbeHistory:
+def _history(slot_state: SlotState, watch: ProbeWatch) -> ProbeHistory:
     assert slot_state.replica is not None
     return watch.histories[slot_state.replica.id]
 
 
 def _is_overdue(
-    spec: Revision, slot_state: SlotState, watch: Watch, restart_state: RestartState
+    spec: Revision, slot_state: SlotState, watch: ProbeWatch, restart_state: RestartState
 ) -> bool:
     streak = _history(slot_state, watch).failing if _fails_probes(slot_state) else None
     evidence = slot_state.condition.evidence
@@ -206,7 +210,7 @@ def _is_overdue(
     return bool(evidence.terminal or (has_used_its_time and slot_state.condition.reason))
 
 
-def _is_fresh(slot_state: SlotState, watch: Watch, now: float) -> bool:
+def _is_fresh(slot_state: SlotState, watch: ProbeWatch, now: float) -> bool:
     attempt = _history(slot_state, watch).attempt
     return bool(
         attempt and attempt.began >= watch.since and now - attempt.ended <= _MAX_EVIDENCE_AGE
@@ -214,7 +218,7 @@ def _is_fresh(slot_state: SlotState, watch: Watch, now: float) -> bool:
 
 
 def _needed_by(
-    slot_state: SlotState, by_service: Mapping[str, list[SlotState]], watch: Watch
+    slot_state: SlotState, by_service: Mapping[str, list[SlotState]], watch: ProbeWatch
 ) -> dict[str, list[SlotState]]:
     """Return the dependencies that can be checked, each with those of its slots that are seen."""
     streak = _history(slot_state, watch).failing
@@ -225,7 +229,7 @@ def _needed_by(
 
 
 def _wait_for_dependencies(
-    spec: Revision, slot_state: SlotState, needed: Mapping[str, list[SlotState]], watch: Watch
+    spec: Revision, slot_state: SlotState, needed: Mapping[str, list[SlotState]], watch: ProbeWatch
 ) -> str:
     """Return why a dependency may explain the replica's failure, or "" if none does."""
     up_for = {name: _up_for(name, slots, watch) for name, slots in sorted(needed.items())}
@@ -238,7 +242,7 @@ def _wait_for_dependencies(
     return ""
 
 
-def _up_for(name: str, slots: Sequence[SlotState], watch: Watch) -> float | None:
+def _up_for(name: str, slots: Sequence[SlotState], watch: ProbeWatch) -> float | None:
     """Return for how long a service has had a ready replica, or None if it has none."""
     if name in watch.stopped:
         return None
@@ -270,7 +274,7 @@ def _recovery_time(service: Service) -> float:
 
 
 def _has_checked_dependencies(
-    slot_state: SlotState, needed: Mapping[str, list[SlotState]], watch: Watch
+    slot_state: SlotState, needed: Mapping[str, list[SlotState]], watch: ProbeWatch
 ) -> bool:
     """Whether each dependency has passed its probes since the replica began to fail."""
     streak = _history(slot_state, watch).failing
@@ -305,7 +309,7 @@ def _next_batch(
     spec: Revision,
     own: Sequence[SlotState],
     due: Sequence[SlotState],
-    watch: Watch,
+    watch: ProbeWatch,
     states: Mapping[Slot, RestartState],
     now: float,
 ) -> list[SlotState]:

@@ -97,8 +97,8 @@ def moving_data_silently(monkeypatch):
 
 
 def starting_stopped_services(monkeypatch):
-    monkeypatch.setattr(resuming, "leaving_out", lambda request, names: request)
-    monkeypatch.setattr(requests, "sparing", lambda spec, *facts, **more: spec)
+    monkeypatch.setattr(resuming, "without_services", lambda request, names: request)
+    monkeypatch.setattr(requests, "spare_stopped", lambda spec, *facts, **more: spec)
 
 
 @pytest.mark.slow

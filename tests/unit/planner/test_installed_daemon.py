@@ -18,7 +18,7 @@ from readyup.supervisor.planner.heal import HealInput, heal
 from readyup.supervisor.planner.heal_in_place import AbandonedDeploy, heal_beside
 from readyup.supervisor.planner.observation import Evidence, Observation, PeerReport, Reach
 from readyup.supervisor.planner.slot_failures import with_failure
-from readyup.supervisor.planner.unresponsive import Watch, dependencies_of
+from readyup.supervisor.planner.unresponsive import ProbeWatch, dependencies_of
 from readyup.supervisor.state.daemon_notes import merged_notes
 from support.plans import AFTER_DB, DATA, NOW, TCP, ended, intent, replica, seen, service, spec
 
@@ -59,7 +59,7 @@ def with_remote_database():
 def seconds_until_replaced(reach_at):
     """Return for how long a hung replica stays, given the result of its dependency's checks."""
     revision = with_remote_database()
-    hung, watch = here(revision, "web", "web"), Watch(dependencies=dependencies_of(revision))
+    hung, watch = here(revision, "web", "web"), ProbeWatch(dependencies=dependencies_of(revision))
     for now in range(1, 700):
         watch = replace(watch, elsewhere=reach_at(now))
         evidence = {"web": Evidence("run", False, 0.0, 1.0)}

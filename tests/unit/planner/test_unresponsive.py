@@ -18,7 +18,7 @@ from readyup.supervisor.planner.heal import HealInput, heal
 from readyup.supervisor.planner.observation import Attempt, Evidence, Observation
 from readyup.supervisor.planner.slot_failures import with_failure
 from readyup.supervisor.planner.store_polls import next_poll
-from readyup.supervisor.planner.unresponsive import Watch, dependencies_of, still_justified
+from readyup.supervisor.planner.unresponsive import ProbeWatch, dependencies_of, still_justified
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_restarts
 
 # The defaults of `heartbeat_timeout` and `timeout`.
@@ -44,7 +44,7 @@ class Watcher:
 
     def __init__(self, *services):
         spec = revision(*services or [service("web")])
-        self.input = HealInput(spec, watch=Watch(dependencies=dependencies_of(spec)))
+        self.input = HealInput(spec, watch=ProbeWatch(dependencies=dependencies_of(spec)))
         self.now, self.replicas, self.evidence = 1000.0, {}, {}
         for slot in (slot for it in spec.services.values() for slot in it.slots):
             name = f"{slot.service}{slot.number}"
