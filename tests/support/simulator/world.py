@@ -420,5 +420,5 @@ def _no_other_targets(project):
     return []
 
 
-def _no_credentials(api, repository):
+def _no_credentials(repository):
     return {}
