@@ -43,6 +43,7 @@ from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.operations import prune, schedules, verdicts
 from readyup.supervisor.operations.compose_project import (
+    left_to_compose,
     refuse_compose_project,
     with_adopted_mounts,
 )
@@ -50,11 +51,12 @@ from readyup.supervisor.operations.installed_daemon import DaemonUpkeep, remove_
 from readyup.supervisor.operations.ownership import require_owner
 from readyup.supervisor.operations.preflight import (
     load_baseline,
+    load_ledger_or_empty,
     require_every_host,
     require_outside_store,
 )
 from readyup.supervisor.operations.requests import FromFile, Request
-from readyup.supervisor.operations.stopped_services import around_stopped, stop_scheduled_runs
+from readyup.supervisor.operations.stopped_services import leave_stopped_out, stop_scheduled_runs
 from readyup.supervisor.planner import resource_cleanup
 from readyup.supervisor.planner.commit import (
     Commit,
@@ -67,15 +69,14 @@ from readyup.supervisor.planner.job_runs import pending_jobs
 from readyup.supervisor.planner.ledger_view import LedgerView
 from readyup.supervisor.planner.resource_cleanup import TeardownScope
 from readyup.supervisor.state.commit import commit
-from readyup.supervisor.state.ledger import DamagedLedgerError, NewerLedgerError
 from readyup.supervisor.state.lock import locked, user_at_host
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.git import GitReader
-from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
 
-_NOTHING_TOUCHED = "nothing was touched"
+_NOTHING_TO_RESTORE = "nothing was touched"
 # git has had the whole deploy to answer, and gets only this much more.
 _GIT_TIMEOUT = 0.1
 
@@ -147,8 +148,13 @@ class Transaction:
     context: Context
     rollout: Rollout
 
-    def recover(self, state: LedgerState, current: Revision | None) -> Teardown | None:
-        """Complete an earlier command's intent, which must not be stale. No volume is deleted."""
+    def recover(
+        self, state: LedgerState, current: Revision | None, *, undoes_edit: bool = False
+    ) -> Teardown | None:
+        """Complete an earlier command's intent, which must not be stale. No volume is deleted.
+
+        With `undoes_edit`, a failed update that `watch` has left is undone too.
+        """
         context, intent = self.context, state.intent
         if isinstance(intent, DownIntent):
             context.emit(Note("Finishing an interrupted teardown."))
@@ -160,6 +166,10 @@ class Transaction:
         elif isinstance(intent, RolloutIntent):
             context.emit(Note(f"Undoing the interrupted deploy of revision {intent.revision}."))
             result = self.undo(state, intent, current, first=False)
+        elif isinstance(intent, KeptIntent) and undoes_edit and state.has_failed_edit:
+            context.emit(Note("Undoing the failed update that `readyup watch` has left."))
+            state = context.ledger.save(replace(state, intent=intent.rollout))
+            result = self.undo(state, intent.rollout, current, first=False)
         elif isinstance(intent, StopIntent) and current:
             context.emit(Note("Finishing an interrupted stop."))
             result = self.finish_stop(state, intent, current)
@@ -184,24 +194,15 @@ class Transaction:
             state = with_adopted_mounts(self.context, state, result.not_given_back)
         if result.is_finished:
             if previous and state.current and intent.revision != state.current:
-                self._keep_undone_secrets(state.current, previous, intent.revision)
+                from readyup.supervisor.operations.undone_secrets import keep_undone_secrets
+
+                keep_undone_secrets(self.context, state.current, previous, intent.revision)
             self._save(replace(state, intent=None, proven={**state.proven, **result.proven}))
         elif not result.is_aborted:
             self._save(state)
         return replace(
             result.teardown, restored=verdicts.describe_restored(state, intent, previous)
         )
-
-    def _keep_undone_secrets(self, current: int, spec: Revision, undone: int) -> None:
-        """Keep the values that mask a draining replica's log, since its revision is deleted."""
-        from readyup.supervisor.operations.undone_secrets import with_secrets_still_in_use
-
-        try:
-            if amended := with_secrets_still_in_use(self.context, spec, undone):
-                self.context.ledger.amend_revision(current, amended)
-        except ReadyupError as error:
-            why = verdicts.masked_message(self.context, error)
-            self.context.warn(f"The secrets of revision {undone} may show in later logs: {why}")
 
     def write_stop_intent(self, state: LedgerState) -> LedgerState:
         try:
@@ -235,7 +236,7 @@ class Transaction:
         # This comes first, so that the ledger stays unchanged if no engine is reachable.
         replicas = self.rollout.inventory()
         unchecked = dict(context.containers.unreachable_hosts())
-        ledger = self._load_ledger_or_empty()
+        ledger = load_ledger_or_empty(context, self.rollout)
         require_owner(backend, context, "down", ledger, replicas)
         if ledger.state.adopting:
             ledger = self._recover_adoption(ledger)
@@ -257,30 +258,14 @@ class Transaction:
             prune.after_down(backend, context, volumes=volumes)
         abandoned = backend.hosts.abandoned() if backend.hosts else []
         kept = [f"whatever is on {it}, which is forgotten and does not answer" for it in abandoned]
-        return replace(result, kept=[*result.kept, *kept])
+        return replace(result, kept=[*result.kept, *kept, *left_to_compose(context)])
 
     def _recover_adoption(self, ledger: LedgerView) -> LedgerView:
         """Recover an interrupted `deploy --adopt`, before its record is overwritten."""
         self.recover(ledger.state, ledger.current)
-        if (ledger := self._load_ledger_or_empty()).state.adopting:
+        if (ledger := load_ledger_or_empty(self.context, self.rollout)).state.adopting:
             raise IncompleteError("The interrupted `deploy --adopt` is not recovered. Try again.")
         return ledger
-
-    def _load_ledger_or_empty(self) -> LedgerView:
-        context, state, spec = self.context, LedgerState(), None
-        try:
-            state = context.ledger.load()
-            if spec := context.ledger.current(state):
-                self.rollout.add_revision(spec)
-            if intent := state.unfinished:
-                with ignoring(LedgerError):
-                    self.rollout.add_revision(context.ledger.revision(intent.revision))
-        except NewerLedgerError:
-            raise
-        except LedgerError as error:
-            problem = error.problem if isinstance(error, DamagedLedgerError) else error
-            context.warn(f"{problem} Going by the containers' labels.")
-        return LedgerView(state, spec, context.ledger.digests)
 
     def _write_down_intent(self, state: LedgerState) -> LedgerState:
         context = self.context
@@ -385,7 +370,7 @@ class _Deploy:
         backend, context = self.backend, self.context
         try:
             resolved = self.request.resolve(backend, context, self.base)
-            resolved = around_stopped(
+            resolved = leave_stopped_out(
                 backend, context, self.rollout, resolved, self.base, self.request.command
             )
             backend.images.distribute_images(
@@ -396,14 +381,17 @@ class _Deploy:
         self.rollout.add_revision(resolved.spec)
         require_outside_store(context, resolved)
         schedules.require_support(backend, resolved.spec)
-        must_recover = self.state.needs_recovery(undoing=not self.request.absorbs_unfinished_deploy)
+        undoing = not self.request.absorbs_unfinished_deploy
+        must_recover = self.state.needs_recovery(undoing=undoing) or (
+            undoing and self.state.has_failed_edit
+        )
         # The deploy that this one takes over may have started what this one leaves stopped.
         if not (must_recover or (self.state.unfinished and resolved.stopped)):
             return self._roll_out(resolved)
         self.rollout.validate(resolved, self.base)
         try:
             if must_recover:
-                self.transaction.recover(self.state, self.base.previous)
+                self.transaction.recover(self.state, self.base.previous, undoes_edit=undoing)
             else:
                 self._stop_again(resolved)
             self.state = self.ledger.load()
@@ -439,7 +427,7 @@ class _Deploy:
         self.base = replace(self.base, state=replace(self.base.state, daemon=self.state.daemon))
         result = self._apply_and_commit(prepared)
         if isinstance(result, NotReady):
-            return self._undo(prepared.intent.revision, result)
+            return self._undo(prepared, result)
         teardown = self._finish(prepared.request.spec, result)
         seconds = clock.monotonic() - self.began
         summary = verdicts.describe_success(
@@ -534,28 +522,24 @@ class _Deploy:
         except ReadyupError as error:
             self.context.warn(f"A host that is no longer listed was not released: {error}")
 
-    def _undo(self, revision: int, result: NotReady) -> Verdict:
+    def _undo(self, prepared: PreparedRollout, result: NotReady) -> Verdict:
+        revision = prepared.intent.revision
         context, failures, summary = self.context, result.failures, result.summary
         if not summary and self.options.is_overtaken():
             summary = "its files were edited again"
-        for failure in failures:
-            context.emit(failure)
-        if failures:
-            context.save_report("deploy", revision, summary, failures)
-        if not summary:
-            context.emit(Note("Interrupted; putting everything back.", "warning"))
-        teardown = self._undo_or_keep(summary)
+        verdicts.report_failures(context, revision, failures, summary)
+        teardown = self._undo_or_keep(prepared.request, summary)
         context.emit(teardown)
         how = f"failed: {summary}" if summary else "was interrupted"
         text = f"{self.request.command} {how}"
         stopped = self.state.stopped_names
         return Verdict(False, revision, failures, teardown, text, not summary, stopped)
 
-    def _undo_or_keep(self, cause: str) -> Teardown:
+    def _undo_or_keep(self, request: ResolvedRequest, cause: str) -> Teardown:
         """Undo the deploy, or keep it with --keep-failed. An empty `cause` means an interrupt."""
         state, intent = self.state, self.state.intent
         if self.entry is None or not isinstance(intent, RolloutIntent):
-            return Teardown(restored=_NOTHING_TOUCHED)
+            return Teardown(restored=_NOTHING_TO_RESTORE)
         if intent.revision != state.current and cause:
             state = state.with_entry(replace(self.entry, outcome="failed", cause=cause))
         if intent.compose or not (self.options.keep_failed and cause):
@@ -565,7 +549,7 @@ class _Deploy:
                 self.state = replace(state, intent=None)
             return teardown
         try:
-            self.ledger.save(replace(state, intent=KeptIntent(intent)))
+            self.ledger.save(replace(state, intent=KeptIntent(intent, request.is_from_watch)))
         except ReadyupError as error:
             self.context.warn(str(error))
         return Teardown(kept=["the failed deploy for inspection, until `readyup deploy` or `down`"])
@@ -573,12 +557,9 @@ class _Deploy:
     def _fail_without_image(self, error: ImageError) -> Verdict:
         if self.context.cancel.is_set():
             raise Interrupted()
-        failure = verdicts.image_failure(self.context, error)
-        summary = f"{error.service} has no image: {failure.cause}"
-        self.context.emit(failure)
-        self.context.save_report("deploy", None, summary, [failure])
+        failure, summary = verdicts.report_image_failure(self.context, error)
         teardown = self.transaction.recover(self.state, self.base.previous) or Teardown(
-            restored=_NOTHING_TOUCHED
+            restored=_NOTHING_TO_RESTORE
         )
         return Verdict(
             False, None, [failure], teardown, f"{self.request.command} failed: {summary}"

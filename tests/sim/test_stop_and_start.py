@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from readyup.supervisor.events import Failure
+from readyup.supervisor.events import Failure, ReplicaChanged
 from readyup.supervisor.state import lock
 from support.simulator.faults import KINDS, Fault
 from support.simulator.proxies import proxies_of, reached, ready_replicas
@@ -113,6 +113,20 @@ def test_a_wrong_name_is_refused(ann, words, message):
     assert message in run(ann, *words, code=2).error
 
 
+def test_a_project_that_is_not_deployed_has_nothing_to_stop(world, ann):
+    ann.write(**stack())
+
+    assert "nothing to stop" in run(ann, "stop").output
+    run(ann, "stop", "db")
+    assert "Did you mean worker" in run(ann, "stop", "workr", code=2).error
+    assert world.ledger() is None
+
+    deploy(ann, stack())
+    assert running(world) == {"db", "api", "worker", "readyup-store"}
+    world.lose_ledger()
+    assert "no revision on record" in run(ann, "stop", code=2).error
+
+
 def test_a_deploy_and_a_rollback_leave_a_stopped_service_as_it_is(world, ann):
     deploy(ann, stack(api=0, worker=0))
     deploy(ann, stack())
@@ -196,6 +210,23 @@ def test_a_volume_does_not_pass_from_a_stopped_service_to_another(ann):
 
     assert "and so would old" in moved.error
     assert renamed.error == moved.error
+
+
+def test_the_advice_about_such_a_volume_works_with_a_ledger_that_is_out_of_date(world, ann):
+    data = {"volumes": ["data:/data"]}
+    deploy(ann, {"old": service("tcp=80", **data), "api": service("tcp=80")})
+    run(ann, "stop", "old")
+    backup = world.back_up()
+    api = service("tcp=80", environment={"V": "2"})
+    deploy(ann, {"old": service("tcp=80", **data), "api": api})
+    world.restore(backup)
+
+    moved = {"old": service("tcp=80"), "api": api, "new": service("tcp=80", **data)}
+    assert "Run `readyup deploy old` first" in deploy(ann, moved, code=2).error
+
+    deploy(ann, moved, "old")
+    deploy(ann, moved)
+    assert running(world) == {"old", "api", "new"}
 
 
 def test_a_deploy_starts_a_stopped_project_and_a_failed_one_stops_it_again(world, ann):
@@ -289,6 +320,28 @@ def test_the_daemon_leaves_a_stopped_service_alone_and_replaces_none_of_its_depe
     assert running(world) - {"api"} == {"worker", "readyup-store"}
     run(ann, "start", "db")
     assert world.pass_time(120, lambda: ready_apis(world))
+
+
+def test_the_daemon_calls_a_replica_unready_only_if_it_runs_after_the_stop_has_ended(world, ann):
+    deploy(ann, {"api": service("tcp=80")})
+    daemon, engine = ann.start("daemon"), world.machines[0].engine
+    world.pass_time(10)
+
+    def states():
+        return [it.state for it in daemon.events if isinstance(it, ReplicaChanged)]
+
+    def stop_slowly(*request, stop=engine._post_container_stop):
+        world.scheduler.sleep(8)
+        stop(*request)
+
+    with mock.patch.object(engine, "_post_container_stop", stop_slowly):
+        run(ann, "stop")
+    world.pass_time(10)
+    assert states() == ["ready", "stopped"]
+
+    with mock.patch.object(engine, "before_change", []):
+        engine.request("POST", f"/containers/{world.containers()[0].id}/start")
+    assert world.pass_time(30, lambda: states()[-1] == "unready")
 
 
 def test_a_stopped_service_with_no_slots_holds_back_the_replacement_of_its_dependents(world, ann):
