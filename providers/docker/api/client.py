@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from readyup.providers.docker.api.connections import (
@@ -102,7 +102,7 @@ class Body:
 
     def hijack(self) -> tuple[io.BufferedReader, socket.socket]:
         """Return the connection's reader, which may already have buffered output, and socket."""
-        return cast(io.BufferedReader, self._response.message.fp), self._response.socket
+        return self._response.message.fp, self._response.socket
 
     def close(self) -> None:
         self.closed = True
