@@ -7,7 +7,7 @@ BENCH ?=
 ENGINES ?= all
 PROGRAMS ?= gunicorn nginx postgres rabbitmq
 
-.PHONY: demo test test-long test-unit test-engines lint bench
+.PHONY: demo test test-long test-unit test-engines lint docs bench
 .PHONY: pip venv standins program-standins proxy-standin tools cluster sdks
 # The installs that do not need each other run side by side.
 MAKEFLAGS += --jobs=3
@@ -37,6 +37,9 @@ test-engines: venv standins proxy-standin tools
 
 lint: venv
 	scripts/lint
+
+docs: venv
+	.venv/bin/python scripts/write-reference
 
 bench: venv standins proxy-standin tools cluster
 	PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH" .venv/bin/python -m bench $(BENCH)

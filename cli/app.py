@@ -32,7 +32,7 @@ app = typer.Typer(
     cls=CommandGroup,
     epilog="Options such as -f FILE, -p NAME and --target NAME go before or after the command. "
     "`readyup COMMAND --help` lists them.",
-    help="Deploy agents from compose.yaml: all ready, or the cause and a clean machine.",
+    help="Deploy a Compose project and wait until it is ready. If it fails, show why and undo it.",
     no_args_is_help=True,
     # Plain help text means that no command has to import rich.
     rich_markup_mode=None,
@@ -59,30 +59,50 @@ def _switch(name: str, flag: str, text: str) -> inspect.Parameter:
 
 _REPEATED, _SINGLE = list[str] | None, str | None
 _COMMON_OPTIONS = [
-    _option("files", _REPEATED, "-f", "--file", metavar="FILE", text="Compose file; repeatable."),
+    _option(
+        "files", _REPEATED, "-f", "--file", metavar="FILE", text="A Compose file. Can be repeated."
+    ),
     _option("name", _SINGLE, "-p", "--project-name", metavar="NAME", text="The project's name."),
     _option(
         "project_directory",
         _SINGLE,
         "--project-directory",
         metavar="DIR",
-        text="Where relative paths and .env are looked up.",
+        text="The base of relative paths and .env.  [default: the first file's folder]",
     ),
     _option(
-        "env_files", _REPEATED, "--env-file", metavar="FILE", text="Variables, in place of .env."
+        "env_files",
+        _REPEATED,
+        "--env-file",
+        metavar="FILE",
+        text="A file to read instead of .env. Can be repeated.",
     ),
     _option(
-        "profiles", _REPEATED, "--profile", metavar="NAME", text="Profile to enable; repeatable."
+        "profiles",
+        _REPEATED,
+        "--profile",
+        metavar="NAME",
+        text="A profile to enable. Can be repeated.",
     ),
     _option(
-        "target", _SINGLE, "--target", metavar="NAME", text="A target under x-readyup.targets."
+        "target",
+        _SINGLE,
+        "--target",
+        metavar="NAME",
+        text="A target from x-readyup.targets.  [default: local]",
     ),
-    _option("hosts", _REPEATED, "--host", metavar="USER@ADDRESS", text="An SSH host; repeatable."),
+    _option(
+        "hosts",
+        _REPEATED,
+        "--host",
+        metavar="USER@ADDRESS",
+        text="An SSH host to use, with an optional :PORT. Can be repeated.",
+    ),
     _option(
         "identity", _SINGLE, "-i", "--identity", metavar="FILE", text="The SSH key for --host."
     ),
 ]
-_DEBUG = _switch("debug", "--debug", "Log decisions and requests to stderr, secrets masked.")
+_DEBUG = _switch("debug", "--debug", "Log each step and request to stderr, with secrets masked.")
 _NO_COLOR = _switch("without_color", "--no-color", "Print no colours.")
 
 

@@ -27,25 +27,43 @@ def complete_service(ctx: typer.Context, incomplete: str) -> list[str]:
 
 Services = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[SERVICE]...", autocompletion=complete_service, show_default=False),
+    typer.Argument(
+        metavar="SERVICE",
+        help="The services to act on.  [default: all]",
+        autocompletion=complete_service,
+        show_default=False,
+    ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Verbose = Annotated[bool, typer.Option("-v", "--verbose", help="Tail every container's output.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+Verbose = Annotated[bool, typer.Option("-v", "--verbose", help="Also show the containers' output.")]
 Timeout = Annotated[
     str | None,
-    typer.Option("--timeout", metavar="DURATION", help="For each replica.  [default: 120s]"),
+    typer.Option(
+        "--timeout",
+        metavar="DURATION",
+        help="How long each replica may take to get ready.  [default: the file's, or 120s]",
+    ),
 ]
 LockWait = Annotated[
-    str, typer.Option("--lock-wait", metavar="DURATION", help="How long to wait for the lock.")
+    str,
+    typer.Option(
+        "--lock-wait",
+        metavar="DURATION",
+        help="How long to wait if another command is working on the project.",
+    ),
 ]
 Replace = Annotated[
     bool,
-    typer.Option("--replace", help="Take over a project of another target, folder or ledger."),
+    typer.Option(
+        "--replace", help="Take over a project that belongs to another target, folder or ledger."
+    ),
 ]
 Adopt = Annotated[
-    bool, typer.Option("--adopt", help="Take over the containers and data that Compose has.")
+    bool, typer.Option("--adopt", help="Take over the containers and volumes that Compose made.")
 ]
-NoBuild = Annotated[bool, typer.Option("--no-build", help="Use images as they are.")]
+NoBuild = Annotated[
+    bool, typer.Option("--no-build", help="Use the existing images, and build none.")
+]
 Quiet = Annotated[bool, typer.Option("-q", "--quiet", help="Print only warnings and errors.")]
 
 

@@ -113,6 +113,7 @@ class App:
 
     @property
     def closed(self) -> bool:
+        """Whether `close` or `down` has been called."""
         return self._closed
 
     def address(self, service: str, port: int | None = None, *, slot: int | None = None) -> Address:
@@ -137,6 +138,7 @@ class App:
         scheme: str = "http",
         slot: int | None = None,
     ) -> str:
+        """Return the result of `address` as a URL."""
         return format_url(scheme, self.address(service, port, slot=slot), path)
 
     def container(self, service: str, *, slot: int | None = None) -> str:
@@ -148,6 +150,7 @@ class App:
         return self._call(lambda project: variables_of(project, self._tunnels))
 
     def status(self) -> Status:
+        """Run every probe once, and return what `readyup status` shows."""
         return self._call(Project.status)
 
     def logs(self, *services: str, tail: int | None = None, masked: bool = True) -> str:
@@ -340,6 +343,7 @@ class App:
         return self._begin_fault(self._faults.pause, self._faults.unpause, service, slot)
 
     def unpause(self, service: str, *, slot: int | None = None) -> None:
+        """Let the service's paused replicas run again."""
         self._call_to_completion(lambda p: self._faults.unpause(p, service, slot))
 
     def disconnect(self, service: str, *, slot: int | None = None) -> Fault:

@@ -65,7 +65,7 @@ class NotWrittenError(LedgerError):
 
 
 class Interrupted(ReadyupError):
-    """The command was interrupted before it had changed anything."""
+    """The command was interrupted. Anything that it had changed has been put back."""
 
     exit_code = 130
 

@@ -14,16 +14,20 @@ from readyup.cli.options import AsJson, Quiet, Services, set_variables
 def build(
     invocation: Invocation,
     services: Services = None,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Do not use the build cache.")
+    ] = False,
     pull: Annotated[bool, typer.Option("--pull", help="Pull newer base images.")] = False,
     arguments: Annotated[
         list[str] | None,
-        typer.Option("--build-arg", metavar="NAME[=VALUE]", help="A build argument; repeatable."),
+        typer.Option(
+            "--build-arg", metavar="NAME[=VALUE]", help="Set a build argument. Can be repeated."
+        ),
     ] = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> int:
-    """Build the services' images, and change no container."""
+    """Build the services' images, without changing any container."""
     invocation.catch_signals()
     from readyup.cli.output.images import QuietRenderer, report
     from readyup.cli.output.render import PlainRenderer

@@ -15,15 +15,21 @@ from readyup.cli.options import AsJson
 def config(
     invocation: Invocation,
     as_json: AsJson = False,
-    show_secrets: Annotated[bool, typer.Option("--show-secrets", help="Mask nothing.")] = False,
+    show_secrets: Annotated[
+        bool, typer.Option("--show-secrets", help="Do not mask secrets.")
+    ] = False,
     schema: Annotated[
         bool, typer.Option("--schema", help="Print the JSON Schema of x-readyup instead.")
     ] = False,
     manifests: Annotated[
-        bool, typer.Option("--manifests", help="Print the Kubernetes objects instead.")
+        bool,
+        typer.Option("--manifests", help="Print the Kubernetes objects that the file becomes."),
     ] = False,
 ) -> int:
-    """Print the resolved file. Needs no engine."""
+    """Print the Compose file, merged and with its variables filled in.
+
+    The format is that of `docker compose config`. No engine or cluster is needed.
+    """
     import json
 
     from readyup.supervisor.compose import render_config, settings_schema

@@ -15,23 +15,40 @@ from readyup.supervisor.errors import ConfigError
 @command("cp")
 def copy(
     invocation: Invocation,
-    source: Annotated[str, typer.Argument(metavar="[SERVICE:]SOURCE")],
-    destination: Annotated[str, typer.Argument(metavar="[SERVICE:]DESTINATION")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A local path, SERVICE:PATH, or - for a tar stream on stdin."
+        ),
+    ],
+    destination: Annotated[
+        str,
+        typer.Argument(
+            metavar="DESTINATION",
+            help="A local path, SERVICE:PATH, or - for a tar stream on stdout.",
+        ),
+    ],
     slot: Annotated[
         int | None,
         typer.Option(
-            "--slot", "--index", min=1, help="By default, into all replicas or out of the first."
+            "--slot",
+            "--index",
+            min=1,
+            metavar="N",
+            help="The replica to use.  [default: into all, or out of the first that runs]",
         ),
     ] = None,
     archive: Annotated[
-        bool, typer.Option("-a", "--archive", help="Give the files to the container's user.")
+        bool,
+        typer.Option("-a", "--archive", help="Make the container's user the owner of the files."),
     ] = False,
     follow: Annotated[
-        bool, typer.Option("-L", "--follow-link", help="Copy what a link as the source leads to.")
+        bool,
+        typer.Option("-L", "--follow-link", help="Follow the source if it is a symbolic link."),
     ] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Copy files to or from a service. `-` is a tar stream."""
+    """Copy files to or from a service's containers."""
     import json
     from dataclasses import asdict
 

@@ -26,20 +26,25 @@ def daemon(
     listen: Annotated[
         str | None,
         typer.Option(
-            metavar="[HOST:]PORT", help="Serve /metrics and /health; loopback by default."
+            metavar="[HOST:]PORT",
+            help="Serve /metrics and /health there. HOST is loopback by default.",
         ),
     ] = None,
     as_json: AsJson = False,
     print_unit: Annotated[
         bool, typer.Option("--print-unit", help="Print a systemd unit for this daemon, and exit.")
     ] = False,
-    max_backoff: Annotated[str, _duration_option("The longest pause in a crash loop.")] = "60s",
-    stable_after: Annotated[str, _duration_option("A run this long ends a crash loop.")] = "30s",
+    max_backoff: Annotated[
+        str, _duration_option("The longest pause between restarts in a crash loop.")
+    ] = "60s",
+    stable_after: Annotated[
+        str, _duration_option("How long a replica must run to end its crash loop.")
+    ] = "30s",
     stuck_after: Annotated[
-        str, _duration_option("/health fails once a pass takes this long.")
+        str, _duration_option("Fail /health when one round of checks takes this long.")
     ] = "60s",
     install: Annotated[
-        bool, typer.Option("--install", help="Run the daemon on the target itself, and exit.")
+        bool, typer.Option("--install", help="Install the daemon on the target itself, and exit.")
     ] = False,
     uninstall: Annotated[
         bool, typer.Option("--uninstall", help="Remove the installed daemon, and exit.")
@@ -47,7 +52,11 @@ def daemon(
     lock_wait: LockWait = "0s",
     check_installation: Annotated[bool, typer.Option("--check-installation", hidden=True)] = False,
 ) -> int:
-    """Keep the last good revision running."""
+    """Keep the last good revision running, by replacing replicas that fail.
+
+    The daemon also runs schedules, and scales services with their backlog of tasks. It runs in the
+    foreground, unless you install it.
+    """
     invocation.catch_signals()
     from readyup.cli.output.render import DaemonLogRenderer, JsonRenderer, PlainRenderer
     from readyup.project import duration

@@ -40,29 +40,37 @@ def deploy(
     as_json: AsJson = False,
     timeout: Timeout = None,
     keep_failed: Annotated[
-        bool, typer.Option("--keep-failed", help="Leave a failed deploy as it is, to inspect.")
+        bool,
+        typer.Option(
+            "--keep-failed", help="Do not undo a failed deploy, so that you can inspect it."
+        ),
     ] = False,
     lock_wait: LockWait = "0s",
     pull: Annotated[
-        PullChoice | None, typer.Option(help="When to pull.  [default: pull_policy, or missing]")
+        PullChoice | None,
+        typer.Option(help="When to pull images.  [default: each pull_policy, or missing]"),
     ] = None,
     no_build: NoBuild = False,
     replace: Replace = False,
     force_recreate: Annotated[
         bool,
         typer.Option(
-            "--force-recreate", help="Replace the named services, or all, even if unchanged."
+            "--force-recreate", help="Replace the services even if they have not changed."
         ),
     ] = False,
     recreate_proxies: Annotated[
         bool,
         typer.Option(
-            "--recreate-proxies", help="Replace the proxies too. That drops their connections."
+            "--recreate-proxies", help="Also replace the proxies, which drops their connections."
         ),
     ] = False,
     adopt: Adopt = False,
 ) -> int:
-    """Bring the project to the file's state, and wait until it is ready."""
+    """Create or update the project, and wait until it is ready.
+
+    Only the services that have changed are replaced. If a replica fails, the deploy shows its log,
+    names the cause, and is undone.
+    """
     if adopt and keep_failed:
         raise ConfigError("A failed --adopt gives Compose's containers back; drop --keep-failed.")
     project, seconds, options = set_up_deploy(
@@ -88,14 +96,25 @@ def deploy(
 @command("rollback")
 def rollback(
     invocation: Invocation,
-    revision: Annotated[int | None, typer.Argument(help="By default, the one before.")] = None,
+    revision: Annotated[
+        int | None,
+        typer.Argument(
+            metavar="REVISION",
+            help="A number from `readyup history`.  [default: the previous good one]",
+        ),
+    ] = None,
     verbose: Verbose = False,
     as_json: AsJson = False,
     timeout: Timeout = None,
     lock_wait: LockWait = "0s",
-    skip_jobs: Annotated[bool, typer.Option("--skip-jobs", help="Run no job.")] = False,
+    skip_jobs: Annotated[
+        bool, typer.Option("--skip-jobs", help="Do not run jobs, such as migrations.")
+    ] = False,
     images_only: Annotated[
-        bool, typer.Option("--images-only", help="Keep the current settings and secrets.")
+        bool,
+        typer.Option(
+            "--images-only", help="Take only the images. Keep the current settings and secrets."
+        ),
     ] = False,
 ) -> int:
     """Return to an earlier revision, with its images and its configuration."""
@@ -110,14 +129,22 @@ def rollback(
 def scale(
     invocation: Invocation,
     counts: Annotated[
-        list[str], typer.Argument(metavar="SERVICE=N...", autocompletion=complete_service)
+        list[str],
+        typer.Argument(
+            metavar="SERVICE=N",
+            help="A service and its number of replicas.",
+            autocompletion=complete_service,
+        ),
     ],
     verbose: Verbose = False,
     as_json: AsJson = False,
     timeout: Timeout = None,
     lock_wait: LockWait = "0s",
 ) -> int:
-    """Set the number of replicas, until the next deploy."""
+    """Set the number of replicas, and wait until they are ready.
+
+    The next deploy uses the number in the file again.
+    """
     project, seconds, options = set_up_deploy(invocation, verbose, as_json, timeout, lock_wait)
     wanted = {}
     for entry in counts:
@@ -132,14 +159,17 @@ def scale(
 def restart(
     invocation: Invocation,
     services: Annotated[
-        list[str], typer.Argument(metavar="SERVICE...", autocompletion=complete_service)
+        list[str],
+        typer.Argument(
+            metavar="SERVICE", help="The services to restart.", autocompletion=complete_service
+        ),
     ],
     verbose: Verbose = False,
     as_json: AsJson = False,
     timeout: Timeout = None,
     lock_wait: LockWait = "0s",
 ) -> int:
-    """Start the services' containers again, and wait until they are ready."""
+    """Restart the services' containers, and wait until they are ready."""
     project, seconds, options = set_up_deploy(invocation, verbose, as_json, timeout, lock_wait)
     return invocation.exit_code(project.restart(services, seconds, options))
 
@@ -148,7 +178,8 @@ def restart(
 def down(
     invocation: Invocation,
     volumes: Annotated[
-        bool, typer.Option("-v", "--volumes", help="Delete the project's volumes too.")
+        bool,
+        typer.Option("-v", "--volumes", help="Also delete the project's volumes, with their data."),
     ] = False,
     yes: Annotated[
         bool, typer.Option("-y", "--yes", help="Remove a protected project without asking.")
@@ -156,7 +187,7 @@ def down(
     as_json: AsJson = False,
     lock_wait: LockWait = "0s",
 ) -> int:
-    """Remove the project, and verify that it is gone."""
+    """Remove the project's containers and networks, and check that they are gone."""
     invocation.catch_signals(
         repeat_message="Still removing. After a SIGKILL, the next command finishes the job."
     )
@@ -181,13 +212,13 @@ def down(
 @command("forget")
 def forget(
     invocation: Invocation,
-    host: Annotated[str, typer.Argument(metavar="HOST")],
+    host: Annotated[str, typer.Argument(metavar="HOST", help="The SSH host that is lost.")],
     verbose: Verbose = False,
     as_json: AsJson = False,
     timeout: Timeout = None,
     lock_wait: LockWait = "0s",
 ) -> int:
-    """Declare a host dead, so that its replicas move."""
+    """Give up a lost host, and move its replicas to the other hosts."""
     project, seconds, options = set_up_deploy(invocation, verbose, as_json, timeout, lock_wait)
     verdict = project.forget(host, seconds, options)
     return invocation.exit_code(verdict) if verdict else 0

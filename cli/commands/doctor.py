@@ -18,15 +18,21 @@ def doctor(
     file: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE]", help="Where --report writes; - is stdout.", show_default=False
+            metavar="FILE",
+            help="The file that --report writes, or - for stdout.",
+            show_default=False,
         ),
     ] = None,
     as_json: AsJson = False,
     report: Annotated[
-        bool, typer.Option("--report", help="Write a masked text file for a bug report.")
+        bool,
+        typer.Option("--report", help="Write a bug report to a text file, with secrets masked."),
     ] = False,
 ) -> int:
-    """Check the engine, the file, images and ports, and name each remedy."""
+    """Look for problems that would stop a deploy, and say how to fix them.
+
+    It checks the engine, the hosts, your rights on a cluster, the file, images and ports.
+    """
     from readyup.cli.output import views
 
     if report:

@@ -15,9 +15,11 @@ from readyup.cli.options import AsJson
 def why(
     invocation: Invocation,
     as_json: AsJson = False,
-    everything: Annotated[bool, typer.Option("--all", help="Every report that is kept.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every saved report, not only the latest.")
+    ] = False,
 ) -> int:
-    """Show the latest failures with their logs, after the containers are gone."""
+    """Show the latest failures with their logs, even if the containers are gone."""
     from readyup.cli.output import views
 
     project = invocation.project()
@@ -33,7 +35,7 @@ def why(
 
 @command("history")
 def history(invocation: Invocation, as_json: AsJson = False) -> int:
-    """List past revisions."""
+    """List the project's revisions, with the outcome of each."""
     from readyup.cli.output import views
 
     project = invocation.project()

@@ -15,35 +15,46 @@ def logs(
     invocation: Invocation,
     services: Services = None,
     follow: Annotated[
-        bool, typer.Option("--follow", help="Keep printing new lines. So does -f with no file.")
+        bool,
+        typer.Option(
+            "--follow",
+            help="Keep printing new lines, also of new replicas. -f with no file does the same.",
+        ),
     ] = False,
     tail: Annotated[
         int | None,
-        typer.Option("-n", "--tail", min=0, metavar="N", help="Only each replica's last N lines."),
+        typer.Option(
+            "-n", "--tail", min=0, metavar="N", help="Show only each replica's last N lines."
+        ),
     ] = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="From then on: 10m, an RFC 3339 time or a Unix time."),
+        typer.Option(
+            metavar="TIME",
+            help="Start at this time: a duration such as 10m, an RFC 3339 time or a Unix time.",
+        ),
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to then.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End at this time, even with --follow.")
+    ] = None,
     timestamps: Annotated[
-        bool, typer.Option("-t", "--timestamps", help="Show each line's time.")
+        bool, typer.Option("-t", "--timestamps", help="Show each line's time, in UTC.")
     ] = False,
     previous: Annotated[
-        bool, typer.Option("--previous", help="The kept logs of replicas that were replaced.")
+        bool, typer.Option("--previous", help="Show the saved logs of replicas that were replaced.")
     ] = False,
     task: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only the lines that this task has printed.")
+        str | None, typer.Option(metavar="ID", help="Show only the lines that this task printed.")
     ] = None,
     slot: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the replicas in this slot.")
+        int | None, typer.Option(min=1, metavar="N", help="Show only the replicas in this slot.")
     ] = None,
     no_prefix: Annotated[
         bool, typer.Option("--no-log-prefix", help="Leave out the replicas' names.")
     ] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Print containers' output."""
+    """Print the containers' output."""
     from readyup.cli.output.container_logs import ContainerLogRenderer
     from readyup.supervisor.model.log_query import LogQuery, parse_moment
 

@@ -17,7 +17,7 @@ def plan(
     replace: Replace = False,
     adopt: Adopt = False,
 ) -> int:
-    """Show what deploy would change, and why."""
+    """Show what a deploy would change, and why."""
     from readyup.cli.output import views
 
     project = invocation.project()

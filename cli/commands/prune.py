@@ -20,7 +20,10 @@ def prune(
     as_json: AsJson = False,
     lock_wait: LockWait = "0s",
 ) -> int:
-    """Remove the images and copies that readyup brought and no kept revision needs."""
+    """Remove old images and copied files that no kept revision needs.
+
+    Only what readyup itself built, pulled or sent is removed.
+    """
     from readyup.cli.output import views
     from readyup.project import duration
 

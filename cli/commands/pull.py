@@ -15,18 +15,19 @@ def pull(
     invocation: Invocation,
     services: Services = None,
     ignore_failures: Annotated[
-        bool, typer.Option("--ignore-pull-failures", help="Only warn of an image that fails.")
+        bool, typer.Option("--ignore-pull-failures", help="Only warn if an image cannot be pulled.")
     ] = False,
     ignore_buildable: Annotated[
         bool, typer.Option("--ignore-buildable", help="Skip the images that the file builds.")
     ] = False,
     include_deps: Annotated[
-        bool, typer.Option("--include-deps", help="Pull the dependencies' images too.")
+        bool,
+        typer.Option("--include-deps", help="Also pull the images of the services' dependencies."),
     ] = False,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> int:
-    """Pull the services' images, and change no container."""
+    """Pull the services' images, without changing any container."""
     invocation.catch_signals()
     from readyup.cli.output.images import QuietRenderer, report
     from readyup.supervisor.operations.images import PullOptions

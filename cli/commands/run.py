@@ -40,34 +40,57 @@ _NO_NAMES = (
 @command("run", context_settings={"allow_interspersed_args": False})
 def run(
     invocation: Invocation,
-    service: Annotated[str, typer.Argument(metavar="SERVICE", autocompletion=complete_service)],
+    service: Annotated[
+        str, typer.Argument(metavar="SERVICE", help="The service.", autocompletion=complete_service)
+    ],
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[COMMAND]...", show_default=False)
+        list[str] | None,
+        typer.Argument(
+            metavar="COMMAND",
+            help="The command and its arguments.  [default: the service's]",
+            show_default=False,
+        ),
     ] = None,
     detach: Annotated[
         bool, typer.Option("-d", "--detach", help="Print the container's name, and do not wait.")
     ] = False,
     environment: Annotated[
         list[str] | None,
-        typer.Option("-e", "--env", metavar="NAME[=VALUE]", help="Set a variable; repeatable."),
+        typer.Option(
+            "-e",
+            "--env",
+            metavar="NAME[=VALUE]",
+            help="Set a variable. A name alone takes your shell's value. Can be repeated.",
+        ),
     ] = None,
     entrypoint: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="In place of the service's.")
+        str | None,
+        typer.Option(metavar="COMMAND", help="The entrypoint.  [default: the service's]"),
     ] = None,
-    user: Annotated[str, typer.Option("-u", "--user", help="By default, the service's.")] = "",
+    user: Annotated[
+        str,
+        typer.Option(
+            "-u", "--user", metavar="USER", help="The user to run as.  [default: the service's]"
+        ),
+    ] = "",
     workdir: Annotated[
-        str, typer.Option("-w", "--workdir", help="By default, the service's.")
+        str,
+        typer.Option(
+            "-w", "--workdir", metavar="DIR", help="The folder to run in.  [default: the service's]"
+        ),
     ] = "",
     no_tty: Annotated[
-        bool, typer.Option("-T", "--no-tty", "--no-TTY", help="Allocate no terminal.")
+        bool, typer.Option("-T", "--no-tty", "--no-TTY", help="Do not allocate a terminal.")
     ] = False,
     remove: Annotated[
-        bool, typer.Option("--rm", help="Remove the container at its end, even with --detach.")
+        bool, typer.Option("--rm", help="Remove the container when it exits, even with --detach.")
     ] = False,
-    no_deps: Annotated[bool, typer.Option("--no-deps", help="Start no dependency.")] = False,
+    no_deps: Annotated[
+        bool, typer.Option("--no-deps", help="Do not start or wait for dependencies.")
+    ] = False,
     build: Annotated[bool, typer.Option("--build", help="Build the image first.")] = False,
     pull: Annotated[
-        str | None, typer.Option(metavar="missing|always|never", help="When to pull.")
+        str | None, typer.Option(metavar="missing|always|never", help="When to pull images.")
     ] = None,
     timeout: Timeout = None,
     lock_wait: LockWait = "10m",
@@ -78,7 +101,7 @@ def run(
     own_name: Annotated[str, typer.Option("--name", hidden=True)] = "",
     use_aliases: Annotated[bool, typer.Option("--use-aliases", hidden=True)] = False,
 ) -> int:
-    """Run a command in a new container of a service, and return its exit code."""
+    """Run a command in a new container of a service, and exit with its code."""
     invocation.catch_signals()
     if sys.stdin is None:
         # Otherwise a connection to the engine would get descriptor 0, and be read as the input.

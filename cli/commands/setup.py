@@ -22,7 +22,10 @@ def setup(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the commands.")] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Install and start Docker on SSH hosts that lack it."""
+    """Install and start Docker on SSH hosts that lack it.
+
+    It shows the commands, and asks before it runs them.
+    """
     from readyup.cli.output import views
     from readyup.providers.ssh.setup.run import plan_setup, run_setup
     from readyup.supervisor.events import Note

@@ -20,14 +20,28 @@ def status(
     invocation: Invocation,
     services: Services = None,
     as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep looking until interrupted.")] = False,
-    ids: Annotated[bool, typer.Option("-q", "--quiet", help="List containers' ids.")] = False,
-    names: Annotated[bool, typer.Option("--services", help="List services' names.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep checking until interrupted.")
+    ] = False,
+    ids: Annotated[
+        bool,
+        typer.Option(
+            "-q", "--quiet", help="Only list the ids of the running containers, and exit 0."
+        ),
+    ] = False,
+    names: Annotated[
+        bool,
+        typer.Option("--services", help="Only list the names of the running services, and exit 0."),
+    ] = False,
     everything: Annotated[
-        bool, typer.Option("-a", "--all", help="With those two, add what does not run.")
+        bool,
+        typer.Option("-a", "--all", help="With -q or --services, also list what does not run."),
     ] = False,
 ) -> int:
-    """Probe every replica. Exit 0 if all is ready, else 1."""
+    """Show whether each replica is ready.
+
+    It runs every probe once, and exits 0 if the whole project is ready, or else 1.
+    """
     from readyup.cli.output import views
 
     if (ids or names) and (as_json or watch):
@@ -61,7 +75,7 @@ def status(
 
 @command("ls")
 def ls(invocation: Invocation, as_json: AsJson = False) -> int:
-    """List every known project."""
+    """List the projects that this machine knows."""
     from readyup.cli.output import views
     from readyup.providers.local.projects import known_projects
 

@@ -65,6 +65,9 @@ def start(
     timeout: Timeout = None,
     lock_wait: LockWait = "0s",
 ) -> int:
-    """Start stopped services, and wait until they are ready."""
+    """Start stopped services, and wait until they are ready.
+
+    Their dependencies are started too.
+    """
     project, seconds, options = set_up_deploy(invocation, verbose, as_json, timeout, lock_wait)
     return invocation.exit_code(project.start(services or (), seconds, options))

@@ -40,18 +40,22 @@ class _Group(TyperGroup):
 
 group = typer.Typer(
     cls=_Group,
-    help="Submit, show, cancel and retry tasks.",
+    help="Submit, show, list, cancel and retry tasks.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 app.add_typer(group, name="task")
 
-Id = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The task's id.", show_default=False)]
 Follow = Annotated[
-    bool, typer.Option("--follow", help="Print its events as JSON lines, and then its result.")
+    bool,
+    typer.Option("--follow", help="Print the task's events and then its result, as JSON lines."),
 ]
 Timeout = Annotated[
-    str, typer.Option(metavar="DURATION", help="How long to wait or follow. The task goes on.")
+    str,
+    typer.Option(
+        metavar="DURATION", help="How long to wait or follow. The task keeps running after that."
+    ),
 ]
 # Well above the payload limit, because whitespace in the input does not count towards that.
 _MAX_INPUT_BYTES = 16 * 2**20
@@ -66,13 +70,26 @@ def _tasks(invocation: Invocation) -> closing[Tasks]:
 @command("submit", group=group, context_settings={"ignore_unknown_options": True})
 def submit(
     invocation: Invocation,
-    service: Annotated[str, typer.Argument(autocompletion=complete_service, show_default=False)],
-    payload: Annotated[str, typer.Argument(metavar="JSON", help="The payload; - reads stdin.")],
+    service: Annotated[
+        str,
+        typer.Argument(
+            metavar="SERVICE",
+            help="The service that runs the task.",
+            autocompletion=complete_service,
+            show_default=False,
+        ),
+    ],
+    payload: Annotated[
+        str, typer.Argument(metavar="JSON", help="The payload, or - to read it from stdin.")
+    ],
     id_: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="One id makes one task, however often.")
+        str | None,
+        typer.Option(
+            "--id", metavar="ID", help="The task's id. Submitting it again creates no second task."
+        ),
     ] = None,
     wait: Annotated[
-        bool, typer.Option("--wait", help="Print the result instead of the id.")
+        bool, typer.Option("--wait", help="Wait for the result, and print it instead of the id.")
     ] = False,
     timeout: Timeout = "24h",
     follow: Follow = False,
@@ -80,7 +97,8 @@ def submit(
         str, typer.Option(metavar="DURATION", help="How long the task waits before it may run.")
     ] = "0s",
     traceparent: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Its W3C trace context, or $TRACEPARENT.")
+        str | None,
+        typer.Option(metavar="TEXT", help="The task's W3C trace context.  [default: $TRACEPARENT]"),
     ] = None,
 ) -> int:
     """Queue a task, and print its id."""
@@ -144,11 +162,14 @@ def show(
     id_: Id,
     as_json: AsJson = False,
     tree: Annotated[
-        bool, typer.Option("--tree", help="Add the tasks that it has called, directly or not.")
+        bool, typer.Option("--tree", help="Also show the tasks that it submitted, and theirs.")
     ] = False,
     follow: Follow = False,
     after: Annotated[
-        int, typer.Option(min=0, metavar="CURSOR", help="With --follow, resume behind this event.")
+        int,
+        typer.Option(
+            min=0, metavar="CURSOR", help="With --follow, start after the event with this cursor."
+        ),
     ] = 0,
     timeout: Timeout = "24h",
 ) -> int:
@@ -180,15 +201,24 @@ def show(
 def list_(
     invocation: Invocation,
     service: Annotated[
-        str | None, typer.Argument(autocompletion=complete_service, show_default=False)
+        str | None,
+        typer.Argument(
+            metavar="SERVICE",
+            help="List only this service's tasks.",
+            autocompletion=complete_service,
+            show_default=False,
+        ),
     ] = None,
     as_json: AsJson = False,
     states: Annotated[
-        list[str] | None, typer.Option("--state", metavar="STATE", help="Only these; repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--state", metavar="STATE", help="List only tasks in this state. Can be repeated."
+        ),
     ] = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="At most this many.")] = 1000,
+    limit: Annotated[int, typer.Option(metavar="N", help="List at most this many.")] = 1000,
 ) -> int:
-    """List the tasks that run, then those that wait, then the last to end."""
+    """List tasks: the running ones, then the queued, then the most recently ended."""
     from readyup.cli.output import views
     from readyup.supervisor.tasks.record import TaskState
 
@@ -207,10 +237,15 @@ def list_(
 def cancel(
     invocation: Invocation,
     id_: Id,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the task.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="A reason to save with the task.")
+    ] = "",
     as_json: AsJson = False,
 ) -> int:
-    """Cancel a task. One that runs is `cancelling` until its work has ended."""
+    """Cancel a task.
+
+    A running task is `cancelling` until its work has ended.
+    """
     with _tasks(invocation) as tasks:
         _print_task(tasks.client.cancel(id_, reason), as_json)
     return 0
@@ -218,7 +253,7 @@ def cancel(
 
 @command("retry", group=group)
 def retry(invocation: Invocation, id_: Id, as_json: AsJson = False) -> int:
-    """Queue a failed or cancelled task again, with all its attempts."""
+    """Queue a failed or cancelled task again, with a full set of attempts."""
     with _tasks(invocation) as tasks:
         _print_task(tasks.retry(id_), as_json)
     return 0

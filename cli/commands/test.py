@@ -35,13 +35,21 @@ _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 @command("test")
 def run_tests(
     invocation: Invocation,
-    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    words: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND", help="The test command and its arguments.")
+    ],
     verbose: Verbose = False,
     timeout: Timeout = None,
     no_build: NoBuild = False,
-    keep: Annotated[bool, typer.Option("--keep", help="Leave the deployment running.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave the copy running afterwards.")
+    ] = False,
 ) -> int:
-    """Deploy in isolation, run a command with the addresses in its environment, and tear down."""
+    """Run a test command against a temporary copy of the project.
+
+    The command gets the services' addresses as environment variables, and readyup exits with its
+    code.
+    """
     invocation.catch_signals(repeat_message=_STILL_ROLLING_BACK)
     from readyup.cli.output.deploy_renderer import renderer_for_deploy
     from readyup.cli.output.render import PlainRenderer

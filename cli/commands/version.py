@@ -16,7 +16,7 @@ def show_version(
     short: Annotated[bool, typer.Option("--short", help="Print only the number.")] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Show the version."""
+    """Show readyup's version."""
     from importlib.metadata import version
 
     from readyup.cli.output import views

@@ -19,7 +19,7 @@ def watch(
     as_json: AsJson = False,
     timeout: Timeout = None,
 ) -> int:
-    """Sync, restart or rebuild services as you edit their files."""
+    """Deploy, and then sync, restart or rebuild services as you edit their files."""
     invocation.catch_signals(repeat_message="Still finishing the last change.")
     from readyup.cli.output.render import JsonRenderer
     from readyup.cli.output.watch_renderer import WatchRenderer

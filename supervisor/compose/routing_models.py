@@ -60,22 +60,31 @@ class Proxy(Section):
     """The proxy in front of a service's replicas."""
 
     protocol: Literal["http", "h2", "tcp"] = optional(
-        "What the replicas speak. `h2` is HTTP/2 without TLS, as gRPC uses."
+        "What the replicas speak. `h2` is HTTP/2 without TLS, as gRPC uses. Default: `http` for a "
+        "port with an HTTP probe, or else `tcp`."
     )
     drain: Duration = optional(
-        "How long an old replica may finish its requests, streams and sessions."
+        "How long an old replica may take to finish its requests, streams and sessions. Default: "
+        "1h."
     )
-    hold: Duration = optional("How long a request waits when no replica is ready.")
-    session_header: HeaderName = optional("The header that keeps a session on its replica.")
+    hold: Duration = optional("How long a request waits when no replica is ready. Default: 0s.")
+    session_header: HeaderName = optional(
+        "The header that keeps a session on its replica. Default: `Mcp-Session-Id` with an `mcp` "
+        "probe."
+    )
     proxy_protocol: Flag = optional(
-        "Whether the replicas get the client's address by the PROXY protocol, version 2."
+        "Send the client's address by the PROXY protocol, version 2. Default: false."
     )
     trusted_proxies: Networks = optional(
-        "The load balancers whose X-Forwarded-For and X-Forwarded-Proto are passed on."
+        "The addresses or networks of load balancers whose X-Forwarded headers are passed on."
     )
-    domains: Domains = optional("The domains to serve on ports 80 and 443.")
-    port: Port = optional("The container port that the domains lead to.")
-    certificate: str = optional("A PEM file with the domains' certificate chain.", min_length=1)
+    domains: Domains = optional("The domains to serve on ports 80 and 443, up to 100.")
+    port: Port = optional(
+        "The container port that the domains lead to. Default: the HTTP probe's, or else the first."
+    )
+    certificate: str = optional(
+        "A PEM file with your own certificate chain, to use instead of ACME.", min_length=1
+    )
     key: str = optional("A PEM file with the certificate's private key.", min_length=1)
 
     @model_validator(mode="after")
@@ -96,14 +105,14 @@ class Canary(Section):
     """How new replicas are compared with the old ones before they get all the traffic."""
 
     weight: Annotated[int, *int_range(1, 99)] = optional(
-        "The percentage of requests or tasks that go to the new replicas."
+        "The percentage of requests or tasks that go to the new replicas. Default: 10."
     )
     requests: Annotated[int, *int_range(1, 1_000_000)] = optional(
-        "How many requests or tasks the new replicas must have had."
+        "How many requests or tasks the new replicas must finish. Default: 50."
     )
-    timeout: Timeout = optional("How long to wait for that many.")
+    timeout: Timeout = optional("How long to wait for that many. Default: 10m.")
     inconclusive: Literal["promote", "fail"] = optional(
-        "What happens if there was too little traffic by the timeout."
+        "What happens if there was too little traffic by the timeout. Default: promote."
     )
 
 
@@ -114,6 +123,6 @@ class Acme(Section):
         optional("The contact address of the account.")
     )
     directory: Annotated[str, url_validator("https")] = optional(
-        "The URL of the ACME directory; by default that of Let's Encrypt."
+        "The URL of the ACME directory. Default: Let's Encrypt."
     )
-    ca: str = optional("A PEM file with the roots to trust for that URL.", min_length=1)
+    ca: str = optional("A PEM file with the root certificates to trust for that URL.", min_length=1)

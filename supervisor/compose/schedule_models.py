@@ -30,16 +30,16 @@ class Schedule(Section):
     """When the daemon runs a job, or submits a task."""
 
     cron: Annotated[str, Field(max_length=1000), AfterValidator(check_cron)] = Field(
-        description="A cron expression, such as 0 3 * * *."
+        description="A cron expression, such as `0 3 * * *`."
     )
     timezone: Annotated[str, AfterValidator(check_timezone)] = optional(
-        "The time zone of the expression; by default UTC."
+        "The time zone of the expression. Default: UTC."
     )
     overlap: Literal["skip", "replace", "allow"] = optional(
-        "What happens if the last run has not ended when the next is due."
+        "What happens if the last run is still going when the next is due. Default: skip."
     )
     start_within: Annotated[Timeout, AfterValidator(_check_start_within)] = optional(
-        "How late a run may start; by default until the next is due."
+        "How late a run may start. At least 10s. Default: until the next run is due."
     )
     payload: Annotated[Any, AfterValidator(_check_payload)] = optional(
         "For a service that takes tasks, the payload of each task."

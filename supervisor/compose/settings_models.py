@@ -1,4 +1,8 @@
-"""Pydantic models of the `x-readyup` keys. They validate files and generate the JSON Schema."""
+"""Pydantic models of the `x-readyup` keys.
+
+They validate files, and generate the JSON Schema and docs/reference/settings.md. A description ends
+with "Default: X." if the key has a default.
+"""
 
 from __future__ import annotations
 
@@ -75,9 +79,9 @@ Headers = Annotated[dict[str, Text], AfterValidator(_check_headers)]
 class Runtime(Section):
     """The options of a probe for an agent runtime, such as `mcp` or `a2a`."""
 
-    port: Port = optional("The container's port.")
-    path: RequestPath = optional("The path to request.")
-    headers: Headers = optional("Headers to send.")
+    port: Port = optional("The container's port. Default: depends on the probe.")
+    path: RequestPath = optional("The path to request. Default: depends on the probe.")
+    headers: Headers = optional("Headers to send with the request.")
 
 
 class Http(Runtime):
@@ -87,8 +91,8 @@ class Http(Runtime):
         list[Status],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=Status | list[Status]),
-    ] = optional("The status codes that mean ready; by default any 2xx.")
-    body: Any = optional("A subset that the JSON body must hold.", alias="json")
+    ] = optional("The status codes that mean ready. Default: any 2xx.")
+    body: Any = optional("Fields and values that the JSON body must contain.", alias="json")
 
 
 def _expand_port(value: object) -> object:
@@ -108,16 +112,16 @@ class Probe(Section):
 
     model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
 
-    http: HttpProbe = optional("Ready when a GET is answered as expected.")
-    tcp: Port = optional("Ready when the program listens on this port.")
+    http: HttpProbe = optional("Ready when a GET request gets the expected response.")
+    tcp: Port = optional("Ready when the program accepts a connection on this port.")
     log: Annotated[str, Field(min_length=1), AfterValidator(_check_pattern)] = optional(
-        "Ready when a line of this run's output matches this regular expression."
+        "Ready when a line of the log matches this regular expression."
     )
     exec: list[Text] = optional("Ready when this command exits 0 in the container.", min_length=1)
     mcp: RuntimeProbe = optional("Ready when the MCP server answers.")
     a2a: RuntimeProbe = optional("Ready when the A2A agent card is served.")
     agentcore: RuntimeProbe = optional("Ready when the AgentCore ping is healthy.")
-    langgraph: RuntimeProbe = optional("Ready when the LangGraph server is ok.")
+    langgraph: RuntimeProbe = optional("Ready when the LangGraph server reports ok.")
 
 
 def _check_handler(name: str) -> str:
@@ -148,13 +152,17 @@ Size = Annotated[int, *int_range(0, limits.REPLICAS)]
 class Tasks(Section):
     """How a service runs tasks."""
 
-    concurrency: Count = optional("How many tasks a replica runs at once.")
-    max_attempts: Count = optional("How often a task is tried before it fails.")
-    timeout: Timeout = optional("How long one attempt may take.")
-    drain: Duration = optional("How long a replica that is no longer wanted may finish its work.")
-    ephemeral: Flag = optional("Each task gets a fresh container.")
-    backoff: Duration = optional("The longest wait after a first failed attempt. It then doubles.")
-    max_backoff: Duration = optional("The longest wait between two attempts.")
+    concurrency: Count = optional("How many tasks a replica runs at once. Default: 1.")
+    max_attempts: Count = optional("How many times a task is tried before it fails. Default: 3.")
+    timeout: Timeout = optional("How long one attempt may take. Default: 1h.")
+    drain: Duration = optional("How long an old replica may take to finish its tasks. Default: 1h.")
+    ephemeral: Flag = optional("Run each task in a new container. Default: false.")
+    backoff: Duration = optional(
+        "The longest wait before the second attempt. It doubles with each attempt. Default: 1s."
+    )
+    max_backoff: Duration = optional(
+        "The longest wait between two attempts. Default: 60s, or `backoff` if that is longer."
+    )
 
     @model_validator(mode="after")
     def _check_together(self) -> Tasks:
@@ -168,12 +176,14 @@ class Tasks(Section):
 class Scale(Section):
     """How the daemon scales a service with its backlog of tasks."""
 
-    min: Size = optional("The fewest replicas.")
-    max: Size = optional("The most replicas.")
+    min: Size = optional("The fewest replicas. Default: 0.")
+    max: Size = optional("The most replicas. Default: 8.")
     backlog_per_replica: Annotated[int, *int_range(1, 100_000)] = optional(
-        "One replica is run for this many waiting and running tasks."
+        "How many queued and running tasks call for one replica. Default: 4."
     )
-    idle: Duration = optional("How long fewer replicas must have been enough before scaling in.")
+    idle: Duration = optional(
+        "How long the backlog must stay low before replicas are removed. Default: 5m."
+    )
 
     @model_validator(mode="after")
     def _check_bounds(self) -> Scale:
@@ -195,60 +205,85 @@ class ServiceSettings(Section):
             | Probe
             | Annotated[list[BareProbe | Probe], Field(min_length=1)],
         ),
-    ] = optional("One probe, or a list that must all pass.")
-    timeout: Timeout = optional("How long each replica may take to get ready.")
-    job: Flag = optional("The service runs to its end, and must exit 0.")
+    ] = optional(
+        "The probe that decides when a replica is ready, or a list that must all pass. Default: "
+        "chosen from the service."
+    )
+    timeout: Timeout = optional(
+        "How long each replica may take to get ready. Default: the project's `timeout`."
+    )
+    job: Flag = optional(
+        "The service is a job: it runs to its end, and must exit 0. Default: false."
+    )
     rerun: Flag = optional(
-        "Whether a job runs again when a neighbouring service is replaced, or its files change."
+        "Also run the job again when its read-only mounts change, or when a service that it waits "
+        "for, or that waits for it, is replaced. Default: true."
     )
     check_mounts: Flag = optional(
-        "Whether a deploy looks for changes in the service's bind mounts."
+        "Look for changed files in the service's bind mounts at each deploy. Default: true."
     )
     start_retries: Retries = optional(
-        "How often a replica that exits during a deploy is restarted."
+        "How many times a replica that exits during a deploy is started again. Default: decided by"
+        " its restart policy and the cause."
     )
     early_check: Flag = optional(
-        "Whether readyup runs the health check itself, sooner than the engine would."
+        "Run the health check sooner than the engine would, while a replica starts. Default: true."
     )
-    settle: Duration = optional("How long the `running` probe waits.")
-    heartbeat_timeout: Timeout = optional("How long a `status` report stays valid.")
+    settle: Duration = optional("How long the `running` probe waits. Default: 3s.")
+    heartbeat_timeout: Timeout = optional(
+        "How long a `status` report stays valid, and how long a replica that was ready may fail "
+        "its probes. Default: 15s."
+    )
     handler: Annotated[str, AfterValidator(_check_handler)] = optional(
-        "The Python function that is called for each task, as module:callable."
+        "The Python function that runs each task, as `module:callable`. It replaces the service's "
+        "command."
     )
     python: Annotated[
         list[Text],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
-    ] = optional("The command that starts Python for the handler; by default python3.")
+    ] = optional("The command that starts Python for the handler. Default: python3.")
     tasks: Annotated[
         Tasks, BeforeValidator(_none_as_empty, json_schema_input_type=Tasks | None)
-    ] = optional("How the service takes tasks.")
+    ] = optional("How the service runs tasks.")
     calls_handlers: Flag = optional(
-        "Whether the service may submit tasks to the handlers under its depends_on."
+        "Let the service submit tasks to the handlers under its `depends_on`. Default: true."
     )
     scale: Annotated[
         Scale, BeforeValidator(_none_as_empty, json_schema_input_type=Scale | None)
-    ] = optional("The daemon sets the number of replicas from the backlog.")
+    ] = optional("Let the daemon set the number of replicas from the backlog of tasks.")
     proxy: Annotated[
         Proxy | None, BeforeValidator(_expand_flag, json_schema_input_type=Flag | Proxy | None)
-    ] = optional("A proxy holds the service's ports and name, so an update drops no request.")
-    verify: Flag = optional("The service is a job that tests the new replicas of each deploy.")
+    ] = optional("Put a proxy in front of the replicas, so that an update drops no request.")
+    verify: Flag = optional(
+        "The service is a job that tests the new replicas of each deploy. Default: false."
+    )
     canary: Annotated[
         Canary | None, BeforeValidator(_expand_flag, json_schema_input_type=Flag | Canary | None)
-    ] = optional("New replicas get a part of the traffic first, and must not fail more often.")
-    schedule: ScheduleOrCron = optional(
-        "When the daemon runs the service as a job, or submits a task to it."
+    ] = optional(
+        "Send part of the traffic to new replicas first, and compare their errors with the old "
+        "ones'."
     )
-    hosts: Hosts = optional("On an SSH target, the hosts that the replicas may run on.")
-    instance_type: InstanceType = optional("On EC2, each replica gets an instance of this type.")
+    schedule: ScheduleOrCron = optional(
+        "When the daemon runs the service as a job, or submits a task to it. Text is a cron "
+        "expression."
+    )
+    hosts: Hosts = optional(
+        "On an SSH target, the hosts that the replicas may run on. Default: all."
+    )
+    instance_type: InstanceType = optional(
+        "On EC2, give each replica its own instance of this type."
+    )
 
 
 class Store(Section):
     """The Redis or Valkey server that holds status reports and task queues."""
 
-    image: str = optional("The image of the store that readyup runs.", min_length=1)
+    image: str = optional(
+        "The image of the store that readyup runs. Default: redis:8-alpine.", min_length=1
+    )
     url: Annotated[str, url_validator("redis", "rediss")] = optional(
-        "The URL of an external Redis or Valkey."
+        "The `redis://` or `rediss://` URL of your own Redis or Valkey, to use instead."
     )
 
     @model_validator(mode="after")
@@ -261,27 +296,35 @@ class Store(Section):
 class Notify(Section):
     """A webhook that is called on failures."""
 
-    url: Annotated[str, url_validator("http", "https")] = Field(description="Where to POST.")
-    headers: Headers = optional("Headers to send.")
+    url: Annotated[str, url_validator("http", "https")] = Field(
+        description="The `http` or `https` URL to POST to."
+    )
+    headers: Headers = optional("Headers to send with the request.")
 
 
 class ProjectSettings(Section):
     """The top-level `x-readyup` settings."""
 
-    timeout: Timeout = optional("How long each replica may take to get ready.")
-    keep_revisions: Annotated[int, *int_range(2, 100)] = optional(
-        "How many good revisions are kept for a rollback, with their images and copies."
+    timeout: Timeout = optional(
+        "How long each replica may take to get ready, from its own start. Default: 120s; more for "
+        "jobs and slow health checks."
     )
-    store: Store = optional("The Redis that agents report to.")
+    keep_revisions: Annotated[int, *int_range(2, 100)] = optional(
+        "How many good revisions are kept for a rollback, with their images and copied files. "
+        "Default: 10."
+    )
+    store: Store = optional("The Redis that holds status reports and tasks.")
     notify: Annotated[
         Notify,
         BeforeValidator(
             lambda value: {"url": value} if isinstance(value, str) else value,
             json_schema_input_type=Notify | str,
         ),
-    ] = optional("A webhook that is called on failures.")
-    acme: Acme = optional("How certificates are obtained for the domains of `proxy`.")
-    variables: Variables = optional("Values and secret references that fill ${...} on any target.")
+    ] = optional("The webhook that the daemon calls on failures. A URL alone is enough.")
+    acme: Acme = optional("Where the certificates for `domains` come from.")
+    variables: Variables = optional(
+        "Values and secret references that fill `${...}` on every target."
+    )
     targets: dict[str, Target] = optional(
-        "The places to deploy to, by the name that --target takes."
+        "The places to deploy to, by the name that `--target` takes."
     )

@@ -77,20 +77,22 @@ class EnvironmentKeys(Section):
 
     name: str = optional("The project's name on this target.")
     files: Names = optional("Compose files that are merged after the main one.")
-    env_file: str = optional("The file that is read in place of .env.")
+    env_file: str = optional("The file to read instead of `.env`.")
     profiles: Names = optional("The profiles to enable.")
-    protected: Flag = optional("`down` asks first, or needs --yes.")
-    variables: Variables = optional("Values and secret references that fill ${...}.")
+    protected: Flag = optional("Make `down` and `stop` ask for confirmation. Default: false.")
+    variables: Variables = optional("Values and secret references that fill `${...}`.")
 
 
 class SshTarget(EnvironmentKeys):
     """Hosts that run sshd and Docker."""
 
     provider: Literal["ssh"]
-    hosts: Hosts = Field(description="Each is USER@ADDRESS[:PORT], or an ssh config alias.")
+    hosts: Hosts = Field(
+        description="Each is `USER@ADDRESS[:PORT]`, or an alias from your ssh config."
+    )
     identity: Identity = optional("The private key's file.")
     private_addresses: dict[str, Annotated[str, AfterValidator(_check_address)]] = optional(
-        "For a host, the address at which the other hosts reach it."
+        "By host, the IP address at which the other hosts reach it."
     )
 
     @model_validator(mode="after")
@@ -106,8 +108,10 @@ class Ingress(Section):
     """A port to open in the security group of the EC2 instances."""
 
     port: Port = Field(description="The instance's port.")
-    protocol: Literal["tcp", "udp"] = optional("By default tcp.")
-    sources: Networks = optional("Who may connect; by default `ssh_from`.", alias="from")
+    protocol: Literal["tcp", "udp"] = optional("The protocol. Default: tcp.")
+    sources: Networks = optional(
+        "The addresses or ranges that may connect. Default: those of `ssh_from`.", alias="from"
+    )
 
 
 Rule = Annotated[
@@ -127,36 +131,48 @@ class Ec2Target(EnvironmentKeys):
         description="The AWS region."
     )
     instance_type: InstanceType = Field(description="The type of the shared instances.")
-    count: Annotated[int, *int_range(1, 100)] = optional("How many shared instances; by default 1.")
-    disk: Annotated[int, *int_range(8, 16384)] = optional("Each disk's size in GiB; by default 30.")
-    spot: Flag = optional("Launch spot instances.")
-    ssh_user: Annotated[str, matching(r"[a-z_][a-z0-9_-]{0,31}", "a user name", "ec2-user")] = (
-        optional("The account to log in to; by default ec2-user.")
+    count: Annotated[int, *int_range(1, 100)] = optional(
+        "The number of shared instances. Default: 1."
     )
-    ssh_from: Networks = optional("Who may reach SSH; by default the operator's own address.")
+    disk: Annotated[int, *int_range(8, 16384)] = optional(
+        "The size of each instance's disk, in GiB. Default: 30."
+    )
+    spot: Flag = optional("Launch spot instances. Default: false.")
+    ssh_user: Annotated[str, matching(r"[a-z_][a-z0-9_-]{0,31}", "a user name", "ec2-user")] = (
+        optional("The account to log in to. Default: ec2-user.")
+    )
+    ssh_from: Networks = optional(
+        "The addresses or ranges that may reach SSH. Default: your own address."
+    )
     ingress: Annotated[
         list[Rule], BeforeValidator(as_list, json_schema_input_type=Rule | list[Rule])
     ] = optional("Further ports to open.")
     ttl: Annotated[Duration, AfterValidator(_check_ttl)] = optional(
-        "How long after its launch an instance terminates itself."
+        "How long after its launch an instance terminates itself, from 10 minutes to a year."
     )
     subnet: Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id", "subnet-0a1b2c3d")] = (
-        optional("A subnet of your own.")
+        optional("The id of your own subnet. Default: the default VPC.")
     )
     security_groups: Annotated[
         list[Annotated[str, matching(r"sg-[0-9a-f]+", "a security group's id", "sg-0a1b2c3d")]],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
-    ] = optional("Security groups of your own, in place of readyup's.")
+    ] = optional("The ids of your own security groups, to use instead of readyup's.")
     image: Annotated[str, matching(r"ami-[0-9a-f]+", "an image's id", "ami-0a1b2c3d")] = optional(
-        "A machine image of your own, with cloud-init."
+        "The id of your own machine image, with cloud-init. Default: Amazon Linux 2023."
     )
     instance_profile: Annotated[
         str, matching(r"[\w+=,.@:/-]+", "an instance profile's name or ARN", "agents")
     ] = optional("The instance profile whose role the containers may use.")
-    private_addresses: Flag = optional("Reach instances at their private addresses.")
-    identity: Identity = optional("A private key's file, in place of the key that readyup makes.")
-    instance_timeout: Timeout = optional("How long an instance may take to boot or to terminate.")
+    private_addresses: Flag = optional(
+        "Reach the instances at their private addresses. Default: false."
+    )
+    identity: Identity = optional(
+        "A private key's file, to use instead of the key that readyup makes."
+    )
+    instance_timeout: Timeout = optional(
+        "How long an instance may take to boot or to terminate. Default: 10m."
+    )
 
     @model_validator(mode="after")
     def _check_ingress(self) -> Ec2Target:
@@ -189,52 +205,58 @@ Annotations = Annotated[dict[str, Text], AfterValidator(_check_annotations)]
 class Claim(Section):
     """The options of one named volume's PersistentVolumeClaim."""
 
-    size: Size = optional("By default the target's `volume_size`.")
-    storage_class: ObjectName = optional("By default the target's `storage_class`.")
-    shared: Flag = optional("Pods on several nodes may mount it (ReadWriteMany).")
+    size: Size = optional("The size of the claim. Default: the target's `volume_size`.")
+    storage_class: ObjectName = optional(
+        "The class of the claim. Default: the target's `storage_class`."
+    )
+    shared: Flag = optional("Let pods on several nodes mount it (ReadWriteMany). Default: false.")
 
 
 class KubernetesTarget(EnvironmentKeys):
     """A namespace of a Kubernetes cluster."""
 
     provider: Literal["kubernetes"]
-    kubeconfig: Identity = optional("By default $KUBECONFIG, or ~/.kube/config.")
-    context: Identity = optional("By default the kubeconfig's current one.")
+    kubeconfig: Identity = optional(
+        "The kubeconfig file. Default: `$KUBECONFIG`, or `~/.kube/config`."
+    )
+    context: Identity = optional("The context to use. Default: the current one.")
     namespace: Annotated[str, matching(_NAMESPACE, "a namespace", "agents or test-{project}")] = (
-        optional("By default the context's. {project} is replaced by the project's name.")
+        optional(
+            "The namespace. `{project}` stands for the project's name. Default: the context's."
+        )
     )
     registry: Annotated[str, matching(_REGISTRY, "a registry", "registry.example.com/team")] = (
-        optional("Where built images are pushed.")
+        optional("The registry to which built images are pushed.")
     )
     platform: Annotated[str, matching(r"linux/\w+(/\w+)?", "a platform", "linux/amd64")] = optional(
-        "What to build for, where a service names no platform."
+        "The platform to build for, if a service names none. Default: this machine's."
     )
     pull_secrets: Annotated[
         list[ObjectName], BeforeValidator(as_list, json_schema_input_type=str | list[str])
     ] = optional("Secrets of the namespace that hold registry credentials.")
-    service_account: ObjectName = optional("The pods' account. Without it they get no API token.")
+    service_account: ObjectName = optional(
+        "The pods' service account. Without one, they get no API token."
+    )
     pod_security: Literal["restricted"] = optional(
-        "The Pod Security standard to which every pod is set: no capabilities, and not root."
+        "Set every pod up for this Pod Security standard: no capabilities, and not root."
     )
     node_selector: dict[str, Text] = optional("Labels that the pods' nodes must have.")
     publish: Literal["LoadBalancer", "NodePort"] = optional(
-        "How `ports` are opened to the outside; by default they are not."
+        "How `ports` are opened to the outside. Default: not at all."
     )
     ingress_class: ObjectName = optional(
-        "The class of the Ingresses of `domains`; by default the cluster's."
+        "The class of the Ingresses for `domains`. Default: the cluster's."
     )
-    ingress_annotations: Annotations = optional("Annotations of those Ingresses.")
+    ingress_annotations: Annotations = optional("Annotations for the Ingresses.")
     cluster_issuer: ObjectName = optional(
         "The ClusterIssuer of cert-manager that issues the certificates of `domains`."
     )
     drain_image: Annotated[str, matching(r"\w[\w.:/@-]*", "an image", "busybox:musl")] = optional(
-        "An image with a static /bin/busybox, with which pods drain if theirs has no shell."
+        "An image with a static `/bin/busybox`, used to drain pods whose own image has no shell."
     )
-    storage_class: ObjectName = optional(
-        "The class of new volume claims; by default the cluster's."
-    )
-    volume_size: Size = optional("The size of new volume claims; by default 1Gi.")
-    volumes: dict[str, Claim] = optional("For a named volume, how its claim differs.")
+    storage_class: ObjectName = optional("The class of new volume claims. Default: the cluster's.")
+    volume_size: Size = optional("The size of new volume claims. Default: 1Gi.")
+    volumes: dict[str, Claim] = optional("By named volume, the settings of its claim.")
 
 
 PROVIDERS: dict[str, type[Section]] = {

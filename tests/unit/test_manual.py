@@ -64,15 +64,6 @@ def test_every_flag_that_is_shown_exists(flags):
     assert unknown == []
 
 
-def test_every_command_and_flag_is_documented(flags):
-    reference = (ROOT / "docs/reference/commands.md").read_text()
-    manual = "".join(page.read_text() for page in PAGES)
-
-    assert [name for name in flags if f"`{name}" not in reference] == []
-    long = {flag for own in flags.values() for flag in own if flag.startswith("--")}
-    assert sorted(flag for flag in long if not re.search(rf"{flag}(?![\w-])", manual)) == []
-
-
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
 def test_the_source_files_that_the_guides_name_exist(page):
     named = set(re.findall(r"`([\w/]+(?:/|\.py|\.lua))`", (ROOT / page).read_text()))

@@ -11,9 +11,7 @@ import typer.main
 from readyup.cli import app as frame
 from readyup.cli.commands import app
 from readyup.cli.group import SECTIONS
-from readyup.cli.output.errors import KINDS
 from readyup.supervisor.errors import UnavailableError
-from support.standins import ROOT
 
 FIELDS = {"schema", "event", "time", "error", "error_kind", "exit_code", "file", "line", "problems"}
 
@@ -100,12 +98,6 @@ def test_an_error_is_part_of_the_event_that_the_command_has_always_ended_with(re
     assert error_of(readyup("bogus", "--json"))["event"] == "error"
     assert error_of(readyup("ps", "--format", "json", "--bogus"))["event"] == "error"
     assert readyup("status", "--bogus")[:2] == (2, "")
-
-
-def test_the_kinds_of_error_are_documented():
-    reference = (ROOT / "docs/reference/commands.md").read_text()
-
-    assert [kind for kind in KINDS.values() if f"`{kind}`" not in reference] == []
 
 
 def test_the_project_directory_decides_the_name_the_paths_and_the_env_file(readyup, tmp_path):

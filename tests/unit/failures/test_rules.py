@@ -9,7 +9,7 @@ from readyup.supervisor.failures.rules import container, log
 from readyup.supervisor.failures.rules.model import Rule, literal_of
 from support.failure_corpus import CORPUS, load_cases
 
-DOCS = Path(__file__).parents[3] / "docs" / "failures.md"
+DOCS = Path(__file__).parents[3] / "docs/reference/failures.md"
 CASES = [case for folder in sorted(CORPUS.glob("*/")) for case in load_cases(folder)]
 
 
