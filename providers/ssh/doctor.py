@@ -30,7 +30,10 @@ def check_host(host: Host, spec: Revision | None) -> Iterator[Finding]:
 def _without_images(spec: Revision) -> Revision:
     services = {
         name: replace(
-            it, config={k: v for k, v in it.config.items() if k not in ("image", "build")}
+            it,
+            config={k: v for k, v in it.config.items() if k not in ("image", "build")},
+            # With this key, the proxy's image would be checked.
+            settings=it.settings.without("proxy"),
         )
         for name, it in spec.services.items()
     }

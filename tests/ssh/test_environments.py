@@ -108,3 +108,11 @@ def test_doctor_reports_an_engine_that_does_not_answer_once(site):
         host.run("mv", "/run/moved.sock", "/run/docker.sock")
 
     assert output.count("No Docker engine answers") == 1
+
+
+def test_doctor_does_not_ask_a_host_for_the_proxys_image_which_a_deploy_sends(site):
+    site.compose(api=site.agent("http=80", ready={"http": 80}, expose=[80], proxy=True))
+
+    result = site.run("doctor", "--json", env={"READYUP_PROXY_IMAGE": site.image("USER nobody")})
+
+    assert {it["level"] for it in result.json()["findings"]} == {"ok"}
