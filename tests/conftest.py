@@ -137,6 +137,12 @@ def systemd_analyze():
 
 
 @pytest.fixture(scope="session")
+def curl():
+    if not shutil.which("curl"):
+        pytest.skip("curl is missing.")
+
+
+@pytest.fixture(scope="session")
 def git_checkout():
     if not shutil.which("git") or not (ROOT / ".git").exists():
         pytest.skip("git is missing, or this folder is not a git checkout.")

@@ -16,7 +16,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import docker.errors
@@ -316,6 +316,13 @@ class RemoteProject(Project):
         return super().start(
             command, *([] if target_chosen else ["--target", "remote"]), *args, **options
         )
+
+    @contextmanager
+    def outside_the_rig(self):
+        """Run the block's commands in this machine's network, where local containers answer."""
+        self._launcher = []
+        yield
+        self._launcher = self.rig.enter_network
 
     def trust(self, *hosts):
         """Make known_hosts list exactly these hosts, under both addresses and ports."""

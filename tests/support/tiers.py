@@ -19,6 +19,7 @@ FIXTURES = {
     "actionlint_binary": "programs",
     "buildx_binary": "programs",
     "compose_binary": "programs",
+    "curl": "programs",
     "git_checkout": "programs",
     "mount_namespaces": "programs",
     "openssl": "programs",

@@ -1,4 +1,4 @@
-"""Tests that the links in the docs work, and that the docs and the CLI have the same flags."""
+"""Tests the docs' links and Compose files, and that the docs and the CLI have the same flags."""
 
 import re
 
@@ -6,9 +6,12 @@ import pytest
 import typer.main
 
 from readyup.cli.commands import app
+from readyup.supervisor.compose import read_project
+from support import manual
 from support.standins import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md")]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 
 
 def anchors(page):
@@ -72,3 +75,47 @@ def test_the_source_files_that_the_guides_name_exist(page):
 
     assert len(named) > 20
     assert [it for it in named if not any((ROOT / f / it).exists() for f in folders)] == []
+
+
+def compose_files(page):
+    """Yield each state of the Compose files that a page shows or edits."""
+    files = {}
+    # A guide may go on from the tutorial's files.
+    for name in ("tutorial.md", page):
+        for step in manual.steps(manual.page(name)):
+            if not isinstance(step, manual.Command):
+                step.apply(files)
+                if name == page and step.name.endswith(".yaml"):
+                    yield {name: text for name, text in files.items() if name.endswith(".yaml")}
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", *(f"guides/{it.name}" for it in GUIDES)])
+def test_the_compose_files_that_a_page_shows_are_read_with_no_warning(page, tmp_path):
+    for files in compose_files(page):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+
+        assert read_project(list(files), environ={}, cwd=tmp_path).warnings == ()
+
+
+def test_a_whole_compose_file_in_a_guide_is_named_so_that_it_is_read():
+    shown = [body for it in GUIDES for _, body in manual.blocks(it.read_text())]
+    whole = [it for it in shown if re.search(r"^services:", it, re.M)]
+
+    assert len(whole) >= 5
+    assert [it for it in whole if not it.startswith("# compose.")] == []
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "matches"),
+    [
+        ("shop-api-1-3f9a ready after 0.1s", "shop-api-1-77c0  ready after 1m 2s", True),
+        ("shop-api-1-3f9a ready after 0.1s", "shop-api-2-3f9a ready after 0.1s", False),
+        ("Hello: 148 answers", "Hello: 0 answers", False),
+        ("Failed requests: 0", "Failed requests: 01", False),
+        ("… failed: code 1", "12:00 api failed: code 1", True),
+        ("… failed: code 1", "12:00 api failed: code 137", False),
+    ],
+)
+def test_output_may_differ_from_a_page_only_in_what_varies(shown, printed, matches):
+    assert manual.Command("", [shown]).missing_from(printed) == ([] if matches else [shown])
