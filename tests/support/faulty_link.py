@@ -55,12 +55,12 @@ def send(api, *arguments, real=Api._send, **options):
     return lose_connection(lambda: real(api, *arguments, **options))
 
 
-def run(shell, script, real=Shell.run):
+def run(shell, script, real=Shell.run, **options):
     if not is_due("write" if " mv -f " in script else "script"):
-        return real(shell, script)
+        return real(shell, script, **options)
     if kind == "refused":
         return ScriptResult(1, "input/output error")
-    return lose_connection(lambda: real(shell, script))
+    return lose_connection(lambda: real(shell, script, **options))
 
 
 Api._send, Shell.run = send, run

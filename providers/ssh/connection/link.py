@@ -6,11 +6,13 @@ import shlex
 import socket
 import threading
 import time
+from functools import partial
 
 import paramiko
 
 from readyup.providers.ssh.connection.destination import Destination
-from readyup.providers.ssh.connection.paramiko_workarounds import STREAMLOCAL
+from readyup.providers.ssh.connection.paramiko_workarounds import STREAMLOCAL, start_command
+from readyup.providers.ssh.connection.spare_channels import SpareChannels, close_channel
 from readyup.providers.ssh.connection.transport import (
     IDLE_TIMEOUT,
     SSH_ERRORS,
@@ -29,6 +31,9 @@ _PROHIBITED = paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 # By default sshd allows ten sessions on a connection. If it forbids forwarding, every stream needs
 # a session, so more connections are opened.
 _MAX_CONNECTIONS = 16
+# For the shell and the project's lock.
+_SPARE_SESSIONS = 2
+_SPARE_ENGINE_STREAMS = 6
 _CHUNK_SIZE = 256 * 1024
 # Replaces TCP forwarding where sshd forbids it. It prints a dot once it has connected.
 _DEV_TCP_SCRIPT = 'exec 3<>"/dev/tcp/$0/$1" && printf . && { cat <&3 & cat >&3; kill $!; }'
@@ -40,8 +45,13 @@ class Link:
     It reconnects in the background. While it is down, calls fail immediately.
     """
 
-    def __init__(self, destination: Destination) -> None:
-        self.destination = destination
+    def __init__(self, destination: Destination, likely_socket: str = "") -> None:
+        """With `likely_socket`, sessions and streams to that socket are opened in advance."""
+        self.destination, self._likely_socket = destination, likely_socket
+        self._spare_sessions: SpareChannels | None = None
+        # By the path of the socket. There is at most one entry.
+        self._spare_streams: dict[str, SpareChannels] = {}
+        self._spares_lock = threading.Lock()
         self._connections: list[Connection] = []
         self._down_reason = "it has not answered yet"
         self._tried, self._closed = threading.Event(), threading.Event()
@@ -89,6 +99,7 @@ class Link:
         self._closed.set()
         for connection in self._connections:
             connection.close()
+        self._close_spares()
         self._workers.join(_JOIN_TIMEOUT)
 
     def _keep_connected(self) -> None:
@@ -103,14 +114,41 @@ class Link:
                 self._tried.set()
                 self._closed.wait(_RECONNECT_DELAY)
                 continue
+            if self._likely_socket:
+                self._open_spares(connection)
             self._connections = [connection]
             self._tried.set()
             if not self._closed.is_set():
                 connection.join()
             for each in self._connections:
                 each.close()
+            self._close_spares()
             # Limits the rate of reconnects to a server that disconnects after each login.
             self._closed.wait(began + _RECONNECT_DELAY - time.monotonic())
+
+    def _open_spares(self, connection: Connection) -> None:
+        session = partial(connection.open_session, timeout=_OPEN_TIMEOUT)
+        self._spare_sessions = SpareChannels(session, self._workers)
+        self._spare_sessions.add(_SPARE_SESSIONS)
+        if self._forwarding_allowed[STREAMLOCAL]:
+            self._streams_to(connection, self._likely_socket)
+
+    def _streams_to(self, connection: Connection, path: str) -> SpareChannels:
+        """Return the spare streams to a socket. Those to any other socket are closed unused."""
+        with self._spares_lock:
+            if path not in self._spare_streams:
+                for other in self._spare_streams.values():
+                    other.close()
+                stream = partial(connection.open_socket, path, _OPEN_TIMEOUT)
+                self._spare_streams = {path: SpareChannels(stream, self._workers)}
+                self._spare_streams[path].add(_SPARE_ENGINE_STREAMS)
+            return self._spare_streams[path]
+
+    def _close_spares(self) -> None:
+        with self._spares_lock:
+            streams, self._spare_streams = self._spare_streams, {}
+        for spares in filter(None, [self._spare_sessions, *streams.values()]):
+            spares.close()
 
     def _require_connection(self) -> Connection:
         first = next(iter(self._connections), None) if self.wait() else None
@@ -122,13 +160,15 @@ class Link:
         """Start a command. The command line is visible on the host, so it must hold no secret."""
         try:
             channel = self._open_session()
-            channel.exec_command(command)
+            start_command(channel, command)
         except SSH_ERRORS as error:
             raise self.down(error) from error
         return channel
 
     def _open_session(self) -> paramiko.Channel:
         self._require_connection()
+        if self._spare_sessions and (spare := self._spare_sessions.take()):
+            return spare
         with self._session_lock:
             for connection in self._connections:
                 with ignoring(paramiko.SSHException):
@@ -143,11 +183,14 @@ class Link:
         """Open a stream to the engine's socket, via the docker CLI if sshd forbids forwarding."""
         connection = self._require_connection()
         if path and self._forwarding_allowed[STREAMLOCAL]:
-            connection.socket_path = path
+            spares = self._streams_to(connection, path)
             try:
-                return connection.open_channel(STREAMLOCAL, timeout=_OPEN_TIMEOUT)
+                channel = spares.take() or connection.open_socket(path, _OPEN_TIMEOUT)
             except SSH_ERRORS as error:
                 self._handle_forwarding_error(STREAMLOCAL, error)
+            else:
+                spares.add(1)
+                return channel
         return self.run("docker system dial-stdio")
 
     def dial(self, host: str, port: int) -> socket.socket:
@@ -215,8 +258,3 @@ class Link:
 
         sender = self._workers.spawn("send", send)
         self._workers.spawn("receive", receive)
-
-
-def close_channel(channel: paramiko.Channel) -> None:
-    with ignoring(*SSH_ERRORS):
-        channel.close()

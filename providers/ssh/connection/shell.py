@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import shlex
 import threading
@@ -11,7 +12,8 @@ from typing import NamedTuple
 
 import paramiko
 
-from readyup.providers.ssh.connection.link import Link, close_channel
+from readyup.providers.ssh.connection.link import Link
+from readyup.providers.ssh.connection.spare_channels import close_channel
 from readyup.providers.ssh.connection.transport import SSH_ERRORS
 from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.util.log import get_logger
@@ -21,6 +23,10 @@ log = get_logger(__name__)
 _TIMEOUT = 60.0
 _MAX_OUTPUT_BYTES = 256 << 20
 _MAX_ERROR_BYTES = 4096
+# Runs the script that `$0` holds as a format of printf, and then reads further ones.
+_RUN_THEN_READ = 'eval "$(printf "$0")"; exec sh'
+# What printf or one of the login shells, such as csh and fish, would not leave alone within quotes.
+_NEEDS_ESCAPE = re.compile(rb"[^ -~]|['\\%!]")
 
 
 class ScriptResult(NamedTuple):
@@ -46,20 +52,25 @@ class Shell:
     def host(self) -> str:
         return self._link.destination.name
 
-    def run(self, script: str, timeout: float = _TIMEOUT) -> ScriptResult:
+    def run(
+        self, script: str, timeout: float = _TIMEOUT, *, is_public: bool = False
+    ) -> ScriptResult:
+        """Run a script. One that `is_public` may be shown in the host's list of processes."""
         marker = secrets.token_hex(8)
         framed = (
             f"echo {marker}; (umask 077; {script}\n) </dev/null 2>&1; "
             f"printf '\\n%s {marker}\\n' $?\n"
-        )
+        ).encode(errors="surrogateescape")
         with self._lock:
             started = time.monotonic()
             if self._channel is None or self._channel.closed:
-                self._channel = self._link.run("sh")
+                # sshd accepts input only a round trip after the command.
+                command, framed = (_starting_with(framed), b"") if is_public else ("sh", framed)
+                self._channel = self._link.run(command)
                 self._channel.set_combine_stderr(True)
             self._channel.settimeout(timeout)
             try:
-                self._channel.sendall(framed.encode(errors="surrogateescape"))
+                self._channel.sendall(framed)
                 output = _read_until(self._channel, f" {marker}\n".encode())
             except SSH_ERRORS as error:
                 self._log_script(type(error).__name__, started)
@@ -73,9 +84,9 @@ class Shell:
         self._log_script(code, started)
         return ScriptResult(code, text)
 
-    def check_output(self, script: str) -> str:
+    def check_output(self, script: str, *, is_public: bool = False) -> str:
         """Run a script and return its output. Raise `RefusedError` if it fails."""
-        code, text = self.run(script)
+        code, text = self.run(script, is_public=is_public)
         if code:
             raise RefusedError(f"on {self.host}: {text.strip() or f'code {code}'}")
         return text
@@ -112,6 +123,12 @@ class Shell:
     def _log_script(self, outcome: int | str, started: float) -> None:
         elapsed = time.monotonic() - started
         log.debug("script on %s: ended with %s in %.3fs", self.host, outcome, elapsed)
+
+
+def _starting_with(script: bytes) -> str:
+    """Return a command that starts a shell, which first runs this script."""
+    escaped = _NEEDS_ESCAPE.sub(lambda it: b"\\%03o" % ord(it[0]), script)
+    return shlex.join(["sh", "-c", _RUN_THEN_READ, escaped.decode()])
 
 
 def _read_until(channel: paramiko.Channel, end: bytes) -> bytes:

@@ -11,7 +11,6 @@ from contextlib import ExitStack
 
 from readyup.providers.ssh.connection.destination import Destination
 from readyup.providers.ssh.connection.errors import LoginError
-from readyup.providers.ssh.connection.interfaces import interface_address
 from readyup.providers.ssh.connection.programs import in_shell
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.util.log import ignoring
@@ -50,6 +49,9 @@ def open_tcp(destination: Destination, timeout: float) -> socket.socket:
 
 def _source_address(destination: Destination, family: socket.AddressFamily) -> str:
     if destination.bind_interface and not destination.bind_address:
+        # It imports ctypes, which is slow.
+        from readyup.providers.ssh.connection.interfaces import interface_address
+
         return interface_address(destination.bind_interface, family)
     return destination.bind_address
 

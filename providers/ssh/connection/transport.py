@@ -192,7 +192,7 @@ def _log_in(destination: Destination, credentials: Credentials) -> Connection:
 
 def _is_accepted(connection: Connection, user: str, key: OfferedKey) -> bool:
     with ignoring(*SSH_ERRORS):
-        connection.auth_publickey(user, key)
+        connection.offer_key(user, key)
     return connection.is_authenticated()
 
 
