@@ -289,9 +289,9 @@ def _outdated_ledger_notes(
 
 
 def _intent_notes(context: Context, state: LedgerState, *, has_several_daemons: bool) -> list[str]:
-    intent, holder = state.intent, context.ledger.storage.lock(lock.LOCK).holder()
-    if intent is None:
+    if (intent := state.intent) is None:
         return []
+    holder = context.ledger.storage.lock(lock.LOCK).holder()
     if holder and not lock.is_daemon(holder):
         return [f"Under way: {one_line(holder)}."]
     if isinstance(intent, KeptIntent):

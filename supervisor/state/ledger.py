@@ -30,7 +30,7 @@ _MAX_REPORTS = 20
 _MAX_FAILURES = 20
 
 STATE_FILE = "ledger.json"
-_DAEMON_FILE = "daemon.json"
+DAEMON_FILE = "daemon.json"
 
 
 class DamagedLedgerError(LedgerError):
@@ -110,7 +110,7 @@ class Ledger:
             self._delete(STATE_FILE)
         else:
             self.save(remaining)
-        self._delete(_DAEMON_FILE)
+        self._delete(DAEMON_FILE)
         for name in filter(is_schedule_file, self.storage.names()):
             self._delete(name)
         self.prune(LedgerState())
@@ -151,13 +151,13 @@ class Ledger:
         """Return the daemon's saved state, or {} if it is unreadable. The daemon can rebuild it."""
         copies: list[Json] = []
         with ignoring(LedgerError):
-            for _, raw in sorted(read_copies(self.storage, _DAEMON_FILE).items()):
+            for _, raw in sorted(read_copies(self.storage, DAEMON_FILE).items()):
                 with ignoring(LedgerError):
-                    copies.append(self._decode(_DAEMON_FILE, raw, dict))
+                    copies.append(self._decode(DAEMON_FILE, raw, dict))
         return merged_notes(copies)
 
     def save_daemon_notes(self, notes: Json) -> None:
-        self._write(_DAEMON_FILE, notes)
+        self._write(DAEMON_FILE, notes)
 
     def _report_names(self) -> list[str]:
         return sorted((n for n in self.storage.names() if n.startswith("report-")), reverse=True)

@@ -66,9 +66,9 @@ def test_an_update_survives_a_dropped_connection_at_any_write(project, first, ki
 
     writes = itertools.takewhile(lambda n: updates.check_fault(kind, f"write{n}"), range(1, 20))
 
-    # The writes are the host list, the revision, the intent, the commit and the end of the deploy.
-    # A recovery adds one.
-    assert len(list(writes)) in (5, 6)
+    # The writes are the revision, the intent, the commit and the end of the deploy. A recovery adds
+    # one, and so does the host list if a slow deploy no longer knows it to be unchanged.
+    assert len(list(writes)) in (4, 5, 6)
 
 
 @pytest.mark.long

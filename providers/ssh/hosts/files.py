@@ -7,6 +7,7 @@ from collections.abc import Callable
 from shlex import quote
 
 from readyup.providers.ssh.connection.shell import Shell
+from readyup.providers.ssh.hosts.read_ahead import ReadAhead
 from readyup.supervisor.errors import LedgerError, NotWrittenError
 from readyup.supervisor.state.storage import PARTIAL
 
@@ -20,11 +21,17 @@ class Files:
     `folder` is a function because the path is known only after connecting.
     """
 
-    def __init__(self, shell: Shell, folder: Callable[[], str]) -> None:
-        self._shell, self._folder = shell, folder
+    def __init__(self, shell: Shell, folder: Callable[[], str], ahead: ReadAhead) -> None:
+        self._shell, self._folder, self._ahead = shell, folder, ahead
+
+    def is_known_to_hold(self, name: str, data: bytes) -> bool:
+        """Return whether the file is known to have this content, without asking the host."""
+        return self._ahead.has(name, data)
 
     def read(self, name: str) -> bytes | None:
         path = quote(f"{self._folder()}/{name}")
+        if known := self._ahead.take(name):
+            return known[name]
         text = self._run("read", name, f"[ -e {path} ] || exit {_ABSENT}; base64 <{path}")
         return None if text is None else base64.b64decode(text)
 
@@ -37,19 +44,26 @@ class Files:
             f"sync {partial} && mv -f {partial} {quote(name)} "
             f"|| {{ rm -f {folder}/{partial}; exit {_NOT_WRITTEN}; }}; sync . || true"
         )
-        self._run("write", name, script)
+        self._change("write", name, script)
 
     def delete(self, name: str) -> None:
-        self._run("delete from", name, f"rm -f {quote(f'{self._folder()}/{name}')}")
+        self._change("delete from", name, f"rm -f {quote(f'{self._folder()}/{name}')}")
 
     def clear(self) -> None:
         """Delete this host's copy of the ledger. Locks and copied mounts stay."""
-        self._run("delete from", "", f"rm -f {quote(self._folder())}/*.json")
+        self._change("delete from", "", f"rm -f {quote(self._folder())}/*.json")
 
     def names(self) -> list[str]:
         folder = quote(self._folder())
         listing = self._run("list", "", f"[ -d {folder} ] || exit {_ABSENT}; ls {folder}/")
         return (listing or "").split()
+
+    def _change(self, action: str, name: str, script: str) -> None:
+        try:
+            self._run(action, name, script)
+        finally:
+            # Afterwards, because another thread may start to read ahead in the meantime.
+            self._ahead.discard(name or None)
 
     def _run(self, action: str, name: str, script: str) -> str | None:
         code, text = self._shell.run(script)

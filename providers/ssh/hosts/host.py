@@ -9,6 +9,8 @@ import shlex
 import shutil
 import socket
 import tempfile
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from urllib.parse import quote
@@ -21,10 +23,18 @@ from readyup.providers.ssh.connection.shell import Shell
 from readyup.providers.ssh.hosts.copies import HostCopies
 from readyup.providers.ssh.hosts.files import Files
 from readyup.providers.ssh.hosts.locks import Locks
+from readyup.providers.ssh.hosts.naming import HOSTS_FILE
 from readyup.providers.ssh.hosts.ports import bound_ports
-from readyup.providers.ssh.hosts.software import engine_problem, read_software
-from readyup.supervisor.errors import GoneError, UnavailableError
-from readyup.supervisor.model.replica import PortAddress, Replica
+from readyup.providers.ssh.hosts.read_ahead import SHOW_FUNCTION, Contents, ReadAhead, parse_shown
+from readyup.providers.ssh.hosts.software import (
+    DEFAULT_SOCKET,
+    FIND_SOCKET,
+    engine_problem,
+    read_software,
+)
+from readyup.supervisor.errors import GoneError, ReadyupError, UnavailableError
+from readyup.supervisor.model.replica import PROJECT_LABEL, PortAddress, Replica
+from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.workers import Workers
 
@@ -33,11 +43,8 @@ log = get_logger(__name__)
 # Prints the values for `_Facts`. The user may also log in to the host and deploy locally, so the
 # ledger can be in either of two folders. This script picks the same one as `providers.local.state`.
 _FACTS_SCRIPT = """\
-echo "$HOME"; echo "$SSH_CONNECTION"; found=
-for it in "${DOCKER_HOST#unix://}" /var/run/docker.sock "/run/user/$(id -u)/docker.sock"; do
-  if [ -z "$found" ] && [ -S "$it" ] && [ -w "$it" ]; then found=$it; fi
-done
-echo "$found"; socket=$(readlink -f "$found" 2>/dev/null); echo "$socket"
+echo "$HOME"; echo "$SSH_CONNECTION"
+echo "$socket"; socket=$(readlink -f "$socket" 2>/dev/null); echo "$socket"
 echo $(cat /proc/sys/kernel/random/boot_id 2>/dev/null && readlink /proc/self/ns/net 2>/dev/null)
 engine=$(printf %s "$socket" | sha256sum 2>/dev/null | cut -c 1-12)
 own=$HOME/.local/state/readyup/$project
@@ -45,7 +52,8 @@ other=${READYUP_STATE_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/readyup}/local/
 if [ -e "$other/ledger.json" ]; then [ "$own/ledger.json" -nt "$other/ledger.json" ] || own=$other
 elif [ -e "$other/lock" ] && [ ! -e "$own/ledger.json" ] && [ ! -e "$own/lock" ]; then own=$other
 fi
-echo "$own"; PATH=$PATH:/sbin:/usr/sbin ip -o -4 address 2>/dev/null; true"""
+echo "$own"; printf '%s\\n' "$(show "$own/$hosts" "$hosts")"
+PATH=$PATH:/sbin:/usr/sbin ip -o -4 address 2>/dev/null; true"""
 _ENGINE_INTERFACE = re.compile(r"lo$|docker|br-|veth|cni|virbr")
 _PRIVATE_NETWORKS = [
     *map(ipaddress.ip_network, ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"])
@@ -65,6 +73,8 @@ class _Facts:
     machine: str
     ledger_folder: str
     private_address: str
+    # The list of hosts, which every command reads next.
+    files: Contents
 
 
 class Host:
@@ -76,12 +86,14 @@ class Host:
     def __init__(self, destination: Destination, project: str) -> None:
         self.destination, self.name = destination, destination.name
         self._project = project
-        self.link = Link(destination)
+        self.link = Link(destination, DEFAULT_SOCKET)
         self.shell = Shell(self.link)
-        self.files = Files(self.shell, lambda: self._facts.ledger_folder)
-        self.locks = Locks(self.link, self.shell, lambda: self._facts.ledger_folder)
+        self._ahead = ReadAhead(self.shell, lambda: self.ledger_folder)
+        self.files = Files(self.shell, lambda: self.ledger_folder, self._ahead)
+        self.locks = Locks(self.link, self.shell, lambda: self.ledger_folder, self._ahead)
         self.copies = HostCopies(self.shell, lambda: self.folder, lambda: self._facts.ledger_folder)
         self._cached_facts: _Facts | None = None
+        self._facts_lock = threading.Lock()
         # docker-py connects to a local socket that only this user can open. Each connection to it
         # is forwarded to the host's engine.
         self._socket_folder = tempfile.mkdtemp(prefix="readyup-", dir="/tmp")
@@ -98,11 +110,13 @@ class Host:
             explain=self._explain,
             check_reachable=self._require_link,
         )
-        self.engine = DockerRuntime(api, _HostNetworkAccess(self, api))
+        self._access = _HostNetworkAccess(self, api)
+        self.engine = DockerRuntime(api, self._access)
 
     def close(self) -> None:
         self.engine.close()
         self.link.close()
+        self._ahead.close()
         with ignoring(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
@@ -140,20 +154,35 @@ class Host:
 
     @property
     def _facts(self) -> _Facts:
-        if self._cached_facts is None:
-            self._cached_facts = self._read_facts()
-        return self._cached_facts
+        with self._facts_lock:
+            if self._cached_facts is None:
+                self._cached_facts = facts = self._read_facts()
+                self._ahead.seed(dict(facts.files))
+                if facts.engine_socket:
+                    self._ask_engine_ahead()
+            return self._cached_facts
+
+    def _ask_engine_ahead(self) -> None:
+        """Start the requests whose answers the first inspection of a container needs."""
+
+        def ask(request: Callable[[], object]) -> None:
+            with ignoring(ReadyupError):
+                request()
+
+        self._workers.spawn("info", ask, lambda: self.engine.api.info)
+        self._workers.spawn("networks", ask, partial(self._access.read_networks, self._project))
 
     def _read_facts(self) -> _Facts:
-        lines = self.shell.check_output(
-            f"project={shlex.quote(self._project)}; {_FACTS_SCRIPT}"
-        ).split("\n")
-        home, connection, path, real, machine, ledger, *interfaces = lines
+        variables = f"project={shlex.quote(self._project)} hosts={HOSTS_FILE}"
+        script = "\n".join([variables, SHOW_FUNCTION, FIND_SOCKET, _FACTS_SCRIPT])
+        lines = self.shell.check_output(script, is_public=True).split("\n")
+        home, connection, path, real, machine, ledger, hosts, *interfaces = lines
         rows = (row for row in map(str.split, interfaces) if len(row) > 3)
         own = [row[3].partition("/")[0] for row in rows if not _ENGINE_INTERFACE.match(row[1])]
         # Prefer the address that SSH connected to, because the operator chose that network.
         candidates = [*connection.split()[2:3], *own]
-        return _Facts(home, path, real, machine, ledger, next(filter(_is_private, candidates), ""))
+        address = next(filter(_is_private, candidates), "")
+        return _Facts(home, path, real, machine, ledger, address, parse_shown([hosts]))
 
     def _explain(self) -> str:
         return engine_problem(read_software(self.shell))
@@ -219,8 +248,15 @@ class _HostNetworkAccess:
                 found = self._api.get(f"/networks/{quote(network, safe='')}")
             except GoneError:
                 return False
-            self._is_bridge[network] = found["Driver"] == "bridge"
+            self._note(found, network)
         return self._is_bridge[network]
+
+    def read_networks(self, project: str) -> None:
+        for found in self._api.get("/networks", filters={"label": [f"{PROJECT_LABEL}={project}"]}):
+            self._note(found)
+
+    def _note(self, network: Json, *names: str) -> None:
+        self._is_bridge |= dict.fromkeys([network["Id"], *names], network["Driver"] == "bridge")
 
     def direct(self, host: str, port: int) -> PortAddress:
         # A published port is shown with the host's external address, which the host itself may not

@@ -306,7 +306,8 @@ class HostSet:
         def write(host: Host) -> None:
             self.fence(host)
             stored = HostList(names, forgotten, host.name, addresses, host.engine_socket)
-            host.files.write(HOSTS_FILE, stored.encode())
+            if not host.files.is_known_to_hold(HOSTS_FILE, stored.encode()):
+                host.files.write(HOSTS_FILE, stored.encode())
 
         self.all(write, hosts)
 

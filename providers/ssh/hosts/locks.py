@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import shlex
-import threading
 from collections.abc import Callable
 
-from readyup.providers.ssh.connection.link import Link, close_channel
+from readyup.providers.ssh.connection.link import Link
 from readyup.providers.ssh.connection.shell import Shell
+from readyup.providers.ssh.connection.spare_channels import close_channel
 from readyup.providers.ssh.connection.transport import SSH_ERRORS
+from readyup.providers.ssh.hosts.read_ahead import ReadAhead, holder_script
 from readyup.supervisor.errors import LedgerError, UnavailableError
+from readyup.supervisor.state.lock import LOCK
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.workers import Workers
@@ -20,7 +22,6 @@ _HEARTBEAT_TIMEOUT = 20
 # A lock counts as held for this long after a heartbeat, which is well within the host's timeout.
 _CONFIRMATION_TTL = 12.0
 _REPLY_TIMEOUT = 30.0
-_JOIN_TIMEOUT = 0.05
 
 # Takes a lock and holds it. The arguments are $0 the folder, $1 the lock's NAME, $2 the holder's
 # description, $3 its token, and $4 the same token if the lock is being taken again. NAME.last holds
@@ -47,16 +48,14 @@ _HOLD_SCRIPT = " ".join(
 class HostLock:
     """One attempt to take a lock on one host. If `taken`, it is held until it is released."""
 
-    def __init__(
-        self, link: Link, folder: str, name: str, holder: str, token: str, *, again: bool
-    ) -> None:
-        self._link = link
-        arguments = [folder, name, holder, token, token if again else ""]
+    def __init__(self, link: Link, arguments: list[str], on_release: Callable[[], None]) -> None:
+        """`arguments` are those of `_HOLD_SCRIPT`."""
+        self._link, self._on_release = link, on_release
         self._channel = link.run(shlex.join(["sh", "-c", _HOLD_SCRIPT, *arguments]))
         self._channel.set_combine_stderr(True)
         self._channel.settimeout(_REPLY_TIMEOUT)
         self._lines = self._channel.makefile("rb")
-        self._request_lock, self._released = threading.Lock(), clock.event()
+        self._released = clock.event()
         # Wall-clock time, because the monotonic clock stops while this machine is suspended.
         self._confirmed_at = clock.now()
         self._workers = Workers(f"lock on {link.destination.name}")
@@ -73,28 +72,32 @@ class HostLock:
         return alive and abs(clock.now() - self._confirmed_at) < _CONFIRMATION_TTL
 
     def release(self) -> None:
-        self._released.set()
+        """Tell the host to release the lock, without waiting for its reply."""
+        self._on_release()
         if self.fresh:
-            with ignoring(UnavailableError):
-                self._request("off")
-        close_channel(self._channel)
-        self._workers.join(_JOIN_TIMEOUT)
+            with ignoring(*SSH_ERRORS):
+                self._channel.sendall(b"off\n")
+        else:
+            close_channel(self._channel)
+        self._released.set()
+
+    def wait_if_released(self) -> None:
+        """After `release`, wait until the host has released the lock or cannot be reached."""
+        if self._released.is_set():
+            self._workers.join(_REPLY_TIMEOUT)
 
     def _send_heartbeats(self) -> None:
         with ignoring(UnavailableError):
             while not self._released.wait(_HEARTBEAT_INTERVAL):
                 sent_at = clock.now()
-                if self._request("on") != "@held":
+                with ignoring(*SSH_ERRORS):
+                    self._channel.sendall(b"on\n")
+                if self._read_reply() != "@held":
                     break
                 self._confirmed_at = sent_at
-        if not self._released.is_set():
-            close_channel(self._channel)
-
-    def _request(self, command: str) -> str:
-        with self._request_lock:
-            with ignoring(*SSH_ERRORS):
-                self._channel.sendall(f"{command}\n".encode())
-            return self._read_reply()
+            else:
+                self._read_reply()
+        close_channel(self._channel)
 
     def _read_reply(self) -> str:
         error_line = ""
@@ -116,15 +119,32 @@ class Locks:
     `folder` is a function because the path is known only after connecting.
     """
 
-    def __init__(self, link: Link, shell: Shell, folder: Callable[[], str]) -> None:
-        self._link, self._shell, self._folder = link, shell, folder
+    def __init__(
+        self, link: Link, shell: Shell, folder: Callable[[], str], ahead: ReadAhead
+    ) -> None:
+        self._link, self._shell, self._folder, self._ahead = link, shell, folder, ahead
+        # By name: the lock that this process took last.
+        self._taken: dict[str, HostLock] = {}
 
     def take(self, name: str, holder: str, token: str, *, again: bool) -> HostLock:
         """Try to take a lock. With `again`, only if nobody else has held it since `token` did."""
-        return HostLock(self._link, self._folder(), name, holder, token, again=again)
+        arguments = [self._folder(), name, holder, token, token if again else ""]
+        self._wait_for_release(name)
+        self._ahead.discard()
+        lock = HostLock(self._link, arguments, self._ahead.discard)
+        if lock.taken:
+            self._taken[name] = lock
+            if name == LOCK and not again:
+                self._ahead.start(is_locked=True)
+        return lock
 
     def holder(self, name: str) -> str | None:
-        path = shlex.quote(f"{self._folder()}/{name}")
-        script = f"[ -e {path} ] && exec 8<{path} && ! flock -n -s 8 && head -c 1024 {path}"
-        code, text = self._shell.run(script)
+        self._wait_for_release(name)
+        if known := self._ahead.take(name):
+            return None if (data := known[name]) is None else data.decode(errors="replace")
+        code, text = self._shell.run(holder_script(shlex.quote(f"{self._folder()}/{name}")))
         return None if code else text
+
+    def _wait_for_release(self, name: str) -> None:
+        if lock := self._taken.get(name):
+            lock.wait_if_released()

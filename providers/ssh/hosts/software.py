@@ -9,6 +9,15 @@ from readyup.providers.ssh.connection.shell import Shell
 # The programs that readyup runs on a host, each with its package.
 TOOLS = {"flock": "util-linux", "timeout": "coreutils", "base64": "coreutils", "tar": "tar"}
 
+DEFAULT_SOCKET = "/var/run/docker.sock"
+# Sets `$socket` to the first of the engine's usual sockets that the user may write to, and
+# `$has_socket` if any of them exists.
+FIND_SOCKET = f"""\
+socket= has_socket=
+for it in "${{DOCKER_HOST#unix://}}" {DEFAULT_SOCKET} "/run/user/$(id -u)/docker.sock"; do
+  if [ -z "$socket" ] && [ -S "$it" ]; then has_socket=yes; [ ! -w "$it" ] || socket=$it; fi
+done"""
+
 # Prints a `key=value` line for each fact. It changes nothing.
 _SCRIPT = f"""\
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin:/snap/bin
@@ -18,9 +27,8 @@ echo "systems=$ID $ID_LIKE"; echo "name=${{PRETTY_NAME:-$(uname -s)}}"
 echo "user=$(id -un)"; echo "uid=$(id -u)"; echo "groups=$(id -Gn)"
 for it in dockerd dnf {" ".join(TOOLS)}; do has $it && found="$found $it"; done
 echo "programs=$found"
-for it in "${{DOCKER_HOST#unix://}}" /var/run/docker.sock "/run/user/$(id -u)/docker.sock"; do
-  [ -S "$it" ] && echo socket=yes && [ -w "$it" ] && echo access=yes
-done
+{FIND_SOCKET}
+echo "has_socket=$has_socket"; echo "socket=$socket"
 if [ -d /run/systemd/system ]; then
   echo systemd=yes; echo "enabled=$(systemctl is-enabled docker.service 2>/dev/null)"
 fi"""
@@ -72,8 +80,8 @@ def read_software(shell: Shell) -> Software:
         is_root=found.get("uid") == "0",
         groups=frozenset(found.get("groups", "").split()),
         programs=frozenset(found.get("programs", "").split()),
-        has_socket="socket" in found,
-        may_use_socket="access" in found,
+        has_socket=bool(found.get("has_socket")),
+        may_use_socket=bool(found.get("socket")),
         has_systemd="systemd" in found,
         is_disabled_at_boot=found.get("enabled") == "disabled",
     )

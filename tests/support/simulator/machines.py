@@ -301,6 +301,9 @@ class Files:
     def read(self, name):
         return self._call(f"read {name}", lambda: self._files.get(name))
 
+    def is_known_to_hold(self, name, data):
+        return False
+
     def write(self, name, data):
         def effect():
             if clock.monotonic() < self._link.machine.full_until:
