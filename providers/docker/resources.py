@@ -27,6 +27,7 @@ from readyup.supervisor.model.replica import (
 )
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.retry import retry
 from readyup.supervisor.util.text import listed
@@ -54,8 +55,10 @@ class Resources:
 
     def of(self, project: str) -> list[Resource]:
         filters = {"label": [f"{PROJECT_LABEL}={project}"]}
-        networks = [_resource("network", it) for it in self._api.get("/networks", filters=filters)]
-        volumes = self._volumes(filters)
+        found, volumes = clock.both(
+            lambda: self._api.get("/networks", filters=filters), lambda: self._volumes(filters)
+        )
+        networks = [_resource("network", it) for it in found]
         if any(KIT_LABEL in volume["Labels"] for volume in volumes):
             # The volume that holds the agent package (the kit) is removed with its container. It is
             # listed only if someone has removed the container and left the volume.

@@ -6,7 +6,7 @@ import errno
 import socket
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.ssh.hosts.host import Host
@@ -22,10 +22,20 @@ from readyup.supervisor.errors import ReadyupError, UnavailableError
 from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.listing import ListedContainer
 from readyup.supervisor.model.replica import PortAddress, Replica, Socket
+from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.text import listed
 
 log = get_logger(__name__)
+
+_MAX_PARALLEL_INSPECTIONS = 12
+
+
+class _NoAnswer(NamedTuple):
+    """An inspection that did not reach its host."""
+
+    host: Host
+    why: str
 
 
 class MultiHostContainers:
@@ -96,15 +106,37 @@ class MultiHostContainers:
         self._host_names.update({it.id: it.host for it in found})
         return found
 
+    def find_and_inspect(
+        self, labels: Mapping[str, str], known: Sequence[str]
+    ) -> tuple[list[str], dict[str, Replica | None]]:
+        # A host that is not known to answer is listed first, which may also give it another name.
+        if self.unreachable_hosts():
+            return self.find(labels), {}
+        found, answers = clock.both(
+            lambda: self.find(labels),
+            lambda: clock.parallel("inspect", self._ask, known, _MAX_PARALLEL_INSPECTIONS),
+        )
+        # A failure is recorded only now, because `find` would have erased it.
+        return found, {
+            it: self._record(it, answer) for it, answer in zip(known, answers, strict=True)
+        }
+
     def inspect(self, container: str) -> Replica | None:
-        host = self.host_set.hosts.get(self._host_names.get(container, ""))
+        return self._record(container, self._ask(container))
+
+    def _ask(self, container: str) -> Replica | _NoAnswer | None:
+        if (host := self.host_set.hosts.get(self._host_names.get(container, ""))) is None:
+            return None
         try:
-            replica = host.engine.inspect(container) if host else None
+            return host.engine.inspect(container)
         except UnavailableError as error:
-            assert host is not None
             log.debug("could not inspect %.12s on %s: %s", container, host.name, error)
-            if host.name not in self.host_set.forgotten:
-                self._unreachable[host.name] = str(error)
+            return _NoAnswer(host, str(error))
+
+    def _record(self, container: str, replica: Replica | _NoAnswer | None) -> Replica | None:
+        if isinstance(replica, _NoAnswer):
+            if replica.host.name not in self.host_set.forgotten:
+                self._unreachable[replica.host.name] = replica.why
                 return self._last_seen.get(container)
             replica = None
         if replica:

@@ -28,6 +28,7 @@ from readyup.supervisor.planner.placement import (
     with_last_images,
 )
 from readyup.supervisor.planner.proxy_services import behind_proxies, with_proxies
+from readyup.supervisor.util import clock
 from readyup.supervisor.util.text import one_line
 
 
@@ -178,5 +179,5 @@ def _foreign_ports(host: Host, spec: Revision, replicas: Sequence[Replica]) -> s
 
 def _data_on(host: Host) -> list[str]:
     """Return the names of the volumes and copies on a host."""
-    volumes = host.engine.api.get("/volumes")["Volumes"] or []
-    return [*(volume["Name"] for volume in volumes), *(it.name for it in host.copies.present())]
+    found, copied = clock.both(lambda: host.engine.api.get("/volumes"), host.copies.present)
+    return [*(volume["Name"] for volume in found["Volumes"] or []), *(it.name for it in copied)]

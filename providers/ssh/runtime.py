@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from readyup.providers.docker.runtime import DockerRuntime
 from readyup.providers.ssh.containers import MultiHostContainers
@@ -11,6 +12,7 @@ from readyup.providers.ssh.hosts.host import Host
 from readyup.providers.ssh.hosts.host_set import HostSet
 from readyup.providers.ssh.images.distributor import ImageDistributor
 from readyup.providers.ssh.mounts import copies
+from readyup.providers.ssh.shared_calls import SharedCalls
 from readyup.supervisor.backend.runtime import Launch
 from readyup.supervisor.errors import RefusedError, UnavailableError
 from readyup.supervisor.model.mount_paths import DATA, FILES, copies_of
@@ -24,7 +26,7 @@ from readyup.supervisor.model.replica import (
     RestartPolicy,
 )
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Service, Slot
+from readyup.supervisor.model.spec import Image, Service, Slot
 from readyup.supervisor.planner import networking
 from readyup.supervisor.util import clock
 
@@ -36,6 +38,7 @@ class MultiHostRuntime(MultiHostContainers):
         super().__init__(host_set)
         self._images = images
         self._upload_lock = clock.lock()
+        self._preparations = SharedCalls[Image]()
 
     def close(self) -> None:
         self._images.close()
@@ -128,16 +131,36 @@ class MultiHostRuntime(MultiHostContainers):
         if host is None or host.name in self.host_set.forgotten:
             raise UnavailableError(f"{entry['host']} is gone; `readyup deploy` moves its replicas")
         self.host_set.fence(host)
-        with self._upload_lock:
-            self._upload_copies(host, spec, copies_of(spec, launch.service), origin)
-        host.engine.ensure_resources(spec, [launch.service], origin)
+        # The replicas of a service that are created together need the same things.
+        image = self._preparations.run(
+            (host, id(spec), launch.service.name, launch.service.image.id),
+            partial(self._prepare, host, spec, launch.service, origin),
+        )
         spec, service = copies.on_host(
             spec, networking.with_placement_entry(spec, launch.service, entry), host.folder
         )
-        service = replace(service, image=self._images.on(host, service.image))
+        service = replace(service, image=image)
         container = host.engine.create(replace(launch, spec=spec, service=service))
         self.remember_host(container, host)
         return container
+
+    def _prepare(
+        self, host: Host, spec: Revision, service: Service, origin: Mapping[str, str]
+    ) -> Image:
+        """Create what a service's containers need on a host, and return its image there."""
+
+        def ensure_resources() -> None:
+            with self._upload_lock:
+                self._upload_copies(host, spec, copies_of(spec, service), origin)
+            host.engine.ensure_resources(spec, [service], origin)
+
+        def learn_networks() -> None:
+            # The engine's runtime remembers the answers, which it needs to create a container.
+            for key in service.config.get("networks", {}):
+                host.engine.access.routed(spec.model["networks"][key]["name"])
+
+        find_image = partial(self._images.on, host, service.image)
+        return clock.both(partial(clock.both, ensure_resources, learn_networks), find_image)[1]
 
     def _engine_for_change(self, replica: Replica) -> DockerRuntime:
         """Return the replica's engine for a change, after checking that we still hold the lock."""
@@ -183,8 +206,8 @@ class MultiHostRuntime(MultiHostContainers):
 
 
 def resources_on(host: Host, project: str) -> list[Resource]:
-    found = [*host.engine.resources(project), *host.copies.present()]
-    return [resource._replace(host=host.name) for resource in found]
+    on_engine, copied = clock.both(partial(host.engine.resources, project), host.copies.present)
+    return [resource._replace(host=host.name) for resource in (*on_engine, *copied)]
 
 
 def _missing_copies(host: Host, names: set[str]) -> list[str]:

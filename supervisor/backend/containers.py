@@ -107,6 +107,16 @@ class DialsFromHosts(Protocol):
 
 
 @runtime_checkable
+class InspectsWhileListing(Protocol):
+    """Containers on other machines, where each request that waits for another costs time."""
+
+    def find_and_inspect(
+        self, labels: Mapping[str, str], known: Sequence[str]
+    ) -> tuple[list[str], dict[str, Replica | None]]:
+        """Return the results of `find`, and of `inspect` for each known container."""
+
+
+@runtime_checkable
 class ListsContainers(Protocol):
     """Containers on Docker engines, where Compose and users create containers too."""
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from readyup.supervisor.backend.containers import Closeable, Containers
+from readyup.supervisor.backend.containers import Closeable, Containers, InspectsWhileListing
 from readyup.supervisor.errors import RefusedError, UnavailableError
 from readyup.supervisor.model.ending import Ending
 from readyup.supervisor.model.labels import service_from_label
@@ -44,6 +44,7 @@ class Observer:
     ) -> None:
         self._containers, self._labels, self._adapt = containers, labels, adapt
         self._only = only
+        self._remote = containers if isinstance(containers, InspectsWhileListing) else None
         self.store = StoreClient(containers)
         self.probes = ProbeRunner(containers, self.store, self._evidence_changed)
         self.wake = clock.event()
@@ -115,12 +116,14 @@ class Observer:
             if full:
                 self._last_resync = now
         try:
-            if full:
-                pending |= {*(self._only or self._containers.find(self._labels)), *self._replicas}
             # The engine holds a container's lock while it starts or stops it.
             locked = {id_ for id_, replica in self._replicas.items() if replica.place in busy}
+            inspected: dict[str, Replica | None] = {}
+            if full:
+                found, inspected = self._find(sorted(self._replicas.keys() - locked))
+                pending |= {*found, *self._replicas}
             due = sorted(pending - locked)
-            for container, replica in zip(due, self._inspect(due), strict=True):
+            for container, replica in zip(due, self._inspect(due, inspected), strict=True):
                 self._update_replica(container, replica)
                 pending.remove(container)
         except BaseException:
@@ -131,15 +134,24 @@ class Observer:
             with self._lock:
                 self._stale |= pending
 
-    def _inspect(self, containers: list[str]) -> list[Replica | None]:
+    def _find(self, known: list[str]) -> tuple[Collection[str], dict[str, Replica | None]]:
+        """Return the ids of all containers, and any of the known ones that were inspected too."""
+        if self._remote and known and self._only is None:
+            return self._remote.find_and_inspect(self._labels, known)
+        return self._only or self._containers.find(self._labels), {}
+
+    def _inspect(
+        self, containers: list[str], inspected: Mapping[str, Replica | None]
+    ) -> list[Replica | None]:
         def inspect(container: str) -> Replica | None:
-            is_tracked = self._only is None or container in self._only
-            replica = self._containers.inspect(container) if is_tracked else None
+            replica = inspected.get(container)
+            if container not in inspected and (self._only is None or container in self._only):
+                replica = self._containers.inspect(container)
             if replica and replica.exit_code == 0 and service_from_label(replica).may_complete:
                 return self._with_ending(replica)
             return replica
 
-        if len(containers) <= 2:
+        if len(containers) - len(inspected) <= (1 if self._remote else 2):
             return [*map(inspect, containers)]
         # An inspection mostly waits, for the network or for a health check to release the
         # container's lock, so several run at once.

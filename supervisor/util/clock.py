@@ -99,3 +99,10 @@ def parallel(name: str, work: Callable[[T], R], items: Iterable[T], limit: int) 
     If a call fails, the first error is raised once the running calls have ended.
     """
     return _clock.parallel(name, work, list(items), limit)
+
+
+def both(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+    """Call two functions in parallel, and return their results."""
+    calls: list[Callable[[], Any]] = [first, second]
+    one, other = parallel("call", lambda call: call(), calls, 2)
+    return one, other
