@@ -7,8 +7,10 @@ hosts, so it needs root, dockerd and sshd.
 import shlex
 import shutil
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+
+from docker.errors import ImageNotFound
 
 from bench.common import (
     CHECK,
@@ -151,7 +153,9 @@ def bytes_sent(operator, host):
             operator.readyup(it, "down")
         finally:
             for image in images:
-                image.remove(force=True)
+                # `down` has removed the builds that lost their name.
+                with suppress(ImageNotFound):
+                    image.remove(force=True)
     report("Sent after a one-line change", shares[1:], limit=5, unit="% of the image")
 
 
