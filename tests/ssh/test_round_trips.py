@@ -148,6 +148,8 @@ def test_a_listing_that_ends_later_does_not_hide_that_an_inspection_failed():
         raise UnavailableError("no answer")
 
     class FakeHost:
+        """A host whose engine has one container."""
+
         name, link = "box", SimpleNamespace(wait=lambda: True)
         engine = SimpleNamespace(find=lambda labels, running: ["id"], inspect=lambda _: replica)
 
