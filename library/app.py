@@ -4,47 +4,38 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, TypeVar, overload
 
-from readyup.commands import run_command
+from readyup.exec_command import run_command
 from readyup.faults import Fault, Faults
 from readyup.interrupts import run_to_completion
 from readyup.isolation.run import IsolatedRun
+from readyup.logs import log_report, read_logs
 from readyup.lookup import (
     Address,
     address_of,
     format_url,
-    log_report,
-    read_revision_and_replicas,
     variables_of,
 )
 from readyup.probe_functions import ProbeFunction
 from readyup.project import Project, duration, timeout_of
-from readyup.raw_logs import emit_raw_logs
+from readyup.raising import call_with_masked_errors, raise_unless_ok
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import (
     ConfigError,
-    DeployError,
     IncompleteError,
-    Interrupted,
     ReadyupError,
     RefusedError,
 )
-from readyup.supervisor.events import Event, Output, Verdict
-from readyup.supervisor.model.replica import PROJECT_LABEL
-from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.operations.status import Status
 from readyup.supervisor.operations.transaction import Options
-from readyup.supervisor.operations.wait import wait_for_containers
 from readyup.supervisor.probes import Probe
 from readyup.tasks import Task, Tasks
 from readyup.tunnels import Tunnels
-from readyup.waiting import probe_entries
+from readyup.waiting import wait_for_project
 
 if TYPE_CHECKING:
     from readyup.supervisor.tasks.record import TaskInfo
@@ -55,24 +46,6 @@ __tracebackhide__ = True
 
 # When several threads change one app, each waits for the project's lock instead of failing.
 _WAIT_FOR_LOCK = Options(lock_wait=600.0)
-
-
-def raise_unless_ok(verdict: Verdict) -> None:
-    """Raise `Interrupted` or `DeployError` unless the deploy succeeded."""
-    if verdict.interrupted and verdict.teardown.complete:
-        raise Interrupted(f"{verdict.summary}. {verdict.teardown.summary}")
-    if not verdict.ok:
-        raise DeployError(verdict)
-
-
-def call_with_masked_errors(project: Project, work: Callable[[], T]) -> T:
-    """Call `work`, and mask the project's secrets in the message of an error that it raises."""
-    try:
-        return work()
-    except ReadyupError as error:
-        if len(error.args) == 1:
-            error.args = (project.masker.mask(str(error)),)
-        raise
 
 
 class App:
@@ -155,25 +128,7 @@ class App:
 
     def logs(self, *services: str, tail: int | None = None, masked: bool = True) -> str:
         """Return the logs. With several replicas, each line starts with a replica's name."""
-        lines: dict[str, list[str]] = defaultdict(list)
-
-        def collect(event: Event) -> None:
-            if isinstance(event, Output):
-                lines[event.replica] += event.lines
-            else:
-                self._project.emit(event)
-
-        def read(project: Project) -> None:
-            project.emit = collect
-            if masked:
-                project.logs(services, tail=tail)
-            else:
-                emit_raw_logs(project, services, tail)
-
-        self._call(read)
-        if len(services) == 1 and len(lines) <= 1:
-            return "".join(f"{it}\n" for name in lines for it in lines[name])
-        return "".join(f"{name} | {it}\n" for name in lines for it in lines[name])
+        return self._call(lambda project: read_logs(project, services, tail, masked=masked))
 
     def report(self, *, without: Collection[str] = ()) -> str:
         """Return the last lines of each container's log, formatted as in a failure report.
@@ -319,24 +274,7 @@ class App:
         timeout: float | str | None = None,
     ) -> None:
         """Wait until the project or one service is ready. That service must also pass `probes`."""
-
-        def wait(project: Project) -> None:
-            seconds, ready = timeout_of(timeout), probe_entries(probes)
-            if ready and service is None:
-                raise ConfigError("Name the service that the probes are for.")
-            project.wait([] if service is None else [service], seconds)
-            if ready and service:
-                spec, replicas = read_revision_and_replicas(project)
-                probed = replace(spec.services[service], settings=ServiceSettings({"ready": ready}))
-                wait_for_containers(
-                    project.backend.containers,
-                    replace(spec, services={service: probed}, timeout=seconds),
-                    [r for r in replicas if r.service == service and spec.wants(r)],
-                    {PROJECT_LABEL: project.name},
-                    project.cancel,
-                )
-
-        self._call_to_completion(wait)
+        self._call_to_completion(lambda p: wait_for_project(p, service, probes, timeout))
 
     def pause(self, service: str, *, slot: int | None = None) -> Fault:
         """Freeze the service's replicas, until `unpause` or the end of a `with` block."""

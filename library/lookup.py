@@ -1,33 +1,26 @@
-"""Looks up the addresses of a running project's services, and the last lines of their logs."""
+"""Looks up a running project's replicas, and the addresses of its services."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from readyup.project import Project
 from readyup.supervisor.errors import (
     ConfigError,
-    ReadyupError,
 )
-from readyup.supervisor.events import Failure
-from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.proxies import proxy_name
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, PortAddress, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import Role, is_system
 from readyup.supervisor.operations.status import read_ledger
-from readyup.supervisor.util.log import get_logger, ignoring
-from readyup.supervisor.util.text import listed, read_lines
+from readyup.supervisor.util.log import get_logger
+from readyup.supervisor.util.text import listed
 from readyup.tunnels import Tunnels
 
 log = get_logger(__name__)
-
-_LOG_TAIL_LINES = 1000
-_MAX_QUOTED_LOGS = 30
 
 
 class Address(NamedTuple):
@@ -65,6 +58,14 @@ def _ports(spec: Revision | None, replica: Replica) -> list[int]:
     return list(dict.fromkeys(declared or replica.exposed))
 
 
+def only_port(service: str, ports: Sequence[int]) -> int:
+    """Return the port that a caller means by naming none."""
+    if len(ports) != 1:
+        has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
+        raise ConfigError(f"{service} has {has}; name the one that you want.")
+    return ports[0]
+
+
 def address_of(
     project: Project,
     replica: Replica,
@@ -75,11 +76,7 @@ def address_of(
 ) -> Address:
     """Return the address of a replica's port, or unless `is_direct` that of its proxy."""
     if port is None:
-        ports = _ports(read_ledger(project.context)[1], replica)
-        if len(ports) != 1:
-            has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
-            raise ConfigError(f"{replica.service} has {has}; name the one that you want.")
-        port = ports[0]
+        port = only_port(replica.service, _ports(read_ledger(project.context)[1], replica))
     if port in replica.listeners and not is_direct:
         replica = _proxy_of(project, replica) or replica
     # A port that is published on a remote host may be reachable only from that host.
@@ -159,25 +156,3 @@ def variables_of(project: Project, tunnels: Tunnels) -> dict[str, str]:
                 }
                 variables |= {f"{name}_{key}": str(value) for key, value in values.items()}
     return variables
-
-
-def log_report(project: Project, without: Collection[str] = ()) -> str:
-    """Return an excerpt of each container's log, except those of the replicas named `without`."""
-    replicas = [it for it in read_revision_and_replicas(project)[1] if it.name not in without]
-    # Containers that failed come first, because their logs are the most useful. The store's log is
-    # left out while it runs.
-    shown = sorted(replicas, key=lambda replica: not replica.exit_code)
-    shown = [replica for replica in shown if not is_system(replica.service) or not replica.running]
-    lines = [line for replica in shown[:_MAX_QUOTED_LOGS] for line in _quote_log(project, replica)]
-    if more := shown[_MAX_QUOTED_LOGS:]:
-        lines.append(f"The logs of {len(more)} more containers are left out.")
-    return "\n".join(lines)
-
-
-def _quote_log(project: Project, replica: Replica) -> list[str]:
-    excerpt = ["(its log cannot be read)"]
-    containers, mask = project.backend.containers, project.masker.mask
-    with ignoring(ReadyupError), closing(containers.logs(replica, tail=_LOG_TAIL_LINES)) as stream:
-        excerpt = log_excerpt(mask(line) for lines in read_lines(stream) for line in lines)
-    who = replica.service, replica.name
-    return Failure(*who, "exited", replica.exit_code, "", "", excerpt, replica.state).quoted()

@@ -9,15 +9,15 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
-from readyup.commands import run_command
-from readyup.lookup import Address, format_url
+from readyup.exec_command import run_command
+from readyup.logs import raw_lines
+from readyup.lookup import Address, format_url, only_port
 from readyup.project import duration
-from readyup.raw_logs import raw_lines
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ConfigError, GoneError, UnavailableError
 from readyup.supervisor.model.replica import PortAddress
 from readyup.supervisor.probes import Probe, Result, Target
-from readyup.supervisor.util.text import listed, start_of
+from readyup.supervisor.util.text import start_of
 from readyup.supervisor.util.workers import Worker, Workers
 from readyup.tunnels import Tunnels
 
@@ -84,10 +84,7 @@ class RunningReplica:
     def _only_port(self) -> int:
         replica = self._target.replica
         ports = [it for it in replica.exposed if f"{it}/tcp" in replica.ports] or replica.exposed
-        if len(ports) != 1:
-            has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
-            raise ConfigError(f"It has {has}; name the one that you want.")
-        return ports[0]
+        return only_port(replica.service, ports)
 
 
 ProbeFunction = Callable[[RunningReplica], object]

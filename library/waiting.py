@@ -1,4 +1,4 @@
-"""`wait_until_ready` and `wait_for_compose`, which wait for containers that others started."""
+"""The API's waits: for a container, for a project of Compose, and for one of readyup."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from readyup.interrupts import run_to_completion
+from readyup.lookup import read_revision_and_replicas
 from readyup.probe_functions import ProbeFunction, as_probe
-from readyup.project import timeout_of
+from readyup.project import Project, timeout_of
 from readyup.providers.docker.api.docker_py_workarounds import socket_path_of
 from readyup.providers.local.endpoint import Endpoint, find_endpoint
 from readyup.providers.local.network_access import connect
@@ -20,7 +21,7 @@ from readyup.supervisor import compose
 from readyup.supervisor.backend.containers import Containers
 from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Json, Service
@@ -64,7 +65,7 @@ def wait_until_ready(
     Raises `DeployError`, with the container's log, as soon as the container exits or `timeout` has
     passed. The container is never removed.
     """
-    ready, seconds = probe_entries(probes), timeout_of(timeout)
+    ready, seconds = _probe_entries(probes), timeout_of(timeout)
     if hasattr(container, "get_wrapped_container"):
         container = container.get_wrapped_container()
     reference = container if isinstance(container, str) else getattr(container, "id", None)
@@ -102,7 +103,7 @@ def wait_for_compose(
     seconds = timeout_of(timeout)
     named = [services] if isinstance(services, str) else services
     given = {
-        name: probe_entries(it if isinstance(it, Sequence) else [it])
+        name: _probe_entries(it if isinstance(it, Sequence) else [it])
         for name, it in (probes or {}).items()
     }
     # Leave out the one-off containers of `docker compose run`.
@@ -127,7 +128,27 @@ def wait_for_compose(
     return _on_engine(wait, None)
 
 
-def probe_entries(probes: Iterable[object]) -> list[Json]:
+def wait_for_project(
+    project: Project, service: str | None, probes: Iterable[object], timeout: float | str | None
+) -> None:
+    """Wait until the project or one service is ready. That service must also pass `probes`."""
+    seconds, ready = timeout_of(timeout), _probe_entries(probes)
+    if ready and service is None:
+        raise ConfigError("Name the service that the probes are for.")
+    project.wait([] if service is None else [service], seconds)
+    if ready and service:
+        spec, replicas = read_revision_and_replicas(project)
+        probed = replace(spec.services[service], settings=ServiceSettings({"ready": ready}))
+        wait_for_containers(
+            project.backend.containers,
+            replace(spec, services={service: probed}, timeout=seconds),
+            [r for r in replicas if r.service == service and spec.wants(r)],
+            {PROJECT_LABEL: project.name},
+            project.cancel,
+        )
+
+
+def _probe_entries(probes: Iterable[object]) -> list[Json]:
     """Validate probe objects and return them in the form that a spec holds.
 
     Validating here reports a mistake at once rather than after the timeout.

@@ -77,7 +77,7 @@ def show_logs(
         try:
             while follow and not (context.cancel.is_set() or windows.have_ended):
                 present = (*session.observe_with_retry().replicas, *daemons.current())
-                shown = _select_replicas(present, services, query.slot)
+                shown = select_replicas(present, services, query.slot)
                 if not (latest := {(it.id, it.run) for it in shown}) <= runs:
                     # A new run may have secrets that were deployed after this command began.
                     with ignoring(ReadyupError):
@@ -87,7 +87,7 @@ def show_logs(
                 session.observer.wait(_TICK)
         finally:
             follower.close()
-    for replica in [] if follow else _select_replicas(replicas, services, query.slot):
+    for replica in [] if follow else select_replicas(replicas, services, query.slot):
         try:
             source.show(replica, tail, context.emit)
         except GoneError as error:
@@ -133,7 +133,7 @@ class _DaemonContainers:
         return self._found
 
 
-def _select_replicas(
+def select_replicas(
     replicas: Collection[Replica], services: Collection[str], slot: int | None
 ) -> list[Replica]:
     """Return the named services' replicas, or else all. A proxy logs every change of routes."""

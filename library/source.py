@@ -1,0 +1,80 @@
+"""Reads a project from the arguments of `deploy`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from readyup.probe_objects import Functions, file_form, with_probes
+from readyup.project import Project, Selection
+from readyup.supervisor.compose import Document, ProjectFiles
+from readyup.supervisor.errors import ConfigError
+from readyup.waiting import ProbesByService
+
+T = TypeVar("T")
+File = str | os.PathLike[str]
+Source = File | Sequence[File] | Mapping[str, Any] | None
+
+__tracebackhide__ = True
+
+
+@dataclass(frozen=True, repr=False)
+class SourceReader:
+    """Reads the project from the `source` argument of `deploy`, which is files or a mapping."""
+
+    source: Source
+    services: list[str]
+    profiles: list[str]
+    env_files: list[str]
+    variables: Mapping[str, str] | None
+    directory: File | None
+    overrides: str | Mapping[str, Any] | None
+    probes: ProbesByService
+
+    def open(self, target: str, functions: Functions) -> ProjectFiles:
+        cwd = Path(self.directory) if self.directory else None
+        source, inline = _file_form(self.source, functions), _file_form(self.overrides, functions)
+        if isinstance(source, Mapping):
+            if self.env_files or self.variables:
+                raise ConfigError("env_files and variables are for files; a mapping is literal.")
+            return ProjectFiles(source, target=target, cwd=cwd, inline=inline)
+        values = {name: str(value) for name, value in (self.variables or {}).items()}
+        files = as_list(source or ())
+        return ProjectFiles(
+            files, self.env_files, target=target, overrides=values, cwd=cwd, inline=inline
+        )
+
+    def read(self, project: Project) -> Document:
+        functions: Functions = {}
+        files = self.open(project.selection.target_name, functions)
+        document = project.read_files(files, self.profiles, self.services)
+        document = with_probes(document, self.probes, functions)
+        project.probe_functions.update(functions)
+        return document
+
+    def select(self, selection: Selection, document: Document) -> Selection:
+        """Return a selection with which a process in another directory finds the same project."""
+        env_files = [os.path.abspath(Path(self.directory or "", it)) for it in self.env_files]
+        return replace(
+            selection,
+            files=document.files,
+            name=document.name,
+            env_files=env_files,
+            profiles=self.profiles,
+        )
+
+
+def as_list(given: File | Sequence[File]) -> list[str]:
+    """Return the names or paths as a list. A single string is one item."""
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    try:
+        return [os.fspath(item) for item in items]
+    except TypeError:
+        raise ConfigError(f"Expected names or paths, not this {type(given).__name__}.") from None
+
+
+def _file_form(given: T, functions: Functions) -> T | Mapping[str, Any]:
+    return file_form(given, functions) if isinstance(given, Mapping) else given
