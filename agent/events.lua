@@ -21,7 +21,7 @@ local RETENTION = 24 * 3600 * 1000
 -- About what the store needs for an entry and for a list, besides the text.
 local ENTRY_BYTES, LIST_BYTES = 16, 512
 local PAGE_ENTRIES, PAGE_BYTES = 1000, MIB
-local WATCH_TIME, MOST_WATCHERS = 30000, 100
+local WATCH_TIME, MAX_WATCHERS = 30000, 100
 
 local call = redis.call
 local base = ARGV[1] .. ':'
@@ -43,6 +43,7 @@ local function read(id, kind)
   return task
 end
 
+-- The same as in tasks.lua.
 local function notify(task)
   for name, till in (task.watchers or ''):gmatch('(%x+)=(%d+)') do
     local mailbox = task.lane .. 'mailbox:' .. name
@@ -61,7 +62,7 @@ local function watch(task, name)
     if other == name and till - now > WATCH_TIME / 2 then return end
     if other ~= name and tonumber(till) > now then kept[#kept + 1] = other .. '=' .. till end
   end
-  if #kept >= MOST_WATCHERS then return end
+  if #kept >= MAX_WATCHERS then return end
   kept[#kept + 1] = name .. '=' .. (now + WATCH_TIME)
   call('HSET', task.key, 'watchers', table.concat(kept, ' '))
 end

@@ -19,24 +19,24 @@
 -- events.lua has the operations for a task's events and log, and their keys.
 -- Workers of several releases share these keys, so no field may change its meaning.
 
-local MOST_BYTES = 1024 * 1024
-local MOST_TEXT = 16 * 1024
-local MOST_TASKS = 100000
-local MOST_LANE_BYTES = 256 * 1024 * 1024
+local MAX_BYTES = 1024 * 1024
+local MAX_TEXT = 16 * 1024
+local MAX_TASKS = 100000
+local MAX_LANE_BYTES = 256 * 1024 * 1024
 local RETENTION = 7 * 24 * 3600 * 1000
-local LONGEST_PAUSE = 60000
-local LONGEST_DELAY = 30 * 24 * 3600 * 1000
-local MOST_HISTORY = 20
+local MAX_PAUSE = 60000
+local MAX_DELAY = 30 * 24 * 3600 * 1000
+local MAX_HISTORY = 20
 -- A succeeded task keeps a small payload. Larger ones share a limit, and displace no result.
 local SMALL_PAYLOAD = 512
-local MOST_PAYLOAD_BYTES = 64 * 1024 * 1024
+local MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 -- An attempt that has timed out keeps its lease this long, to stop its work.
-local OVERTIME = 60000
+local STOP_GRACE = 60000
 local BATCH = 100
 -- A worker asks for a task every second. One side of a split that has not for this long is gone.
-local SILENCE = 3000
+local MAX_SILENCE = 3000
 -- The most tasks that the new side of a split may catch up on, in percent.
-local MOST_CREDIT = 500
+local MAX_CREDIT = 500
 -- A task's field `trial`: the side that took it, the split's id and the attempt's token.
 local TRIAL = '^(%a+) (%S+) (.*)$'
 
@@ -72,12 +72,13 @@ end
 
 local function live(id) return tonumber(call('ZSCORE', base .. 'leases', id) or 0) > now end
 
-local function ring()
+local function wake_workers()
   call('LPUSH', base .. 'bell', 1)
   call('LTRIM', base .. 'bell', 0, BATCH - 1)
 end
 
--- Wakes the clients that watch the task. events.lua registers them, and has the same function.
+-- Wakes the clients that watch the task, which events.lua registers. That script has a copy of this
+-- function, because a script in Redis cannot load another.
 local function notify(task)
   for name, till in (task.watchers or ''):gmatch('(%x+)=(%d+)') do
     local mailbox = task.lane .. 'mailbox:' .. name
@@ -93,8 +94,8 @@ local function trim(prefix)
   for _ = 1, BATCH do
     local oldest = call('ZRANGE', ended, 0, 0, 'WITHSCORES')
     if not oldest[1] then return end
-    if now - oldest[2] / 1000 < RETENTION and call('ZCARD', ended) <= MOST_TASKS
-      and tonumber(call('HGET', sizes, 'ended') or 0) <= MOST_LANE_BYTES then return end
+    if now - oldest[2] / 1000 < RETENTION and call('ZCARD', ended) <= MAX_TASKS
+      and tonumber(call('HGET', sizes, 'ended') or 0) <= MAX_LANE_BYTES then return end
     local key = prefix .. 'task:' .. oldest[1]
     local task = fields(key, {'bytes', 'parent'})
     call('HINCRBY', sizes, 'ended', 0 - (task.bytes or 0))
@@ -104,7 +105,7 @@ local function trim(prefix)
   end
 end
 
-local function conclude(task, state, added_bytes)
+local function end_task(task, state, added_bytes)
   local bytes = task.bytes + (added_bytes or 0)
   call('HSET', task.key, 'state', state, 'ended', now, 'bytes', bytes)
   call('HINCRBY', task.lane .. 'bytes', 'open', 0 - task.bytes)
@@ -122,7 +123,7 @@ local function keep_payload(task)
   local kept, sizes = task.lane .. 'payloads', task.lane .. 'bytes'
   call('RPUSH', kept, task.bytes .. ' ' .. task.id)
   local total = call('HINCRBY', sizes, 'payloads', task.bytes)
-  while total > MOST_PAYLOAD_BYTES do
+  while total > MAX_PAYLOAD_BYTES do
     local bytes, id = (call('LPOP', kept) or ''):match('^(%d+) (.*)$')
     if not id then return end
     local key = task.lane .. 'task:' .. id
@@ -131,7 +132,7 @@ local function keep_payload(task)
   end
 end
 
-local function unhold(id, replica)
+local function drop_lease(id, replica)
   call('ZREM', base .. 'leases', id)
   call('SREM', base .. 'held:' .. replica, id)
   if call('SCARD', base .. 'held:' .. replica) == 0 then call('SREM', base .. 'holders', replica) end
@@ -139,7 +140,7 @@ end
 
 -- If the store's clock has stepped back, moves the lane's waiting tasks back with it. Returns
 -- whether it has.
-local function follow_clock(prefix)
+local function adjust_to_clock(prefix)
   local step = tonumber(call('HGET', prefix .. 'clock', 'queued') or 0) - micros
   if step <= 0 then return false end
   call('HSET', prefix .. 'clock', 'queued', micros)
@@ -154,7 +155,7 @@ end
 -- A split can reserve a lane for the new replicas. Its tasks are then queued for the moment when
 -- the reservation lapses, so workers of every release leave them until then. `due` has the time.
 local function requeue(task, order)
-  follow_clock(task.lane)
+  adjust_to_clock(task.lane)
   call('HSET', task.lane .. 'clock', 'queued', micros)
   local reserved = tonumber(call('HGET', task.lane .. 'bytes', 'reserved_until') or 0)
   if reserved > micros or order > micros then call('HSET', task.key, 'due', order) end
@@ -163,41 +164,41 @@ local function requeue(task, order)
   end
   call('HSET', task.key, 'state', 'queued')
   call('ZADD', task.lane .. 'queue', order, task.id)
-  ring()
+  wake_workers()
 end
 
 -- The task's first place in the queue. It is in the future if the clock has stepped back.
-local function place(task) return math.min(tonumber(task.order), micros) end
+local function order_of(task) return math.min(tonumber(task.order), micros) end
 
 local function delayed(milliseconds)
-  return micros + math.floor(math.max(math.min(milliseconds, LONGEST_DELAY), 0) * 1000)
+  return micros + math.floor(math.max(math.min(milliseconds, MAX_DELAY), 0) * 1000)
 end
 
 -- readyup masks any part of a secret that touches the mark.
 local function shortened(text, most)
   local mark = '[\226\128\166]'
-  most = most or MOST_TEXT
+  most = most or MAX_TEXT
   return #text <= most and text or text:sub(1, most - #mark) .. mark
 end
 
 -- Adds an attempt that did not succeed to the field `history`, as a line of JSON.
-local function remember(task, outcome, text)
+local function add_history(task, outcome, text)
   local found, lines = fields(task.key, {'history', 'started'}), {}
   for line in (found.history or ''):gmatch('[^\n]+') do lines[#lines + 1] = line end
   local cause = shortened(text:match('^[^\n]*'), 200)
   lines[#lines + 1] = cjson.encode(
     {task.attempts, task.replica, found.started or '', tostring(now), outcome, cause})
-  local first = math.max(#lines - MOST_HISTORY + 1, 1)
+  local first = math.max(#lines - MAX_HISTORY + 1, 1)
   call('HSET', task.key, 'history', table.concat(lines, '\n', first))
 end
 
 local function hand_back(task, order)
   call('HINCRBY', task.key, 'attempts', -1)
-  requeue(task, order or place(task))
+  requeue(task, order or order_of(task))
 end
 
 local function interrupt(task, text)
-  remember(task, 'interrupted', text or '')
+  add_history(task, 'interrupted', text or '')
   hand_back(task)
 end
 
@@ -218,28 +219,28 @@ end
 local function fail_attempt(task, text, order, is_chosen)
   text = shortened(text)
   call('HSET', task.key, 'error', text)
-  remember(task, 'failed', text)
+  add_history(task, 'failed', text)
   if count_trial(task, 'failed') == 'new' then
     hand_back(task, is_chosen and order)
   elseif order and tonumber(task.attempts) < tonumber(task.max_attempts) then
     requeue(task, order)
   else
-    conclude(task, 'failed', #text)
+    end_task(task, 'failed', #text)
   end
 end
 
 local function lose(task, why)
   local text = 'its owner ' .. task.replica .. ' was lost: ' .. why
-  unhold(task.id, task.replica)
+  drop_lease(task.id, task.replica)
   if task.state == 'cancelling' then
     call('HSET', task.key, 'note', text)
-    remember(task, 'cancelled', text)
+    add_history(task, 'cancelled', text)
     count_trial(task, 'failed')
-    conclude(task, 'cancelled')
+    end_task(task, 'cancelled')
   elseif now < tonumber(worker(task.replica).excused_until or 0) then
     interrupt(task, text)
   else
-    fail_attempt(task, text, place(task))
+    fail_attempt(task, text, order_of(task))
   end
 end
 
@@ -247,7 +248,7 @@ local function lose_all(replica, why)
   local ids = call('SMEMBERS', base .. 'held:' .. replica)
   for _, id in ipairs(ids) do
     local task = read(id)
-    if task.owned and task.replica == replica then lose(task, why) else unhold(id, replica) end
+    if task.owned and task.replica == replica then lose(task, why) else drop_lease(id, replica) end
   end
   return #ids
 end
@@ -258,7 +259,7 @@ local function uptime()
   return seconds and math.max(seconds - 1, 0) * 1000 or math.huge
 end
 
-local function reap()
+local function expire_leases()
   local lapsed = call('ZRANGEBYSCORE', base .. 'leases', '-inf', now, 'LIMIT', 0, BATCH)
   local up = lapsed[1] and uptime()
   for _, id in ipairs(lapsed) do
@@ -282,8 +283,8 @@ local operations = {}
 
 local function refusal_if_full(prefix, bytes)
   local open = tonumber(call('HGET', prefix .. 'bytes', 'open') or 0)
-  if call('ZCARD', prefix .. 'queue') >= MOST_TASKS or open + bytes > MOST_LANE_BYTES then
-    return {'full', MOST_TASKS, MOST_LANE_BYTES}
+  if call('ZCARD', prefix .. 'queue') >= MAX_TASKS or open + bytes > MAX_LANE_BYTES then
+    return {'full', MAX_TASKS, MAX_LANE_BYTES}
   end
 end
 
@@ -294,7 +295,7 @@ local function submit(id, payload, options, ...)
   for _, other in ipairs({...}) do
     if call('EXISTS', other .. ':lane::task:' .. id) == 1 then return {'elsewhere', other} end
   end
-  if #payload > MOST_BYTES then return {'large', MOST_BYTES} end
+  if #payload > MAX_BYTES then return {'large', MAX_BYTES} end
   local refusal, order = refusal_if_full(task.lane, #payload), delayed(options.delay or 0)
   if refusal then return refusal end
   local traceparent = options.traceparent and options.traceparent:sub(1, 512)
@@ -306,7 +307,7 @@ local function submit(id, payload, options, ...)
   if parent then
     call('HSET', task.key, 'parent', parent)
     call('SADD', task.lane .. 'calls:' .. parent, id)
-    call('PEXPIRE', task.lane .. 'calls:' .. parent, RETENTION + LONGEST_DELAY)
+    call('PEXPIRE', task.lane .. 'calls:' .. parent, RETENTION + MAX_DELAY)
   end
   call('HINCRBY', task.lane .. 'bytes', 'open', #payload)
   call('DEL', task.lane .. 'done:' .. id)
@@ -361,7 +362,7 @@ function operations.cancel(id, reason)
   local task = read(id)
   if task.state == 'queued' or task.state == 'running' then
     call('HSET', task.key, 'state', 'cancelling', 'reason', shortened(reason))
-    if call('ZREM', task.lane .. 'queue', id) == 1 then conclude(task, 'cancelled') end
+    if call('ZREM', task.lane .. 'queue', id) == 1 then end_task(task, 'cancelled') end
   end
   return operations.peek(id)
 end
@@ -395,7 +396,7 @@ local function head_of(caller)
   end
   order = tonumber(order)
   if order <= micros then return id, order end
-  if follow_clock(lane(caller)) then return head_of(caller) end
+  if adjust_to_clock(lane(caller)) then return head_of(caller) end
   -- Earlier releases do not record the clock. A task that is still in its first place is due.
   return id, order == tonumber(task.order) and micros or order
 end
@@ -459,7 +460,7 @@ local function splits()
 
   -- Each first attempt earns the new side `weight`, and one that it takes costs 100.
   local function add_credit(split, amount)
-    split.credit = math.max(math.min(split.credit + amount, MOST_CREDIT), -100)
+    split.credit = math.max(math.min(split.credit + amount, MAX_CREDIT), -100)
     call('HSET', base .. 'split', 'credit', split.credit)
   end
 
@@ -493,7 +494,7 @@ local function splits()
 
   -- Whether an old replica can be expected to take a task that has been due since `order`.
   local function has_old_worker(split, order)
-    local is_recent = now - math.max(split.old_at, order / 1000) < SILENCE
+    local is_recent = now - math.max(split.old_at, order / 1000) < MAX_SILENCE
     for _, replica in ipairs(split.old) do
       local known = worker(replica)
       if known.session and not known.leave_by then
@@ -509,7 +510,7 @@ local function splits()
   local function has_idle_new_worker(split)
     for _, replica in ipairs(split.new) do
       local asked = tonumber(call('HGET', base .. 'split', 'idle:' .. replica) or 0)
-      if now - asked < SILENCE and not worker(replica).leave_by then return true end
+      if now - asked < MAX_SILENCE and not worker(replica).leave_by then return true end
     end
     return false
   end
@@ -527,7 +528,7 @@ local function splits()
     local offers = split.offered == id and tonumber(split.offers) or 0
     if offers > #split.old + #split.new then return end
     call('HSET', base .. 'split', 'offered', id, 'offers', offers + 1)
-    ring()
+    wake_workers()
   end
 
   -- Returns the task that a replica may take, and whether that is a trial. `id` is due next.
@@ -568,7 +569,7 @@ local function splits()
     if is_trial then call('HSET', key_of(id), 'trial', side .. ' ' .. split.id .. ' ' .. token) end
     call('HDEL', base .. 'split', 'idle:' .. replica, 'offered')
     -- The next task may be the other side's.
-    ring()
+    wake_workers()
     -- An earlier release that finds this attempt's lease lapsed must not fail the task for good.
     return id, is_trial and side == 'new' and max_attempts + 1 or max_attempts
   end
@@ -583,7 +584,7 @@ local function splits()
       local due = tonumber(call('HGET', key_of(id), 'due')) or micros
       call('ZADD', queue, till > 0 and math.max(till + rank, due) or due, id)
     end
-    if till == 0 then ring() end
+    if till == 0 then wake_workers() end
   end
 
   -- Counts the tasks that uncounted workers have completed since the last call. Their other claims
@@ -661,7 +662,7 @@ local function splits()
     local split = read_split()
     for _, caller in ipairs(split and split.lanes or {}) do reserve(caller, 0) end
     call('DEL', base .. 'split')
-    ring()
+    wake_workers()
     return {'ok'}
   end
 
@@ -671,7 +672,7 @@ end
 function operations.claim(replica, session, number, with_context)
   local known, token = worker(replica), session .. '-' .. number
   if known.session ~= session then return {'unregistered'} end
-  reap()
+  expire_leases()
   if tonumber(number) <= tonumber(known.claims) then
     for _, id in ipairs(call('SMEMBERS', base .. 'held:' .. replica)) do
       if call('HGET', key_of(id), 'token') == token then return assignment(id, with_context) end
@@ -708,7 +709,7 @@ end
 function operations.renew(id, token)
   local task = read(id)
   if not task.owned or task.token ~= token then return {'lost'} end
-  if task.state == 'cancelling' or now < task.deadline + OVERTIME then
+  if task.state == 'cancelling' or now < task.deadline + STOP_GRACE then
     call('ZADD', base .. 'leases', now + task.lease, id)
   end
   if task.state == 'cancelling' then return {'cancel'} end
@@ -733,7 +734,7 @@ local function back_off(task)
   local settings = cjson.decode(worker(task.replica).settings or '{}')
   local first = (settings.backoff or 1) * 1000
   local longest = settings.max_backoff and settings.max_backoff * 1000
-    or math.max(first, LONGEST_PAUSE)
+    or math.max(first, MAX_PAUSE)
   local ceiling = math.min(longest, first * 2 ^ math.min(task.attempts - 1, 32))
   local jitter = tonumber(redis.sha1hex(task.token):sub(1, 2), 16) / 255
   return delayed(math.floor(ceiling * (0.5 + jitter / 2)))
@@ -745,12 +746,12 @@ local function settle(id, token, outcome)
   if task.settled == token then return {'ok'} end
   if not task.owned or task.token ~= token then return {'lost'} end
   call('HSET', task.key, 'settled', token)
-  unhold(id, task.replica)
+  drop_lease(id, task.replica)
   if task.state == 'cancelling' then
     -- Callers cancel the tasks that hang, which would otherwise not count against a replica.
     count_trial(task, 'failed')
-    remember(task, 'cancelled', '')
-    conclude(task, 'cancelled')
+    add_history(task, 'cancelled', '')
+    end_task(task, 'cancelled')
   elseif task.overdue ~= '' then
     local seconds = (task.deadline - call('HGET', task.key, 'started')) / 1000
     fail_attempt(task, 'it timed out after ' .. seconds .. 's', back_off(task))
@@ -762,13 +763,13 @@ end
 
 function operations.succeed(id, token, result)
   return settle(id, token, function(task)
-    if #result > MOST_BYTES then
-      return fail_attempt(task, 'its result has ' .. #result .. ' bytes; the limit is ' .. MOST_BYTES)
+    if #result > MAX_BYTES then
+      return fail_attempt(task, 'its result has ' .. #result .. ' bytes; the limit is ' .. MAX_BYTES)
     end
     call('HSET', task.key, 'result', result)
     call('HDEL', task.key, 'error')
     count_trial(task, 'succeeded')
-    conclude(task, 'succeeded', #result - task.bytes)
+    end_task(task, 'succeeded', #result - task.bytes)
     keep_payload(task)
   end)
 end
@@ -790,7 +791,7 @@ function operations.release(id, token) return settle(id, token, interrupt) end
 -- Operations for the supervisor.
 
 function operations.show(id)
-  reap()
+  expire_leases()
   return operations.peek(id)
 end
 
@@ -798,7 +799,7 @@ end
 -- tasks, with its session and whether it has an unexpired lease. With `within`, only tasks that
 -- are due in that many milliseconds count as waiting.
 function operations.load(within)
-  reap()
+  expire_leases()
   local queued, holders, horizon = 0, {}, within and delayed(tonumber(within)) or '+inf'
   for _, caller in ipairs(call('SMEMBERS', base .. 'lanes')) do
     local _, order = head_of(caller)
@@ -859,7 +860,7 @@ end
 -- interrupts are requeued without counting the attempt.
 function operations.excuse(replica, within)
   if not worker(replica).session then return 0 end
-  call('HSET', base .. 'worker:' .. replica, 'excused_until', now + within + OVERTIME)
+  call('HSET', base .. 'worker:' .. replica, 'excused_until', now + within + STOP_GRACE)
   return call('SCARD', base .. 'held:' .. replica)
 end
 
@@ -868,7 +869,7 @@ end
 function operations.drain(replica, within)
   if not worker(replica).session then return 0 end
   call('HSETNX', base .. 'worker:' .. replica, 'leave_by', now + within)
-  ring()
+  wake_workers()
   return call('SCARD', base .. 'held:' .. replica)
 end
 

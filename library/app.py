@@ -14,22 +14,12 @@ from readyup.faults import Fault, Faults
 from readyup.interrupts import run_to_completion
 from readyup.isolation.run import IsolatedRun
 from readyup.logs import log_report, read_logs
-from readyup.lookup import (
-    Address,
-    address_of,
-    format_url,
-    variables_of,
-)
+from readyup.lookup import Address, address_of, format_url, variables_of
 from readyup.probe_functions import ProbeFunction
 from readyup.project import Project, duration, timeout_of
 from readyup.raising import call_with_masked_errors, raise_unless_ok
 from readyup.supervisor.backend.containers import Completed
-from readyup.supervisor.errors import (
-    ConfigError,
-    IncompleteError,
-    ReadyupError,
-    RefusedError,
-)
+from readyup.supervisor.errors import ConfigError, IncompleteError, ReadyupError, RefusedError
 from readyup.supervisor.operations.status import Status
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.probes import Probe

@@ -9,10 +9,7 @@ from contextlib import closing
 from readyup.lookup import read_revision_and_replicas
 from readyup.project import Project
 from readyup.supervisor.backend.containers import Stream
-from readyup.supervisor.errors import (
-    GoneError,
-    ReadyupError,
-)
+from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.events import Event, Failure, Output
 from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.replica import PROJECT_LABEL, Replica

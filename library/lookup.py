@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from readyup.project import Project
-from readyup.supervisor.errors import (
-    ConfigError,
-)
+from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.proxies import proxy_name
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, PortAddress, Replica

@@ -6,11 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from readyup.project import Project
-from readyup.supervisor.errors import (
-    DeployError,
-    Interrupted,
-    ReadyupError,
-)
+from readyup.supervisor.errors import DeployError, Interrupted, ReadyupError
 from readyup.supervisor.events import Verdict
 
 T = TypeVar("T")

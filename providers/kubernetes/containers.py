@@ -23,11 +23,7 @@ from readyup.supervisor.backend.containers import (
 from readyup.supervisor.errors import ConfigError, GoneError, ReadyupError
 from readyup.supervisor.model.daemon import DAEMON_LABEL
 from readyup.supervisor.model.ending import Ending
-from readyup.supervisor.model.replica import (
-    PortAddress,
-    Replica,
-    Socket,
-)
+from readyup.supervisor.model.replica import PortAddress, Replica, Socket
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.log import get_logger
 
@@ -115,11 +111,7 @@ class Cluster:
         stdin: bytes | None = None,
         max_output: int = MAX_OUTPUT_BYTES,
     ) -> Completed:
-        if environment:
-            command = ["env", *(f"{name}={value}" for name, value in environment.items()), *command]
-        if directory:
-            # The API has no field for it.
-            command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', directory, *command]
+        command = _wrapped(command, directory, environment)
         running = self._command(replica, command, user, stdin=bool(stdin), tty=False)
         return running.complete(timeout, stdin, max_output)
 
@@ -133,11 +125,7 @@ class Cluster:
         directory: str = "",
         environment: Mapping[str, str] | None = None,
     ) -> channels.Command:
-        # The API has no fields for these, so the image's own programs set them.
-        if environment:
-            command = ["env", *(f"{name}={value}" for name, value in environment.items()), *command]
-        if directory:
-            command = ["sh", "-c", 'cd -- "$0" && exec "$@"', directory, *command]
+        command = _wrapped(command, directory, environment)
         return self._command(replica, command, user, stdin=True, tty=tty)
 
     def _command(
@@ -167,3 +155,14 @@ class Cluster:
         With a grace period of 0, the API would drop the pod while its container was still running.
         """
         self.api.delete("Pod", replica.name, gracePeriodSeconds=1)
+
+
+def _wrapped(
+    command: Sequence[str], directory: str, environment: Mapping[str, str] | None
+) -> Sequence[str]:
+    """Have the image's own programs set the directory and the variables. The API cannot."""
+    if environment:
+        command = ["env", *(f"{name}={value}" for name, value in environment.items()), *command]
+    if directory:
+        command = ["sh", "-c", 'cd -- "$0" && exec "$@"', directory, *command]
+    return command

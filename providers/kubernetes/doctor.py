@@ -15,12 +15,12 @@ from readyup.providers.kubernetes.objects.manifests import ServiceObjects, objec
 from readyup.providers.kubernetes.objects.security import violation_hint
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.storage import CLAIM
+from readyup.providers.kubernetes.permissions import missing_permissions
 from readyup.providers.kubernetes.rbac import INGRESS_RULE, RULES
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Event, Note
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import listed
@@ -74,25 +74,3 @@ def _check_claims(api: Api, services: Iterable[ServiceObjects]) -> Iterator[Find
             lacking = f"StorageClass {name}" if name else "default StorageClass"
             text = f"the cluster has no {lacking}, so nothing makes a volume for {listed(claims)}"
             yield Finding("volumes", "problem", text, admission.CLASS_HINT)
-
-
-def missing_permissions(api: Api, rules: list[Json]) -> list[str]:
-    def denied(wanted: tuple[str, str, list[str]]) -> str:
-        group, resource, verbs = wanted
-        verbs = [verb for verb in verbs if not _is_allowed(api, group, resource, verb)]
-        return f"{listed(verbs)} {resource}" if verbs else ""
-
-    wanted = [(r["apiGroups"][0], it, r["verbs"]) for r in rules for it in r["resources"]]
-    return list(filter(None, clock.parallel("permissions", denied, wanted, 6)))
-
-
-def _is_allowed(api: Api, group: str, resource: str, verb: str) -> bool:
-    """Return whether the user has one permission.
-
-    Each is checked separately, because the authorizer of EKS cannot list a user's rules.
-    """
-    name, _, subresource = resource.partition("/")
-    attributes = {"group": group, "resource": name, "subresource": subresource, "verb": verb}
-    review = {"spec": {"resourceAttributes": attributes | {"namespace": api.namespace}}}
-    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    return bool(api.call("POST", path, review)["status"]["allowed"])

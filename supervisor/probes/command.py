@@ -12,11 +12,11 @@ from readyup.supervisor.probes.base import Probe, Result, Target
 from readyup.supervisor.probes.network import Listens
 from readyup.supervisor.util import clock
 
-_MAX_PORTS = 32
+MAX_PORTS = 32
 # Erlang's port mapper listens before the server does, so this port says nothing about RabbitMQ.
 _EPMD_PORT = 4369
 # How long to wait for a port to listen after the engine reports the container as healthy.
-_PORT_WAIT_TIMEOUT = 5.0
+PORT_WAIT_TIMEOUT = 5.0
 # A run older than this has finished initialising, so the engine's `healthy` is accepted at once.
 _MAX_INITIALISING_AGE = 60.0
 _NO_PORT = "its health check passes, but no port listens yet"
@@ -95,7 +95,7 @@ class Healthcheck(Probe):
             # The engine's check passes on that temporary server too. The wait for a port is
             # limited, because a program may never listen on a port that its image exposes.
             state.healthy_at = state.healthy_at or clock.monotonic()
-            ready = port_ready or clock.monotonic() - state.healthy_at > _PORT_WAIT_TIMEOUT
+            ready = port_ready or clock.monotonic() - state.healthy_at > PORT_WAIT_TIMEOUT
             return _confirm(target, state) if ready else Result(False, _NO_PORT)
         if not is_early:
             waiting = _ENGINE_NOT_HEALTHY if port_ready else "none of its ports listens yet"
@@ -109,7 +109,7 @@ class Healthcheck(Probe):
 
 
 def _first_state(replica: Replica) -> _CheckState:
-    ports = server_ports(replica.exposed)[:_MAX_PORTS]
+    ports = server_ports(replica.exposed)[:MAX_PORTS]
     listens = Listens(ports[0], ports[1:]) if ports else None
     return _CheckState(Result(False), ports=listens, earlier_pass=replica.health_passed_at)
 

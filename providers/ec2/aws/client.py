@@ -38,7 +38,7 @@ MAX_API_LAG = 300.0
 _THROTTLING_TIMEOUT = 90.0
 _MAX_ATTEMPTS = 4
 # A single empty listing can be wrong.
-_LOOKS_AFTER_DENIAL = 2
+_CHECKS_AFTER_DENIAL = 2
 
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyUpdates"}
 NO_CAPACITY = {"InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity"}
@@ -194,17 +194,17 @@ def change_if_known(
     after the resource was seen to exist.
     """
     was_seen = False
-    for attempt in range(_LOOKS_AFTER_DENIAL + 1):
+    for attempt in range(_CHECKS_AFTER_DENIAL + 1):
         try:
             change()
         except AwsError as error:
             if error.code == not_found:
                 return False
-            if error.code not in DENIED or (was_seen and attempt == _LOOKS_AFTER_DENIAL):
+            if error.code not in DENIED or (was_seen and attempt == _CHECKS_AFTER_DENIAL):
                 raise
         else:
             return True
-        if attempt < _LOOKS_AFTER_DENIAL:
+        if attempt < _CHECKS_AFTER_DENIAL:
             time.sleep(0.2 * attempt)
             was_seen = was_seen or exists()
     return False

@@ -16,7 +16,7 @@ import urllib3
 
 from readyup.providers.kubernetes.client.credentials import Credentials, DeniedError, Identity
 from readyup.providers.kubernetes.client.kubeconfig import Access
-from readyup.providers.kubernetes.objects.versions import CORE_VERSION, api_version
+from readyup.providers.kubernetes.objects.api_versions import CORE_VERSION, api_version
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.log import get_logger, ignoring

@@ -117,8 +117,27 @@ class Channels:
         with ignoring(websocket.WebSocketException, OSError, ValueError):
             self._socket.send_binary(bytes([channel]) + data)
 
+    def send_input(self, data: bytes) -> None:
+        """Write to a process's stdin. Empty data closes it, if the server supports that."""
+        if data:
+            self.write(_INPUT, data)
+        elif self.protocol == _V5:
+            self.write(_CLOSE, bytes([_INPUT]))
+
+    def resize(self, columns: int, rows: int) -> None:
+        self.write(_RESIZE, json.dumps({"Width": columns, "Height": rows}).encode())
+
     def close(self) -> None:
         self._locked_socket.close()
+
+
+def open_process(
+    api: Api, path: str, query: Mapping[str, Any], *, stdin: bool, tty: bool
+) -> Channels:
+    """Connect to a process's streams. `path` is a pod's `exec` or `attach` subresource."""
+    flags = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
+    enabled = {flag: "true" for flag, on in flags.items() if on}
+    return Channels(api, path, {**query, **enabled}, [_V5, _V4])
 
 
 class Command:
@@ -127,10 +146,9 @@ class Command:
     def __init__(
         self, api: Api, pod: str, container: str, command: Sequence[str], *, stdin: bool, tty: bool
     ) -> None:
-        flags = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
         query = {"container": container, "command": list(command)}
-        query |= {flag: "true" for flag, on in flags.items() if on}
-        self._channels = Channels(api, api.path("Pod", pod, "exec"), query, [_V5, _V4])
+        path = api.path("Pod", pod, "exec")
+        self._channels = open_process(api, path, query, stdin=stdin, tty=tty)
         self._code: int | None = None
         self._workers = Workers("exec")
 
@@ -144,14 +162,10 @@ class Command:
                 yield channel, data
 
     def send(self, data: bytes) -> None:
-        """Write to the command's stdin. Empty data closes it, if the server supports that."""
-        if data:
-            self._channels.write(_INPUT, data)
-        elif self._channels.protocol == _V5:
-            self._channels.write(_CLOSE, bytes([_INPUT]))
+        self._channels.send_input(data)
 
     def resize(self, columns: int, rows: int) -> None:
-        self._channels.write(_RESIZE, json.dumps({"Width": columns, "Height": rows}).encode())
+        self._channels.resize(columns, rows)
 
     def exit_code(self) -> int:
         if self._code is None:

@@ -21,7 +21,6 @@ from readyup.supervisor.model.spec import Service
 from readyup.supervisor.util.log import ignoring
 
 _NODES_COMPARED = 50
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def push_image(
@@ -48,10 +47,10 @@ def push_image(
 
 def _architecture(api: Api, settings: ClusterSettings, running: daemon.DaemonImage | None) -> str:
     """Return the target's CPU, or else that of most nodes, of the daemon, or of this machine."""
-    if chosen := settings.node_selector.get(daemon.ARCHITECTURE_LABEL):
+    if chosen := settings.node_selector.get(names.ARCHITECTURE_LABEL):
         return chosen
-    if cpu := settings.platform.partition("/")[2].partition("/")[0]:
-        return _ARCHITECTURES.get(cpu, cpu)
+    if cpu := names.architecture_of(settings.platform):
+        return cpu
     # A namespaced Role cannot list nodes.
     with ignoring(DeniedError):
         labels = {"kubernetes.io/os": "linux", **settings.node_selector}
@@ -59,7 +58,7 @@ def _architecture(api: Api, settings: ClusterSettings, running: daemon.DaemonIma
         query = {"labelSelector": selector, "limit": _NODES_COMPARED}
         nodes = api.call("GET", "/api/v1/nodes", query=query)["items"] or ()
         if found := Counter(
-            filter(None, (names.label_of(it, daemon.ARCHITECTURE_LABEL) for it in nodes))
+            filter(None, (names.label_of(it, names.ARCHITECTURE_LABEL) for it in nodes))
         ):
             return found.most_common(1)[0][0]
     if running and running.architecture:

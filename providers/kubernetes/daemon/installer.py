@@ -12,6 +12,7 @@ from readyup.providers.kubernetes.client.api import Api
 from readyup.providers.kubernetes.client.credentials import DeniedError
 from readyup.providers.kubernetes.objects import daemon, names
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
+from readyup.providers.kubernetes.permissions import missing_permissions
 from readyup.providers.kubernetes.pods.daemon import list_pods
 from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.providers.kubernetes.rbac import DAEMON_RULES, INGRESS_RULE, INSTALL_RULES
@@ -50,7 +51,7 @@ class ClusterInstaller:
         if live is None or not self._is_ours(live):
             return []
         pods = [it for it in list_pods(self._api, self._project) if not it[0].terminating]
-        # Until a new pod is ready, the old one is on duty.
+        # Until a new pod is ready, the old one is the leader.
         pods.sort(key=lambda it: (not it[0].ready, it[0].finished))
         template = live["spec"]["template"]
         pod, item = pods[0] if pods else (None, template)
@@ -112,11 +113,11 @@ class ClusterInstaller:
                 startup.wait()
             except NotWorkingError as error:
                 summary = f"The new daemon does not work: {one_line(str(error), 1000).rstrip('.')}."
-                sentences = summary, self._put_back(live, old_role), error.hint
+                sentences = summary, self._roll_back(live, old_role), error.hint
                 lines = " ".join(filter(None, sentences)), *(f"  | {it}" for it in error.log)
                 raise RefusedError("\n".join(lines)) from error
             except ReadyupError:
-                context.emit_masked(Note(self._put_back(live, old_role)))
+                context.emit_masked(Note(self._roll_back(live, old_role)))
                 raise
 
     def _rules_to_grant(self, live: Json | None) -> list[Json]:
@@ -125,8 +126,6 @@ class ClusterInstaller:
         A user can grant only the rights that they have. One who may not make roles can still
         upgrade a daemon whose role has not changed.
         """
-        from readyup.providers.kubernetes.doctor import missing_permissions
-
         needed = [it for it in DAEMON_RULES if it is not INGRESS_RULE]
         if missing := missing_permissions(self._api, [*INSTALL_RULES, *needed]):
             granted = live and names.annotation_of(live["spec"]["template"], daemon.RULES_DIGEST)
@@ -154,7 +153,7 @@ class ClusterInstaller:
             if not (pod.replica.running or pod.terminating):
                 self._api.delete("Pod", pod.replica.name)
 
-    def _put_back(self, live: Json | None, role: Json | None) -> str:
+    def _roll_back(self, live: Json | None, role: Json | None) -> str:
         """Undo a failed install, and return a sentence that says what the cluster has now."""
         try:
             if live is None:

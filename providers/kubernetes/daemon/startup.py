@@ -32,7 +32,7 @@ _START_TIMEOUT = 120.0
 # A deploy waits for the daemon first, and may be what makes room on a full cluster.
 _SCHEDULING_TIMEOUT = 30.0
 # From when its pod is ready. It includes the expiry of the lease of a daemon that was killed.
-_DUTY_TIMEOUT = 60.0
+_LEADER_TIMEOUT = 60.0
 # A quota may count a pod that has just been deleted.
 _REFUSAL_TIMEOUT = 3.0
 _POLL_INTERVAL = 0.25
@@ -76,8 +76,8 @@ class Startup:
             if pod and pod.ready:
                 if self._works(pod):
                     return
-                if now - (ready_at := ready_at or now) > _DUTY_TIMEOUT:
-                    cause = f"it has not begun to watch after {format_duration(_DUTY_TIMEOUT)}"
+                if now - (ready_at := ready_at or now) > _LEADER_TIMEOUT:
+                    cause = f"it has not begun to watch after {format_duration(_LEADER_TIMEOUT)}"
                     raise NotWorkingError(cause, log=self._log_of(pod))
             else:
                 self._raise_if_late(pod, now - began)

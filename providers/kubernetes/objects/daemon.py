@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.api_versions import api_version
+from readyup.providers.kubernetes.objects.probes import escape_variables
 from readyup.providers.kubernetes.objects.security import NON_ROOT_USER
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
-from readyup.providers.kubernetes.objects.versions import api_version
 from readyup.providers.kubernetes.rbac import DAEMON_RULES
 from readyup.supervisor.model.daemon import DAEMON_SERVICE
 from readyup.supervisor.model.spec import Json
@@ -30,7 +31,6 @@ _TARGET_RECORD = "readyup.daemon.target"
 INSTALLED_KEY = "installed"
 
 ACCESS_KINDS = ("ServiceAccount", "Role", "RoleBinding")
-ARCHITECTURE_LABEL = "kubernetes.io/arch"
 _STATE_DIRECTORY = "/state"
 
 
@@ -50,7 +50,7 @@ class DaemonImage:
         spec = template["spec"]
         return cls(
             next(it["image"] for it in spec["containers"] if it["name"] == names.CONTAINER),
-            spec.get("nodeSelector", {}).get(ARCHITECTURE_LABEL, ""),
+            spec.get("nodeSelector", {}).get(names.ARCHITECTURE_LABEL, ""),
             names.annotation_of(template, VERSION),
             names.annotation_of(template, RULES_DIGEST),
         )
@@ -116,7 +116,7 @@ def access_objects(project: str, owner: Json, rules: Sequence[Json]) -> list[Jso
 
 
 def deployment(project: str, template: Json, replicas: int = 1) -> Json:
-    """Return the Deployment. Its old pod stays on duty until the new one is ready."""
+    """Return the Deployment. Its old pod stays the leader until the new one is ready."""
     spec = {
         "replicas": replicas,
         "revisionHistoryLimit": 1,
@@ -149,7 +149,7 @@ def pod_template(
         "path": record_path(project, target.name),
         "fieldRef": {"fieldPath": f"metadata.annotations['{_TARGET_RECORD}']"},
     }
-    platform = {"kubernetes.io/os": "linux", ARCHITECTURE_LABEL: image.architecture}
+    platform = {"kubernetes.io/os": "linux", names.ARCHITECTURE_LABEL: image.architecture}
     spec = {
         "serviceAccountName": name_of(project),
         "automountServiceAccountToken": True,
@@ -181,8 +181,7 @@ def _container(
     return {
         "name": names.CONTAINER,
         "image": image.name,
-        # The kubelet would expand `$(NAME)`.
-        "args": [it.replace("$", "$$") for it in arguments],
+        "args": [*map(escape_variables, arguments)],
         "env": [{"name": "READYUP_STATE_DIR", "value": _STATE_DIRECTORY}],
         "ports": [{"name": "metrics", "containerPort": port}],
         "startupProbe": health | {"periodSeconds": 1, "failureThreshold": 120},

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from readyup.providers.kubernetes.objects import names
+from readyup.providers.kubernetes.objects.api_versions import api_version
 from readyup.providers.kubernetes.objects.domains import domain_objects
 from readyup.providers.kubernetes.objects.networking import container_names, services_for
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.providers.kubernetes.objects.storage import claims_for
 from readyup.providers.kubernetes.objects.strategy import min_ready_seconds, strategy_of
 from readyup.providers.kubernetes.objects.template import USERS_FILE, Template, users_secret
-from readyup.providers.kubernetes.objects.versions import api_version
 from readyup.supervisor.model.replica import NAME_LABEL, ONE_OFF_LABEL, SERVICE_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
@@ -146,12 +146,12 @@ def _service_objects(
 
 
 def _secret(spec: Revision, service: Service, name: str, role: str, values: dict[str, str]) -> Json:
-    data = {key: base64.b64encode(_bytes(value)).decode() for key, value in values.items()}
-    return names.manifest("Secret", name, spec.name, role, service.name, data=data)
+    return names.manifest("Secret", name, spec.name, role, service.name, data=secret_data(values))
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+def secret_data(values: Mapping[str, str]) -> dict[str, str]:
+    encoded = {key: value.encode(errors="surrogateescape") for key, value in values.items()}
+    return {key: base64.b64encode(value).decode() for key, value in encoded.items()}
 
 
 def _deployment(spec: Revision, service: Service, pod: Json) -> Json:

@@ -6,8 +6,8 @@ import hashlib
 import json
 import re
 
+from readyup.providers.kubernetes.objects.api_versions import api_version
 from readyup.providers.kubernetes.objects.settings import ClusterSettings
-from readyup.providers.kubernetes.objects.versions import api_version
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL
 from readyup.supervisor.model.spec import Json
 
@@ -17,6 +17,8 @@ ROLE_LABEL = "readyup.role"
 TEMPLATE_LABEL = "readyup.template"
 # The name of the service's container in each pod. An admission webhook may add others.
 CONTAINER = "main"
+ARCHITECTURE_LABEL = "kubernetes.io/arch"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def fingerprint(value: object, length: int = 10) -> str:
@@ -49,6 +51,12 @@ def namespace_of(target: ClusterSettings, project: str) -> str:
     written: str = target.namespace
     filled = written.replace("{project}", project)
     return written if filled == written else dns_label(filled)
+
+
+def architecture_of(platform: str) -> str:
+    """Return the nodes' `ARCHITECTURE_LABEL` for a platform such as linux/x86_64, if any."""
+    cpu = platform.partition("/")[2].partition("/")[0]
+    return _ARCHITECTURES.get(cpu, cpu)
 
 
 def labels(project: str, service: str = "") -> dict[str, str]:

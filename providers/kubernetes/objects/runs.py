@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.manifests import masker_of, one_off_job
+from readyup.providers.kubernetes.objects.manifests import masker_of, one_off_job, secret_data
 from readyup.providers.kubernetes.objects.storage import claims_for
 from readyup.providers.kubernetes.objects.template import Template
 from readyup.supervisor.backend.one_offs import OneOff
@@ -48,8 +47,7 @@ def run_objects(
         return own_name
 
     owned: list[Json] = []
-    variables = Template(spec, service, masker_of(spec)).variables.items()
-    data = {k: base64.b64encode(v.encode(errors="surrogateescape")).decode() for k, v in variables}
+    data = secret_data(Template(spec, service, masker_of(spec)).variables)
     secret = names.manifest("Secret", name, spec.name, "", data=data, immutable=True)
     container["envFrom"] = [{"secretRef": {"name": own(secret, "environment")}}]
     for number, volume in enumerate(pod.get("volumes", ())):

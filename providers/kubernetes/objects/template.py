@@ -335,9 +335,8 @@ def _pull_policy(service: Service) -> str:
 
 
 def _architecture(config: Json) -> dict[str, str]:
-    cpu = config.get("platform", "").partition("/")[2].partition("/")[0]
-    normalised = {"x86_64": "amd64", "aarch64": "arm64"}.get(cpu, cpu)
-    return {"kubernetes.io/arch": normalised} if cpu else {}
+    cpu = names.architecture_of(config.get("platform", ""))
+    return {names.ARCHITECTURE_LABEL: cpu} if cpu else {}
 
 
 def _dns_settings(config: Json, loopback_names: list[str]) -> Json:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator
 
 from readyup.providers.kubernetes.client.api import Api
-from readyup.providers.kubernetes.client.channels import Channels, Command
+from readyup.providers.kubernetes.client.channels import Channels, Command, open_process
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.pods.logs import LiveLog
 from readyup.providers.kubernetes.pods.pod import Pod, pod_of
@@ -16,8 +15,6 @@ from readyup.supervisor.errors import Interrupted, ReadyupError, RefusedError, U
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.workers import Workers
 
-_PROTOCOLS = ["v5.channel.k8s.io", "v4.channel.k8s.io"]
-_INPUT, _RESIZE, _CLOSE = 0, 4, 255
 _POLL_INTERVAL = 0.1
 _EXIT_TIMEOUT = 60.0
 _SIGNAL_TIMEOUT = 5.0
@@ -75,11 +72,12 @@ class AttachedPod:
             self.send(b"\n")
 
     def _connect(self, is_gated: bool) -> Channels | None:
-        flags = {"stdin": True, "stdout": True, "stderr": not self._tty, "tty": self._tty}
-        query = {"container": names.CONTAINER} | {flag: "true" for flag in flags if flags[flag]}
         path = self._api.path("Pod", self._pod.replica.name, "attach")
+        query = {"container": names.CONTAINER}
+        if self._pod.finished:
+            return None
         try:
-            return None if self._pod.finished else Channels(self._api, path, query, _PROTOCOLS)
+            return open_process(self._api, path, query, stdin=True, tty=self._tty)
         except (RefusedError, UnavailableError):
             if is_gated or not self._has_ended(_SIGNAL_TIMEOUT):
                 raise
@@ -91,14 +89,13 @@ class AttachedPod:
             yield from (it for it in self._channels.frames() if it[0] in (1, 2) and it[1])
 
     def send(self, data: bytes) -> None:
-        if self._channels and data:
-            self._channels.write(_INPUT, data)
-        elif self._channels and self._channels.protocol == _PROTOCOLS[0] and not self._tty:
-            self._channels.write(_CLOSE, bytes([_INPUT]))
+        # A terminal's input is never closed.
+        if self._channels and (data or not self._tty):
+            self._channels.send_input(data)
 
     def resize(self, columns: int, rows: int) -> None:
         if self._channels:
-            self._channels.write(_RESIZE, json.dumps({"Width": columns, "Height": rows}).encode())
+            self._channels.resize(columns, rows)
 
     def signal(self, name: str) -> None:
         """Signal the process from inside. Without a shell, delete the pod, which sends SIGTERM."""

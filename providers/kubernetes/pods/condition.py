@@ -54,6 +54,11 @@ def refused_pod(message: str) -> Condition:
     return launch_failure(f"the cluster does not make its pod: {message}", hint)
 
 
+def refused_object(key: str, error: Exception) -> Condition:
+    """Return the condition of a service if the cluster refuses one of its objects."""
+    return launch_failure(f"the cluster refuses {key}: {error}")
+
+
 def waits_for_volume(pod: Pod) -> bool:
     reason, message = pod.waiting
     return reason == "Unschedulable" and "unbound immediate PersistentVolumeClaims" in message

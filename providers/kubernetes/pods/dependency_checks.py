@@ -36,8 +36,10 @@ class DependencyChecks:
         self, slots: Sequence[SlotState], dependencies: Mapping[str, Collection[str]], now: float
     ) -> list[SlotState]:
         """Start or end the checks, and return the slots with the results in their evidence."""
-        unwell = (it for it in slots if it.replica and it.replica.running and not it.condition.good)
-        needed = {name for it in unwell for name in dependencies.get(it.slot.service, ())}
+        unready = (
+            it for it in slots if it.replica and it.replica.running and not it.condition.good
+        )
+        needed = {name for it in unready for name in dependencies.get(it.slot.service, ())}
         wanted = [
             (it.replica, service)
             for it in slots

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.probes import Probe, Result, Target
-from readyup.supervisor.probes.command import server_ports
+from readyup.supervisor.probes.command import MAX_PORTS, PORT_WAIT_TIMEOUT, server_ports
 from readyup.supervisor.probes.network import Listens
 
 # The images of Postgres, MySQL, MariaDB, MongoDB and others have this folder. Their entrypoint
@@ -38,9 +38,6 @@ echo started
 _INITIALISING = "its health check passes on the temporary server of its entrypoint"
 _HINT = "If it is meant to listen on no port, write its check under `x-readyup.ready.exec`."
 _NO_PORT = "its health check passes, but no port that its image exposes listens yet"
-# As on Docker, a port that an image exposes is awaited until this long after the first interval.
-_PORT_WAIT = 5.0
-_MAX_PORTS = 32
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,9 @@ class Initialised(Probe):
     def of(cls, service: Service, healthcheck: Probe) -> Initialised:
         exposed = () if service.tcp_ports else service.image.ports
         numbers = (it.removesuffix("/tcp") for it in exposed)
-        ports = server_ports([int(it) for it in numbers if it.isdecimal()])[:_MAX_PORTS]
-        until = (service.healthcheck_seconds("interval") or 30) + _PORT_WAIT
+        ports = server_ports([int(it) for it in numbers if it.isdecimal()])[:MAX_PORTS]
+        # As on Docker, the wait lasts a little longer than the first interval.
+        until = (service.healthcheck_seconds("interval") or 30) + PORT_WAIT_TIMEOUT
         return cls(healthcheck, Listens(ports[0], ports[1:]) if ports else None, until)
 
     def check(self, target: Target) -> Result | bool:

@@ -6,20 +6,16 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
-from readyup.providers.kubernetes.admission import pod_refusal
 from readyup.providers.kubernetes.objects import names
-from readyup.providers.kubernetes.objects.networking import (
-    ports_of,
-    selected_template,
-    with_pods_of,
-)
-from readyup.providers.kubernetes.objects.security import needs_image_user
+from readyup.providers.kubernetes.objects.networking import selected_template, with_pods_of
 from readyup.providers.kubernetes.objects.strategy import stop_first_reason
-from readyup.providers.kubernetes.planner.deploy import Step, dependencies_to_await
-from readyup.providers.kubernetes.pods.condition import launch_failure, refused_pod
+from readyup.providers.kubernetes.planner.deploy import Step
+from readyup.providers.kubernetes.pods.condition import refused_object
 from readyup.providers.kubernetes.pods.readiness import NO_POD_YET
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, in_parallel
+from readyup.providers.kubernetes.rollout.preflight import check_pod_security
 from readyup.providers.kubernetes.rollout.progress import (
     PodTracker,
     ServiceProgress,
@@ -29,27 +25,20 @@ from readyup.providers.kubernetes.rollout.progress import (
 from readyup.providers.kubernetes.rollout.retries import PodRetries
 from readyup.providers.kubernetes.rollout.router import Router
 from readyup.providers.kubernetes.rollout.session import ClusterSession, throttle
-from readyup.providers.kubernetes.rollout.traffic import switch_to_new_pods
-from readyup.supervisor.errors import RefusedError, UnavailableError
+from readyup.providers.kubernetes.rollout.start_order import StartOrder
+from readyup.providers.kubernetes.rollout.workloads import WorkloadApplier
+from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.model.spec import Dependency, Json, Service, Slot
-from readyup.supervisor.model.system import is_system
-from readyup.supervisor.planner.condition import Condition, SlotState
+from readyup.supervisor.model.spec import Json, Slot
+from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.rollout import Plan
 from readyup.supervisor.reconcile.session import TICK
 from readyup.supervisor.util.durations import format_duration
-from readyup.supervisor.util.log import get_logger
-from readyup.supervisor.util.retry import UNAVAILABLE_TIMEOUT, retry
-
-log = get_logger(__name__)
 
 # The most failures to report per service. Each needs a request for its log, and the pods of a
 # service usually fail in the same way.
 _MAX_REPORTED_FAILURES = 5
-# The nodes take about this long to route a Service to a pod that has become ready. No event says
-# when they have.
-_ROUTING_DELAY = 1.0
 
 
 class Applier:
@@ -72,7 +61,7 @@ class Applier:
         may_fail: Collection[str] = (),
         last_good: Mapping[str, str] = {},
     ) -> None:
-        self._session, self._objects, self._spec = session, objects, spec
+        self._session, self._objects = session, objects
         self._before_acting, self._undoing = before_acting, wait_for is not None
         self._pod_cache = session.cluster.pod_cache
         self._retries = PodRetries(session, spec)
@@ -85,20 +74,23 @@ class Applier:
         # An undo has pointed the Services at the old pods before it gets here.
         routed = {} if self._undoing else self._services
         self._router = Router(objects, self._pod_cache, routed, last_good, before_acting)
+        shared = objects, self._tracker, self._router, before_acting, self._undoing
+        self._order = StartOrder(spec, self._services, *shared)
+        self._workloads = WorkloadApplier(session, spec, *shared)
 
     def close(self) -> None:
         self._tracker.close()
 
     def run(self) -> Plan:
         if not self._undoing:
-            in_parallel(self._check_admission, self._services.values())
+            warn = self._session.context.warn
+            check = partial(check_pod_security, self._objects, self._tracker, warn)
+            in_parallel(check, self._services.values())
         self._apply_supporting_objects()
         fresh = False
         while True:
-            began, seen = (
-                time.thread_time(),
-                self._session.observe_with_retry(self._readiness.probed_as),
-            )
+            began = time.thread_time()
+            seen = self._session.observe_with_retry(self._readiness.probed_as)
             plan, is_definite = self._advance(seen, time.monotonic())
             if not self._undoing and self._session.context.cancel.is_set():
                 return replace(plan, done=False)
@@ -112,33 +104,6 @@ class Applier:
             else:
                 throttle(began)
                 self._session.observer.wait(TICK)
-
-    def _check_admission(self, progress: ServiceProgress) -> None:
-        """Fail a service whose new pods would be refused, while its old ones still run."""
-        step = progress.step
-        if step.applies_workload and self._starts_pods(progress):
-            refusal = pod_refusal(self._objects.api, step.manifests.workload)
-            progress.refused = refused_pod(f"it {refusal}") if refusal else None
-            if refusal == "" and self._cannot_be_undone(progress):
-                progress.refused = self._refuse_or_warn(progress)
-
-    def _cannot_be_undone(self, progress: ServiceProgress) -> bool:
-        """Return whether the update stops pods that Pod Security would not let start again."""
-        manifests, service = progress.step.manifests, progress.service
-        live = self._objects.live.get(names.key_of(manifests.workload))
-        # Old pods outlast an update that surges, and an undo gives the store a pod that passes.
-        if not live or manifests.surges or service.is_job or is_system(service.name):
-            return False
-        return bool(self._tracker.old_pods(progress) and pod_refusal(self._objects.api, live))
-
-    def _refuse_or_warn(self, progress: ServiceProgress) -> Condition | None:
-        risk = "Pod Security no longer admits its old pods, so they cannot be brought back"
-        if needs_image_user(progress.step.manifests.workload):
-            # Only the kubelet sees an image's user, and by then the old pods have stopped.
-            hint = "Give the service a `user` by number, even if its image has one."
-            return launch_failure(f"{risk}, and its new ones may be refused as root", hint)
-        self._session.context.warn(f"{progress.service.name}: {risk} if this deploy fails.")
-        return None
 
     def _apply_supporting_objects(self) -> None:
         """Apply the supporting objects first, so that no pod starts before what it needs exists."""
@@ -155,7 +120,7 @@ class Applier:
                     manifest if self._undoing else self._objects.with_old_ports(manifest)
                 )
             except RefusedError as error:
-                progress.refused = launch_failure(f"the cluster refuses {key}: {error}")
+                progress.refused = refused_object(key, error)
 
         if supporting:
             self._before_acting()
@@ -234,11 +199,8 @@ class Applier:
 
     def _has_ended(self, progress: ServiceProgress, now: float) -> bool:
         if progress.ready_at is None:
-            return self._goes_on_without(progress)
+            return self._order.goes_on_without(progress)
         return not self._is_monitored(progress, now)
-
-    def _goes_on_without(self, progress: ServiceProgress) -> bool:
-        return progress.is_given_up or (self._undoing and bool(progress.failures))
 
     def _act(self, now: float) -> None:
         self._router.keep_clients_on_old_pods()
@@ -246,17 +208,18 @@ class Applier:
         for progress in self._services.values():
             self._tracker.shorten_blocking_drains(progress)
             if not (progress.is_applied or progress.refused):
-                if self._can_start(progress, now) and self._switch_dependencies(progress, now):
+                can_start = self._order.can_start(progress, now)
+                if can_start and self._order.switch_dependencies(progress, now):
                     self._apply_workload(progress)
             elif progress.ready_at is not None and self._is_monitored(progress, now):
                 # Monitoring shows little unless the new pods get the traffic.
-                self._switch_traffic(progress, now)
+                self._order.switch_traffic(progress, now)
         if not self._router.has_switched and all(map(self._is_settled, self._services.values())):
             self._router.switch()
             self._session.observer.wake.set()
 
     def _is_settled(self, progress: ServiceProgress) -> bool:
-        return progress.ready_at is not None or self._goes_on_without(progress)
+        return progress.ready_at is not None or self._order.goes_on_without(progress)
 
     def _retry_due_pods(self) -> None:
         due = [it for it in self._retries.due if not self._services[it.replica.service].is_given_up]
@@ -269,135 +232,8 @@ class Applier:
         for name in {pod.replica.service for pod in due if not pod.from_deployment}:
             self._apply_workload(self._services[name], is_retry=True)
 
-    def _can_start(self, progress: ServiceProgress, now: float) -> bool:
-        """Return whether the service's dependencies are ready.
-
-        An unchanged service waits too, because it may be failing for lack of a dependency that this
-        deploy fixes.
-        """
-        needs = [*dependencies_to_await(self._spec, progress.service), *self._verified(progress)]
-        present = (d for d in needs if d.service in self._services)
-        return all(self._satisfies(self._services[d.service], d, now) for d in present)
-
-    def _verified(self, progress: ServiceProgress) -> list[Dependency]:
-        """Return what a `verify` job waits for, whatever it depends on: every other service."""
-        others = (name for name, it in self._services.items() if not it.service.settings.verify)
-        return [Dependency(name, "service_healthy", False) for name in others if progress.verifies]
-
-    def _satisfies(self, progress: ServiceProgress, dependency: Dependency, now: float) -> bool:
-        if self._goes_on_without(progress):
-            return True
-        # A Service routes only to ready pods, so a dependency that has one must be ready and not
-        # just started.
-        has_cluster_service = ports_of(progress.service) and not progress.service.is_job
-        if dependency.condition == "service_started" and not has_cluster_service and progress.slots:
-            return all(
-                it.condition.good or (it.replica and it.replica.run) for it in progress.slots
-            )
-        # The store needs no routing delay, because the agent kit retries until it connects.
-        needs_routing = (
-            has_cluster_service
-            and progress.step.applies_workload
-            and not is_system(dependency.service)
-        )
-        return progress.ready_at is not None and now - progress.ready_at >= (
-            _ROUTING_DELAY if needs_routing else 0
-        )
-
-    def _switch_dependencies(self, progress: ServiceProgress, now: float) -> bool:
-        """Keep the service's new pods from old versions of its dependencies. Return if they are."""
-        if self._undoing or not self._starts_pods(progress):
-            return True
-        needs = map(self._services.get, self._calls(progress))
-        switched = [self._switch_traffic(it, now) for it in needs if it]
-        return all(switched)
-
-    def _calls(self, progress: ServiceProgress) -> list[str]:
-        """Return the services whose new version the service's new pods should reach."""
-        return [d.service for d in (*progress.service.dependencies, *self._verified(progress))]
-
-    def _starts_pods(self, progress: ServiceProgress) -> bool:
-        step = progress.step
-        if progress.service.is_job:
-            return not step.done
-        present = (it for it in self._pod_cache.known() if not (it.terminating or it.finished))
-        return sum(pod.template == step.manifests.template for pod in present) < step.size
-
-    def _switch_traffic(self, progress: ServiceProgress, now: float) -> bool:
-        """Switch the service to its new pods once they are ready. Return if that is in effect."""
-        service, has_old_pods = progress.service, bool(self._tracker.old_pods(progress))
-        if progress.is_given_up or service.is_job or self._router.is_blocked(progress):
-            return True
-        if progress.switched_at is None:
-            if not has_old_pods or progress.ready_at is None:
-                return not has_old_pods
-            self._before_acting()
-            switch_to_new_pods(self._objects, progress.step)
-            progress.switched_at = time.monotonic()
-        is_overdue = now - progress.switched_at > self._spec.timeout_for(service)
-        if service.takes_tasks and has_old_pods and not is_overdue:
-            progress.had_old_workers_at = now
-        return now - max(progress.switched_at, progress.had_old_workers_at) >= _ROUTING_DELAY
-
     def _apply_workload(self, progress: ServiceProgress, *, is_retry: bool = False) -> None:
-        step = progress.step
-        self._tracker.begin(progress)
-        self._session.observer.wake.set()
-        try:
-            if progress.service.is_job and not step.done:
-                self._clear_failed_job(progress, is_retry=is_retry)
-            if progress.step.applies_workload:
-                self._before_acting()
-                self._add_store_user(progress.service)
-                # The old pods of an overlapping update keep running until the deploy is ready.
-                held = progress.is_update and step.manifests.surges and not self._undoing
-                workload = step.manifests.with_replicas(step.size, held=held)
-                if progress.verifies:
-                    self._delete_unfinished_jobs(progress)
-                if progress.service.is_job:
-                    workload = self._router.with_new_pods_in_reach(workload, self._calls(progress))
-                self._objects.apply(workload)
-        except RefusedError as error:
-            key = names.key_of(step.manifests.workload)
-            progress.refused = launch_failure(f"the cluster refuses {key}: {error}")
-
-    def _delete_unfinished_jobs(self, progress: ServiceProgress) -> None:
-        """Delete the Job of an interrupted deploy, so that two runs of a test do not meet."""
-        for item in self._objects.workloads(progress.service.name):
-            if item["kind"] == "Job" and not item.get("status", {}).get("succeeded"):
-                self._objects.delete(item)
-
-    def _add_store_user(self, service: Service) -> None:
-        """Add the service's user to the store, which reads its Secret of users only at start-up."""
-        if not service.uses_store or self._spec.settings.store.url:
-            return
-        session, rights = self._session, self._session.revisions.rights[service.name]
-
-        def add_user() -> None:
-            try:
-                session.store.update_user(self._spec.name, service.name, rights, save=False)
-            except UnavailableError as error:
-                # An undo must go on, and the store already had the previous revision's users.
-                if self._undoing:
-                    log.debug("the store was not told of %s: %s", service.name, error)
-                    return
-                # The store's pod may have been replaced.
-                session.observe_with_retry(self._readiness.probed_as)
-                raise
-
-        retry(add_user, on=UnavailableError, timeout=UNAVAILABLE_TIMEOUT, pause=5 * TICK)
-
-    def _clear_failed_job(self, progress: ServiceProgress, *, is_retry: bool) -> None:
-        """Delete a failed Job, because applying it again would not rerun it."""
-        own = self._readiness.pods()[progress.service.name]
-        live = self._objects.live.get(names.key_of(progress.step.manifests.workload))
-        has_failed = is_retry or any(pod.replica.exit_code for pod in own)
-        if live and (has_failed or live["status"].get("failed")):
-            self._before_acting()
-            self._objects.delete(live)
-            progress.step = replace(progress.step, applies_workload=True)
-        if progress.step.applies_workload:
-            self._readiness.ignored |= {pod.id for pod in own}
+        self._workloads.apply(progress, self._order.services_called_by(progress), is_retry=is_retry)
 
 
 def _unstarted_slots(progress: ServiceProgress) -> list[SlotState]:

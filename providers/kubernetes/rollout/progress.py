@@ -127,6 +127,14 @@ class PodTracker:
         old = (pod for pod in own if pod.template != progress.step.manifests.template)
         return [pod for pod in old if not (pod.terminating or pod.finished)]
 
+    def starts_pods(self, progress: ServiceProgress) -> bool:
+        """Return whether the service still lacks pods of its new template."""
+        step = progress.step
+        if progress.service.is_job:
+            return not step.done
+        present = (it for it in self._pod_cache.known() if not (it.terminating or it.finished))
+        return sum(pod.template == step.manifests.template for pod in present) < step.size
+
     def is_monitored(self, progress: ServiceProgress, it: SlotState, now: float) -> bool:
         """Return whether a pod that replaces another is ready, but not yet for all of `monitor`."""
         replica, evidence = it.replica, it.condition.evidence

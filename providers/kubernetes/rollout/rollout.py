@@ -21,7 +21,6 @@ from readyup.providers.kubernetes.planner.deploy import (
     snapshot_of,
     with_unfinished,
 )
-from readyup.providers.kubernetes.rollout import teardown
 from readyup.providers.kubernetes.rollout.apply import Applier
 from readyup.providers.kubernetes.rollout.changes import describe_step
 from readyup.providers.kubernetes.rollout.diff import (
@@ -29,9 +28,12 @@ from readyup.providers.kubernetes.rollout.diff import (
     restart_times_of,
     with_restart_times,
 )
+from readyup.providers.kubernetes.rollout.down import down
+from readyup.providers.kubernetes.rollout.finish import finish
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects, inventory
 from readyup.providers.kubernetes.rollout.session import ClusterSession
 from readyup.providers.kubernetes.rollout.stopping import stop_services
+from readyup.providers.kubernetes.rollout.undo import undo
 from readyup.providers.kubernetes.volumes import Claims
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.rollout import DownResult, NotReady, UndoResult
@@ -106,18 +108,18 @@ class ClusterRollout:
         return _Prepared(self._session, request, base, deploy)
 
     def finish(self, state: LedgerState, intent: FinishIntent, spec: Revision) -> Teardown:
-        return teardown.finish(self._session, state, intent, spec)
+        return finish(self._session, state, intent, spec)
 
     def undo(
         self, state: LedgerState, intent: RolloutIntent, previous: Revision | None, *, first: bool
     ) -> UndoResult:
-        return teardown.undo(self._session, state, intent, previous, first=first)
+        return undo(self._session, state, intent, previous, first=first)
 
     def stop(self, spec: Revision, intent: StopIntent) -> Teardown:
         return stop_services(self._session, spec, intent)
 
     def down(self, spec: Revision | None, scope: TeardownScope) -> DownResult:
-        return teardown.down(self._session, spec, scope)
+        return down(self._session, spec, scope)
 
 
 class _Prepared:

@@ -11,7 +11,7 @@ from readyup.providers.kubernetes.objects.networking import selected_template, w
 from readyup.providers.kubernetes.objects.previews import preview_service, with_previews
 from readyup.providers.kubernetes.planner.routes import serving_template
 from readyup.providers.kubernetes.pods.cache import PodCache
-from readyup.providers.kubernetes.pods.condition import launch_failure
+from readyup.providers.kubernetes.pods.condition import refused_object
 from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.providers.kubernetes.rollout import traffic
 from readyup.providers.kubernetes.rollout.live_objects import LiveObjects
@@ -86,8 +86,7 @@ class Router:
             try:
                 self._objects.apply(ingress)
             except RefusedError as error:
-                why = f"the cluster refuses {names.key_of(ingress)}: {error}"
-                progress.refused = launch_failure(why)
+                progress.refused = refused_object(names.key_of(ingress), error)
                 if not progress.may_fail:
                     return
         for name, progress in self._overlapping.items():
