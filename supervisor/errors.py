@@ -127,7 +127,9 @@ class DeployError(ReadyupError):
     """Replicas did not become ready. The message quotes their logs."""
 
     def __init__(self, verdict: Verdict) -> None:
-        quotes = [line for failure in verdict.failures for line in failure.quoted()]
+        # Failures with no log may have nothing but the same hint.
+        distinct = dict.fromkeys(tuple(failure.quoted()) for failure in verdict.failures)
+        quotes = [line for quote in distinct for line in quote]
         left = [] if verdict.teardown.complete else [verdict.teardown.summary]
         super().__init__("\n".join([verdict.summary, *quotes, *left]))
         self.verdict = verdict

@@ -126,8 +126,12 @@ class PlainRenderer(Renderer):
     def __init__(self, *, verbose: bool = False) -> None:
         super().__init__(verbose=verbose)
         self._last: dict[str, object] = {}
+        # What the latest unbroken series of failures has printed.
+        self._quotes: list[list[str]] = []
 
     def show(self, event: Event) -> None:
+        if not isinstance(event, Failure):
+            self._quotes.clear()
         if lines := self._lines(event):
             self.print_lines(lines)
 
@@ -153,12 +157,19 @@ class PlainRenderer(Renderer):
             case Refilled(service=service, slot=slot):
                 return [f"Refilling slot {slot} of {service}."]
             case Failure():
-                return event.quoted()
+                return self._failure_lines(event)
             case Teardown():
                 return [event.summary]
             case Verdict():
                 return [verdict_line(event)]
         return []
+
+    def _failure_lines(self, event: Failure) -> list[str]:
+        """Leave out a repeat. Failures with no log may have nothing but the same hint."""
+        if (lines := event.quoted()) in self._quotes:
+            return []
+        self._quotes.append(lines)
+        return lines
 
     def _progress_lines(self, event: Progress) -> list[str]:
         if event.output:

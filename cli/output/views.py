@@ -182,8 +182,8 @@ def reports(project: str, found: Sequence[FailureReport]) -> Iterator[str]:
         if index:
             yield ""
         yield f"{report.time} ({report.source}{revision}): {report.summary}"
-        for failure in report.failures:
-            yield from failure.quoted()
+        for quote in dict.fromkeys(tuple(failure.quoted()) for failure in report.failures):
+            yield from quote
 
 
 def history(project: str, current: int | None, entries: Sequence[HistoryEntry]) -> list[str]:

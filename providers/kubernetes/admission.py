@@ -15,8 +15,8 @@ from readyup.supervisor.model.system import STORE
 from readyup.supervisor.util.log import ignoring
 
 CLASS_HINT = (
-    "Name one of `kubectl get storageclass` in the target's `storage_class`. A new EKS cluster has "
-    "no default class, and needs the EBS CSI driver."
+    "Set the target's `storage_class` to a class that `kubectl get storageclass` lists. A new "
+    "EKS cluster has no default class, and needs the EBS CSI driver."
 )
 _DRY_RUN = {"dryRun": "All"}
 
@@ -68,13 +68,15 @@ def class_of(api: Api, claim: Json) -> str | None:
     return None
 
 
-def lacks_class(api: Api, name: str) -> bool:
-    """Return whether the cluster says that it has no such StorageClass."""
+def class_exists(api: Api, name: str) -> bool | None:
+    """Return whether the StorageClass exists, or None under a Role, which cannot read classes."""
     try:
         api.call("GET", f"/apis/storage.k8s.io/v1/storageclasses/{name}")
-    except (GoneError, DeniedError) as error:
-        return isinstance(error, GoneError)
-    return False
+    except GoneError:
+        return False
+    except DeniedError:
+        return None
+    return True
 
 
 def has_no_storage(claim: Json) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import Literal
 
 from readyup.providers.kubernetes import admission
 from readyup.providers.kubernetes.client.api import Api
@@ -33,10 +34,10 @@ def run_checks(api: Api, target: ClusterSettings, spec: Revision | None) -> Iter
     has_domains = spec and any(map(domains_of, spec.services.values()))
     rules = [rule for rule in RULES if has_domains or rule is not INGRESS_RULE]
     if missing := missing_permissions(api, rules):
-        remedy = "Ask for the role that docs/reference/kubernetes.md gives."
+        remedy = "Ask for the RBAC role in docs/reference/kubernetes.md."
         yield Finding("rights", "problem", f"you may not {'; '.join(missing)}", remedy)
     else:
-        yield Finding("rights", "ok", "all that readyup needs")
+        yield Finding("rights", "ok", "you have all the permissions that readyup needs")
     if spec:
         events: list[Event] = []
         try:
@@ -50,14 +51,22 @@ def run_checks(api: Api, target: ClusterSettings, spec: Revision | None) -> Iter
         yield from (Finding("file", "warning", it.text) for it in events if isinstance(it, Note))
 
 
-def _check_pods(api: Api, services: Iterable[ServiceObjects]) -> Iterator[Finding]:
-    def check(it: ServiceObjects) -> Finding | None:
+def _check_pods(api: Api, services: Collection[ServiceObjects]) -> Iterator[Finding]:
+    """Yield one finding for all the services that have the same violation."""
+
+    def check(it: ServiceObjects) -> tuple[str, bool]:
         refusal = admission.pod_refusal(api, it.workload)
         message = admission.pod_warning(api, it.workload) if refusal is None else refusal
-        text, hint = f"{it.service.name} {message}", violation_hint(message)
-        return Finding("pods", "problem" if refusal else "warning", text, hint) if message else None
+        return message, bool(refusal)
 
-    return filter(None, clock.parallel("pods", check, services, 6))
+    groups = defaultdict(list)
+    for it, outcome in zip(services, clock.parallel("pods", check, services, 6), strict=True):
+        groups[outcome].append(it.service.name)
+    for (message, is_refused), names in groups.items():
+        if message:
+            subject = names[0] if len(names) == 1 else f"each of {listed(names)}"
+            level: Literal["problem", "warning"] = "problem" if is_refused else "warning"
+            yield Finding("pods", level, f"{subject} {message}", violation_hint(message))
 
 
 def _check_claims(api: Api, services: Iterable[ServiceObjects]) -> Iterator[Finding]:
@@ -65,12 +74,21 @@ def _check_claims(api: Api, services: Iterable[ServiceObjects]) -> Iterator[Find
     by_class = defaultdict(list)
     for name, claim in {it["metadata"]["name"]: it for it in parts}.items():
         with ignoring(DeniedError):
-            if (live := api.get(CLAIM, name)) is None:
-                by_class[admission.class_of(api, claim)].append(name)
-            elif admission.has_no_storage(live):
-                by_class[claim["spec"].get("storageClassName", "")].append(name)
+            live, wanted = api.get(CLAIM, name), claim["spec"].get("storageClassName", "")
+            if live is None:
+                # A class that the cluster fills in by default needs no check.
+                needs_check = bool(wanted) or admission.class_of(api, claim) == ""
+            else:
+                needs_check = admission.has_no_storage(live)
+            if needs_check:
+                by_class[wanted].append(name)
     for name, claims in by_class.items():
-        if name == "" or (name and admission.lacks_class(api, name)):
+        exists = admission.class_exists(api, name) if name else False
+        if exists is None:
+            text = f"could not check that the StorageClass {name} exists, as you may not read it"
+            remedy = f"Ask an administrator to run `kubectl get storageclass {name}`."
+            yield Finding("volumes", "warning", text, remedy)
+        elif not exists:
             lacking = f"StorageClass {name}" if name else "default StorageClass"
-            text = f"the cluster has no {lacking}, so nothing makes a volume for {listed(claims)}"
+            text = f"the cluster has no {lacking}, so no volume is provisioned for {listed(claims)}"
             yield Finding("volumes", "problem", text, admission.CLASS_HINT)

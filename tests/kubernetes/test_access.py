@@ -69,6 +69,22 @@ def test_missing_permissions_are_named_before_anything_is_created(site):
     assert site.everything() == set()
 
 
+def test_doctor_says_that_a_role_cannot_check_the_storage_class(site):
+    def volume_findings():
+        site.compose({"volumes": {"data": {}}}, db=server(site, 1, volumes=["data:/data"]))
+        findings = site.run("doctor", "--json").json()["findings"]
+        return [it for it in findings if it["subject"] == "volumes"]
+
+    site.namespace.restrict(RULES)
+    assert volume_findings() == []
+
+    site.target["storage_class"] = "gp9"
+    [finding] = volume_findings()
+
+    assert finding["level"] == "warning"
+    assert "could not check that the StorageClass gp9 exists" in finding["text"]
+
+
 @pytest.mark.parametrize("version", ["v1beta1", "v1"])
 def test_an_exec_plugin_is_asked_again_when_its_token_is_refused(site, version):
     def log_in(profile):

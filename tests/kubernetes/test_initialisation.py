@@ -81,11 +81,14 @@ def test_postgres_needs_no_expose_and_runs_on_a_disk_without_root(site):
     db = site.service(
         image=image,
         user="999",
-        environment={"POSTGRES_PASSWORD": "only-for-tests", "PGDATA": f"{data}/own"},
+        environment={"POSTGRES_PASSWORD": "only-for-tests"},
         volumes=["./init:/docker-entrypoint-initdb.d:ro", f"data:{data}"],
         healthcheck={"test": ["CMD", "pg_isready"]},
         timeout=NEVER,
     )
+    site.compose({"volumes": {"data": {}}}, db=db)
+    assert f"PGDATA={data}/pgdata" in site.deploy_failure()["hint"]
+    db["environment"]["PGDATA"] = f"{data}/pgdata"
     site.compose({"volumes": {"data": {}}}, db=db, app=after_db(site, 5432))
 
     deploy, pod = start_held_deploy(site)

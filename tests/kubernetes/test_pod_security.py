@@ -73,6 +73,17 @@ def test_a_refused_pod_names_the_keys_that_let_it_in_and_stops_no_old_pod(site):
     assert site.pods() == before
 
 
+def test_services_with_the_same_violation_get_one_hint(site):
+    del site.target["pod_security"]
+    site.compose(**{name: server(site, 1, timeout=NEVER) for name in ("one", "two", "three")})
+
+    report = " ".join(site.run("doctor", code=1).stdout.split())
+    deploy, why = site.deploy(code=1).stderr, site.run("why").stdout
+
+    assert "each of one, two and three violates PodSecurity" in report
+    assert [it.count("`cap_drop: [ALL]`") for it in (report, deploy, why)] == [1, 1, 1]
+
+
 def test_pods_that_cannot_be_brought_back_are_not_stopped_for_an_unknown_user(site):
     def write(**keys):
         order = {"update_config": {"order": "stop-first"}}
@@ -87,7 +98,7 @@ def test_pods_that_cannot_be_brought_back_are_not_stopped_for_an_unknown_user(si
     site.target["pod_security"] = "restricted"
     write(user="")
 
-    assert "`user` by number" in site.deploy("--json", code=1).failure["hint"]
+    assert "numeric `user`" in site.deploy("--json", code=1).failure["hint"]
     assert site.pods() == before
 
     write()
@@ -139,7 +150,7 @@ def test_an_image_that_runs_as_root_is_told_to_get_a_user(site):
     failure = site.deploy_failure()
 
     assert "image will run as root" in failure["cause"]
-    assert "`user` by number" in failure["hint"]
+    assert "numeric `user`" in failure["hint"]
 
 
 @pytest.mark.long

@@ -134,3 +134,13 @@ def _mount_of(service: Service, path: str) -> Json | None:
     mounts = service.config.get("volumes", [])
     around = [it for it in mounts if f"{path}/".startswith(f"{it['target'].rstrip('/')}/")]
     return max(around, key=lambda it: len(it["target"]), default=None) if path else None
+
+
+def postgres_data_folder(finding: Finding) -> str:
+    # Any other file there could be a database, which a new PGDATA would hide.
+    if not any("contains a lost+found directory" in line for line in finding.context.log):
+        return ""
+    return (
+        "The volume has a lost+found folder, which Postgres refuses. Add "
+        f"PGDATA={finding.name.rstrip('/')}/pgdata to the service's `environment`."
+    )

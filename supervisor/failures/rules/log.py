@@ -266,6 +266,12 @@ _SERVERS = [
         "Another version of the server wrote this data. Go back to that image, and then migrate "
         "the data. Do not delete the volume.",
     ),
+    Rule(
+        "data_folder_not_empty",
+        [rf"^directory {_QUOTED} exists but is not empty"],
+        files.postgres_data_folder,
+        "permanent",
+    ),
 ]
 
 _SETTINGS = [

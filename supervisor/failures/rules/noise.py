@@ -69,4 +69,6 @@ NO_PROGRESS = re.compile(
     r"|^node\.js v|booting worker|started (?:server|reloader) process|\b(?:get|head) /"
     r"|^(?:usage|try|run|see|for more|hint|note|did you mean|require stack)\b|^[\W_]*$|^- "
     r"|^(?:crash dump|kernel pid|npm|yarn|exception ignored|exception in thread|process \w+-)"
+    # The advice that Postgres' initdb prints after an error.
+    r"|^(?:initdb: hint|it contains a lost|using a mount point|create a subdirectory)"
 )

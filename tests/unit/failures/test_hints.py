@@ -3,6 +3,8 @@
 import pytest
 import yaml
 
+from readyup.supervisor.errors import DeployError
+from readyup.supervisor.events import Failure, Verdict
 from support.failure_corpus import diagnose_project
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "/app/main.py", line 3, in <module>\n'
@@ -118,3 +120,37 @@ def test_a_rejected_password_is_compared_with_the_server_s_and_is_not_shown():
     found = failure(error, environment={"DB": "postgresql://app:hunter22@postgres/app"})
 
     assert found.hint == "The password in DB differs from POSTGRES_PASSWORD of postgres."
+
+
+NOT_EMPTY = 'initdb: error: directory "/var/lib/postgresql/data" exists but is not empty'
+LOST_FOUND = "It contains a lost+found directory, perhaps due to it being a mount point."
+MOUNT_POINT = (
+    "Using a mount point directly as the data directory is not recommended.\n"
+    "Create a subdirectory under the mount point."
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "is_advised"),
+    [
+        (f"{NOT_EMPTY}\ninitdb: detail: {LOST_FOUND}\ninitdb: hint: {MOUNT_POINT}", True),
+        # Before Postgres 15.
+        (f"{NOT_EMPTY}\n{LOST_FOUND}\n{MOUNT_POINT}", True),
+        (f"{NOT_EMPTY}\ninitdb: hint: If you want to create a new database", False),
+    ],
+)
+def test_postgres_is_told_to_use_a_subfolder_only_beside_lost_and_found(log, is_advised):
+    found = diagnose_project(f"{log}\n".encode(), "services: {db: {image: postgres}}", "db")
+
+    assert found.code == "data_folder_not_empty"
+    assert ("PGDATA=/var/lib/postgresql/data/pgdata" in found.hint) == is_advised
+
+
+def test_an_error_gives_a_shared_hint_once_unless_it_follows_a_log():
+    def failed(service, status=""):
+        return Failure(service, f"{service}-1", "launch", None, "refused", "Fix it.", [], status)
+
+    refused = DeployError(Verdict(False, failures=[failed("one"), failed("two")]))
+    exited = DeployError(Verdict(False, failures=[failed(it, "exited") for it in ("one", "two")]))
+
+    assert [str(it).count("Hint: Fix it.") for it in (refused, exited)] == [1, 2]
