@@ -22,7 +22,7 @@ class Retry(Exception):
         try:
             self.after = None if after is None else delay_milliseconds(after, "after") / 1000
         except ValueError as error:
-            hint = "; a reason is written `Retry(reason=...)`" if isinstance(after, str) else ""
+            hint = "; pass a reason as `Retry(reason=...)`" if isinstance(after, str) else ""
             raise ValueError(f"{error}{hint}") from None
         self.reason = reason
 

@@ -44,7 +44,7 @@ def read_page(reply: list[Any], after: int, parse: Callable[[str], Any] = protoc
     """Decode the reply of `events` or `lines`. Agents write the entries, so they may be invalid."""
     state, attempts, last, first, entries = reply
     if after > last:
-        raise ValueError(f"the cursor {after} is not this task's, whose last event is {last}")
+        raise ValueError(f"the cursor {after} is past this task's last event, which is {last}")
     events = []
     for cursor, entry in enumerate(entries, first):
         attempt, has_data, text = entry.partition(" ")

@@ -69,7 +69,7 @@ def _submission(
         if reply and reply[0] == "full":
             raise CallError(protocol.backlog_full(service, reply))
         if reply and reply[0] == "differs":
-            raise CallError(f"{service} has the task {new.id} already, with another payload")
+            raise CallError(f"{service} already has a task {new.id}, with a different payload")
         return new if reply else None
 
     return Wait(step, timeout, partial(new._timed_out, "answer", timeout))

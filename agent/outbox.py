@@ -141,7 +141,7 @@ class Outbox:
             if not (reply.is_final or str(reply).startswith("OOM")):
                 return False
             if not stream.is_refused:
-                warn(f"the store refuses what task {stream.id} emits or prints: {reply}")
+                warn(f"the store refused the events or log lines of task {stream.id}: {reply}")
             stream.is_refused = True
         with self._changed:
             self._remove(stream, passed + len(texts) - stream.passed)

@@ -146,8 +146,8 @@ def encode(value: object, what: str) -> str:
     data = text.encode(errors="backslashreplace")
     if (size := len(data)) > MAX_BYTES:
         raise ValueError(
-            f"the {what} has {size:,} bytes of JSON, and the limit is {MAX_BYTES:,}; "
-            "put the data elsewhere and pass its address"
+            f"the {what} has {size:,} bytes of JSON, and the limit is {MAX_BYTES:,}; put the data "
+            "elsewhere and pass its URL or path"
         )
     return data.decode()
 

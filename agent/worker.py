@@ -38,8 +38,8 @@ _EXIT_TIMEOUT = 1.0
 _STOP_REASONS = {
     "cancel": "was cancelled",
     "timeout": "timed out",
-    "lost": "has passed to another replica",
-    "leave": "is handed back, as this replica's time to drain is over",
+    "lost": "was reassigned, because this replica lost its lease",
+    "leave": "is returned to the queue, because this replica's drain time is over",
 }
 
 
@@ -158,9 +158,12 @@ class _Worker:
         elif self._closed_at and now > self._closed_at + 5 * _EXIT_TIMEOUT:
             process.kill()
         elif not self._loaded and now - process.started > self._load_timeout:
-            raise _FatalError(f"the handler was not imported again in {self._load_timeout:.0f}s")
+            raise _FatalError(
+                "the handler's process was restarted, and did not import the handler within "
+                f"{self._load_timeout:.0f}s"
+            )
         elif not self._killed and self._is_overdue(now):
-            warn("stopping the handler's process, which has not ended its work")
+            warn("killing the handler's process, because a task did not stop in time")
             self._killed = True
             process.kill()
 
@@ -176,7 +179,7 @@ class _Worker:
         how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
         text = f"the handler's process {how}"
         if code == -signal.SIGKILL:
-            text += ", perhaps for memory"
+            text += ", perhaps because it ran out of memory"
         if not self._attempts and not self._killed and not self._draining:
             raise _FatalError(text)
         for attempt in running.values():
@@ -222,7 +225,10 @@ class _Worker:
             else:
                 replies = [self._consumer.run(*request)]
             if replies[0] == ["lost"]:
-                warn(f"task {attempt.id} is no longer this replica's; its outcome is dropped")
+                warn(
+                    f"the result of task {attempt.id} is discarded, because this replica lost its "
+                    "lease"
+                )
             del self._attempts[token], self._ended[token]
             self._stopping.pop(token, None)
             if replies[1:]:

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from readyup.app import App
 from readyup.deployment import Deployment
 from readyup.interrupts import run_to_completion
-from readyup.isolation.deployment import deploy_isolated
+from readyup.isolated_deployment import deploy_isolated
 from readyup.project import Project, Selection, duration, timeout_of
 from readyup.raising import call_with_masked_errors
 from readyup.source import File, Source, SourceReader, as_list
@@ -61,10 +61,14 @@ def deploy(
     docs/reference/python.md describes the options.
     """
     if reuse and not isolate:
-        raise ConfigError("reuse=True needs isolate=True; any other deploy reuses what runs.")
+        raise ConfigError(
+            "reuse=True needs isolate=True. A deploy that is not isolated always reuses running "
+            "containers."
+        )
     if adopt and isolate:
         raise ConfigError(
-            "adopt=True cannot go with isolate=True: a copy has nothing to take over."
+            "adopt=True cannot be used with isolate=True, because an isolated deployment has no "
+            "containers of Compose to take over."
         )
     if pull not in (None, *get_args(Pull)):
         raise ConfigError(f"pull is {pull!r}; it must be missing, always or never")
@@ -115,7 +119,10 @@ def attach(
 
     def find() -> App:
         if not project.backend.containers.find({PROJECT_LABEL: project.name}):
-            raise ConfigError(f"{name} has no containers here; `readyup ls` shows what runs.")
+            raise ConfigError(
+                f"{name} has no containers on this engine or target. `readyup ls` lists the "
+                "projects."
+            )
         return App(project, owned=False)
 
     return run_to_completion(partial(_closing_on_error, project, find), project.cancel, App.close)
@@ -152,4 +159,6 @@ class _Listener:
                 try:
                     self._callback(event)
                 except Exception:
-                    get_logger("readyup").exception("on_event raised; the work goes on")
+                    get_logger("readyup").exception(
+                        "on_event raised an exception; the deploy continues"
+                    )

@@ -153,8 +153,10 @@ def _select(
     project: Project, verb: str, service: str, slot: int | None, *, must_run: bool = False
 ) -> tuple[Revision, list[Replica]]:
     if not isinstance(containers := project.backend.containers, HasEngines):
-        provider = project.target.settings["provider"] if project.target else "this"
-        raise ConfigError(f"`{verb}` needs a Docker engine, which a {provider} target lacks.")
+        provider = project.target.settings["provider"] if project.target else "such"
+        raise ConfigError(
+            f"`{verb}` needs a Docker engine, so it does not work on {provider} targets."
+        )
     spec, replicas = read_revision_and_replicas(project)
     require_services(project.name, [service], spec.services)
     unreachable = containers.unreachable_hosts()
@@ -177,7 +179,10 @@ def _require_own_network(spec: Revision, service: str) -> None:
         mode = spec.services[service].config["network_mode"]
         raise ConfigError(f"{service} has no network of its own: its network_mode is {mode}.")
     if is_system(service):
-        raise ConfigError(f"{service} is readyup's own; pause it, or disconnect its clients.")
+        raise ConfigError(
+            f"{service} is a system service of readyup, and cannot be disconnected. Pause it, or "
+            "disconnect its clients."
+        )
 
 
 def _api_of(project: Project, replica: Replica) -> Api:

@@ -60,7 +60,7 @@ def only_port(service: str, ports: Sequence[int]) -> int:
     """Return the port that a caller means by naming none."""
     if len(ports) != 1:
         has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
-        raise ConfigError(f"{service} has {has}; name the one that you want.")
+        raise ConfigError(f"{service} has {has}; pass the one that you want as `port`.")
     return ports[0]
 
 
@@ -145,7 +145,10 @@ def variables_of(project: Project, tunnels: Tunnels) -> dict[str, str]:
             with_port = f"{prefix}_{port}"
             for name in [prefix, with_port] if index == 0 else [with_port]:
                 if (owner := owners.setdefault(name, service)) != service:
-                    raise ConfigError(f"{owner} and {service} both set {name}_URL; rename one.")
+                    raise ConfigError(
+                        f"The services {owner} and {service} would both set {name}_URL. Rename "
+                        "one of them."
+                    )
                 values = {
                     "HOST": address.host,
                     "PORT": address.port,

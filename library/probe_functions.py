@@ -94,7 +94,10 @@ def as_probe(given: object) -> Probe:
     """Return the probe, or one that calls the function. Raise `ConfigError` for anything else."""
     if isinstance(given, Probe):
         if inspect.iscoroutinefunction(given.check):
-            raise ConfigError(f"{type(given).__name__}.check is async; pass an async function.")
+            raise ConfigError(
+                f"{type(given).__name__}.check is async, which is not supported. Pass an async "
+                "function as the probe instead."
+            )
         return given
     if isinstance(given, type) or not callable(given):
         what = given.__name__ if isinstance(given, type) else f"This {type(given).__name__}"
@@ -103,7 +106,7 @@ def as_probe(given: object) -> Probe:
         )
     name = _name_of(given)
     if inspect.isgeneratorfunction(given) or inspect.isasyncgenfunction(given):
-        raise ConfigError(f"The probe {name} yields; it must return true or false.")
+        raise ConfigError(f"The probe {name} is a generator; it must return true or false.")
     if not _takes_one_argument(given):
         raise ConfigError(f"The probe {name} must take one argument, the replica.")
     return FunctionProbe(name, given)

@@ -108,7 +108,10 @@ def _convert_service(name: str, service: object, functions: Functions) -> object
 def _convert_probe(service: str, probe: object) -> tuple[object, Json]:
     """Return the probe as written in a file if it can be, and the settings that it implies."""
     if isinstance(probe, type) and issubclass(probe, probes.Probe):
-        raise ConfigError(f"services.{service}.ready: call it, as in {probe.__name__}(...)")
+        raise ConfigError(
+            f"services.{service}.ready: {probe.__name__} is a class. Pass an instance, as in "
+            f"{probe.__name__}(...)"
+        )
     if not (isinstance(probe, probes.Probe) or callable(probe)):
         return probe, {}
     probe = as_probe(probe)

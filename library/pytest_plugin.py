@@ -55,7 +55,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Keep the session's deployments between runs, and replace only what has changed.",
     )
     parser.addini("readyup_file", "The Compose files of readyup_app.", type="paths")
-    parser.addini("readyup_env_file", "Their variables, in place of .env.", type="paths")
+    parser.addini(
+        "readyup_env_file", "The env files for readyup_file, in place of .env.", type="paths"
+    )
     parser.addini("readyup_profiles", "The profiles to enable for readyup_app.", type="args")
     parser.addini("readyup_timeout", "How long each replica may take to get ready, as in 90s.")
 
@@ -153,7 +155,7 @@ def _deploy(config: pytest.Config, source: Any, options: dict[str, Any]) -> App:
     try:
         app = deploy(source, **options)
     except DeployError as error:
-        kept += [f"A failed deploy. {note}" for note in getattr(error, "__notes__", ())]
+        kept += [f"A deploy failed. {note}" for note in getattr(error, "__notes__", ())]
         raise
     if options["keep"] or options.get("reuse"):
         kept.append(f"Kept {app.name}; `readyup down --volumes -p {app.name}` removes it.")

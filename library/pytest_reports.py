@@ -61,7 +61,7 @@ def add_logs(
         try:
             text = "" if app.closed else app.report(without=quoted)
         except ReadyupError as read_error:
-            text = f"They cannot be read: {read_error}"
+            text = f"The logs cannot be read: {read_error}"
         if text:
             _add_section(report, f"readyup: logs of {app.name}", text)
 

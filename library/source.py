@@ -39,7 +39,10 @@ class SourceReader:
         source, inline = _file_form(self.source, functions), _file_form(self.overrides, functions)
         if isinstance(source, Mapping):
             if self.env_files or self.variables:
-                raise ConfigError("env_files and variables are for files; a mapping is literal.")
+                raise ConfigError(
+                    "env_files and variables cannot be used with a mapping, because its values "
+                    "are not interpolated. Put the values in the mapping."
+                )
             return ProjectFiles(source, target=target, cwd=cwd, inline=inline)
         values = {name: str(value) for name, value in (self.variables or {}).items()}
         files = as_list(source or ())

@@ -41,7 +41,9 @@ class Tasks:
 
         with self._lock:
             if self._closed:
-                raise ConfigError(f"{self.project.name} is closed; use its tasks before that.")
+                raise ConfigError(
+                    f"{self.project.name} is closed; use its tasks inside the app's `with` block."
+                )
             self._client = self._client or TaskClient(self.project.context)
             return self._client
 
@@ -185,7 +187,7 @@ class Task:
         self._raise_if_interrupted()
         parts = [
             f"The task {self.id} of {self.service} is still {task.state} after "
-            f"{format_duration(seconds)}, and goes on.",
+            f"{format_duration(seconds)}. It has not been cancelled.",
             task.cause and f"Its last attempt failed: {task.cause}.",
             client.no_worker_warning(self.service),
         ]
@@ -218,10 +220,10 @@ class Task:
 
     def _timed_out(self, seconds: float) -> TaskTimeoutError:
         return TaskTimeoutError(
-            f"The task {self.id} of {self.service} was not seen to end in "
-            f"{format_duration(seconds)}, and goes on."
+            f"Timed out after {format_duration(seconds)} waiting for the task {self.id} of "
+            f"{self.service}. It has not been cancelled."
         )
 
     def _raise_if_interrupted(self) -> None:
         if self._tasks.project.cancel.is_set():
-            raise Interrupted(f"Interrupted. The task {self.id} goes on.")
+            raise Interrupted(f"Interrupted. The task {self.id} has not been cancelled.")

@@ -71,7 +71,7 @@ def wait_until_ready(
     reference = container if isinstance(container, str) else getattr(container, "id", None)
     if not reference or not isinstance(reference, str):
         raise ConfigError(
-            f"This {type(container).__name__} names no container; give a name, an id or a "
+            f"This {type(container).__name__} is not a container. Pass a name, an id or a "
             "docker-py container."
         )
 

@@ -218,9 +218,19 @@ def remove_abandoned_runs(current: Project) -> None:
     for name in LocalStorage(_runs_folder()).names():
         try:
             if _remove_if_abandoned(name, current):
-                current.emit(Note(f"Removed what the earlier run {name} left."))
+                current.emit(
+                    Note(
+                        f"Removed the isolated deployment {name}, which an earlier run left behind."
+                    )
+                )
         except (ReadyupError, OSError) as error:
-            current.emit(Note(f"What the dead run {name} left was not removed: {error}", "warning"))
+            current.emit(
+                Note(
+                    f"Could not remove the isolated deployment {name}, which an earlier run left "
+                    f"behind: {error}",
+                    "warning",
+                )
+            )
 
 
 def _remove_if_abandoned(name: str, current: Project) -> bool:

@@ -27,8 +27,8 @@ def destination_of(instance: Instance, settings: Settings, identity: Path) -> De
     )
     if key is None:
         raise UnavailableError(
-            f"The tags of {instance.label} name no host key, so it cannot be trusted. Restore the "
-            f"tag {tags.HOST_KEY}, or terminate the instance."
+            f"{instance.label} has no SSH host key in its tags, so readyup does not connect to "
+            f"it. Restore the tag {tags.HOST_KEY}, or terminate the instance."
         )
     user = instance.tags.get(tags.USER, settings.ssh_user)
     # A stopped instance has no public address. With its private one, it counts as an unreachable

@@ -58,11 +58,15 @@ _ADDRESS = _Stage(
     "an address", "Use a subnet that gives public addresses, or set `private_addresses: true`."
 )
 _SSH = _Stage(
-    "SSH", "Check that `ssh_from` covers this machine, and that the subnet has a route to it."
+    "SSH",
+    "Check that `ssh_from` includes this machine's address, and that the subnet has a route "
+    "to that address.",
 )
 _HOST_KEY = _Stage("its host key", "An `image` of your own needs cloud-init.")
 _LOGIN = _Stage("the login", "Check `ssh_user` and `identity`.")
-_CLOUD_INIT = _Stage("cloud-init", "To install Docker, it needs a route to its package mirror.")
+_CLOUD_INIT = _Stage(
+    "cloud-init", "To install Docker, the instance must be able to reach its package mirror."
+)
 _DOCKER = _Stage("Docker")
 
 
@@ -116,7 +120,9 @@ def _check_boot(
     if instance is None:
         return _Waiting(_LISTED)
     if instance.gone or instance.stopped:
-        raise BootError(f"{instance.label} is {instance.state_description}, before it had booted.")
+        raise BootError(
+            f"{instance.label} is {instance.state_description}, and never finished booting."
+        )
     if instance.state != "running":
         return _Waiting(_RUNNING)
     if not address_of(instance, resources.settings):
@@ -153,7 +159,7 @@ def _read_host_key(instance: Instance, destination: Destination) -> str | _Waiti
     if not answers.get("@docker"):
         return _Waiting(_DOCKER)
     if not (key := keys.parse_public_key(answers["@key"])):
-        return _Waiting(_HOST_KEY, f"{HOST_KEY_PATH} holds none")
+        return _Waiting(_HOST_KEY, f"{HOST_KEY_PATH} has no key")
     connect(replace(destination, pinned_keys=(key,)), booting=True).close()
     return key
 

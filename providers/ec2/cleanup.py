@@ -53,8 +53,8 @@ def require_no_data(host_set: Ec2HostSet) -> None:
         label = host_set.live[host.name].label
         if not isinstance(found, list):
             raise UnavailableError(
-                f"It is unknown whether {label} holds a volume: {str(found).rstrip('.')}. "
-                f"{NOTHING_TOUCHED} To terminate it regardless, pass --volumes."
+                f"Cannot check whether {label} holds data: {str(found).rstrip('.')}. "
+                f"{NOTHING_TOUCHED} To terminate it anyway, pass --volumes."
             )
         if found:
             held.append(f"{label} holds {listed(found)}")
@@ -133,7 +133,10 @@ def _slots_to_keep(
                 if isinstance(contents_found, list)
                 else "does not answer"
             )
-            warn(f"{instance.label} is not needed, but {why}, so it stays. Terminate it yourself.")
+            warn(
+                f"{instance.label} is not needed, but {why}, so it keeps running. Terminate it in "
+                "the EC2 console once you no longer need its data."
+            )
             held.add(instance.slot_name)
     return held
 

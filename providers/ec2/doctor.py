@@ -112,7 +112,7 @@ def _check_permissions(resources: AwsResources, live: Sequence[Instance]) -> str
             f"AWS denies {listed(denied)}. docs/reference/ec2.md has the policy to grant."
         )
     untried = "writing parameters" if live else "terminating, changing rules and writing parameters"
-    return f"{count(len(calls), 'dry run')} passed; {untried} cannot be tried"
+    return f"{count(len(calls), 'dry run')} passed; {untried} cannot be checked with a dry run"
 
 
 def _dry_run(resources: AwsResources, method: Callable[..., object], **parameters: object) -> None:

@@ -29,6 +29,6 @@ def require_domain_ports(settings: Settings, spec: Spec) -> None:
     }
     if entries := [f"{{port: {port}, from: {_EVERYONE}}}" for port in missing if missing[port]]:
         raise ConfigError(
-            f"The security group would keep out the traffic of {domains[0].name}. Add "
+            f"The security group would block the traffic for {domains[0].name}. Add "
             f"{' and '.join(entries)} to the target's `ingress`. {NOTHING_TOUCHED}"
         )

@@ -63,7 +63,9 @@ class InstanceHealer:
         launches = parameters.read_launches(deployment) if deployment else {}
         is_expired = any(launches[slot.name].expired for slot in slots if slot.name in launches)
         if is_expired and not self._has_warned_of_ttl:
-            context.warn("The target's `ttl` is up, so no instance is replaced until a deploy.")
+            context.warn(
+                "The target's `ttl` has expired, so no instance is replaced until the next deploy."
+            )
         self._has_warned_of_ttl = is_expired
         return is_expired
 

@@ -158,7 +158,7 @@ class Ec2Infrastructure(Infrastructure):
             return earlier
         except ReadyupError as error:
             if (verdict and verdict.ok) or not self.resources.requested_slots:
-                context.warn(f"No instance was checked for being idle: {error}")
+                context.warn(f"Could not check for unused instances, so they keep running: {error}")
                 return earlier
             result = Teardown(False, [f"the instances of {self.target.name} ({error})"])
         finally:
@@ -224,7 +224,9 @@ class Ec2Infrastructure(Infrastructure):
                 # With --volumes the disks are destroyed anyway, so a graceful stop is optional.
                 if not volumes or isinstance(error, LockedError | OwnershipError):
                     raise
-                context.warn(f"Terminating the instances as they are. {error}")
+                context.warn(
+                    f"Terminating the instances without stopping their containers first. {error}"
+                )
             in_aws = cleanup.delete_all(self.host_set)
         return cleanup.merge_teardowns(on_hosts, in_aws, all_terminated=True)
 
@@ -250,9 +252,11 @@ class Ec2Infrastructure(Infrastructure):
         self.host_set.discover()
         if not self.host_set.hosts:
             remedy = (
-                "`readyup deploy --keep-failed` keeps those of a deploy that fails."
+                "Run `readyup deploy` first. With --keep-failed, its instances stay even if it "
+                "fails."
                 if command == "run"
-                else "The first deploy gets its images itself, for the instances' CPU."
+                else "Run `readyup deploy`, which launches them and then pulls or builds the "
+                "images."
             )
             raise ConfigError(
                 f"{self.target.name} has no instance, and `{command}` launches none. {remedy}"

@@ -155,6 +155,6 @@ def _drift_warning(slot: InstanceSlot, instance: Instance, settings: Settings) -
     if has == wants:
         return None
     return (
-        f"{instance.label} stays {has}, since replacing it would destroy its disk. To get {wants}, "
-        "terminate it and deploy again."
+        f"{instance.label} is still {has}, because replacing it would destroy its disk. To get "
+        f"{wants}, terminate it and deploy again."
     )

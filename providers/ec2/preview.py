@@ -24,10 +24,10 @@ def instance_changes(placement: Ec2Placement, spec: Revision) -> Iterator[Change
             f"{'spot ' if settings.spot else ''}{slot.instance_type} in {settings.region}",
             f"image {images[slot.instance_type].id}",
             f"an encrypted disk of {settings.disk} GiB",
-            *([f"ends after {format_duration(settings.ttl)}"] if settings.ttl else []),
+            *([f"terminated after {format_duration(settings.ttl)}"] if settings.ttl else []),
         ]
         yield Change(f"instance {slot.name}", "launch", 0, 1, [", ".join(details)])
     for instance in host_set.live.values():
         if instance.slot_name not in {slot.name for slot in slots}:
-            reason = f"{instance.id} is terminated, unless it holds a named volume"
+            reason = f"{instance.id} is terminated, unless it holds data"
             yield Change(f"instance {instance.slot_name}", "terminate", 1, 0, [reason])

@@ -88,8 +88,9 @@ class AwsResources:
 
     def _missing_record_error(self) -> UnavailableError:
         return UnavailableError(
-            f"There are instances, but the parameter {self.parameters.deployment_parameter} "
-            "with their key is gone. `readyup down --volumes` terminates them."
+            "The project has instances, but the parameter "
+            f"{self.parameters.deployment_parameter}, which holds their SSH key, is gone. "
+            "`readyup down --volumes` terminates them and destroys their data."
         )
 
     def images(self, slots: Sequence[InstanceSlot]) -> dict[str, MachineImage]:
@@ -208,7 +209,7 @@ class AwsResources:
             # not terminated.
             deployment_ids = {i.tags.get(tags.DEPLOYMENT_ID) for i in resources.list_instances()}
         except ReadyupError as error:
-            return Teardown(False, [f"all that the project has in AWS ({error})"])
+            return Teardown(False, [f"all the project's resources in AWS ({error})"])
         deployment_ids |= {deployment.deployment_id} if deployment else set()
 
         def list_instances() -> list[Instance]:

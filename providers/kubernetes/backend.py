@@ -38,7 +38,11 @@ from readyup.supervisor.util.log import ignoring
 def open_backend(target: Target) -> Backend:
     """Return the backend. This reads the kubeconfig, and does not contact the cluster."""
     if find_spec("websocket") is None:
-        raise ConfigError(f"--target {target.name} needs the extra: install readyup[kubernetes].")
+        raise ConfigError(
+            "A Kubernetes target needs websocket-client, which is not installed. Install readyup "
+            "with its `kubernetes` extra, or run `pip install websocket-client` in readyup's "
+            "environment."
+        )
     from readyup.providers.kubernetes.containers import Cluster
 
     settings = ClusterSettings(target.settings)
@@ -153,8 +157,8 @@ class _Namespace(Infrastructure):
     def require_machines(self, context: Context, command: str) -> None:
         if command == "pull":
             raise ConfigError(
-                "On Kubernetes each node pulls for itself, so there is no `pull`. To replace the "
-                "pods with the newest images, run `readyup deploy --pull always`."
+                "`pull` does not work on Kubernetes, where each node pulls its own images. To "
+                "replace the pods with the newest images, run `readyup deploy --pull always`."
             )
         self._storage.may_create_namespace = command == "run"
 

@@ -132,7 +132,10 @@ class Cluster:
         self, replica: Replica, words: Sequence[str], user: str, *, stdin: bool, tty: bool
     ) -> channels.Command:
         if user:
-            raise ConfigError("On Kubernetes, a command runs as its container's user and no other.")
+            raise ConfigError(
+                "On Kubernetes, a command cannot run as another user than its container's. Leave "
+                "out the user."
+            )
         return channels.Command(
             self.api, replica.name, names.CONTAINER, words, stdin=stdin, tty=tty
         )

@@ -45,7 +45,13 @@ def manifests(
     masker.learn(secrets_of(spec))
     shown = found if show_secrets else [_masked(item, masker) for item in found]
     if shown != found:
-        emit(Note("Secrets are masked, so this cannot be applied; pass --show-secrets.", "warning"))
+        emit(
+            Note(
+                "Secrets are masked, so these manifests cannot be applied. Pass --show-secrets to "
+                "include them.",
+                "warning",
+            )
+        )
     return shown
 
 
@@ -58,7 +64,12 @@ def resolved_by_name(spec: Revision, emit: Emit) -> Revision:
 def _image(spec: Revision, service: Service, emit: Emit) -> Image:
     name = service.config.get("image") or images.repository(spec, service)
     if "build" in service.config:
-        emit(Note(f"{service.name}: nothing is built here; push its image as {name}.", "warning"))
+        emit(
+            Note(
+                f"{service.name}: --manifests builds nothing. Push its image as {name}.",
+                "warning",
+            )
+        )
     return Image(name, name=name)
 
 

@@ -73,8 +73,8 @@ class PodFiles:
         """Yield the command's stdout, and raise if it fails."""
         if not replica.running:
             raise RefusedError(
-                f"{replica.name} is not running, and on Kubernetes only a running container's "
-                "files can be reached."
+                f"{replica.name} is not running. On Kubernetes, files can be copied only to and "
+                "from a running container."
             )
         attached, errors = self._cluster.attach(replica, command, tty=False), b""
         transfer = _Transfer(attached, stdin)

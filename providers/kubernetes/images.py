@@ -69,7 +69,13 @@ def _resolve(
         s.name: image_by_name(s, image_policy) for s in services if not is_built_by_project(spec, s)
     }
     if image_policy.pull == "never" and found:
-        emit(Note("The nodes pull what they lack, unless `pull_policy` says never.", "warning"))
+        emit(
+            Note(
+                "--pull never does not apply to the nodes, which pull any missing image. To "
+                "prevent that, set `pull_policy: never`.",
+                "warning",
+            )
+        )
     if not built:
         return found
     target = ClusterSettings.of(spec)
@@ -131,10 +137,13 @@ def _push(
                 )
                 digest = (message.get("aux") or {}).get("Digest") or from_status
         if not digest:
-            raise RefusedError("the engine named no digest")
+            raise RefusedError("the engine did not report the image's digest")
     except RefusedError as error:
         emit(Progress(repository, "not pushed", finished=True))
-        hint = "Run `docker login` for the target's `registry`; some also need the repository made."
+        hint = (
+            "Run `docker login` for the target's `registry`. In some registries, such as ECR, "
+            "you must also create the repository first."
+        )
         cause = f"the push to {repository} failed: {one_line(str(error))}"
         raise ImageError(service.name, cause, hint) from error
     finally:

@@ -69,7 +69,7 @@ def without_pod(job: Json) -> Replica:
         slot=1,
         state="exited" if ended else "created",
         exit_code=0 if "Complete" in ended else None,
-        error="its pod was deleted" if ended else "the cluster has not made its pod",
+        error="its pod was deleted" if ended else "the cluster has not created its pod",
         labels=metadata["labels"] | metadata["annotations"],
         host="",
     )

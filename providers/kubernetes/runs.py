@@ -73,8 +73,8 @@ class ClusterRuns(ClusterOneOffs):
             raise RefusedError(pod.last_exit.message)
         if not (is_gated or mode.terminal):
             self._context.warn(
-                "The output comes from the pod's log, which mixes stdout with stderr and can alter "
-                "binary data. To avoid that, pass --entrypoint, for an image that has `sh`."
+                "The output comes from the pod's log, which mixes stdout with stderr and can "
+                "alter binary data. To avoid that, pass --entrypoint. The image must have `sh`."
             )
         has_init = bool(service.config.get("init") or service.handler)
         return AttachedPod(

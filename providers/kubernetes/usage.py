@@ -26,12 +26,13 @@ def read_usage(api: Api, project: str, replicas: Sequence[Replica]) -> dict[str,
         found = api.call("GET", path, query={"labelSelector": names.selector(project)})
     except GoneError:
         raise UnavailableError(
-            "The cluster has no metrics API, so it cannot tell what its pods use. Install "
+            "The cluster has no metrics API, so the pods' CPU and memory use is unknown. Install "
             "metrics-server."
         ) from None
     except DeniedError as error:
         raise UnavailableError(
-            f"Reading what the pods use needs `list` on pods.metrics.k8s.io in {api.namespace}."
+            "Reading the pods' CPU and memory use needs the permission to list "
+            f"pods.metrics.k8s.io in {api.namespace}."
         ) from error
     return usage_in(found, replicas)
 
@@ -58,4 +59,4 @@ def usage_in(listing: Json, replicas: Sequence[Replica]) -> dict[str, Usage]:
 def _number(quantity: str) -> float:
     if match := _QUANTITY.fullmatch(quantity):
         return float(match[1]) * _FACTORS[match[2]]
-    raise UnavailableError(f"The metrics API gave {quantity!r}, which is no quantity.")
+    raise UnavailableError(f"The metrics API gave {quantity!r}, which is not a valid quantity.")

@@ -49,7 +49,7 @@ class Claims:
         for key in absent:
             if spec.model["volumes"][key].get("external"):
                 problem = f"{self.api.namespace} has no {CLAIM} {claim_name(spec, key)}"
-                raise ConfigError(f"volumes.{key}: it is external, and {problem}; make it first.")
+                raise ConfigError(f"volumes.{key}: it is external, and {problem}; create it first.")
         return [Resource("volume", claim_name(spec, key)) for key in absent]
 
     def data_mounts(self, spec: Revision) -> list[DataMount]:

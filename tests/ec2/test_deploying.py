@@ -252,7 +252,7 @@ def test_an_instance_is_not_replaced_if_it_is_stopped_or_expired_or_the_revision
     cloud.ssm.put_parameter(Name=claim["Name"], Value=past, Type="String", Overwrite=True)
     cloud.reclaim(instance)
     daemon = project.start("daemon")
-    daemon.wait_for_line("`ttl` is up, so no instance is replaced")
+    daemon.wait_for_line("`ttl` has expired, so no instance is replaced")
     daemon.kill()
 
     # As if a colleague had deployed since this machine copied the ledger.
@@ -273,7 +273,7 @@ def test_an_instance_with_data_is_kept_when_no_service_needs_it(ec2_project):
     assert list(kept) == ["shared-1", "db-1.r6i.large"]
 
     project.compose(api=web(project))
-    assert f"holds the volume {project.name}_data, so it stays" in project.deploy().stderr
+    assert f"holds the volume {project.name}_data, so it keeps running" in project.deploy().stderr
     assert services_by_slot(project) == {"shared-1": ["api"], "db-1.r6i.large": []}
     assert cloud.running() == kept
 

@@ -99,7 +99,7 @@ def test_bad_settings_are_refused_before_anything_is_created(cloud, resources, n
     for kind, settings, message in [
         ("t3.huge", {}, f"{REGION} has no instance type t3.huge"),
         ("t4g.small", {"image": image}, "is for x86_64, but t4g.small is arm64"),
-        ("t3.large", {"image": "ami-00000000"}, "sees no image ami-00000000"),
+        ("t3.large", {"image": "ami-00000000"}, "The AMI ami-00000000 does not exist"),
         ("t3.large", {"disk": 1}, "needs a `disk` of at least"),
         ("t3.large", {"subnet": "subnet-00000000"}, "Check `subnet` and `region`"),
         ("t3.large", {"security_groups": ["sg-00000000"]}, "Check `security_groups`"),
@@ -185,8 +185,8 @@ def test_a_replacement_instance_is_launched_with_a_new_client_token(cloud, resou
     ("code", "status", "remedy"),
     [
         ("InsufficientInstanceCapacity", 500, "choose another `instance_type`"),
-        ("VcpuLimitExceeded", 400, "quota of the account"),
-        ("UnauthorizedOperation", 403, "docs/reference/ec2.md has the policy"),
+        ("VcpuLimitExceeded", 400, "has reached a quota"),
+        ("UnauthorizedOperation", 403, "docs/reference/ec2.md has the IAM policy"),
     ],
 )
 def test_a_refused_launch_names_the_remedy_and_leaks_nothing(

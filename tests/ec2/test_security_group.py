@@ -45,10 +45,10 @@ def test_ssh_is_allowed_from_each_operators_own_address_by_default(
         cloud.address = address
         return resources(user, ssh_from=[])
 
-    with pytest.raises(UnavailableError, match=r"could not be learnt .* Set `ssh_from`"):
+    with pytest.raises(UnavailableError, match=r"could not be read .* Set `ssh_from`"):
         operator_at("ann", "203.0.113.7").ensure_instances(ONE)
     monkeypatch.setenv("READYUP_ADDRESS_URL", f"{cloud.url}/address")
-    with pytest.raises(UnavailableError, match="could not be learnt"):
+    with pytest.raises(UnavailableError, match="could not be read"):
         operator_at("ann", "0.0.0.0/0").ensure_instances(ONE)
     cloud.assert_nothing_left(name)
 

@@ -99,5 +99,8 @@ def test_down_with_volumes_terminates_instances_whose_ledger_may_not_be_written(
     result = infrastructure.down(context, True, lost_link)
 
     assert result.complete
-    assert "Terminating the instances as they are. The link dropped." in warnings[0].text
+    assert (
+        "Terminating the instances without stopping their containers first. The link dropped."
+        in warnings[0].text
+    )
     cloud.assert_nothing_left(name)

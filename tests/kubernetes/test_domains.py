@@ -130,7 +130,7 @@ def test_a_domain_of_another_project_is_refused_as_far_as_the_role_can_see(site)
     site.namespace.grant_whole_cluster()
     with closing(Namespace(site.namespace.cluster)) as elsewhere:
         hold(elsewhere.api)
-        assert "held by the project blog" in site.deploy(code=2).stderr
+        assert "used by the project blog" in site.deploy(code=2).stderr
 
     site.namespace.restrict(RULES)
     hold(site.api)

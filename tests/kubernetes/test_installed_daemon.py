@@ -159,7 +159,7 @@ def test_a_daemon_that_fails_leaves_the_one_before_on_duty(site):
     old = daemon_pods(site)
     site.compose(api=server(site, 2))
     warning = site.deploy(env=broken).stderr
-    assert "The one before it stays" in warning
+    assert "The previous daemon was restored" in warning
     wait_for(lambda: site.pods(DAEMON) == old, 60, "the failed pod's removal")
     assert site.status()["daemons"][0]["version"] == "0.0.1-old"
 

@@ -37,7 +37,7 @@ def pod_of(found):
     ("keys", "named"),
     [
         ({"volumes": ["./data:/data"]}, "volumes[0]: on Kubernetes, the writable bind mount"),
-        ({"volumes": ["/etc/ssl:/ssl:ro"]}, "volumes[0]: on Kubernetes, /etc/ssl would be"),
+        ({"volumes": ["/etc/ssl:/ssl:ro"]}, "volumes[0]: on Kubernetes, an absolute bind mount"),
         ({"volumes": ["./absent:/a:ro"]}, "volumes[0]: "),
         ({"network_mode": "host"}, "network_mode: on Kubernetes"),
         ({"devices": ["/dev/fuse"]}, "devices: on Kubernetes"),
@@ -143,10 +143,10 @@ def test_a_health_check_that_waits_for_a_closed_port_names_it(objects):
 @pytest.mark.parametrize(
     ("keys", "warning"),
     [
-        ({"healthcheck": {"test": "check sesame"}}, "holds a secret"),
-        ({"ours": {"ready": {"exec": ["check", "sesame"]}}}, "holds a secret"),
-        ({"pre_stop": [{"command": "leave sesame"}]}, "holds a secret"),
-        ({"labels": {"login": "sesame"}}, "holds a secret"),
+        ({"healthcheck": {"test": "check sesame"}}, "a secret in a probe"),
+        ({"ours": {"ready": {"exec": ["check", "sesame"]}}}, "a secret in a probe"),
+        ({"pre_stop": [{"command": "leave sesame"}]}, "a secret in a probe"),
+        ({"labels": {"login": "sesame"}}, "a secret in a probe"),
         ({"healthcheck": {"test": "check $$PASSWORD"}, "command": "run sesame"}, None),
         ({"build": "."}, "nothing is built, since the target has no `registry`"),
     ],

@@ -73,7 +73,7 @@ def test_what_a_service_cannot_do_is_refused_by_name(export, keys, named):
     ("keys", "warning"),
     [
         ({"proxy": {"hold": 0, "proxy_protocol": False}}, None),
-        ({"ours": {"ready": {"mcp": {"port": 80}}}}, "MCP sessions are not kept"),
+        ({"ours": {"ready": {"mcp": {"port": 80}}}}, "MCP session does not stick"),
         ({"proxy": DOMAIN}, "default certificate"),
         ({"proxy": DOMAIN, "target": {"cluster_issuer": "acme"}}, None),
         ({"expose": ["80", "81"]}, "before it listens"),
@@ -200,7 +200,7 @@ def test_a_domain_is_taken_by_its_root_in_the_same_class(export, path, ingress_c
     spec = {"rules": rules, "ingressClassName": ingress_class}
     other = {"metadata": {"name": "theirs", "namespace": "blog"}, "spec": spec}
     if is_taken:
-        with pytest.raises(ConfigError, match="held by the Ingress theirs in the namespace blog"):
+        with pytest.raises(ConfigError, match="used by the Ingress theirs in the namespace blog"):
             refuse_taken_domains(wanted, [other])
     else:
         refuse_taken_domains(wanted, [other])

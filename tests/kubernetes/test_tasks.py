@@ -62,7 +62,7 @@ def test_running_tasks_survive_an_update_and_a_down(site):
     slow = site.submit("worker", gate="slow")
     old = wait_until_running(site, slow)
 
-    assert f"{old} drains: it has up to " in deploy("2")
+    assert f"{old} is draining: it has up to " in deploy("2")
     assert site.submit("worker", "--wait")["version"] == "2"
     assert {it["name"]: it["state"] for it in site.replicas("worker")}[old] == "draining"
     result = finish_task(site, slow, "slow")

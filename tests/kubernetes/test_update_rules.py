@@ -152,7 +152,7 @@ def test_a_container_name_resolves_if_a_setting_or_a_file_mentions_it(revision, 
     }
     assert {k: v for k, v in found.items() if k != v} == {"shop-db-1": "db", "shop-web-2": "web"}
     assert [it.text for it in events] == [
-        "shop-web-2: a pod has no number, so that leads to any pod of web."
+        "shop-web-2: pods are not numbered, so such a name reaches any pod of web."
     ]
 
 

@@ -218,7 +218,7 @@ def test_a_restored_ledger_removes_no_newer_workload(site):
     site.compose(api=server(site, 2, volumes=["/cache"]))
     stderr = site.deploy().stderr
     assert f"Leaving Deployment/{site.name}-db alone" in stderr
-    assert "api starts with nothing at /cache" in stderr
+    assert "api loses its data at /cache" in stderr
     assert runs(site, "db") == before
 
     site.deploy("--replace")
@@ -235,7 +235,7 @@ def test_a_renamed_service_never_shares_its_volume_with_the_old_pods(site):
     before = site.pods()
     write("postgres")
 
-    assert "would pass from db to postgres" in site.deploy(code=2).stderr
+    assert "would move from db to postgres" in site.deploy(code=2).stderr
     assert site.pods() == before
     site.run("scale", "db=0")
     site.deploy()

@@ -92,10 +92,12 @@ def test_a_pod_with_no_node_is_explained_and_waited_for(site):
 
     failure = site.deploy_failure("--timeout", "2s")
     assert failure["reason"] == "timeout"
-    assert "no node can take it: 0/" in failure["cause"]
+    assert "it cannot be scheduled: 0/" in failure["cause"]
 
     deploy = site.start("deploy")
-    deploy.wait_for_line("Waiting up to 1h for a node .* didn't match Pod's node affinity/selector")
+    deploy.wait_for_line(
+        "Waiting up to 1h for .* to be scheduled: .* didn't match Pod's node affinity/selector"
+    )
     site.namespace.cluster.api.patch(f"nodes/{node.name}", metadata={"labels": pool})
     deploy.wait().expect(0)
 

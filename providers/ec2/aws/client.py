@@ -51,10 +51,15 @@ _SIGN_IN = "Set AWS_PROFILE or the AWS_* variables, or sign in again with the AW
 _REMEDIES = [
     (_THROTTLED, "AWS is throttling this account; try again later."),
     (NO_CAPACITY, "Try again later, or choose another `instance_type`, `subnet` or `region`."),
-    (DENIED, "Grant it: docs/reference/ec2.md has the policy, and `readyup doctor` checks it."),
+    (
+        DENIED,
+        "Grant that permission. docs/reference/ec2.md has the IAM policy, and `readyup doctor` "
+        "checks it.",
+    ),
     (
         {"InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"},
-        "That is a quota of the account; raise it in Service Quotas, or launch less.",
+        "The account has reached a quota. Raise it in Service Quotas, or launch fewer or smaller "
+        "instances.",
     ),
     (
         {
@@ -121,7 +126,9 @@ class Aws:
         try:
             return self._session.client(service, config=self._config)
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            raise AwsError(f"AWS's settings cannot be used: {_as_sentence(error)}") from error
+            raise AwsError(
+                f"The AWS configuration cannot be used: {_as_sentence(error)}"
+            ) from error
 
     def call(self, method: Callable[P, T], /, *args: P.args, **parameters: P.kwargs) -> T:
         """Call a client's method, and retry after transient errors. The call must be idempotent."""

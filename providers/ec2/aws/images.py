@@ -68,7 +68,8 @@ def _latest_amazon_linux(aws: Aws, architecture: str) -> str:
         if error.code != "ParameterNotFound":
             raise
         raise ConfigError(
-            f"{aws.region} names no Amazon Linux 2023 image for {architecture}; set `image`."
+            f"There is no Amazon Linux 2023 AMI for {architecture} in {aws.region}. Set the "
+            "target's `image`."
         ) from error
     return found["Parameter"]["Value"]
 
@@ -82,8 +83,8 @@ def _describe_image(aws: Aws, image: str) -> Json:
         found = []
     if not found:
         raise ConfigError(
-            f"This account sees no image {image} in {aws.region}. An image's id holds for one "
-            "region only; check `image`."
+            f"The AMI {image} does not exist in {aws.region}, or this account cannot use it. AMI "
+            "ids differ between regions; check `image`."
         )
     return dict(found[0])
 
@@ -98,7 +99,9 @@ def _block_device_mappings(image: Json, size: int) -> list[Json]:
         m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", ()) if "Ebs" in m
     }
     if (min_size := image_disks.get(root, {}).get("VolumeSize", 0)) > size:
-        raise ConfigError(f"The image {image['ImageId']} needs a `disk` of at least {min_size}.")
+        raise ConfigError(
+            f"The image {image['ImageId']} needs a `disk` of at least {min_size} GiB."
+        )
     forced = {"Encrypted": True, "DeleteOnTermination": True}
     return [
         {"DeviceName": root, "Ebs": {**forced, "VolumeSize": size, "VolumeType": "gp3"}},

@@ -149,5 +149,8 @@ def terminate_new(aws: Aws, instance_id: str) -> None:
     began = time.monotonic()
     while not terminate(aws, instance_id):
         if time.monotonic() - began > MAX_API_LAG:
-            raise UnavailableError(f"EC2 does not know {instance_id}, which it has just launched.")
+            raise UnavailableError(
+                f"{instance_id} was just launched, but EC2 does not list it, so it could not be "
+                "terminated. Terminate it in the EC2 console."
+            )
         time.sleep(1)

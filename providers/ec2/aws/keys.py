@@ -59,8 +59,8 @@ def public_key_of(identity: Path) -> str:
         if line := parse_public_key(Path(f"{identity}.pub").read_text()):
             return line
     raise ConfigError(
-        f"`identity`: {identity} is not a readable private key, and {identity}.pub is no public "
-        "one. Fix the path, or remove `identity` to have a key made."
+        f"`identity`: {identity} is not a readable private key, and {identity}.pub is not a "
+        "readable public key. Fix the path, or remove `identity` to have readyup generate a key."
     )
 
 

@@ -64,7 +64,10 @@ class Launcher:
             if launched := self._launch(slot_name, launch, build, expires_at):
                 return launched
             launch = LaunchRecord(launch.generation + 1)
-        raise UnavailableError(f"Every instance for {slot_name} ended as soon as it was launched.")
+        raise UnavailableError(
+            f"Every instance for {slot_name} was terminated as soon as it was launched. The EC2 "
+            "console shows the reason under State transition message."
+        )
 
     def _find_instance(self, slot_name: str, launch: LaunchRecord) -> Instance | None:
         if not launch.instance_id:
@@ -158,7 +161,7 @@ class Launcher:
             instances.terminate_new(self._aws, launched.id)
             self._parameters.delete_launch(self._deployment, slot_name)
         raise DeploymentClosedError(
-            "The project was taken down meanwhile, so nothing is launched for it."
+            "The project was taken down during this command, so no instance is launched for it."
         )
 
     def _record_instance(self, slot_name: str, launch: LaunchRecord, instance_id: str) -> str:

@@ -63,8 +63,8 @@ def own_public_address() -> str:
     except (OSError, ValueError, http.client.HTTPException) as error:
         outcome = type(error).__name__
         raise UnavailableError(
-            f"This machine's address could not be learnt from {url} ({one_line(str(error))}). "
-            "Set `ssh_from` to the addresses that may reach SSH."
+            f"This machine's public IP address could not be read from {url} "
+            f"({one_line(str(error))}). Set `ssh_from` to the addresses that may connect over SSH."
         ) from error
     finally:
         log.debug("GET this machine's address: %s in %.3fs", outcome, time.monotonic() - began)
@@ -101,7 +101,8 @@ class SecurityGroupManager:
                 if group["VpcId"] != vpc:
                     raise ConfigError(
                         f"The security group {group['GroupId']} is in {group['VpcId']}, but the "
-                        f"instances go into {vpc}. Set `subnet` to one of that VPC."
+                        f"instances would be launched in {vpc}. Set `subnet` to a subnet of "
+                        f"{group['VpcId']}."
                     )
         return vpc
 
@@ -154,8 +155,8 @@ class SecurityGroupManager:
         group = self._ensure_group(deployment_id, vpc)
         if group["VpcId"] != vpc:
             raise ConfigError(
-                f"The instances are in {group['VpcId']}, and `subnet` now leads to {vpc}. Change "
-                "it back, or run `readyup down` first."
+                f"The instances are in {group['VpcId']}, and `subnet` is now in {vpc}. Change it "
+                "back, or run `readyup down` first."
             )
         self.add_missing_rules(group, {Rule("-1", None, group["GroupId"]): _MANAGED, **rules})
         return [group["GroupId"]]
@@ -198,7 +199,7 @@ class SecurityGroupManager:
         try:
             while not change_if_known(add, NOT_FOUND, partial(exists, aws, group)):
                 if time.monotonic() - began > MAX_API_LAG:
-                    raise AwsError(f"EC2 does not know the security group {group}.", NOT_FOUND)
+                    raise AwsError(f"EC2 cannot find the security group {group}.", NOT_FOUND)
                 aws.wait_to_poll(began)
         except AwsError as error:
             if error.code != "InvalidPermission.Duplicate":

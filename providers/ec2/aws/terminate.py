@@ -62,7 +62,10 @@ class Termination:
                 stuck = bool(self._refused) and self._instances.keys() <= self._refused
             except AwsError as error:
                 log.debug("could not check the teardown: %s", error)
-                left = [*self._describe_remaining(), f"the rest is unknown ({error})"]
+                left = [
+                    *self._describe_remaining(),
+                    f"possibly more, which could not be checked ({error})",
+                ]
                 stuck = not error.transient
             waited = time.monotonic() - began
             if not left or stuck or waited > timeout:
@@ -72,12 +75,12 @@ class Termination:
 
     def _describe_remaining(self) -> list[str]:
         left = [
-            f"instance {id_} ({reason or 'not seen to end'})"
+            f"instance {id_} ({reason or 'termination not confirmed'})"
             for id_, reason in self._instances.items()
         ]
         left += [f"security group {group} ({reason})" for group, reason in self._groups.items()]
         if any(launch.recent for launch in self._unconfirmed_launches.values()):
-            left.append("a launch that got no answer (its instance may yet appear)")
+            left.append("a launch request that got no response (its instance may still appear)")
         return left
 
     def _poll(self) -> None:
@@ -100,7 +103,7 @@ class Termination:
             # DescribeInstances nor TerminateInstances knows it.
             if seen or id_ in self._requested or id_ in self._recent:
                 self._instances[id_] = (
-                    "it has not ended yet" if seen else "EC2 does not list it yet"
+                    "it is not terminated yet" if seen else "EC2 does not list it yet"
                 )
                 return
         del self._instances[id_]

@@ -70,7 +70,9 @@ class Body:
                 yield data
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             if not self._closed:
-                raise UnavailableError(f"The cluster broke off its answer: {error}") from error
+                raise UnavailableError(
+                    f"The connection to the cluster was lost during a response: {error}"
+                ) from error
         finally:
             self._closed = True
             self._response.close()
@@ -213,7 +215,10 @@ class Api:
                 min_pause=retry_after,
             )
         except ValueError:
-            raise UnavailableError(f"{self.access.server} is no Kubernetes API.") from None
+            raise UnavailableError(
+                f"{self.access.server} did not answer like a Kubernetes API server. Check "
+                "`server` in the kubeconfig."
+            ) from None
 
     def stream(self, path: str, query: Mapping[str, Any], read_timeout: float | None) -> Body:
         return self._open("GET", path, query, None, "json", read_timeout)
@@ -279,7 +284,7 @@ class Api:
             whose = f"the credentials of the context {self.access.context}"
             return DeniedError(f"The cluster does not accept {whose}. Log in again.")
         if status == 403 and " cannot " in message and "User " in message:
-            return DeniedError(f"{message}. `readyup doctor` lists the rights that are missing.")
+            return DeniedError(f"{message}. `readyup doctor` lists the missing permissions.")
         if status in _TRANSIENT_STATUSES and "denied the request" not in message:
             return UnavailableError(f"The cluster could not answer: {message}")
         return {404: GoneError, 409: ConflictError}.get(status, RefusedError)(message)

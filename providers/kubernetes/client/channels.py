@@ -181,7 +181,7 @@ class Command:
         """Wait for the command, and return its output. The exit code is None after a timeout."""
         if stdin and self._channels.protocol != _V5:
             self.close()
-            raise RefusedError("This cluster cannot close a command's stdin; that needs 1.30.")
+            raise RefusedError("Sending stdin to a command needs Kubernetes 1.30 or later.")
         output = {1: bytearray(), 2: bytearray()}
         began, finished = time.monotonic(), threading.Event()
         self._workers.spawn("timeout", self._close_after, timeout, finished)

@@ -119,7 +119,8 @@ class Credentials:
         version, command = plugin.get("apiVersion"), plugin.get("command", "")
         if version not in _PLUGIN_VERSIONS:
             raise ValueError(
-                f"its plugin speaks {version}; write {_PLUGIN_VERSIONS[0]} in the kubeconfig"
+                f"its plugin has the apiVersion {version}; set it to {_PLUGIN_VERSIONS[0]} in the "
+                "kubeconfig"
             )
         is_interactive = plugin.get("interactiveMode") != "Never" and has_terminal()
         request: Json = {"interactive": is_interactive}

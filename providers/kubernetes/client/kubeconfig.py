@@ -71,14 +71,16 @@ def _load_context(paths: list[Path], name: str | None) -> Access:
         problem = f"no context {name!r}" if name else "no current context"
         available = listed(sorted(map(str, entries["context"]))) or "none"
         raise ConfigError(
-            f"{where} has {problem}. Set `context` in the target; it has {available}."
+            f"{where} has {problem}. Set `context` in the target. Available contexts: {available}."
         )
     context = entries["context"][name]
     cluster = entries["cluster"].get(context.get("cluster", ""), {})
     if urlsplit(str(cluster.get("server", ""))).scheme not in ("http", "https"):
-        raise ConfigError(f"In {where}, the context {name} has no cluster with a server's URL.")
+        raise ConfigError(f"In {where}, the context {name} has no cluster with a `server` URL.")
     if context.get("user") and context["user"] not in entries["user"]:
-        raise ConfigError(f"{where} has no user {context['user']!r}, which {name} names.")
+        raise ConfigError(
+            f"{where} has no user {context['user']!r}, which the context {name} refers to."
+        )
     user = entries["user"].get(context.get("user", ""), {})
     return Access(name, cluster, user, context.get("namespace") or "default")
 
@@ -96,7 +98,7 @@ def _in_cluster(environ: Mapping[str, str]) -> Access:
         namespace = (_SERVICE_ACCOUNT / "namespace").read_text().strip()
     except OSError:
         raise ConfigError(
-            "There is no kubeconfig, and this pod has no service account's token. Set KUBECONFIG."
+            "There is no kubeconfig, and this pod has no service account token. Set KUBECONFIG."
         ) from None
     cluster = {
         "server": f"https://{f'[{host}]' if ':' in host else host}:{port}",

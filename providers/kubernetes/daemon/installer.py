@@ -132,8 +132,8 @@ class ClusterInstaller:
             if granted == daemon.rules_digest():
                 return []
             raise DeniedError(
-                f"The daemon needs a role of its own, and you may not {'; '.join(missing)} in the "
-                f"namespace {self._api.namespace}. Have someone who may run "
+                f"The daemon needs its own Role, and you may not {'; '.join(missing)} in the "
+                f"namespace {self._api.namespace}. Ask someone with these permissions to run "
                 "`readyup daemon --install`."
             )
         for kind in daemon.ACCESS_KINDS:
@@ -165,8 +165,8 @@ class ClusterInstaller:
             spec = live["spec"]
             self._apply(daemon.deployment(self._project, spec["template"], spec["replicas"]))
         except ReadyupError as error:
-            return f"The daemon's Deployment could not be put back: {error}"
-        return "The one before it stays."
+            return f"The daemon's Deployment could not be rolled back: {error}"
+        return "The previous daemon was restored."
 
     def uninstall(self, context: Context) -> list[InstalledDaemon]:
         if found := self.inspect(context):
@@ -189,7 +189,8 @@ class ClusterInstaller:
         if pods:
             replica = pods[0].replica
             raise UnavailableError(
-                f"The daemon was deleted, but {replica.host} has not ended its pod {replica.name}."
+                f"The daemon was deleted, but its pod {replica.name} is still terminating on the "
+                f"node {replica.host}."
             )
 
     def _unfinished_pods(self) -> list[Pod]:

@@ -77,7 +77,10 @@ class Startup:
                 if self._works(pod):
                     return
                 if now - (ready_at := ready_at or now) > _LEADER_TIMEOUT:
-                    cause = f"it has not begun to watch after {format_duration(_LEADER_TIMEOUT)}"
+                    cause = (
+                        "it has not started to watch the project after "
+                        f"{format_duration(_LEADER_TIMEOUT)}"
+                    )
                     raise NotWorkingError(cause, log=self._log_of(pod))
             else:
                 self._raise_if_late(pod, now - began)
@@ -96,10 +99,15 @@ class Startup:
         if pod is None:
             refusal = self._events.latest_for(self._name)
             if waited > (_REFUSAL_TIMEOUT if refusal else _SCHEDULING_TIMEOUT):
-                raise NotWorkingError(f"the cluster made no pod: {refusal or 'it gave no reason'}")
+                raise NotWorkingError(
+                    f"the cluster created no pod: {refusal or 'it gave no reason'}"
+                )
         elif not pod.scheduled and waited > _SCHEDULING_TIMEOUT:
-            hint = "Make room for it, and check the target's `platform` and `node_selector`."
-            raise NotWorkingError(f"no node can take its pod: {pod.waiting[1]}", hint)
+            hint = (
+                "Free some CPU or memory in the cluster, and check the target's `platform` and "
+                "`node_selector`."
+            )
+            raise NotWorkingError(f"its pod cannot be scheduled: {pod.waiting[1]}", hint)
         elif waited > _START_TIMEOUT:
             why = pod.waiting[1] or self._events.latest_for(pod.replica.name)
             cause = f"its pod is not ready after {format_duration(_START_TIMEOUT)}"
@@ -116,7 +124,9 @@ class Startup:
     def _works(self, pod: Pod) -> bool:
         holder = self._context.ledger.storage.lock(lock.DAEMON).holder()
         if holder and not lock.is_installed(holder):
-            self._context.emit(Note(f"The installed daemon stands by for {one_line(holder)}."))
+            self._context.emit(
+                Note(f"The installed daemon is on standby for the leader: {one_line(holder)}.")
+            )
             return True
         gauges, state = self._read_gauges(pod) if holder else {}, self._state
         is_healing = state.current and not state.intent

@@ -51,7 +51,9 @@ def adapt_for_cluster(
     spec, bundles = with_bundles(spec, to_adapt, carried.contents, masker)
     for name, found in container_names(spec).items():
         if found and spec.services[name].replicas > 1:
-            text = f"{listed(found)}: a pod has no number, so that leads to any pod of {name}."
+            text = (
+                f"{listed(found)}: pods are not numbered, so such a name reaches any pod of {name}."
+            )
             emit(Note(text, "warning"))
     return spec, bundles
 

@@ -159,7 +159,9 @@ def _read_files(source: str, where: str) -> dict[str, File]:
         for name, path in _walk(root) if root.is_dir() else [(SINGLE_FILE, root)]:
             if not (path.resolve().is_relative_to(root) and path.is_file()):
                 problem = (
-                    "is no plain file, or leads out of the mount" if path.exists() else "is missing"
+                    "is not a regular file, or is a link to outside the mount"
+                    if path.exists()
+                    else "is missing"
                 )
                 raise ConfigError(
                     f"{where}: {path} {problem}, so it cannot be copied to a cluster."

@@ -14,20 +14,20 @@ STORE_KEYS: Json = {"user": "999:1000", "cap_drop": ["ALL"], "security_opt": ["n
 LOW_PORTS = {"net.ipv4.ip_unprivileged_port_start": "0"}
 VIOLATION = "PodSecurity"
 USER_HINT = (
-    "Give the service a `user` by number, such as 1000, that can read the image's files. Or end "
+    "Give the service a numeric `user`, such as 1000, that can read the image's files. Or end "
     "the Dockerfile with such a USER."
 )
 # By a phrase of the cluster's message. The target's `pod_security` takes the place of these.
 _TO_ADD = {
-    "runAsNonRoot != true": "a `user` by number, such as 1000",
+    "runAsNonRoot != true": "a numeric `user`, such as 1000",
     'capabilities.drop=["ALL"]': "`cap_drop: [ALL]`",
     "allowPrivilegeEscalation != false": "`security_opt: [no-new-privileges]`",
 }
 _TO_REMOVE = {
     "securityContext.privileged=true": "`privileged`",
-    "capabilities.add": "the capabilities that it names from `cap_add`",
+    "capabilities.add": "the refused capabilities from `cap_add`",
     '"Unconfined"': "`unconfined` from `security_opt`",
-    "forbidden sysctls": "the `sysctls` that it names",
+    "forbidden sysctls": "the refused `sysctls`",
     "runAsUser=0": "root as its `user`",
 }
 

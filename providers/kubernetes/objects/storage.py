@@ -50,8 +50,8 @@ def storage_warnings(
         paths = [it["target"] for it in service.writable_mounts if not it.get("source")]
         if paths and name in replaced and not service.is_job:
             found.setdefault(name, []).append(
-                f"{name} starts with nothing at {listed(paths)}, since an anonymous volume ends "
-                "with its pod. Give it a named volume to keep such data."
+                f"{name} loses its data at {listed(paths)}, because an anonymous volume is "
+                "deleted with its pod. Give it a named volume to keep such data."
             )
     return found
 

@@ -40,11 +40,11 @@ SECURITY_OPTIONS: dict[str, Json] = {
 }
 _REMEDIES = {
     "devices": "a pod gets devices through a device plugin; for GPUs use `gpus`",
-    "links": "every service is reached by its name; use `depends_on`, or a network alias",
+    "links": "`links` is not supported; call a service by its name, or give it a network alias",
     "network_mode": "each pod has a network of its own; remove it",
     "stop_signal": "a pod is stopped with its image's STOPSIGNAL; set it there",
-    "ulimits": "the node's runtime sets them; remove it",
-    "volumes_from": "pods cannot lend mounts; give both services the same named volume",
+    "ulimits": "the node's container runtime sets ulimits; remove it",
+    "volumes_from": "pods cannot share mounts; give both services the same named volume",
 }
 _LABEL_KEY = re.compile(
     r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -98,14 +98,14 @@ def _key_problems(spec: Revision, service: Service, target: ClusterSettings) -> 
                 yield kind, f"{key!r} is not a valid key; write it like example.com/team"
     for request in device_requests(service):
         if request.get("device_ids") or "gpu" not in request.get("capabilities", ["gpu"]):
-            yield "gpus", "the scheduler picks GPUs, and no other devices; give a `count`"
+            yield "gpus", "only GPUs can be requested, and not by id; give a `count`"
 
 
 def _readyup_setting_problems(
     spec: Revision, service: Service, target: ClusterSettings
 ) -> Iterator[Problem]:
     if service.tasks.ephemeral:
-        why = "a container that ends after each task is held back as a crash loop; remove it"
+        why = "a container that exits after each task goes into CrashLoopBackOff; remove it"
         yield "x-readyup.tasks.ephemeral", why
     built = "build" in service.config and target.registry
     if service.has_probe("healthcheck") and not (built or service.has_healthcheck):
@@ -117,21 +117,27 @@ def _process_problems(
 ) -> Iterator[Problem]:
     config = service.config
     if not re.fullmatch(r"([0-9]{1,9}(:[0-9]{1,9})?|root)?", config.get("user", "")):
-        yield "user", "a user is given by number; write it like 1000 or 1000:1000"
+        yield "user", "the user must be a number, such as 1000 or 1000:1000"
     if not all(re.fullmatch("[0-9]{1,9}", str(it)) for it in config.get("group_add", ())):
-        yield "group_add", "a group is given by number"
+        yield "group_add", "each group must be a number"
     if config.get("entrypoint") in ([], [""]) and not config.get("command"):
         yield "entrypoint", "an empty entrypoint needs a `command`"
     for option in config.get("security_opt", ()):
         if option.replace(":", "=") not in SECURITY_OPTIONS:
-            yield "security_opt", f"{option} has no match; there are {listed(SECURITY_OPTIONS)}"
+            yield (
+                "security_opt",
+                f"{option} is not supported; the supported options are {listed(SECURITY_OPTIONS)}",
+            )
     for kind in ("post_start", "pre_stop"):
         hooks = config.get(kind, [])
         if len(hooks) > 1 or any(value for h in hooks for k, value in h.items() if k != "command"):
-            yield kind, "a container has one such hook, with nothing but a `command`"
+            yield (
+                kind,
+                "a container can have only one such hook, and only its `command` is supported",
+            )
     for name in config.get("environment") or {}:
         if not re.fullmatch(r"[\w.-]{1,253}", name, re.ASCII) or name.startswith("."):
-            yield "environment", f"{name!r} is not a variable's name; use letters, digits and _"
+            yield "environment", f"{name!r} is not a valid variable name; use letters, digits and _"
 
 
 def _mount_problems(spec: Revision, service: Service, target: ClusterSettings) -> Iterator[Problem]:
@@ -141,15 +147,22 @@ def _mount_problems(spec: Revision, service: Service, target: ClusterSettings) -
         if mount["type"] not in ("bind", "volume", "tmpfs"):
             yield key, f"there is no mount of type {mount['type']}; use a named volume"
         elif mount["type"] == "bind" and not mount.get("read_only"):
-            why = f"the writable bind mount at {mount['target']} has no host to write to"
+            why = f"the writable bind mount at {mount['target']} is not supported"
             yield key, f"{why}; use a named volume, or add :ro to have it copied"
         elif mount["type"] == "bind" and source not in spec.relative:
             yield (
                 key,
-                f"{source} would be a path of whichever node; use a relative path or a volume",
+                f"an absolute bind mount such as {source} is not supported; use a relative path "
+                "or a named volume",
             )
         elif volume.get("driver_opts") or volume.get("driver", "local") != "local":
-            yield key, f"the volume {source} has no driver; use the target's `storage_class`"
+            yield (
+                key,
+                (
+                    f"the volume {source} cannot have a `driver` or `driver_opts`; use the "
+                    "target's `storage_class`"
+                ),
+            )
 
 
 def _network_problems(
@@ -157,7 +170,13 @@ def _network_problems(
 ) -> Iterator[Problem]:
     for key, network in service.config.get("networks", {}).items():
         if spec.model.get("networks", {}).get(key, {}).get("internal"):
-            yield f"networks.{key}", "nothing would keep it `internal`; write a NetworkPolicy"
+            yield (
+                f"networks.{key}",
+                (
+                    "an `internal` network would not be isolated; remove that key, and write a "
+                    "NetworkPolicy"
+                ),
+            )
         for fixed in sorted(
             (network or {}).keys() & {"ipv4_address", "ipv6_address", "mac_address"}
         ):
@@ -165,9 +184,12 @@ def _network_problems(
     if any(it.endswith("=host-gateway") for it in service.config.get("extra_hosts", ())):
         yield "extra_hosts", "there is no host-gateway; give an address"
     if len(ports_of(service)) > _MAX_PORTS:
-        yield "expose", f"each port is listed on its own, so {_MAX_PORTS} is the most"
+        yield (
+            "expose",
+            f"a service can have at most {_MAX_PORTS} ports, because a Service has no port ranges",
+        )
     if (name := service.config.get("hostname")) and names.dns_label(name) != name:
-        yield "hostname", "it must be lower-case letters, digits and -"
+        yield "hostname", "a hostname can have only lower-case letters, digits and -"
 
 
 def device_requests(service: Service) -> list[Json]:
@@ -195,30 +217,31 @@ def compatibility_warnings(
         "`ports` are open inside the cluster only, since the target has no `publish`": [
             s for s in own if publishable_ports(s) and not target.publish
         ],
-        "an anonymous volume starts empty, and ends with its pod; a named one lasts": [
-            s for s in own if any(not m.get("source") for m in s.writable_mounts)
-        ],
+        "an anonymous volume starts empty, and is deleted with its pod; use a named volume to "
+        "keep its data": [s for s in own if any(not m.get("source") for m in s.writable_mounts)],
         "nothing is built, since the target has no `registry`; the nodes pull `image` as it is": [
             s for s in own if "build" in s.config and not target.registry
         ],
-        "a probe, a hook or a label holds a secret, which anyone who can see its pods can read; "
-        "in a shell command, write $$NAME for the variable": [
+        "a secret in a probe, hook or label is visible in the pod's spec; in a shell command, "
+        "write $$NAME to read it from the variable instead": [
             s for s in own if _exposes_secret(s, masker)
         ],
         "`logging` is ignored, since the node keeps the logs": [
             s for s in own if "logging" in s.config
         ],
-        "the cluster restarts whatever exits, unless it is a job": [
-            s for s in own if s.restart in ("no", "on-failure") and not s.is_job
-        ],
+        "`restart` is ignored, since the cluster restarts every container that exits, unless it "
+        "is a job": [s for s in own if s.restart in ("no", "on-failure") and not s.is_job],
     }
     for text, affected in found.items():
         if affected:
             yield f"{listed(s.name for s in affected)}: {text}."
     for service in own:
         if ports_of(service) and names.dns_label(service.name) != service.name:
-            known = listed(hostnames(service)) or "no name"
-            yield f"{service.name} is not a DNS name, so it is reached by {known}; add an alias."
+            known = listed(hostnames(service)) or "none"
+            yield (
+                f"{service.name} is not a valid DNS name, so other services cannot call it by "
+                f"that name. Its valid names: {known}. Add a network alias if it needs one."
+            )
     if len({key for service in own for key in service.config.get("networks", {})}) > 1:
-        yield "`networks` keep nothing apart on a cluster; that takes a NetworkPolicy."
+        yield "`networks` do not isolate services on Kubernetes. Use a NetworkPolicy for that."
     yield from routing_warnings(spec, own, target)

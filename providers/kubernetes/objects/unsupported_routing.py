@@ -26,7 +26,7 @@ def routing_problems(
 ) -> Iterator[tuple[str, str]]:
     """Yield each of the service's keys that is refused, with the reason."""
     if service.settings.canary:
-        why = "a Service neither weighs nor counts requests; remove it, and use a `verify` job"
+        why = "a Service cannot split or count requests; remove it, and use a `verify` job"
         yield "x-readyup.canary", why
     written = service.settings.proxy.written if service.settings.proxy else {}
     for key in (key for key in _REMEDIES if written.get(key)):
@@ -56,8 +56,8 @@ def routing_warnings(spec: Spec, services: list[Service], target: ClusterSetting
     proxied = [(it, it.settings.proxy) for it in services if it.settings.proxy]
     uncertified = [s for s, proxy in proxied if proxy.domains and not proxy.certificate]
     found = {
-        "MCP sessions are not kept on their pod, so a client gets 404 after an update, and with "
-        "several replicas at any time; run the server stateless": [
+        "an MCP session does not stick to its pod, so clients get 404 after an update, or at any "
+        "time if there are several replicas; run the server in stateless mode": [
             s for s, _ in proxied if s.has_probe("mcp")
         ],
         "the domains get the ingress controller's default certificate; give the target a "

@@ -150,9 +150,9 @@ def refuse_handover(live: list[Json], steps: Mapping[str, Step], keep: Collectio
                 both := released & claims.difference(before.get(receiver, ()))
             ):
                 raise ConfigError(
-                    f"The volume {min(both)} would pass from {source} to {receiver}, and on "
-                    f"Kubernetes both would write to it meanwhile. {NOTHING_TOUCHED} "
-                    f"Stop {source} first, with `readyup scale {source}=0` or a deploy that has "
+                    f"The volume {min(both)} would move from {source} to {receiver}, and on "
+                    f"Kubernetes both would write to it during the deploy. {NOTHING_TOUCHED} Stop "
+                    f"{source} first, with `readyup scale {source}=0` or a deploy that has "
                     "neither service."
                 )
 

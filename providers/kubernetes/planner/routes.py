@@ -58,7 +58,7 @@ def refuse_taken_domains(wanted: Collection[Json], others: Collection[Json]) -> 
             whose = f"the project {owner}, with " if owner else ""
             raise ConfigError(
                 f"services.{names.service_of(ingress)}.x-readyup.proxy.domains: {min(taken)} is "
-                f"held by {whose}the Ingress {metadata['name']} in the namespace "
+                f"already used by {whose}the Ingress {metadata['name']} in the namespace "
                 f"{metadata['namespace']}. {NOTHING_TOUCHED} Remove it there, or choose another."
             )
 

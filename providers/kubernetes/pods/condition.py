@@ -21,13 +21,14 @@ from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.util.durations import format_duration
 
 _PULL_HINT = (
-    "Check the image's name, and that the nodes reach its registry; a private one needs the "
-    "target's `pull_secrets`."
+    "Check the image's name, and that the nodes can reach its registry. For a private registry, "
+    "set the target's `pull_secrets`."
 )
-_STORE_HINT = "Name a Redis or Valkey image that the nodes can pull in x-readyup.store.image."
+_STORE_HINT = "Set x-readyup.store.image to a Redis or Valkey image that the nodes can pull."
 CAPACITY_HINT = (
-    "Make room, or ask for less. A start-first update runs all new pods beside the old ones, "
-    "unless `deploy.update_config` has a `parallelism` or `order: stop-first`."
+    "Add capacity or quota, or lower the service's `deploy.resources`. A start-first update runs "
+    "all new pods beside the old ones, unless `deploy.update_config` has a `parallelism` or "
+    "`order: stop-first`."
 )
 _CLAIM_HINT = (
     "`kubectl describe pvc` says why it has no volume. If its class is wrong, delete the claim, "
@@ -51,7 +52,7 @@ def launch_failure(detail: str, hint: str = "") -> Condition:
 def refused_pod(message: str) -> Condition:
     """Return the condition of a replica whose pod the cluster refuses with this message."""
     hint = CAPACITY_HINT if "exceeded quota" in message else violation_hint(message)
-    return launch_failure(f"the cluster does not make its pod: {message}", hint)
+    return launch_failure(f"the cluster refuses to create its pod: {message}", hint)
 
 
 def refused_object(key: str, error: Exception) -> Condition:
@@ -100,7 +101,7 @@ def permanent_failure(pod: Pod) -> Condition | None:
     if reason in _START_ERRORS:
         return launch_failure(message or reason, USER_HINT if "runAsNonRoot" in message else "")
     if pod.finished and reason:
-        return launch_failure(f"its node ended it ({reason}): {message}")
+        return launch_failure(f"its node stopped it ({reason}): {message}")
     if pod.last_exit and not pod.replica.running and pod.last_exit.reason == "StartError":
         return launch_failure(pod.last_exit.message)
     return None
@@ -112,7 +113,7 @@ def _pending(pod: Pod, warning: str, waited: float, timeout: float) -> Condition
     A node may still be added or an image may still be pulled, so it fails only at the timeout.
     """
     if unschedulable := pod.waiting[0] == "Unschedulable":
-        detail = f"no node can take it: {pod.waiting[1]}"
+        detail = f"it cannot be scheduled: {pod.waiting[1]}"
     elif warning and pod.scheduled:
         detail = f"not started yet: {warning}"
     else:
@@ -147,7 +148,7 @@ def _evidence(
         if probe["kind"] == "healthcheck" and replica.exposed and not pod.was_ready:
             detail += f", or nothing listens on its declared port {replica.exposed[0]}"
     else:
-        detail = "the kubelet does not find it ready"
+        detail = "the kubelet does not report it as ready"
     found = (
         probed
         if probed and probed.passing is False

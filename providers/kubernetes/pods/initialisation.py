@@ -35,7 +35,9 @@ while read -r _ _ _ flags _; do [ $flags != 00010000 ] || private=1; done </proc
 done 2>/dev/null
 echo started
 """
-_INITIALISING = "its health check passes on the temporary server of its entrypoint"
+_INITIALISING = (
+    "its health check passes, but only on the temporary server that its entrypoint starts"
+)
 _HINT = "If it is meant to listen on no port, write its check under `x-readyup.ready.exec`."
 _NO_PORT = "its health check passes, but no port that its image exposes listens yet"
 

@@ -24,7 +24,7 @@ from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.planner.condition import Condition, SlotState, has_completed
 from readyup.supervisor.planner.observation import Observation
 
-NO_POD_YET = Condition("starting", detail="the cluster has not made its pod yet")
+NO_POD_YET = Condition("starting", detail="the cluster has not created its pod yet")
 
 
 def _with_cluster_restart_policy(service: Service) -> Service:

@@ -16,8 +16,8 @@ from readyup.supervisor.util.log import ignoring
 _TIMEOUT = 10.0
 _CANNOT_START, _NOT_FOUND = 126, 127
 _SHELL_HINT = (
-    "Give the target a `drain_image`, such as busybox:musl, which lends the pods a shell. "
-    "Or write `proxy: {drain: 0s}`, and let the program finish its requests after SIGTERM."
+    "Give the target a `drain_image`, such as busybox:musl, which provides the shell. Or write "
+    "`proxy: {drain: 0s}`, and let the program finish its requests after SIGTERM."
 )
 
 

@@ -102,7 +102,7 @@ def _announce_drains(session: ClusterSession, pods: list[Pod]) -> None:
             proxied[pod.replica.service].append(time_left(pod))
         else:
             left = f"it has up to {format_duration(time_left(pod))} to finish its work"
-            session.context.emit(Note(f"{pod.replica.name} drains: {left}."))
+            session.context.emit(Note(f"{pod.replica.name} is draining: {left}."))
     for name, times in proxied.items():
         limit = f"open connections have up to {format_duration(max(times))} to end"
         session.context.emit(Note(f"Draining {count(len(times), 'old pod')} of {name}: {limit}."))

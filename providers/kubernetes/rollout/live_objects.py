@@ -143,7 +143,7 @@ class LiveObjects:
         whose = f"belongs to the project {owner}" if owner else "was not made by readyup"
         raise ConfigError(
             f"The {kind} {name} in the namespace {self.api.namespace} {whose}. {NOTHING_TOUCHED} "
-            "Give each project its own, as with `namespace: agents-{project}`."
+            "Give each project its own namespace, as with `namespace: agents-{project}`."
         )
 
     def apply(self, manifest: Json) -> None:

@@ -43,7 +43,7 @@ def _refuse_or_warn(progress: ServiceProgress, warn: Callable[[str], None]) -> C
     risk = "Pod Security no longer admits its old pods, so they cannot be brought back"
     if needs_image_user(progress.step.manifests.workload):
         # Only the kubelet sees an image's user, and by then the old pods have stopped.
-        hint = "Give the service a `user` by number, even if its image has one."
+        hint = "Give the service a numeric `user`, even if its image has one."
         return launch_failure(f"{risk}, and its new ones may be refused as root", hint)
     warn(f"{progress.service.name}: {risk} if this deploy fails.")
     return None

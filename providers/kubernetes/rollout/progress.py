@@ -275,7 +275,7 @@ class PodTracker:
                 f"`kubectl describe {names.key_of(progress.step.manifests.workload)}` may say why."
             )
             condition = launch_failure(
-                f"the cluster made no pod in {format_duration(timeout)}", hint
+                f"the cluster created no pod in {format_duration(timeout)}", hint
             )
         else:
             return slots
@@ -290,7 +290,7 @@ class PodTracker:
             if pod.waiting[0] == "Unschedulable" and waited:
                 progress.has_warned = True
                 timeout = format_duration(self._spec.timeout_for(progress.service))
-                waiting = f"Waiting up to {timeout} for a node that can take {pod.replica.name}"
+                waiting = f"Waiting up to {timeout} for {pod.replica.name} to be scheduled"
                 self._session.context.warn(f"{waiting}: {pod.waiting[1]}")
                 return
 

@@ -81,7 +81,12 @@ class Removal(CleanupResult):
                 finalizers = ", ".join(item["metadata"].get("finalizers", ()))
                 self.note(
                     key,
-                    why or (f"it is held by {finalizers}" if finalizers else "it is still there"),
+                    why
+                    or (
+                        f"it waits for the finalizers {finalizers}"
+                        if finalizers
+                        else "it is still there"
+                    ),
                 )
             elif key.startswith(CLAIM):
                 self.note_deleted(key.partition("/")[2])
@@ -198,7 +203,11 @@ class Removal(CleanupResult):
         self.removed["container"] += len(gone)
         self._stuck |= {replica.id for replica in stuck}
         for replica in stuck[:_MAX_NAMED_PODS]:
-            why = f"{replica.host} has not ended it" if replica.draining else "it is still there"
+            why = (
+                f"it is still terminating on {replica.host}"
+                if replica.draining
+                else "it is still there"
+            )
             self.note(f"pod {replica.name}", why)
         if len(stuck) > _MAX_NAMED_PODS:
             self.left.append(count(len(stuck) - _MAX_NAMED_PODS, "more pod"))

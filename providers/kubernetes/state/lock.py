@@ -100,7 +100,7 @@ class LeaseLock:
         if self._token and abs(time.time() - self._renewed_at) > _LEASE_SECONDS / 2:
             self._renew(with_retries=True)
         if self._token and self._lease is None:
-            raise LedgerError(f"The lock lease/{self._name} was lost: it ran out, or was deleted.")
+            raise LedgerError(f"The lock lease/{self._name} was lost: it expired, or was deleted.")
 
     def _renew_until_released(self, released: threading.Event) -> None:
         while not released.wait(_RENEW_INTERVAL):

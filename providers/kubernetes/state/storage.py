@@ -82,7 +82,7 @@ class SecretStorage:
         if len(packed) > _MAX_SECRET_BYTES:
             size = f"{len(packed) >> 10} KiB even when compressed"
             raise NotWrittenError(
-                f"Cannot write {self.where(name)}: it is {size}; a Secret holds 1 MiB."
+                f"Cannot write {self.where(name)}: it is {size}; a Secret holds at most 1 MiB."
             )
         if name == STATE_FILE:
             for lease_lock in filter(None, (it() for it in self._locks)):
@@ -110,15 +110,17 @@ class SecretStorage:
         """
         name = self._api.namespace
         if not self.may_create_namespace:
-            raise NoNamespaceError(f"The namespace {name} does not exist; a deploy makes it.")
+            raise NoNamespaceError(
+                f"The namespace {name} does not exist; `readyup deploy` creates it."
+            )
         metadata = {"name": name, "labels": names.labels(self._project)}
         try:
             with ignoring(ConflictError):
                 self._api.call("POST", "/api/v1/namespaces", {"metadata": metadata})
         except ReadyupError as error:
             raise LedgerError(
-                f"The namespace {name} does not exist, and could not be made; run "
-                f"`kubectl create namespace {name}`. {error}"
+                f"The namespace {name} does not exist, and could not be created; run `kubectl "
+                f"create namespace {name}`. {error}"
             ) from error
 
     def delete_namespace(self) -> None:

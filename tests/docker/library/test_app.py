@@ -154,7 +154,7 @@ def test_deploys_from_threads_and_an_event_loop_leak_no_thread_or_descriptor(pro
 @pytest.mark.parametrize(
     ("ready", "options", "message"),
     [
-        (readyup.Healthcheck, {}, r"call it, as in Healthcheck\(...\)"),
+        (readyup.Healthcheck, {}, r"Pass an instance, as in Healthcheck\(...\)"),
         (readyup.Http(0), {}, "services.api.x-readyup.ready.*port"),
         ("running", {"timeout": "soon"}, "timeout"),
         ("running", {"overrides": ["a.yaml"]}, "a mapping or YAML text"),
@@ -162,7 +162,7 @@ def test_deploys_from_threads_and_an_event_loop_leak_no_thread_or_descriptor(pro
         (bool, {}, "bool is not a probe"),
         (id, {"overrides": "services: {api: {x-readyup: {job: true}}}"}, "api is a job"),
         ("running", {"pull": "maybe"}, "missing, always or never"),
-        ("running", {"variables": {"A": "1"}}, "a mapping is literal"),
+        ("running", {"variables": {"A": "1"}}, "cannot be used with a mapping"),
         ("running", {"services": ["apy"]}, "apy"),
         ("running", {"isolate": False, "reuse": True}, "needs isolate=True"),
     ],

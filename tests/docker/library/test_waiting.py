@@ -106,7 +106,7 @@ def test_only_the_current_run_counts(project, container):
     ("call", "message"),
     [
         (lambda name: readyup.wait_until_ready(name), "There is no container"),
-        (lambda name: readyup.wait_until_ready(None), "names no container"),
+        (lambda name: readyup.wait_until_ready(None), "is not a container"),
         (lambda name: readyup.wait_until_ready(name, 30), "This int is not a probe"),
         (lambda name: readyup.wait_until_ready(name, readyup.Http), "Http is not a probe"),
         (lambda name: readyup.wait_until_ready(name, readyup.Http("/ok")), "is not a port"),

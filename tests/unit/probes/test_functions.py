@@ -88,7 +88,12 @@ class AsyncProbe(readyup.Probe):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [(yields, "yields"), (lambda: True, "one argument"), (AsyncProbe(), "is async"), (3, "int")],
+    [
+        (yields, "is a generator"),
+        (lambda: True, "one argument"),
+        (AsyncProbe(), "is async"),
+        (3, "int"),
+    ],
 )
 def test_what_cannot_be_a_probe_is_refused(given, message):
     with pytest.raises(readyup.ConfigError, match=message):

@@ -64,7 +64,7 @@ def test_bad_input_and_a_task_without_a_result_raise_errors_that_say_why(queue):
     job = readyup_agent.submit("index", 1, id="one", traceparent="a client's bad header")
     assert queue.get(job.id, "traceparent") == []
     mistakes = [
-        (CallError, "another payload", lambda: readyup_agent.submit("index", 2, id="one")),
+        (CallError, "a different payload", lambda: readyup_agent.submit("index", 2, id="one")),
         (CallError, "not JSON", lambda: readyup_agent.submit("index", object())),
         (CallError, "which allows index", lambda: readyup_agent.submit("billing")),
         (ValueError, "not a task id", lambda: readyup_agent.submit("index", id="a:b")),

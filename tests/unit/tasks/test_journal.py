@@ -2,7 +2,9 @@
 
 import json
 import random
+import re
 import uuid
+from importlib import resources
 from itertools import pairwise
 
 import pytest
@@ -70,7 +72,7 @@ def test_a_reader_resumes_sees_each_attempt_begin_and_gets_no_event_twice(queue)
         ("data", "not JSON", 5),
     ]
     assert page.is_last
-    with pytest.raises(ValueError, match="whose last event is 5"):
+    with pytest.raises(ValueError, match="last event, which is 5"):
         queue.read("t", 6)
 
 
@@ -280,3 +282,12 @@ def test_a_claim_runs_as_many_commands_with_300_tasks_held_as_with_one(server, q
     for answer in ("task", "busy"):
         cost = commands(few)
         assert (cost, cost[0]) == (commands(many), answer)
+
+
+def test_both_scripts_wake_watchers_with_the_same_function():
+    scripts = (resources.files("readyup_agent") / it for it in ("tasks.lua", "events.lua"))
+    pattern = re.compile(r"^local function notify\(.*?^end$", re.MULTILINE | re.DOTALL)
+
+    [in_tasks], [in_events] = (pattern.findall(it.read_text()) for it in scripts)
+
+    assert in_tasks == in_events

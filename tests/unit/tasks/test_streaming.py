@@ -94,7 +94,7 @@ def test_a_result_stands_when_the_store_refuses_its_events(queue, start):
     worker = start()
 
     assert queue.result("t")["echo"] == 2
-    assert "the store refuses what task t emits" in worker.so_far().stderr
+    assert "refused the events or log lines of task t" in worker.so_far().stderr
 
 
 @pytest.mark.parametrize("kind", ["", "async "])

@@ -55,7 +55,8 @@ def _acquire_run(deployment: Deployment, document: Document) -> IsolatedRun:
     for run in filter(None, map(IsolatedRun.acquire, _candidate_names(deployment, document))):
         return run
     raise UnavailableError(
-        f"{_MAX_REUSED_COPIES} runs are using copies of {document.name} already."
+        f"All {_MAX_REUSED_COPIES} reusable deployments of {document.name} are in use. Run fewer "
+        "test sessions at once, or deploy without `reuse`."
     )
 
 
@@ -117,7 +118,7 @@ def _clean_up_after_failure(deployment: Deployment, run: IsolatedRun, error: Bas
         elif (kept or deployment.reuse) and project.backend.containers.find(
             {PROJECT_LABEL: run.name}
         ):
-            error.add_note(f"Kept {run.name}; `readyup down --volumes -p {run.name}`.")
+            error.add_note(f"Kept {run.name}; `readyup down --volumes -p {run.name}` removes it.")
             run.release()
         else:
             run.tear_down(project)
