@@ -75,12 +75,12 @@ def test_a_refused_pod_names_the_keys_that_let_it_in_and_stops_no_old_pod(site):
 
 def test_services_with_the_same_violation_get_one_hint(site):
     del site.target["pod_security"]
-    site.compose(**{name: server(site, 1, timeout=NEVER) for name in ("one", "two", "three")})
+    site.compose(**{name: server(site, 1, timeout=NEVER) for name in ("api", "db", "web")})
 
     report = " ".join(site.run("doctor", code=1).stdout.split())
     deploy, why = site.deploy(code=1).stderr, site.run("why").stdout
 
-    assert "each of one, two and three violates PodSecurity" in report
+    assert "each of api, db and web violates PodSecurity" in report
     assert [it.count("`cap_drop: [ALL]`") for it in (report, deploy, why)] == [1, 1, 1]
 
 

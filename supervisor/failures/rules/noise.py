@@ -26,6 +26,7 @@ CONSEQUENCE = re.compile(
     r"|BackgroundServiceExceptionBehavior is configured|^(?:fatal|error)$"
     r"|^Exception in thread [^:]*:$|^future: <Task|^<--- "
     r"|^Application \w+ exited with reason|^\{exit,terminating|allocation failure;"
+    r"|^This user must also own the server"
 )
 # The line above a stack trace, or an error, from the program's cleanup.
 CLEANUP = re.compile(
@@ -69,6 +70,7 @@ NO_PROGRESS = re.compile(
     r"|^node\.js v|booting worker|started (?:server|reloader) process|\b(?:get|head) /"
     r"|^(?:usage|try|run|see|for more|hint|note|did you mean|require stack)\b|^[\W_]*$|^- "
     r"|^(?:crash dump|kernel pid|npm|yarn|exception ignored|exception in thread|process \w+-)"
-    # The advice that Postgres' initdb prints after an error.
+    # Postgres' initdb: its advice, and its first lines on stdout, which a log can have later.
+    r"|^(?:the (?:files belonging|database cluster will|default (?:database|text))|data page check)"
     r"|^(?:initdb: hint|it contains a lost|using a mount point|create a subdirectory)"
 )

@@ -146,6 +146,26 @@ def test_postgres_is_told_to_use_a_subfolder_only_beside_lost_and_found(log, is_
     assert ("PGDATA=/var/lib/postgresql/data/pgdata" in found.hint) == is_advised
 
 
+# The engine reads stdout and stderr separately, so the error can come between any of these lines.
+INITDB_STDOUT = [
+    'The files belonging to this database system will be owned by user "postgres".',
+    "This user must also own the server process.",
+    'The database cluster will be initialized with locale "C.UTF-8".',
+    'The default database encoding has accordingly been set to "UTF8".',
+    'The default text search configuration will be set to "english".',
+    "Data page checksums are disabled.",
+]
+
+
+@pytest.mark.parametrize("at", range(len(INITDB_STDOUT)))
+def test_the_order_of_the_streams_does_not_hide_the_advice_for_postgres(at):
+    lines = [*INITDB_STDOUT[:at], NOT_EMPTY, LOST_FOUND, MOUNT_POINT, *INITDB_STDOUT[at:], ""]
+
+    found = diagnose_project("\n".join(lines).encode(), "services: {db: {image: postgres}}", "db")
+
+    assert "PGDATA=" in found.hint
+
+
 def test_an_error_gives_a_shared_hint_once_unless_it_follows_a_log():
     def failed(service, status=""):
         return Failure(service, f"{service}-1", "launch", None, "refused", "Fix it.", [], status)
