@@ -2,18 +2,17 @@
 
 import hashlib
 
-from support.standins import PYTHON_IMAGE
-
 
 def test_the_variable_has_the_unused_pins_of_its_project_removed(project):
     def pin(project_name):
         tag = f"{hashlib.sha256(project_name.encode()).hexdigest()[:12]}.{project.name}"
-        project.engine.api.tag(PYTHON_IMAGE, "readyup-pinned", tag)
+        project.engine.api.tag(image, "readyup-pinned", tag)
         return f"readyup-pinned:{tag}"
 
     def pins():
-        return {own, foreign} & {*project.engine.images.get(PYTHON_IMAGE).tags}
+        return {own, foreign} & {*project.engine.images.get(image).tags}
 
+    image = project.image()
     own, foreign = pin(project.name), pin("another")
     project.compose(api=project.shell("exec sleep 3600"))
     # The containerd store's pins were made, and are removed, without the variable.
