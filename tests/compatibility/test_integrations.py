@@ -71,6 +71,8 @@ def test_the_webhook(keeps):
     received = []
 
     class Receiver(BaseHTTPRequestHandler):
+        """Records each message."""
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             received.append((self.headers["Content-Type"], json.loads(body)))
