@@ -161,14 +161,15 @@ class Resources:
     def remove_resource(self, resource: Resource) -> None:
         kind = "network" if resource.kind == "network" else "volume"
         path = f"/{kind}s/{quote(resource.name, safe='')}"
+        query = {}
         if resource.kind == "pin":
-            path = f"/images/{resource.name}?force=1"
+            path, query = f"/images/{resource.name}", {"force": True}
         elif resource.kind == "network":
             remove_placeholders(self._api, resource.name)
 
         def delete() -> None:
             with ignoring(GoneError):
-                self._api.call("DELETE", path)
+                self._api.call("DELETE", path, query=query)
 
         retry(delete, on=RefusedError, timeout=_IN_USE_TIMEOUT, pause=0.1)
 
