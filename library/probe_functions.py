@@ -9,15 +9,15 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
-from readyup.commands import run_command
-from readyup.lookup import Address, format_url
+from readyup.exec_command import run_command
+from readyup.logs import raw_lines
+from readyup.lookup import Address, format_url, only_port
 from readyup.project import duration
-from readyup.raw_logs import raw_lines
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ConfigError, GoneError, UnavailableError
 from readyup.supervisor.model.replica import PortAddress
 from readyup.supervisor.probes import Probe, Result, Target
-from readyup.supervisor.util.text import listed, start_of
+from readyup.supervisor.util.text import start_of
 from readyup.supervisor.util.workers import Worker, Workers
 from readyup.tunnels import Tunnels
 
@@ -84,10 +84,7 @@ class RunningReplica:
     def _only_port(self) -> int:
         replica = self._target.replica
         ports = [it for it in replica.exposed if f"{it}/tcp" in replica.ports] or replica.exposed
-        if len(ports) != 1:
-            has = f"the ports {listed(map(str, ports))}" if ports else "no declared port"
-            raise ConfigError(f"It has {has}; name the one that you want.")
-        return ports[0]
+        return only_port(replica.service, ports)
 
 
 ProbeFunction = Callable[[RunningReplica], object]
@@ -97,7 +94,10 @@ def as_probe(given: object) -> Probe:
     """Return the probe, or one that calls the function. Raise `ConfigError` for anything else."""
     if isinstance(given, Probe):
         if inspect.iscoroutinefunction(given.check):
-            raise ConfigError(f"{type(given).__name__}.check is async; pass an async function.")
+            raise ConfigError(
+                f"{type(given).__name__}.check is async, which is not supported. Pass an async "
+                "function as the probe instead."
+            )
         return given
     if isinstance(given, type) or not callable(given):
         what = given.__name__ if isinstance(given, type) else f"This {type(given).__name__}"
@@ -106,7 +106,7 @@ def as_probe(given: object) -> Probe:
         )
     name = _name_of(given)
     if inspect.isgeneratorfunction(given) or inspect.isasyncgenfunction(given):
-        raise ConfigError(f"The probe {name} yields; it must return true or false.")
+        raise ConfigError(f"The probe {name} is a generator; it must return true or false.")
     if not _takes_one_argument(given):
         raise ConfigError(f"The probe {name} must take one argument, the replica.")
     return FunctionProbe(name, given)

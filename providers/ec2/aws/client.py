@@ -38,7 +38,7 @@ MAX_API_LAG = 300.0
 _THROTTLING_TIMEOUT = 90.0
 _MAX_ATTEMPTS = 4
 # A single empty listing can be wrong.
-_LOOKS_AFTER_DENIAL = 2
+_CHECKS_AFTER_DENIAL = 2
 
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyUpdates"}
 NO_CAPACITY = {"InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity"}
@@ -51,10 +51,15 @@ _SIGN_IN = "Set AWS_PROFILE or the AWS_* variables, or sign in again with the AW
 _REMEDIES = [
     (_THROTTLED, "AWS is throttling this account; try again later."),
     (NO_CAPACITY, "Try again later, or choose another `instance_type`, `subnet` or `region`."),
-    (DENIED, "Grant it: docs/reference/ec2.md has the policy, and `readyup doctor` checks it."),
+    (
+        DENIED,
+        "Grant that permission. docs/reference/ec2.md has the IAM policy, and `readyup doctor` "
+        "checks it.",
+    ),
     (
         {"InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"},
-        "That is a quota of the account; raise it in Service Quotas, or launch less.",
+        "The account has reached a quota. Raise it in Service Quotas, or launch fewer or smaller "
+        "instances.",
     ),
     (
         {
@@ -121,7 +126,9 @@ class Aws:
         try:
             return self._session.client(service, config=self._config)
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            raise AwsError(f"AWS's settings cannot be used: {_as_sentence(error)}") from error
+            raise AwsError(
+                f"The AWS configuration cannot be used: {_as_sentence(error)}"
+            ) from error
 
     def call(self, method: Callable[P, T], /, *args: P.args, **parameters: P.kwargs) -> T:
         """Call a client's method, and retry after transient errors. The call must be idempotent."""
@@ -194,17 +201,17 @@ def change_if_known(
     after the resource was seen to exist.
     """
     was_seen = False
-    for attempt in range(_LOOKS_AFTER_DENIAL + 1):
+    for attempt in range(_CHECKS_AFTER_DENIAL + 1):
         try:
             change()
         except AwsError as error:
             if error.code == not_found:
                 return False
-            if error.code not in DENIED or (was_seen and attempt == _LOOKS_AFTER_DENIAL):
+            if error.code not in DENIED or (was_seen and attempt == _CHECKS_AFTER_DENIAL):
                 raise
         else:
             return True
-        if attempt < _LOOKS_AFTER_DENIAL:
+        if attempt < _CHECKS_AFTER_DENIAL:
             time.sleep(0.2 * attempt)
             was_seen = was_seen or exists()
     return False

@@ -127,6 +127,14 @@ class PodTracker:
         old = (pod for pod in own if pod.template != progress.step.manifests.template)
         return [pod for pod in old if not (pod.terminating or pod.finished)]
 
+    def starts_pods(self, progress: ServiceProgress) -> bool:
+        """Return whether the service still lacks pods of its new template."""
+        step = progress.step
+        if progress.service.is_job:
+            return not step.done
+        present = (it for it in self._pod_cache.known() if not (it.terminating or it.finished))
+        return sum(pod.template == step.manifests.template for pod in present) < step.size
+
     def is_monitored(self, progress: ServiceProgress, it: SlotState, now: float) -> bool:
         """Return whether a pod that replaces another is ready, but not yet for all of `monitor`."""
         replica, evidence = it.replica, it.condition.evidence
@@ -267,7 +275,7 @@ class PodTracker:
                 f"`kubectl describe {names.key_of(progress.step.manifests.workload)}` may say why."
             )
             condition = launch_failure(
-                f"the cluster made no pod in {format_duration(timeout)}", hint
+                f"the cluster created no pod in {format_duration(timeout)}", hint
             )
         else:
             return slots
@@ -282,7 +290,7 @@ class PodTracker:
             if pod.waiting[0] == "Unschedulable" and waited:
                 progress.has_warned = True
                 timeout = format_duration(self._spec.timeout_for(progress.service))
-                waiting = f"Waiting up to {timeout} for a node that can take {pod.replica.name}"
+                waiting = f"Waiting up to {timeout} for {pod.replica.name} to be scheduled"
                 self._session.context.warn(f"{waiting}: {pod.waiting[1]}")
                 return
 
