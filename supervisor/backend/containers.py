@@ -73,7 +73,10 @@ class Completed:
     def _bytes_of(self, stream: str) -> bytes:
         data: bytes | None = vars(self).get(f"_raw_{stream}", b"")
         if data is None:
-            raise ReadyupError("The command printed more than is kept; have it write to a file.")
+            raise ReadyupError(
+                "The command's output is too large to keep in memory. Make the command write to a "
+                "file."
+            )
         return data
 
 

@@ -69,7 +69,7 @@ class _Reader:
         if not (chain and key):
             return
         if not certificates.belong_together(chain, key):
-            text = f"is not the key of the first certificate in {chain_file}"
+            text = f"does not match the first certificate in {chain_file}"
             self._report((*path, "key"), key_file, text)
         self.contents[chain_content(service)] = chain.decode()
         self.contents[key_content(service)] = certificates.key_pem(key).decode()
@@ -77,7 +77,7 @@ class _Reader:
     def _chain_problems(self, chain: bytes, proxy: ProxySettings) -> Iterator[str]:
         certificate = self._certificates.Certificate.from_pem(chain)
         if uncovered := [it for it in proxy.domains if not certificate.covers(it)]:
-            names = listed(certificate.names) or "no name, since it has no subjectAltName"
+            names = listed(certificate.names) or "no domain, because it has no subjectAltName"
             yield f"is not valid for {listed(uncovered)}; it is for {names}"
         if certificate.expires <= clock.now():
             yield f"expired on {self._certificates.format_time(certificate.expires)}"

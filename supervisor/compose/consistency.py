@@ -44,7 +44,9 @@ def check_consistency(model: Json, locator: Locator) -> None:
             locator.cursor("services", name, "develop", "watch", index).warn(text)
     for name in filter(is_system, section(locator.tree, "services")):
         purpose = SYSTEM_SERVICES[name].purpose if name in SYSTEM_SERVICES else "proxy"
-        locator.error(("services", name), f"is the name of readyup's own {purpose}; rename it")
+        locator.error(
+            ("services", name), f"is reserved for readyup's {purpose}; rename the service"
+        )
     for kind in RESOURCES:
         for key, resource in model.get(kind, {}).items():
             for path, text, value in (
@@ -67,10 +69,10 @@ def _check_image(service: Json, written: Map) -> Iterator[Problem]:
         yield path, "has no `image` and no `build`; add one", ""
     build = service.get("build", {})
     if "dockerfile" in build and "dockerfile_inline" in build:
-        yield ("build", "dockerfile_inline"), "cannot go with `dockerfile`; keep one", ""
+        yield ("build", "dockerfile_inline"), "cannot be used with `dockerfile`; keep one", ""
     platform = service.get("platform")
     if platform and platform not in build.get("platforms", [platform]):
-        yield ("platform",), "{} is not among build.platforms; add it there", platform
+        yield ("platform",), "{} is not listed in build.platforms; add it there", platform
 
 
 def _check_dependencies(service: Json, model: Json, tree: Map) -> Iterator[Problem]:
@@ -86,11 +88,11 @@ def _check_dependencies(service: Json, model: Json, tree: Map) -> Iterator[Probl
         ):
             profile = next(iter(section(defined[name], "profiles")), "")
             fix = f"pass --profile {profile}, or mark the dependency `required: false`"
-            yield ("depends_on", name), f"{{}} is left out by its profile; {fix}", name
+            yield ("depends_on", name), f"{{}} is in a profile that is not enabled; {fix}", name
     for key, context in service.get("build", {}).get("additional_contexts", {}).items():
         name = context.removeprefix("service:")
         if name != context and "build" not in section(defined, name):
-            problem = "{} is not a service with a `build`; name one that has"
+            problem = "{} is not a service with a `build`; name a service that has one"
             yield ("build", "additional_contexts", key), problem, name
 
 
@@ -106,9 +108,11 @@ def _check_resources(service: Json, tree: Map) -> Iterator[Problem]:
 
 def _check_conflicts(service: Json) -> Iterator[Problem]:
     if "network_mode" in service and "networks" in service:
-        yield ("network_mode",), "cannot go with `networks`; keep one", ""
+        yield ("network_mode",), "cannot be used with `networks`; keep one", ""
     if "container_name" in service and replicas(service) > 1:
-        problem = f"{replicas(service)} replicas cannot share one name; remove it, or run one"
+        problem = (
+            f"{replicas(service)} replicas cannot share one name; remove it, or run one replica"
+        )
         yield ("container_name",), problem, ""
     for key, path in _DEPLOY_EQUIVALENTS.items():
         other: Any = service.get("deploy", {})
@@ -131,13 +135,21 @@ def _check_mount_targets(service: Json) -> Iterator[Problem]:
 def _check_labels(owner: Json) -> Iterator[Problem]:
     for label in owner.get("labels", ()):
         if label.startswith(_LABEL_PREFIX):
-            yield ("labels", label), f"labels starting {_LABEL_PREFIX} are reserved; rename it", ""
+            yield (
+                ("labels", label),
+                (f"labels that start with `{_LABEL_PREFIX}` are reserved; rename this one"),
+                "",
+            )
 
 
 def _check_sources(kind: str, written: Map) -> Iterator[Problem]:
     external = written.get("external")
     if external and written.get("name") == "":
-        yield ("name",), "is empty, so nothing external can be found; check its variables", ""
+        yield (
+            ("name",),
+            ("is empty, but an external resource needs a name; check the variables in it"),
+            "",
+        )
     if kind == "volumes" and external is True:
         for key in ("driver", "driver_opts", "labels"):
             if key in written:

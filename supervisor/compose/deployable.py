@@ -72,11 +72,11 @@ def check_deployable(
 def _check_names(service: Json) -> Iterator[Problem]:
     if "image" in service and not _IMAGE.fullmatch(service["image"]):
         fix = "write NAME[:TAG] with the name in lower case, and check its variables"
-        yield ("image",), f"{{}} is not an image's name; {fix}", service["image"]
+        yield ("image",), f"{{}} is not a valid image name; {fix}", service["image"]
     name = service.get("container_name")
     if name and not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9_.-]+", name):
         fix = "use two or more letters, digits, _ . and -, starting with a letter or digit"
-        yield ("container_name",), f"{{}} is not a container's name; {fix}", name
+        yield ("container_name",), f"{{}} is not a valid container name; {fix}", name
 
 
 def _check_build(service: Json, document: Document) -> Iterator[Problem]:
@@ -113,11 +113,18 @@ def _check_ports(service: Json) -> Iterator[Problem]:
             fix = "write it like 8000 or 8000-8010/udp; HOST:CONTAINER belongs under `ports`"
             yield ("expose", index), f"{{}} is not a port; {fix}", exposed
     if count > len(PROTOCOLS) * 65536:
-        yield ("expose",), "lists more ports than there are; remove the ranges that overlap", ""
+        yield ("expose",), "lists more ports than exist; remove the ranges that overlap", ""
     if "ports" in service and service.get("network_mode", "").startswith(
         ("service:", "container:")
     ):
-        yield ("ports",), "cannot go with a shared network; publish them on its owner", ""
+        yield (
+            ("ports",),
+            (
+                "cannot be used with a `network_mode` that shares another container's network; "
+                "publish the ports on that container"
+            ),
+            "",
+        )
 
 
 def _check_addresses(service: Json) -> Iterator[Problem]:
@@ -142,7 +149,7 @@ def _check_mounts(service: Json) -> Iterator[Problem]:
         path = ("volumes", index)
         creates = mount.get("bind", {}).get("create_host_path", True)
         if mount["type"] == "cluster":
-            yield path, "only Swarm has cluster volumes; use the type volume", ""
+            yield path, "only Swarm supports cluster volumes; use `type: volume`", ""
         elif mount["type"] != "npipe" and not mount["target"].startswith("/"):
             fix = "start it with /; a volume's name needs two characters or more"
             yield path, f"the target {{}} is not absolute; {fix}", mount["target"]
@@ -157,7 +164,7 @@ def _check_files(service: Json, document: Document) -> Iterator[Problem]:
             path, key = (*parents, kind, index), reference["source"]
             file = document.model[kind][key]
             if file.get("external"):
-                yield path, f"only Swarm has external {kind}; give {{}} a `file`", key
+                yield path, f"only Swarm supports external {kind}; give {{}} a `file`", key
             elif "file" in file:
                 if not os.path.exists(file["file"]):
                     yield path, "its file {} does not exist; create it", file["file"]
@@ -203,13 +210,17 @@ def _check_process(service: Json) -> Iterator[Problem]:
         ),
     ):
         if memory and 0 < int(memory) < _MIN_MEMORY:
-            yield path, f"{memory} bytes is under the engine's least, 6m; is the unit missing?", ""
+            yield (
+                path,
+                (f"{memory} bytes is below the engine's minimum of 6m; is the unit missing?"),
+                "",
+            )
     for index, option in enumerate(service.get("security_opt", ())):
         profile = seccomp_profile(option)
         if profile and not os.path.isfile(profile):
             yield (
                 ("security_opt", index),
-                "the profile {} does not exist; correct the path",
+                "the seccomp profile {} does not exist; correct the path",
                 profile,
             )
 
@@ -227,7 +238,7 @@ def _check_scaled_ports(document: Document, locator: Locator) -> None:
     for name, config in document.model["services"].items():
         it = Service(name, config, ServiceSettings(document.service_settings.get(name, {})))
         if it.scaling and it.scaling.max > 1 and it.host_ports and not it.settings.proxy:
-            problem = "`scale` cannot add replicas beside a fixed host port; give it a `proxy`"
+            problem = "`scale` cannot add replicas to a service with a fixed host port; add `proxy`"
             locator.error(("services", name, "x-readyup"), problem)
 
 

@@ -129,18 +129,19 @@ def written_name(documents: Sequence[Map], found: Discovered, problems: Problems
         name = _normalised(os.path.basename(found.directory))
         if not name:
             raise ConfigError(
-                f"the folder {found.directory!r} gives no project name; pass -p NAME or set `name:`"
+                f"the folder {found.directory!r} has no name that is usable as a project name; "
+                "pass -p NAME or set `name:`"
             )
         return name
     cursor = Cursor(problems).child(named[-1], "name")
     text = Interpolator(found.variables).text(named[-1]["name"], cursor)
     if text is not None and not _normalised(text):
-        cursor.error("has no letter or digit to name the project by; change it or pass -p NAME")
+        cursor.error("needs at least one letter or digit; change it or pass -p NAME")
     return _normalised(text or "")
 
 
 def no_file_message(cwd: str) -> str:
-    return f"no compose.yaml or docker-compose.yml in {cwd} or above it"
+    return f"no compose.yaml or docker-compose.yml in {cwd} or its parent folders"
 
 
 def _normalised(name: str) -> str:
@@ -178,6 +179,7 @@ def _first_existing(directory: str, names: Sequence[str], problems: Problems) ->
     present = [p for name in names if os.path.exists(p := os.path.join(directory, name))]
     for other in present[1:]:
         Cursor(problems).warn(
-            f"{problems.label(other)} is not read, because {problems.label(present[0])} comes first"
+            f"{problems.label(other)} is ignored, because {problems.label(present[0])} takes "
+            "precedence"
         )
     return present[:1]

@@ -33,8 +33,8 @@ def check_leaks(model: Mapping[str, Any], environment: Environment, locator: Loc
         if os.path.isfile(path) and os.path.realpath(path) not in in_use:
             for key in _copies_of(path, model, locator):
                 locator.cursor(*key).warn(
-                    f"copies {label(path)}, the env_file of another target, to this one; "
-                    "mount a subfolder"
+                    f"copies {label(path)}, the env_file of another target, to this target; mount "
+                    "a subfolder"
                 )
             _warn_of_builds(path, model, locator)
     if environment.implied_override and environment.has_own_variables:

@@ -19,7 +19,7 @@ _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)\"""", re.DOTAL
 _ESCAPE = re.compile(r"\\(0[0-9]{0,3}|.)", re.DOTALL)
 _ESCAPES = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True)) | {"$": "$$"}
 _BAD_NAME = (
-    "is not NAME=VALUE; a name holds letters, digits, _ . and -, and a comment starts with #"
+    "is not NAME=VALUE; a name can contain letters, digits, _ . and -, and a comment starts with #"
 )
 
 
@@ -99,7 +99,7 @@ def _parse_entries(text: str, label: str, problems: Problems) -> Iterator[_Entry
 def _parse_unquoted(text: str, start: int, cursor: Cursor) -> tuple[str, int]:
     end = _line_end(text, start)
     if text.startswith("#", start) and text[start - 1] in _BLANK:
-        cursor.warn('the # and what follows are read as its value; write "" before a comment')
+        cursor.warn('the comment is read as the value; for an empty value, write "" before the #')
     return text[start:end].partition(" #")[0].rstrip(), end
 
 
@@ -110,7 +110,7 @@ def _parse_quoted(text: str, start: int, cursor: Cursor) -> tuple[str, int]:
         return "", _line_end(text, start)
     if "\r\n" in match[0]:
         cursor.warn(
-            "keeps the file's CRLF line ends in its value; save the file with LF to drop them"
+            "keeps the file's CRLF line endings in its value; save the file with LF to remove them"
         )
     if match[1] is not None:
         return _ESCAPE.sub(lambda m: "'" if m[1] == "'" else m[0], match[1]), match.end()

@@ -35,7 +35,9 @@ from readyup.supervisor.compose.yaml_reader import read_documents
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.util.log import ignoring
 
-NO_REFERENCES = "cannot use a secret reference, because commands that fetch nothing need it"
+NO_REFERENCES = (
+    "cannot use a secret reference, because commands that do not fetch secrets need this value too"
+)
 _VARIABLE_USE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
@@ -230,7 +232,10 @@ class _KeyReader:
 
     def refuse_files(self) -> None:
         for key in sorted(self._environment.keys & {"files", "env_file"}):
-            self._cursor.child(None, key).error("is for a project in files, not in a mapping")
+            self._cursor.child(None, key).error(
+                "cannot be used when the project is given as a Python mapping; remove it, or use "
+                "a Compose file"
+            )
         self._problems.raise_errors()
 
     def read(self, key: str, variables: Mapping[str, str]) -> Any:

@@ -110,9 +110,9 @@ def _exposures(document: Document, variables: Variables) -> Iterator[str]:
                 value = reduce(lambda node, key: (node or {}).get(key), path, entry)
                 for placeholder in sorted(variables.placeholders_in(repr(value))):
                     yield (
-                        f"{dotted((kind, name, *path))} holds the fetched value of "
-                        f"{variables.references[placeholder][0]}, which is not masked there; "
-                        "use it there only if it is no secret"
+                        f"{dotted((kind, name, *path))} contains the fetched value of "
+                        f"{variables.references[placeholder][0]}, which is not masked there; use "
+                        "it there only if it is not sensitive"
                     )
 
 

@@ -15,7 +15,7 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _START = re.compile(rf"\$(?:\$|(?P<bare>{_NAME})|\{{(?:(?P<name>{_NAME})(?P<op>\}}|:?[-+?]))?)")
 # Compose does not look at the character after an opening brace, so `{}` opens and never closes.
 _BRACE = re.compile(r"\{.?|\}|\n")
-_MALFORMED = "has a malformed ${...}; write ${NAME} or ${NAME:-default}, or $$ for a plain dollar"
+_MALFORMED = "has a malformed ${...}; write ${NAME} or ${NAME:-default}, or $$ for a literal $"
 
 
 class Interpolator:
@@ -78,7 +78,9 @@ class Interpolator:
 
     def _expand(self, template: str, cursor: Cursor, depth: int) -> str:
         if depth > limits.DEPTH:
-            raise InvalidValueError(f"nests ${{...}} past the limit of {limits.DEPTH} levels")
+            raise InvalidValueError(
+                f"nests ${{...}} deeper than the limit of {limits.DEPTH} levels"
+            )
         parts = []
         position = added = 0
         while match := _START.search(template, position):
@@ -88,7 +90,9 @@ class Interpolator:
             added += len(value)
             if added > limits.VALUE_CHARACTERS:
                 limit = limits.VALUE_CHARACTERS >> 20
-                raise InvalidValueError(f"grows past the limit of {limit} MiB; mount it as a file")
+                raise InvalidValueError(
+                    f"expands to more than the limit of {limit} MiB; mount it as a file"
+                )
         return "".join(parts) + template[position:]
 
     def _replacement(self, match: re.Match[str], cursor: Cursor, depth: int) -> tuple[str, int]:
@@ -152,5 +156,11 @@ def _unset_warning(match: re.Match[str], cursor: Cursor) -> str:
     deliberate = match["name"] or (name.isupper() and before[-1:] in ("", "="))
     if not deliberate and (SECRET_NAME.search(context) or "://" in before):
         # Most likely a password with a dollar in it, so the "name" is a piece of that password.
-        return "a $ starts a variable that is not set, so text is lost; write $$ for a plain dollar"
-    return f"the variable {name} is not set and reads as empty; set it, or write ${{{name}:-}}"
+        return (
+            "the text after a $ is read as a variable, which is not set, so that text is dropped; "
+            "write $$ for a literal $"
+        )
+    return (
+        f"the variable {name} is not set and defaults to an empty string; set it, or write "
+        f"${{{name}:-}}"
+    )

@@ -100,7 +100,7 @@ HOSTS = special.Hosts(TEXT, str)
 REPLICAS = keep_empty(integer(0, limits.REPLICAS))
 ULIMITS = Named(
     special.Ulimit({"soft": required(INTEGER), "hard": required(INTEGER)}),
-    check_name=value_parsers.name_check("[a-z]+", "one like nofile or memlock"),
+    check_name=value_parsers.name_check("[a-z]+", "a limit such as nofile or memlock"),
 )
 
 BUILD = Fields(
@@ -162,9 +162,9 @@ RESOURCES = Fields(
 ROLLOUT: Keys = {
     "order": one_of("start-first", "stop-first"),
     "parallelism": keep_empty(COUNT),
-    "delay": ignored(DURATION, "a rollout goes on as soon as replicas are ready"),
+    "delay": ignored(DURATION, "a rollout continues as soon as replicas are ready"),
     "failure_action": ignored(TEXT, "a failed update is always rolled back"),
-    "max_failure_ratio": ignored(FRACTION, "every replica must get ready"),
+    "max_failure_ratio": ignored(FRACTION, "every replica must become ready"),
     "monitor": DURATION,
 }
 ROLLBACK = {name: key.shape if isinstance(key, Key) else key for name, key in ROLLOUT.items()}
@@ -374,11 +374,14 @@ SERVICE = Fields(
         "platform": TEXT,
         "ports": Items(PORT, _port_identity, expand=short_syntax.ports),
         "post_start": Items(HOOK),
-        "pre_start": refused("use a job, awaited with service_completed_successfully"),
+        "pre_start": refused(
+            "use a separate service, and depend on it with `condition: "
+            "service_completed_successfully`"
+        ),
         "pre_stop": Items(HOOK),
         "privileged": BOOLEAN,
         "profiles": SET,
-        "provider": refused("it needs a Compose plugin; run that part outside the file"),
+        "provider": refused("it needs a Compose plugin; run this service outside readyup"),
         "pull_policy": Leaf(special.pull_policy),
         "pull_refresh_after": ignored(TEXT, "write pull_policy: every_12h instead"),
         "read_only": BOOLEAN,

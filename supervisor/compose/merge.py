@@ -69,7 +69,9 @@ class Layers:
         """Parse files. Raise at once if one is unreadable, to avoid errors about missing keys."""
         self._files_read += len(paths)
         if self._files_read > limits.FILES:
-            too_many = f"the project reads over the limit of {limits.FILES} files; include fewer"
+            too_many = (
+                f"the project reads more than the limit of {limits.FILES} files; include fewer"
+            )
             self._problems.fail(referenced_at.place, referenced_at.path, too_many)
         parsed = [read_documents(path, referenced_at) for path in paths]
         if None in parsed:
@@ -118,7 +120,7 @@ class Layers:
         if paths[0] in scope.including or len(scope.including) > limits.DEPTH:
             chain = " -> ".join(map(self._problems.label, (*scope.including[-5:], paths[0])))
             self._problems.fail(
-                cursor.place, cursor.path, f"includes go in a cycle: {chain}; remove one"
+                cursor.place, cursor.path, f"the includes form a cycle: {chain}; remove one"
             )
         directory = entry.get("project_directory") or os.path.dirname(paths[0])
         env_files = list(section(entry, "env_file").values()) or dot_env(directory)
@@ -152,9 +154,13 @@ class Layers:
         link = (file, name)
         if link in chain or len(chain) > limits.DEPTH:
             names = " -> ".join(step for _, step in (*chain[-5:], link))
-            problem = "go in a cycle" if link in chain else f"pass the limit of {limits.DEPTH}"
+            problem = (
+                "form a cycle"
+                if link in chain
+                else (f"are nested deeper than the limit of {limits.DEPTH}")
+            )
             self._problems.fail(
-                cursor.place, cursor.path, f"its bases {problem}: {names}; remove one"
+                cursor.place, cursor.path, f"the extended services {problem}: {names}; remove one"
             )
         base = self._resolve_base(service["extends"], file, cursor, (*chain, link))
         merged = SERVICE.merge(Map() if base is INVALID else self._copy_untagged(base), service)
@@ -174,7 +180,7 @@ class Layers:
         name = extends["service"]
         if not any(name in services for services in (file.services, *file.unvalidated)):
             known = [key for services in (file.services, *file.unvalidated) for key in services]
-            fix = suggest(name, known, "define it, or say in which `file` it is")
+            fix = suggest(name, known, "define it, or set `file` to the file that defines it")
             cursor.error(f"there is no service {{}} to extend; {fix}", name)
             return INVALID
         return self._extend(name, file, chain)

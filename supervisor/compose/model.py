@@ -127,7 +127,9 @@ def _resolve_variables(
     for section_path, values in ((("environment",), environment), (("build", "args"), given)):
         for key, value in values.items():
             if value and ("\0" in value or UNDECODED.search(value)):
-                problem = "holds a NUL or bytes that are not UTF-8; encode it, say as base64"
+                problem = (
+                    "contains a NUL or bytes that are not UTF-8; encode it, for example as base64"
+                )
                 locator.error(("services", name, *section_path, key), problem)
 
 

@@ -64,5 +64,8 @@ def refuse_unread_local_name(paths: Sequence[str], problems: Problems) -> None:
     for path in paths:
         text = read_text(path, Cursor(problems.quiet())) or ""
         if _LOCAL_TARGET.search(text.partition(SETTINGS)[2]):
-            problem = "has targets.local, which may name the project, but a file cannot be parsed"
+            problem = (
+                "targets.local may set the project name, but a Compose file cannot be parsed; fix "
+                "that file"
+            )
             _fail_unknown_name(Place(problems.label(path)), (), problem)

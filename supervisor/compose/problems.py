@@ -120,8 +120,9 @@ class Problems:
             self.fail(
                 place,
                 (),
-                f"the project expands past the limit of {limits.VALUES:,} values or "
-                f"{limits.CHARACTERS >> 20} MiB; look for aliases or variables that multiply",
+                f"the project expands to more than the limit of {limits.VALUES:,} values or "
+                f"{limits.CHARACTERS >> 20} MiB; look for YAML aliases or variables that expand "
+                "repeatedly",
             )
 
     def replacement(self, path: str) -> str:

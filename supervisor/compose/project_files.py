@@ -325,8 +325,8 @@ def _warn_of_exported(
     ignored = {name for name, value in environment.exported.items() if values.get(name) != value}
     if used := ignored and ignored & used_variables(documents):
         Cursor(problems).warn(
-            f"ignoring the shell's {listed(sorted(used))}, because .env gives the same value and "
-            "this target has its own env_file"
+            f"ignoring the shell's {listed(sorted(used))}, because the value is the same as in "
+            ".env, and this target uses another env_file"
         )
 
 
@@ -334,4 +334,6 @@ def _working_directory(cwd: Path | None) -> str:
     try:
         return os.path.abspath(cwd or os.getcwd())
     except OSError as error:
-        raise ConfigError("the current folder no longer exists; change to another") from error
+        raise ConfigError(
+            "the current folder no longer exists; change to another folder"
+        ) from error

@@ -15,7 +15,9 @@ from readyup.supervisor.compose.tree import INVALID, NOWHERE, Map, Seq
 
 def from_python(value: object, cursor: Cursor) -> Any:
     if len(cursor.path) > limits.DEPTH:
-        too_deep = f"is nested past the limit of {limits.DEPTH} levels; does it contain itself?"
+        too_deep = (
+            f"is nested deeper than the limit of {limits.DEPTH} levels; does it contain itself?"
+        )
         cursor.problems.fail(cursor.place, cursor.path[:3], too_deep)
     cursor.problems.add_size(NOWHERE, 1, len(value) if isinstance(value, str) else 0)
     if isinstance(value, Mapping):
@@ -44,6 +46,7 @@ def _scalar(value: object, cursor: Cursor) -> object:
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
     cursor.error(
-        f"this {type(value).__name__} has no JSON form; use text, a number, a list or a dict"
+        f"this {type(value).__name__} cannot be converted to JSON; use text, a number, a list or a "
+        "dict"
     )
     return INVALID

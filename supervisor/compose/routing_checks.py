@@ -28,11 +28,26 @@ def _conflicts(spec: Spec, service: Service) -> Iterator[tuple[str, str]]:
     if settings.proxy and settings.proxy.port not in (None, *service.tcp_ports):
         yield "proxy", "its `port` is not under the service's `ports` or `expose`; add it there"
     if settings.canary and not (settings.proxy or service.takes_tasks):
-        yield "canary", "needs something that shares out the traffic; add `proxy` or a `handler`"
+        yield (
+            "canary",
+            ("needs a proxy or a task queue to split the traffic; add `proxy` or a `handler`"),
+        )
     if settings.canary and service.tasks.ephemeral:
-        yield "canary", "a deploy starts no further `ephemeral` replicas to compare; remove one"
+        yield (
+            "canary",
+            (
+                "cannot be used with `tasks.ephemeral`, because a deploy does not replace the "
+                "replicas that exit after a task; remove one of the two"
+            ),
+        )
     if not settings.verify:
         return
     for other in spec.services.values():
         if not other.settings.verify and service.name in other.config.get("depends_on", {}):
-            yield "verify", f"it runs last, so {other.name} cannot depend on it; remove that"
+            yield (
+                "verify",
+                (
+                    f"a `verify` job runs last, so {other.name} cannot depend on it; remove that "
+                    "dependency"
+                ),
+            )

@@ -53,7 +53,9 @@ Networks = Annotated[
     Field(max_length=1000),
     BeforeValidator(as_list, json_schema_input_type=str | list[str]),
 ]
-HeaderName = Annotated[str, matching(r"[A-Za-z][A-Za-z0-9-]{0,99}", "a header", "Mcp-Session-Id")]
+HeaderName = Annotated[
+    str, matching(r"[A-Za-z][A-Za-z0-9-]{0,99}", "a header name", "Mcp-Session-Id")
+]
 
 
 class Proxy(Section):
@@ -92,12 +94,14 @@ class Proxy(Section):
         given = self.model_fields_set
         if self.protocol == "tcp":
             for key in sorted(given & {"domains", "session_header", "trusted_proxies"}):
-                raise ValueError(f"`{key}` needs HTTP; remove it, or `protocol: tcp`")
+                raise ValueError(f"`{key}` needs HTTP; remove either it or `protocol: tcp`")
         if ("certificate" in given) != ("key" in given):
-            raise ValueError("`certificate` and `key` go together; give both")
+            raise ValueError("`certificate` and `key` must be set together; set both")
         if "domains" not in given:
             for key in sorted(given & {"certificate", "port"}):
-                raise ValueError(f"`{key}` is only for `domains`; add those, or remove it")
+                raise ValueError(
+                    f"`{key}` applies only to `domains`; add `domains`, or remove `{key}`"
+                )
         return self
 
 

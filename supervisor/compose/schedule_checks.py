@@ -24,18 +24,26 @@ def check_schedules(spec: Spec, document: Document) -> None:
 
 def _conflicts(spec: Spec, job: Service) -> Iterator[str]:
     if "payload" in job.settings.written["schedule"]:
-        yield "only a task has a `payload`; add a `handler`, or remove it"
+        yield (
+            "`payload` is only for a service that takes tasks; add a `handler`, or remove `payload`"
+        )
     if job.settings.verify:
-        yield "a deploy runs a `verify` job, and never a scheduled one; remove one of the keys"
+        yield (
+            "cannot be used with `verify`, because a deploy does not run scheduled jobs; remove "
+            "one of the two"
+        )
     if job.replicas > 1:
-        yield "a run has one container; remove the number of replicas"
+        yield "a scheduled job runs in one container; remove `deploy.replicas` or `scale`"
     if job.published_ports:
-        yield "a run publishes no ports; remove `ports`"
+        yield "a scheduled job cannot publish ports; remove `ports`"
     if job.start_retries:
-        yield "a run is never repeated; remove `start_retries`, and retry in the command"
+        yield "a scheduled run is never retried; remove `start_retries`, and retry in the command"
     for hook in ("post_start", "pre_stop"):
         if job.config.get(hook):
-            yield f"a run has no hooks; move `{hook}` into its command"
+            yield f"a scheduled job cannot have hooks; move `{hook}` into its command"
     for other in spec.services.values():
         if job.name in other.config.get("depends_on", {}):
-            yield f"a deploy does not run it, so {other.name} cannot depend on it; remove that"
+            yield (
+                f"a deploy does not run a scheduled job, so {other.name} cannot depend on it; "
+                "remove that dependency"
+            )

@@ -90,9 +90,9 @@ def read_settings(written: Any, cursor: Cursor, level: str) -> dict[str, Any]:
 
 def _check_scale(settings: dict[str, Any], cursor: Cursor) -> None:
     if not Service("", settings=typed.ServiceSettings(settings)).takes_tasks:
-        cursor.error("needs a backlog to scale on; add a `handler`, or `tasks`")
+        cursor.error("needs a task queue to scale on; add a `handler`, or `tasks`")
     if "instance_type" in settings:
-        cursor.error("cannot launch instances; remove `instance_type`, or set deploy.replicas")
+        cursor.error("cannot launch EC2 instances; remove `instance_type`, or set deploy.replicas")
 
 
 def schema() -> dict[str, Any]:
@@ -130,7 +130,8 @@ def _read_probe(written: Any, cursor: Cursor) -> dict[str, Any]:
     if not isinstance(written, dict) or len(written) != 1:
         if written is not INVALID:
             cursor.error(
-                "must be one probe, like `status` or {http: {port: 80}}; list several with -"
+                "must be one probe, like `status` or {http: {port: 80}}; for several probes, "
+                "write a list"
             )
         return {}
     [kind] = written

@@ -56,7 +56,7 @@ def _normalise_path(path: str) -> str:
 def _check_headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
-            raise ValueError("has a name that is not a header's; use letters, digits and -")
+            raise ValueError("has an invalid header name; use letters, digits and -")
         if not (value.isascii() and value.isprintable()):
             raise ValueError(f"{name} must be printable ASCII on one line; encode its value")
     return {name: value.strip() for name, value in headers.items()}
@@ -66,7 +66,9 @@ def _check_pattern(pattern: str) -> str:
     try:
         check_pattern(pattern)
     except ValueError as reason:
-        raise ValueError(f"is not a regular expression: {reason}; escape with \\") from None
+        raise ValueError(
+            f"is not a regular expression: {reason}; escape special characters with \\"
+        ) from None
     return pattern
 
 
@@ -169,7 +171,7 @@ class Tasks(Section):
         if self.ephemeral and (self.concurrency or 1) > 1:
             raise ValueError("an ephemeral replica runs one task; remove `concurrency`")
         if self.backoff and self.max_backoff is not None and self.max_backoff < self.backoff:
-            raise ValueError("`max_backoff` is less than `backoff`; raise it, or remove it")
+            raise ValueError("`max_backoff` is less than `backoff`; raise or remove `max_backoff`")
         return self
 
 

@@ -74,7 +74,8 @@ def url_validator(*schemes: str) -> AfterValidator:
         if not usable or not url.isprintable() or " " in url:
             starts = " or ".join(f"{scheme}://" for scheme in schemes)
             raise ValueError(
-                f"is not a usable URL; write {starts} and a host, and %-encode the rest"
+                f"is not a valid URL; write {starts} and a host, and percent-encode special "
+                "characters"
             )
         return url
 

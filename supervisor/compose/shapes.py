@@ -345,7 +345,7 @@ def _fix_for_unknown(name: str, match: str | None) -> str:
         return PLAIN_SPACES
     if match:
         return f"did you mean {match!r}?"
-    return "check its spelling and indentation, or start it with x- if it is your own"
+    return "check its spelling and indentation, or start it with x- if it is a custom key"
 
 
 def _check_extension(name: str, cursor: Cursor) -> None:

@@ -52,7 +52,10 @@ def _split(line: str, cursor: Cursor) -> list[str]:
         position = match.end()
         kind = str(match.lastgroup)
         if kind == "operator":
-            cursor.warn(f"no shell runs this, so it is cut off at the {match[0]}; {_USE_A_SHELL}")
+            cursor.warn(
+                f"this command does not run in a shell, so it is cut off at the {match[0]}; "
+                f"{_USE_A_SHELL}"
+            )
             if match[0] == ">" and re.fullmatch("[0-9]+", "".join(pieces)):
                 pieces = []
             break

@@ -104,7 +104,9 @@ class Gpus(Items):
 
     def convert(self, value: Any, cursor: Cursor) -> Any:
         if isinstance(value, str | int) and value != "all":
-            raise InvalidValueError("{} is not understood; write `all`, or a list like [count: 1]")
+            raise InvalidValueError(
+                "{} is not a valid value; write `all`, or a list like [count: 1]"
+            )
         return super().convert([{"count": "all"}] if value == "all" else value, cursor)
 
 
@@ -149,7 +151,7 @@ def pair(item: str) -> tuple[str, Any]:
 def check_variable(name: str) -> None:
     if not name or name[-1].isspace() or "\0" in name:
         raise InvalidValueError(
-            "is not a variable's name; write NAME=value, with no space before ="
+            "is not a valid variable name; write NAME=value, with no space before ="
         )
 
 

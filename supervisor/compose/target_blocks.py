@@ -28,7 +28,9 @@ def _name(value: Any, cursor: Cursor) -> str:
     name = _nonempty(value, cursor)
     with ignoring(ConfigError):
         return given_name(name, {}) or name
-    raise InvalidValueError("{} is not a project's name; use lower-case letters, digits, - and _")
+    raise InvalidValueError(
+        "{} is not a valid project name; use lower-case letters, digits, - and _"
+    )
 
 
 SHAPES: dict[str, Shape] = {

@@ -32,7 +32,7 @@ def _check_address(address: str) -> str:
     except ValueError:
         raise ValueError("is not an IP address; write it like 10.0.0.5") from None
     if parsed.is_unspecified:
-        raise ValueError("means every address; give the host's private one")
+        raise ValueError("is a wildcard address; give the host's private address")
     return str(parsed)
 
 
@@ -99,7 +99,8 @@ class SshTarget(EnvironmentKeys):
     def _check_private_addresses(self) -> SshTarget:
         if set(self.private_addresses or ()) - set(self.hosts):
             raise ValueError(
-                "`private_addresses` names a host that is not under `hosts`; spell them alike"
+                "`private_addresses` names a host that is not under `hosts`; use the same name in "
+                "both"
             )
         return self
 
@@ -150,19 +151,19 @@ class Ec2Target(EnvironmentKeys):
     ttl: Annotated[Duration, AfterValidator(_check_ttl)] = optional(
         "How long after its launch an instance terminates itself, from 10 minutes to a year."
     )
-    subnet: Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id", "subnet-0a1b2c3d")] = (
+    subnet: Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet ID", "subnet-0a1b2c3d")] = (
         optional("The id of your own subnet. Default: the default VPC.")
     )
     security_groups: Annotated[
-        list[Annotated[str, matching(r"sg-[0-9a-f]+", "a security group's id", "sg-0a1b2c3d")]],
+        list[Annotated[str, matching(r"sg-[0-9a-f]+", "a security group ID", "sg-0a1b2c3d")]],
         Field(min_length=1),
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ] = optional("The ids of your own security groups, to use instead of readyup's.")
-    image: Annotated[str, matching(r"ami-[0-9a-f]+", "an image's id", "ami-0a1b2c3d")] = optional(
+    image: Annotated[str, matching(r"ami-[0-9a-f]+", "an AMI ID", "ami-0a1b2c3d")] = optional(
         "The id of your own machine image, with cloud-init. Default: Amazon Linux 2023."
     )
     instance_profile: Annotated[
-        str, matching(r"[\w+=,.@:/-]+", "an instance profile's name or ARN", "agents")
+        str, matching(r"[\w+=,.@:/-]+", "an instance profile name or ARN", "agents")
     ] = optional("The instance profile whose role the containers may use.")
     private_addresses: Flag = optional(
         "Reach the instances at their private addresses. Default: false."
@@ -180,7 +181,8 @@ class Ec2Target(EnvironmentKeys):
         # no port would mislead.
         if self.security_groups and self.ingress:
             raise ValueError(
-                "`ingress` cannot change `security_groups` of your own; open the ports there"
+                "`ingress` cannot be used with `security_groups`; open the ports in those groups "
+                "instead"
             )
         return self
 
@@ -268,11 +270,9 @@ PROVIDERS: dict[str, type[Section]] = {
 
 def name_problem(name: str) -> str | None:
     if name == LOCAL:
-        return (
-            "is reserved for this machine's own engine; choose another name, or remove `provider`"
-        )
+        return "is reserved for the local engine; choose another name, or remove `provider`"
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
-        return "is not a target's name; use up to 63 letters, digits, _, . and -"
+        return "is not a valid target name; use up to 63 letters, digits, _, . and -"
     return None
 
 

@@ -98,12 +98,13 @@ def _check_tasks(spec: Spec, document: Document) -> None:
     for service in spec.services.values():
         several = service.scaling is not None and service.scaling.max > 1
         conflicts = {
-            "a service that takes tasks never completes, so it can be neither a job nor awaited "
+            "a service that takes tasks never completes, so it cannot be a job or a dependency "
             "with service_completed_successfully": service.takes_tasks and service.is_job,
-            "`scale` cannot add replicas beside a container_name": (
+            "`scale` cannot add replicas to a service with a container_name; remove one of them": (
                 several and service.config.get("container_name")
             ),
-            '`scale` needs the daemon to start replicas, which `restart: "no"` forbids': (
+            '`scale` needs the daemon to start replicas, which `restart: "no"` forbids; remove '
+            "one of them": (
                 service.scaling and service.restart == "no" and not service.tasks.ephemeral
             ),
         }

@@ -27,7 +27,9 @@ def text(value: Any, _spot: Cursor) -> str:
     if not isinstance(value, str):
         raise mismatch("text", value, "put it in quotes")
     if "\0" in value:
-        raise InvalidValueError("holds a NUL character, which no container can take; remove it")
+        raise InvalidValueError(
+            "contains a NUL character, which a container does not accept; remove it"
+        )
     return value
 
 
@@ -36,7 +38,9 @@ def scalar_text(value: Any, cursor: Cursor) -> str:
     if isinstance(value, dict | list):
         raise mismatch("a single value", value, "put it in quotes")
     if cursor.place.reformatted:
-        cursor.warn("YAML reads this as a number or a date and respells it; put it in quotes")
+        cursor.warn(
+            "YAML reads this as a number or a date and changes how it is written; put it in quotes"
+        )
     return "" if value is None else text(format_scalar(value), cursor)
 
 
@@ -56,7 +60,7 @@ def integer(low: int = -_INT64, high: int = _INT64) -> Leaf:
         if type(value) is not int:
             raise _type_error(value, "a whole number", "write it in digits")
         if value < low:
-            raise InvalidValueError(f"{{}} is too small; the least is {low}")
+            raise InvalidValueError(f"{{}} is too small; the minimum is {low}")
         if value > high:
             raise InvalidValueError(f"{{}} is over the limit of {high}; lower it")
         return value
@@ -69,7 +73,7 @@ def fraction(value: Any, _spot: Cursor) -> float:
     if isinstance(value, str) and re.fullmatch(rf"\+?{_DECIMAL}(?:[eE][-+]?[0-9])?", value):
         value = float(value)
     if type(value) not in (int, float) or not 0 <= value < 1e9:
-        raise _type_error(value, "a number from 0 up", "write it like 2 or 0.5")
+        raise _type_error(value, "a non-negative number", "write it like 2 or 0.5")
     single = struct.pack("f", value)
     forms = (float(f"{struct.unpack('f', single)[0]:.{digits}g}") for digits in range(1, 10))
     number = next(form for form in forms if struct.pack("f", form) == single)

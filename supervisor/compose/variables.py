@@ -123,9 +123,11 @@ class _Evaluation:
             return self.outer.get(name)
         if (key := (name, index)) in self._under_way:
             chain = [it for it, _ in self._under_way[self._under_way.index(key) :]]
-            raise InvalidValueError(f"variables go in a cycle: {' -> '.join([*chain, name])}")
+            raise InvalidValueError(f"the variables form a cycle: {' -> '.join([*chain, name])}")
         if len(self._under_way) > limits.DEPTH:
-            raise InvalidValueError(f"uses variables past the limit of {limits.DEPTH} levels")
+            raise InvalidValueError(
+                f"nests variables deeper than the limit of {limits.DEPTH} levels"
+            )
         if key not in self._done:
             self._under_way.append(key)
             self._done[key] = self._evaluate(name, index)
@@ -167,13 +169,14 @@ class _Evaluation:
         if not (is_command or (isinstance(entry, str) and syntax.is_reference(entry))):
             if isinstance(entry, str) and syntax.holds_reference(entry):
                 raise InvalidValueError(
-                    "has a secret reference inside other text; give the reference a variable of "
-                    "its own, and use that here as ${NAME}"
+                    "has a secret reference inside other text; put the reference in a separate "
+                    "variable, and use that here as ${NAME}"
                 )
             return texts[0]
         if any(map(PLACEHOLDER.search, texts)):
             raise InvalidValueError(
-                "uses a fetched value, which would show on a command line; let a script fetch both"
+                "uses another secret, which would be visible on a command line; fetch both in one "
+                "script"
             )
         try:
             return syntax.command_reference(texts) if is_command else syntax.parse_reference(*texts)
@@ -207,7 +210,7 @@ class _Scope(Mapping[str, str]):
 
 def _check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
-        raise InvalidValueError("is not a variable's name; use letters, digits and _")
+        raise InvalidValueError("is not a valid variable name; use letters, digits and _")
     if name in _COMPOSE_VARIABLES:
         raise InvalidValueError(f"cannot be set here; use a target's `{_COMPOSE_VARIABLES[name]}`")
 

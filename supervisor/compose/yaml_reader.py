@@ -82,7 +82,7 @@ def _read_documents(path: str, referenced_at: Cursor) -> list[Map] | None:
     problems = referenced_at.problems
     label = problems.label(path)
     if match := UNDECODED.search(text) or _UNPRINTABLE.search(text):
-        control = f"holds the control character U+{ord(match[0]):04X}; remove it"
+        control = f"contains the control character U+{ord(match[0]):04X}; remove it"
         place = Place(label, text.count("\n", 0, match.start()) + 1)
         problems.error(place, (), NOT_UTF8 if match.re is UNDECODED else control)
         return None
@@ -113,7 +113,7 @@ def _report_syntax(error: yaml.MarkedYAMLError, text: str, label: str, problems:
     lines = text.splitlines()[max(0, number - 2) : number] or [""]
     line = lines[-1]
     if "nesting depth" in str(error.problem):
-        fix = f"the limit of {limits.DEPTH} levels is passed"
+        fix = f"it is nested deeper than the limit of {limits.DEPTH} levels"
     elif "\t" in line[: len(line) - len(line.lstrip())]:
         fix = "indent with spaces, not tabs"
     elif "\xa0" in "".join(lines):
@@ -123,7 +123,7 @@ def _report_syntax(error: yaml.MarkedYAMLError, text: str, label: str, problems:
     elif "quoted scalar" in context:
         fix = "close the quote; inside double quotes write a backslash as \\\\"
     else:
-        fix = "check the indentation and colons, and quote values that hold : # * { or ["
+        fix = "check the indentation and colons, and quote values that contain : # * { or ["
     problem = re.sub(r" '![^']*'", "", " ".join(filter(None, (error.problem, context))))
     problems.error(Place(label, number), (), f"not valid YAML: {problem}; {fix}")
 
@@ -177,7 +177,7 @@ class _Builder:
             # The name is not quoted: it may be a password that happens to start with a star.
             fix = "define the anchor above it, or quote a value that starts with *"
             fix = suggest(event.anchor, self._anchors, fix)
-            self._error(event, f"this alias names no anchor; {fix}")
+            self._error(event, f"this alias refers to an undefined anchor; {fix}")
         return _Node(INVALID, None)
 
     def _scalar(self, event: Any) -> _Node:
@@ -191,11 +191,11 @@ class _Builder:
             value = base64.b64decode(text).decode()
         elif tag and tag not in _CLEARING and tag != _STANDARD + "str":
             warning = (
-                "YAML takes the leading ! for a tag and drops that word; put the value in quotes"
+                "YAML reads the leading ! as a tag and drops that word; put the value in quotes"
             )
             self._problems.warn(self._place(event), self._path, warning)
         if event.anchor and value is None:
-            warning = "YAML takes the leading & for an anchor, leaving no value; put it in quotes"
+            warning = "YAML reads the leading & as an anchor, leaving no value; put it in quotes"
             self._problems.warn(self._place(event), self._path, warning)
         plain = value is None or isinstance(value, str | bool)
         return _Node(
@@ -261,7 +261,7 @@ class _Builder:
 
     def _check_depth(self, event: Any, more: int) -> None:
         if len(self._path) + more > limits.DEPTH:
-            too_deep = f"is nested past the limit of {limits.DEPTH} levels; flatten it"
+            too_deep = f"is nested deeper than the limit of {limits.DEPTH} levels; flatten it"
             self._problems.fail(self._place(event), self._path[:3], too_deep)
 
     def _place(self, event: Any) -> Place:

@@ -26,7 +26,7 @@ def describe_canary(result: CanaryChanged) -> str:
         started = count(result.new_finished + result.new_unfinished, result.unit)
         old = f"{result.old_unfinished} of {result.old_finished + result.old_unfinished}"
         new = f"{result.new_unfinished} of {started}"
-        return f"{new} had not ended after {after} (old replicas: {old})"
+        return f"{new} had not finished after {after} (old replicas: {old})"
     if result.outcome != "inconclusive":
         return result.counts
     if result.new_finished < result.wanted:

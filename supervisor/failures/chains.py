@@ -85,7 +85,7 @@ def describe_chain(chain: Sequence[Raised]) -> str:
     if start := _after_handled(chain):
         handled = shortened(_tidy(chain[0].text), _MAX_HANDLED_LENGTH)
         later = describe_chain(chain[start : start + _MAX_MATCHED_LINKS])
-        return f"{later.rstrip('.')}; it was handling {handled}"
+        return f"{later.rstrip('.')}; raised while handling {handled}"
     messages = [_tidy(it.text)[:20] for it in chain if it.is_message]
     texts = [*dict.fromkeys(_tidy(raised.text) for raised in chain)]
     origin, *wrappers = texts

@@ -18,8 +18,8 @@ from readyup.supervisor.failures.rules.model import first_match
 from readyup.supervisor.model.ending import Ending
 
 _OVERLAP_HINT = (
-    "The old version was still running, and had the service's name. If only one may run at a time, "
-    "set `order: stop-first` under `deploy.update_config`."
+    "The old version was still running, and the service's name resolved to it. If only one may "
+    "run at a time, set `order: stop-first` under `deploy.update_config`."
 )
 # Errors with these codes do not depend on what else is running.
 _UNRELATED_TO_OVERLAP = (
@@ -161,5 +161,5 @@ def _wrong_platform(context: FailureContext) -> Diagnosis:
     image, engine = context.service.image.platform, context.platform
     if not image or image.split("/")[:2] == engine.split("/")[:2]:
         return from_rule(rules.WRONG_PLATFORM, context)
-    cause = f"its image is for another CPU: {image}, and the engine is {engine}"
+    cause = f"its image is built for {image}, but the engine runs on {engine}"
     return from_rule(rules.WRONG_PLATFORM, context, name=image)._replace(cause=cause)

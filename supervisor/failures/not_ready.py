@@ -59,7 +59,10 @@ def _bound_to_loopback(context: FailureContext) -> Diagnosis | None:
     if local is None or _is_reachable(context):
         return None
     address = f"{local.address}:{local.port}"
-    cause = f"{_summary(context)}; it listens on {address}, which only it can reach"
+    cause = (
+        f"{_summary(context)}; it listens on {address}, which is unreachable from outside the "
+        "container"
+    )
     return from_rule(rules.LISTENS_ON_LOOPBACK, context, cause, local.address)
 
 
@@ -80,7 +83,10 @@ def _check_on_other_port(context: FailureContext) -> Diagnosis | None:
     if len(called) != 1 or not open_ports or called <= set(open_ports):
         return None
     ports = listed(map(str, open_ports[:5]))
-    cause = f"{_summary(context)}; the check calls port {min(called)}, and it listens on {ports}"
+    cause = (
+        f"{_summary(context)}; the health check calls port {min(called)}, but the program listens "
+        f"on {ports}"
+    )
     return from_rule(rules.CHECKS_OTHER_PORT, context, cause, ports)
 
 
@@ -165,7 +171,7 @@ def _is_reachable(context: FailureContext) -> bool:
 def _summary(context: FailureContext, output: str = "") -> str:
     """Describe the last probe attempt, with its output or else the last line of that."""
     evidence = context.condition.evidence
-    summary = context.condition.detail or "no probe has answered yet"
+    summary = context.condition.detail or "no probe has finished yet"
     if not output and evidence and evidence.output.strip():
         title = _TITLE.search(evidence.output)
         output = " ".join((title[1] if title else evidence.output.strip().splitlines()[-1]).split())
@@ -173,7 +179,7 @@ def _summary(context: FailureContext, output: str = "") -> str:
         summary += f": {output}"
     summary = shortened(summary, _MAX_SUMMARY_LENGTH)
     if context.condition.reason == "timeout" and context.service.is_scheduled_job:
-        return f"it had not ended after {format_duration(context.timeout)}"
+        return f"it was still running after {format_duration(context.timeout)}"
     if context.condition.reason == "timeout":
         waited = format_duration(min(context.age, context.timeout))
         return f"not ready after {waited}: {summary}"

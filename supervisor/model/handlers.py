@@ -38,8 +38,8 @@ def entrypoint_warning(service: Service) -> str | None:
     if not service.handler or list(service.settings.python[: len(entrypoint)]) == entrypoint:
         return None
     return (
-        f"The handler of {service.name} does not run under its `entrypoint`. If it should, begin "
-        "x-readyup.python with that, as in `python: [/entrypoint.sh, python3]`."
+        f"The handler of {service.name} does not run under its `entrypoint`. If it should, put the "
+        "entrypoint first in x-readyup.python, as in `python: [/entrypoint.sh, python3]`."
     )
 
 
@@ -50,9 +50,9 @@ def python_path_warning(service: Service, before: Service | None) -> str | None:
     if not is_new or is_known:
         return None
     return (
-        f"{service.name} depends on a handler, so it gets the agent kit, whose path replaces any "
-        "PYTHONPATH of its image. If the image has one, write it under `environment`, or set "
-        "`x-readyup.calls_handlers: false`."
+        f"{service.name} depends on a handler, so it gets the agent kit, which overrides the "
+        "PYTHONPATH of its image. If the image sets PYTHONPATH, repeat the value under "
+        "`environment`, or set `x-readyup.calls_handlers: false`."
     )
 
 

@@ -100,16 +100,19 @@ def scaled(spec: Revision, counts: Mapping[str, int]) -> Revision:
         service = services[name]
         if service.scaling:
             raise ConfigError(
-                f"{name} scales on its backlog; change its x-readyup.scale, and deploy."
+                f"{name} is scaled automatically on its backlog; change its x-readyup.scale, and "
+                "deploy."
             )
         if service.is_scheduled_job and number > 1:
-            raise ConfigError(f"{name} is a scheduled job; 0 pauses it, and 1 resumes it.")
+            raise ConfigError(
+                f"{name} is a scheduled job; scale it to 0 to pause it, or to 1 to resume it."
+            )
         # With several hosts, placement checks whether there are enough free host ports.
         ports = () if spec.placement or service.may_get_proxy else service.host_ports
         fixed = service.config.get("container_name") or ports
         if number > 1 and fixed:
             what = "a container_name" if isinstance(fixed, str) else f"host port {min(fixed)}"
-            raise ConfigError(f"{name} cannot have {number} replicas: only one can hold {what}")
+            raise ConfigError(f"{name} cannot have {number} replicas: only one can use {what}")
         if number != service.replicas:
             services[name] = replace(service, config=service.config | {"scale": number})
     return replace(spec, services=services)

@@ -189,14 +189,16 @@ class Service:
         """The reason why the service cannot have a proxy, with what to do about it, or None."""
         obstacles = {
             "a job serves no requests; remove `proxy`": self.is_job,
-            "a proxy cannot go with `network_mode`; use a network": self.config.get("network_mode"),
-            "the proxy does not carry UDP; publish that port from another service": any(
+            "a proxy cannot be used with `network_mode`; use a network": self.config.get(
+                "network_mode"
+            ),
+            "the proxy does not support UDP; publish that port from another service": any(
                 port.get("protocol", "tcp") != "tcp" for port in self._ports
             ),
-            "a proxy needs a port; list the service's under `ports` or `expose`": (
+            "a proxy needs a port; list the service's port under `ports` or `expose`": (
                 not self.tcp_ports
             ),
-            f"a proxy takes fewer than {_MAX_PROBED_PORTS} ports; list only those that it needs": (
+            f"a proxy supports fewer than {_MAX_PROBED_PORTS} ports; list only those it needs": (
                 len(self.tcp_ports) >= _MAX_PROBED_PORTS
             ),
         }

@@ -123,4 +123,4 @@ class Unknown(Probe):
     """A placeholder for a probe whose definition is not available, as after losing the ledger."""
 
     def check(self, target: Target) -> Result:
-        return Result(None, "its probe is not on record; `readyup deploy` adopts it")
+        return Result(None, "its probe is unknown; run `readyup deploy` to record it")

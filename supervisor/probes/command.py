@@ -19,8 +19,8 @@ _EPMD_PORT = 4369
 _PORT_WAIT_TIMEOUT = 5.0
 # A run older than this has finished initialising, so the engine's `healthy` is accepted at once.
 _MAX_INITIALISING_AGE = 60.0
-_NO_PORT = "its health check passes, but no port listens yet"
-_ENGINE_NOT_HEALTHY = "the engine has not found it healthy yet"
+_NO_PORT = "its health check passes, but no port is listening yet"
+_ENGINE_NOT_HEALTHY = "the engine does not report it as healthy yet"
 _NOT_FOUND = re.compile(
     r'exec: "([^"]+)": (?:executable file not found|stat .*no such file)'
     r"|(?:^|: )([^\s:]+): (?:command )?not found$",
@@ -98,7 +98,7 @@ class Healthcheck(Probe):
             ready = port_ready or clock.monotonic() - state.healthy_at > _PORT_WAIT_TIMEOUT
             return _confirm(target, state) if ready else Result(False, _NO_PORT)
         if not is_early:
-            waiting = _ENGINE_NOT_HEALTHY if port_ready else "none of its ports listens yet"
+            waiting = _ENGINE_NOT_HEALTHY if port_ready else "none of its ports is listening yet"
             return Result(False, waiting, output=replica.health_output)
         if clock.monotonic() >= state.due:
             _run_command(
@@ -170,11 +170,11 @@ def _run_command(
     if done.exit_code == 0:
         state.last = Result(True)
     elif done.exit_code is None:
-        state.last = Result(False, f"{what} did not end within {timeout:g}s", output=done.output)
+        state.last = Result(False, f"{what} timed out after {timeout:g}s", output=done.output)
     elif missing := missing_program(command, done, target.replica.command):
         hint = (
-            f"Install {missing} in the image, or let readyup probe from outside it, "
-            "as with `x-readyup: {ready: {http: {port: 8000, path: /}}}`."
+            f"Install {missing} in the image, or use a probe that runs outside the container, such "
+            "as `x-readyup: {ready: {http: {port: 8000, path: /}}}`."
         )
         detail = f"{what} calls {missing}, which is not in the image"
         state.last = Result(False, detail, "unhealthy", hint, done.output)

@@ -27,8 +27,8 @@ _JOIN_TIMEOUT = 0.1
 _LINE_TIMEOUT = 2.0
 _LATER_LINE_TIMEOUT = 0.25
 _SLOW_HINT = (
-    "Simplify the pattern of its log probe: it need not match the whole line, and a repeat inside "
-    "a repeat, as in `(a+)+`, is slow."
+    "Simplify the pattern of its log probe: it need not match the whole line, and nested "
+    "repetition, as in `(a+)+`, is slow."
 )
 
 
@@ -53,7 +53,7 @@ class Log(Probe):
         except GoneError as error:
             log.debug("the container of %s is gone: %s", target.replica.name, error)
         except RefusedError as error:
-            hint = "A log probe needs a logging driver that can be read back."
+            hint = "A log probe needs a logging driver that supports `docker logs`."
             return Result(False, f"its log cannot be read: {error}", "launch", hint)
         search.search_unfinished_lines()
         if search.found:

@@ -75,7 +75,7 @@ def tcp_result(probe: Tcp, target: Target, stage: Stage) -> Result:
         return Result(False, f"{probe}: {_NOT_ACCEPTED}")
     is_unreachable = stage is Stage.UNKNOWN and target.address(probe.port) is None
     hint = _UNREACHABLE_HINT if is_unreachable else ""
-    return Result(False, f"{probe}: nothing listens", hint=hint)
+    return Result(False, f"{probe}: nothing is listening", hint=hint)
 
 
 def _ports(probe: Tcp, target: Target) -> list[Port]:
@@ -132,13 +132,13 @@ def request(
             with connection.getresponse() as response:
                 yield response
     except TimeoutError:
-        raise NoResponseError(f"{what}: no answer in time") from None
+        raise NoResponseError(f"{what}: the request timed out") from None
     except ConnectionRefusedError:
         raise NoResponseError(f"{what}: connection refused") from None
     except ConnectionError:
-        raise NoResponseError(f"{what}: the connection was closed without an answer") from None
+        raise NoResponseError(f"{what}: the connection was closed without a response") from None
     except http.client.HTTPException:
-        raise NoResponseError(f"{what}: the answer is not HTTP") from None
+        raise NoResponseError(f"{what}: the response is not HTTP") from None
     except OSError as error:
         raise NoResponseError(f"{what}: {error.strerror or error}") from None
 
@@ -186,13 +186,15 @@ def status_hint(status: int, headers: Mapping[str, str]) -> str:
     """Return advice for a status that says that the probe asks in the wrong way."""
     if status in (401, 403):
         if headers:
-            return "The server refuses the probe. Check the credentials in its `headers`."
+            return "The server rejected the probe. Check the credentials in its `headers`."
         return (
-            "The server refuses the probe. If it wants credentials, give the probe `headers`, "
+            "The server rejected the probe. If it needs credentials, add `headers` to the probe, "
             'such as {Authorization: "Bearer ${TOKEN}"}.'
         )
     if status in (301, 302, 303, 307, 308):
-        return "The probe does not follow this redirect. Set its `path` to one that answers itself."
+        return (
+            "The probe does not follow this redirect. Set its `path` to one that does not redirect."
+        )
     return ""
 
 
@@ -274,7 +276,7 @@ class Http(Probe):
             return Result(False, detail, hint=hint, output=as_output(body))
         if json_contains(parse_json(body), self.json):
             return Result(True)
-        detail = f"{what}: the body lacks {json.dumps(self.json)}"
+        detail = f"{what}: the body does not contain {json.dumps(self.json)}"
         return Result(False, detail, output=as_output(body))
 
     def __str__(self) -> str:

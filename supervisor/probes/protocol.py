@@ -41,7 +41,7 @@ class Speaks(Probe):
             answer = b""
         detail = f"port {self.port} does not speak {self._name}"
         if not answer:
-            return Result(False, f"{detail}, or not yet")
+            return Result(False, f"{detail}, or is still starting")
         if not self._is_understood(answer):
             return Result(False, detail, "unhealthy", self._hint)
         answered.add(True)
@@ -69,7 +69,7 @@ class Speaks(Probe):
     @property
     def _hint(self) -> str:
         keys = "`protocol` and `proxy_protocol`" if self.has_proxy_header else "`protocol`"
-        return f"That is what its proxy would send. Check {keys} under x-readyup.proxy."
+        return f"The proxy would use that protocol to reach it. Check {keys} under x-readyup.proxy."
 
     def __str__(self) -> str:
         return f"{'h2' if self.is_h2 else 'http'} on {self.port}"

@@ -37,7 +37,7 @@ class Recheck:
             self.ping(target.replica)
             if clock.monotonic() - began < max(seconds / _ROUND_TRIPS, _SLOW_ROUND_TRIP):
                 return result
-        return Result(None, "its host is too slow to answer a probe")
+        return Result(None, "its host responds too slowly to run a probe")
 
 
 def confirm_unhealthy(target: Target, result: Result) -> Result:

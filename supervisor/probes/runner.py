@@ -155,7 +155,7 @@ class _Prober:
             or clock.monotonic() - self._observable_since < _FIRST_ATTEMPT_TIMEOUT
         ):
             return None
-        detail = f"its probe ({describe(self.probes)}) has not answered"
+        detail = f"its probe ({describe(self.probes)}) has not finished"
         return Evidence(
             self.target.replica.run,
             False,
@@ -213,7 +213,7 @@ class _Prober:
 
     def _run_probes(self) -> Result:
         if self.target.replica.state == "paused":
-            return Result(False, "it is paused", hint="`docker unpause` lets it go on.")
+            return Result(False, "it is paused", hint="Run `docker unpause` to resume it.")
         results = [self._check(probe) for probe in self.probes]
         return max(results, key=lambda r: (bool(r.terminal), r.ok is False, r.ok is None))
 
@@ -230,7 +230,7 @@ class _Prober:
             return Result(False, f"the {probe} probe raised {type(error).__name__}: {error}")
         if isinstance(result, Result):
             return result
-        return Result(bool(result), "" if result else f"the {probe} probe does not pass")
+        return Result(bool(result), "" if result else f"the {probe} probe failed")
 
     def _record(self, result: Result, attempt: Attempt) -> None:
         now, last = attempt.ended, self.evidence

@@ -47,7 +47,7 @@ class _JsonProbe(Probe):
         document = parse_json(body)
         if status == 200 and isinstance(document, dict) and self.accepts(document):
             return Result(True)
-        how = f"answered {status}" if status != 200 else "gave another answer than its contract's"
+        how = f"answered {status}" if status != 200 else "returned an unexpected body"
         detail = f"{self}: GET {path} {how}"
         return Result(False, detail, hint=status_hint(status, self.headers), output=as_output(body))
 

@@ -15,8 +15,8 @@ _KNOWN_STATUSES = ("starting", "healthy", *TERMINAL)
 _MAX_BATCHES = 20
 _SLOW_READ_SECONDS = 1.0
 _NO_STATUS_HINT = (
-    "It must report `healthy` to $READYUP_STATUS_KEY, as `status.ready()` of "
-    "`readyup_agent.reporting()` does."
+    "It must report `healthy` to $READYUP_STATUS_KEY. In Python, call `status.ready()` inside "
+    "`with readyup_agent.reporting() as status`."
 )
 
 
@@ -63,7 +63,7 @@ class StatusProbe(Probe):
         result = self._evaluate(stream)
         if result.since and clock.monotonic() - began > _SLOW_READ_SECONDS:
             # The store was probably unreachable, so the agent could not send heartbeats either.
-            return Result(None, "the store was slow to answer")
+            return Result(None, "the store was slow to respond")
         return result
 
     def _evaluate(self, stream: _StreamState) -> Result:

@@ -29,9 +29,13 @@ class AwsReader:
             client = self._client(source)
             value = (_secret if source.kind == "awssecrets" else _parameter)(client, source)
         except ImportError:
-            raise FetchError("it needs boto3; install readyup with its `aws` extra") from None
+            raise FetchError(
+                "boto3 is not installed; install readyup with its `aws` extra"
+            ) from None
         except exceptions.NoRegionError:
-            raise FetchError("it has no region; add ?region=, or set AWS_DEFAULT_REGION") from None
+            raise FetchError(
+                "no AWS region is set; add ?region= to the reference, or set AWS_DEFAULT_REGION"
+            ) from None
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
             raise FetchError(one_line(str(error)).rstrip(".:")) from None
         return value if isinstance(value, bytes) else value.encode(errors="surrogatepass")

@@ -89,7 +89,9 @@ def parse_reference(text: str) -> Reference:
     kind = scheme.partition("+")[2]
     if kind not in _OPTIONS:
         known = listed(["op://", *(f"ref+{name}://" for name in _OPTIONS)])
-        raise InvalidReferenceError(f"is not one of {known}; use {{command: [...]}} for any other")
+        raise InvalidReferenceError(
+            f"is not one of {known}; use {{command: [...]}} for any other source"
+        )
     rest, has_fragment, fragment = rest.partition("#")
     written, _, query = rest.partition("?")
     path, keys = unquote(written), tuple(map(unquote, fragment.removeprefix("/").split("/")))
@@ -122,7 +124,9 @@ def _parse_options(kind: str, query: str) -> dict[str, str]:
         if not (value and value.isprintable()):
             raise InvalidReferenceError(f"has no usable value for the option {name}; give it one")
         if value not in _CHOICES.get(name, (value,)):
-            raise InvalidReferenceError(f"has a wrong {name}; write {' or '.join(_CHOICES[name])}")
+            raise InvalidReferenceError(
+                f"has an invalid {name}; write {' or '.join(_CHOICES[name])}"
+            )
         if name == "version" and not (value.isascii() and value.isdigit()):
             raise InvalidReferenceError("has a version that is not a number; write it in digits")
     return options

@@ -40,7 +40,7 @@ class Conditions:
 
     @property
     def timed_out(self) -> str:
-        return f"there was no answer in {self.timeout:g}s; READYUP_FETCH_TIMEOUT sets that limit"
+        return f"it timed out after {self.timeout:g}s; set READYUP_FETCH_TIMEOUT to wait longer"
 
 
 def run_tool(source: Source, conditions: Conditions) -> bytes:
@@ -65,7 +65,7 @@ def run_tool(source: Source, conditions: Conditions) -> bytes:
         except OSError as error:
             raise FetchError(f"{words[0]!r} cannot be run: {error.strerror}") from None
         except UnicodeEncodeError:
-            raise FetchError("the locale cannot encode its arguments; use a UTF-8 one") from None
+            raise FetchError("the locale cannot encode its arguments; use a UTF-8 locale") from None
         stdout, stderr = bytearray(), bytearray()
         try:
             problem = _collect(process, stdout, stderr, conditions)
@@ -110,7 +110,9 @@ def _vault_variables(source: Source, conditions: Conditions) -> dict[str, str]:
         except OSError as error:
             raise FetchError(f"its token_file cannot be read: {error.strerror}") from None
     if token is not None and not (token and token.isprintable()):
-        raise FetchError(f"its {'token_env' if name else 'token_file'} holds no token")
+        raise FetchError(
+            f"its {'token_env' if name else 'token_file'} is empty or is not a valid token"
+        )
     variables = {
         "VAULT_ADDR": source.option("address"),
         "VAULT_NAMESPACE": source.option("namespace"),

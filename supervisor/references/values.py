@@ -37,7 +37,7 @@ def value_of(reference: Reference, output: bytes) -> str:
     if not text.strip():
         raise FetchError("its value is empty")
     if "\0" in text or text.encode(errors="replace").decode() != text:
-        raise FetchError("its value holds a NUL or is not UTF-8; store it as base64")
+        raise FetchError("its value contains a NUL or is not UTF-8; store it as base64")
     return text
 
 

@@ -32,16 +32,19 @@ _FIRST_PAUSE, _MAX_PAUSE = 0.25, 3.0
 # as a LookupError or one of josepy's errors.
 _ERRORS = (errors.Error, JoseError, OSError, ValueError, LookupError, TypeError)
 _POINT_HERE = "Point the domain's A record, and its AAAA record if it has one, at the hosts."
+_USE_FILES = "set `certificate` and `key` under x-readyup.proxy"
 _HINTS = {
     "dns": _POINT_HERE,
-    "connection": f"{_POINT_HERE} Let port 80 through their firewall, from everywhere.",
+    "connection": f"{_POINT_HERE} Open port 80 to all addresses in their firewall.",
     "unauthorized": f"Another server answered for the domain. {_POINT_HERE}",
     "incorrectResponse": f"Another server answered for the domain. {_POINT_HERE}",
-    "rateLimited": "The authority limits orders. Wait, or give `certificate` and `key`.",
-    "caa": "The domain's CAA record does not allow this authority. Add it there.",
-    "rejectedIdentifier": "The authority does not issue for it. Give `certificate` and `key`.",
+    "rateLimited": f"The authority's rate limit was reached. Try again later, or {_USE_FILES}.",
+    "caa": "The domain's CAA record does not allow this authority. Add it to the record.",
+    "rejectedIdentifier": f"The authority issues no certificates for this domain; {_USE_FILES}.",
     "invalidContact": "Check x-readyup.acme.email.",
-    "externalAccountRequired": "readyup cannot log in to it. Give `certificate` and `key`.",
+    "externalAccountRequired": (
+        f"readyup does not support the account binding that this authority needs; {_USE_FILES}."
+    ),
 }
 
 
@@ -120,7 +123,7 @@ def _prove_control(
         authorization, pause = authority.poll(authorization)[0], min(2 * pause, _MAX_PAUSE)
     if authorization.body.status != messages.STATUS_VALID:
         reasons = (it.error for it in authorization.body.challenges if it.error)
-        raise next(reasons, errors.Error("it did not accept the answer to its challenge"))
+        raise next(reasons, errors.Error("it did not accept the response to its challenge"))
 
 
 def _explain(error: BaseException, settings: AcmeSettings) -> tuple[str, str]:
@@ -135,9 +138,11 @@ def _explain(error: BaseException, settings: AcmeSettings) -> tuple[str, str]:
     if isinstance(error, errors.TimeoutError):
         return f"{name} did not finish in time", "Try again later."
     if isinstance(error, requests.exceptions.SSLError):
-        return f"{name} is not trusted", "Name a file with its roots under x-readyup.acme.ca."
+        return f"{name} is not trusted", (
+            "Set x-readyup.acme.ca to a PEM file with its root certificates."
+        )
     if isinstance(error, OSError):
         while inner := error.__cause__ or error.__context__:
             error = inner
-        return one_line(f"{name} does not answer: {error}"), check
-    return one_line(f"{name} gave an unexpected answer: {error!s:.200}"), check
+        return one_line(f"{name} does not respond: {error}"), check
+    return one_line(f"{name} sent an unexpected response: {error!s:.200}"), check

@@ -75,7 +75,7 @@ def _read_chain(pem: bytes) -> list[x509.Certificate]:
         # They are parsed only on first use.
         _ = chain[0].extensions, chain[0].public_key()
     except (ValueError, UnsupportedAlgorithm, x509.DuplicateExtension, x509.InvalidVersion):
-        raise UnusableError("holds no certificate in PEM format that can be read") from None
+        raise UnusableError("contains no valid certificate in PEM format") from None
     return chain
 
 
@@ -90,9 +90,9 @@ def read_key(pem: bytes) -> PrivateKeyTypes:
     except TypeError:
         raise UnusableError("is encrypted; remove its passphrase with `openssl pkey`") from None
     except (ValueError, UnsupportedAlgorithm):
-        raise UnusableError("holds no private key in PEM format that can be read") from None
+        raise UnusableError("contains no valid private key in PEM format") from None
     if not isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
-        raise UnusableError("is neither an RSA nor an ECDSA key, which is what browsers accept")
+        raise UnusableError("is not an RSA or ECDSA key; browsers accept only those")
     if isinstance(key, rsa.RSAPrivateKey) and key.key_size < _MIN_RSA_BITS:
         raise UnusableError(f"has only {key.key_size} bits; use at least {_MIN_RSA_BITS}")
     return key

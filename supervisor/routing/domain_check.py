@@ -27,13 +27,13 @@ def check_domain(project: str, domain: Domain, host: str, address: PortAddress) 
     try:
         certificate, status, entry = _ask(domain.name, address)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        detail = one_line(f"port 443 does not answer: {error}")
+        detail = one_line(f"port 443 does not respond: {error}")
         return DomainStatus(domain.name, domain.service, host, False, None, detail)
     is_ours = entry == Site(domain.name, project, domain.service, domain.port).entry
     is_covered = certificate.covers(domain.name)
     problems = {
         "the shared proxy has no route for it": status == http.client.MISDIRECTED_REQUEST,
-        f"the shared proxy does not reach the proxy of {domain.service}": not is_ours,
+        f"the shared proxy cannot reach the proxy of {domain.service}": not is_ours,
         "it has no certificate": not is_covered,
         f"its certificate expired on {format_time(certificate.expires)}": (
             certificate.expires <= clock.now()

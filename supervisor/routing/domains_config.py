@@ -103,7 +103,7 @@ def read_sites(text: bytes) -> list[Site]:
     lines = text.decode(errors="replace").splitlines()
     try:
         if lines and lines[0] != _FORMAT:
-            raise ValueError("it has another format")
+            raise ValueError("its format is unknown")
         stored = (json.loads(it.removeprefix(_SITE)) for it in lines if it.startswith(_SITE))
         return [
             Site(
@@ -121,7 +121,7 @@ def read_sites(text: bytes) -> list[Site]:
     except (ValueError, LookupError, TypeError) as error:
         raise ConfigError(
             f"The shared proxy's configuration cannot be read ({error}). If a newer readyup wrote "
-            f"it, upgrade this one. Otherwise delete {FOLDER}/haproxy.cfg in its container, and "
+            f"it, upgrade readyup. Otherwise delete {FOLDER}/haproxy.cfg in its container, and "
             "deploy each project that has domains."
         ) from error
 

@@ -127,7 +127,7 @@ def _run(
 
 def _require_success(proxy: Replica, result: Completed) -> None:
     if result.exit_code is None:
-        raise UnavailableError(f"the proxy {proxy.name} does not answer")
+        raise UnavailableError(f"the proxy {proxy.name} does not respond")
     if result.exit_code:
         why = one_line(result.stderr.strip()[-600:], 600) or f"exit code {result.exit_code}"
         raise RefusedError(f"a command in the proxy {proxy.name} failed: {why}")

@@ -24,7 +24,7 @@ def unpack(raw: bytes) -> Json:
     document = json.loads(raw)
     if document["format"] > FORMAT:
         raise NewerFormatError(
-            f"ledger format {document['format']}, newer than this readyup's {FORMAT}"
+            f"ledger format {document['format']}, but this readyup reads only up to format {FORMAT}"
         )
     data: Json = document["data"]
     if document["checksum"] != checksum(data):

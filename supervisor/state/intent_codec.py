@@ -49,7 +49,7 @@ def decode_intent(data: Json) -> Intent:
             return DownIntent()
         case "stop":
             return StopIntent(data["services"], data["grace"])
-    raise NewerFormatError(f"work under way of the unknown kind {data['phase']!r}")
+    raise NewerFormatError(f"an unfinished operation of the unknown kind {data['phase']!r}")
 
 
 def encode_intent(intent: Intent, stored: Json) -> Json:

@@ -122,9 +122,9 @@ def load(storage: StateStorage, name: str, warn: Callable[[str], None]) -> list[
         raw = storage.read(name)
         return [] if raw is None else [_decode(it) for it in file_format.unpack(raw)["logs"]]
     except file_format.NewerFormatError:
-        warn(f"{storage.where(name)} is from a later release, and is left out")
+        warn(f"{storage.where(name)} is from a newer readyup, and is ignored")
     except (LedgerError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        warn(f"{storage.where(name)} is damaged, and is left out")
+        warn(f"{storage.where(name)} is damaged, and is ignored")
     return []
 
 

@@ -144,7 +144,7 @@ class Ledger:
             except NewerLedgerError:
                 raise
             except LedgerError:
-                warn(f"{self.storage.where(name)} is damaged, and is left out")
+                warn(f"{self.storage.where(name)} is damaged, and is ignored")
         return list(filter(None, found))
 
     def daemon_notes(self) -> Json:
@@ -186,9 +186,10 @@ class Ledger:
             return decode(file_format.unpack(raw))
         except file_format.NewerFormatError as error:
             raise NewerLedgerError(
-                f"{self.storage.where(name)} has {error}. It was left as it is; upgrade readyup."
+                f"{self.storage.where(name)} has {error}. The file was not changed; upgrade "
+                "readyup."
             ) from error
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            why = f"it lacks {error}" if isinstance(error, KeyError) else error
+            why = f"the key {error} is missing" if isinstance(error, KeyError) else error
             problem = f"The ledger file {self.storage.where(name)} is damaged ({why})."
             raise DamagedLedgerError(problem, self._remedy) from error

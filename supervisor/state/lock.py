@@ -42,11 +42,12 @@ _DESCRIPTION_TIMEOUT = 0.5
 # How long to keep trying a lock that appears to be free but cannot be taken.
 _FREE_LOCK_TIMEOUT = 30.0
 _COMMAND_ADVICE = (
-    "The lock ends with that process; to wait for it, pass --lock-wait, as in --lock-wait 5m."
+    "The lock is released when that process exits. To wait for it, pass --lock-wait, as in "
+    "--lock-wait 5m."
 )
 _DAEMON_ADVICE = (
-    "A daemon holds the lock only while it acts. If it is suspended, resume it or end it; "
-    "otherwise pass a longer --lock-wait."
+    "A daemon holds the lock only while it makes a change. If the daemon is suspended, resume or "
+    "stop it; otherwise pass a longer --lock-wait."
 )
 
 

@@ -211,10 +211,10 @@ class StoreClient:
         # An invalid response comes from another container that now has the store's old address.
         except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError) as error:
             outcome = type(error).__name__
-            raise UnavailableError(f"the store does not answer: {error}") from error
+            raise UnavailableError(f"the store does not respond: {error}") from error
         except (redis.RedisError, ValueError) as error:
             outcome = type(error).__name__
-            raise RefusedError(f"the store refused: {error}") from error
+            raise RefusedError(f"the store refused the request: {error}") from error
         finally:
             # Neither the URL nor an error's message is logged: they can contain a password.
             store = "the external store" if url else "the project's store"
@@ -225,7 +225,7 @@ class StoreClient:
 
     def _own_client(self, own: Replica | None) -> Redis:
         if own is None:
-            where = " on any host that answers" if self._containers.unreachable_hosts() else ""
+            where = " on any reachable host" if self._containers.unreachable_hosts() else ""
             raise UnavailableError(f"the store is not running{where}")
         address = self._containers.address(own, STORE_PORT)
         if address is None:

@@ -110,7 +110,11 @@ class QueueMonitor:
             load = queue.load(due_within=_DUE_WITHIN) if self._are_leases_trusted(queue) else None
             owners = load.owners if load else []
             for name, tasks in release_dead(queue, owners, self._known, self._containers):
-                self._emit(Note(f"Took {count(tasks, 'task')} back from {name}, which is dead."))
+                self._emit(
+                    Note(
+                        f"Took {count(tasks, 'task')} back from {name}, which is no longer running."
+                    )
+                )
         if service.scaling:
             self._scale(spec, service, load)
         return load

@@ -100,8 +100,8 @@ def abandoned_task_warnings(client: StoreClient, before: Spec, after: Spec) -> I
         with ignoring(ReadyupError):
             load = None if serves and not moved else Queue.of(client, before, name).load()
             if load and (left := load.queued + load.running):
-                why = "has moved to another store" if serves else "takes no more tasks"
+                why = "has moved to another store" if serves else "no longer takes tasks"
                 yield (
-                    f"{name} {why}, and leaves {count(left, 'unfinished task')} behind. "
-                    "`readyup rollback` would take up what is left."
+                    f"{name} {why}, and leaves {count(left, 'unfinished task')} behind. `readyup "
+                    "rollback` would resume that work."
                 )

@@ -153,7 +153,7 @@ class ChunkReader:
         while self.read(_CHUNK_SIZE):
             pass
         if self._tail != _END_MARKER:
-            raise tarfile.ReadError("it was cut short")
+            raise tarfile.ReadError("the archive is truncated")
 
 
 def _forget_members(archive: tarfile.TarFile) -> None:

@@ -25,7 +25,7 @@ def check_cron(expression: str) -> str:
     expression = " ".join(expression.split())
     try:
         if next_time(expression, "UTC", 0) is None:
-            raise ValueError(f"names a day that never comes; {_EXAMPLE}")
+            raise ValueError(f"matches no real date; {_EXAMPLE}")
     except CronSimError as error:
         raise ValueError(f"is not a cron expression ({str(error).lower()}); {_EXAMPLE}") from None
     return expression

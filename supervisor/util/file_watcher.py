@@ -69,7 +69,10 @@ class FileWatcher:
         self.index, self._roots = index, index.selection.roots
         self._next_scan = clock.monotonic() + _POLL_INTERVAL
         if not index.is_complete:
-            self._warn(f"Only {MAX_ENTRIES:,} files are watched; `ignore` some folders.")
+            self._warn(
+                f"Only {MAX_ENTRIES:,} files are watched; list some folders under the watch rule's "
+                "`ignore`."
+            )
 
     def _restart_events(self, roots: Collection[str]) -> None:
         self._events.close()

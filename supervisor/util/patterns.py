@@ -30,7 +30,7 @@ def check_pattern(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     if not isinstance(compiled.pattern, str):
         raise ValueError("it must be text, not bytes")
     if _expanded_size(compiled.pattern) > _MAX_EXPANDED_SIZE:
-        raise ValueError("its counted repeats are too large")
+        raise ValueError("its repetition counts are too large")
     return compiled
 
 

@@ -52,7 +52,9 @@ def _extract(
     for entry, data in ChunkReader(chunks).entries():
         path = _path_of(entry.name, top, root)
         if os.path.dirname(path) not in folders:
-            raise UnpackError(f"its entry {entry.name!r} is not inside one of its folders")
+            raise UnpackError(
+                f"the archive entry {entry.name!r} is not inside a folder of the archive"
+            )
         # The set-user-id bit and the like are dropped, as is the owner.
         mode = entry.mode & 0o777
         if entry.isdir():
@@ -76,7 +78,9 @@ def _extract(
 
 def _add_hard_link(entry: tarfile.TarInfo, first: str, path: str, folders: Iterable[str]) -> None:
     if os.path.dirname(first) not in folders or os.path.islink(first) or not os.path.isfile(first):
-        raise UnpackError(f"its entry {entry.name!r} is a hard link to none of its files")
+        raise UnpackError(
+            f"the archive entry {entry.name!r} is a hard link to a file that is not in the archive"
+        )
     os.link(first, path)
 
 
@@ -84,7 +88,7 @@ def _path_of(name: str, top: str, root: str) -> str:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     is_elsewhere = bool(top) and (name.startswith("/") or parts[:1] != [top])
     if is_elsewhere or ".." in parts or "\0" in name:
-        raise UnpackError(f"its entry {name!r} is outside what was asked for")
+        raise UnpackError(f"the archive entry {name!r} is outside the requested path")
     return os.path.join(root, *(parts[1:] if top else parts))
 
 
@@ -103,7 +107,7 @@ def _moves(staged: str, destination: str) -> Iterator[tuple[str, str]]:
         elif _is_folder(target):
             raise UnpackError(f"a file would replace the folder {target}")
         elif _is_folder(source) and os.path.lexists(target):
-            raise UnpackError(f"a folder would replace {target}, which is not one")
+            raise UnpackError(f"a folder would replace {target}, which is not a folder")
         else:
             yield source, target
 

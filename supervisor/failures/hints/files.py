@@ -38,7 +38,10 @@ def missing_python_module(finding: Finding) -> str:
         return f"Check the import of {name}, and that the image has the right version of {top}."
     if name in sys.stdlib_module_names:
         return f"The image's Python has no {name}. Check which version of Python the program needs."
-    return f"Install the package that provides {name}. If it is your own, {_check_code(finding)}"
+    return (
+        f"Install the package that provides {name}. If it is your own module, "
+        f"{_check_code(finding)}"
+    )
 
 
 def missing_node_module(finding: Finding) -> str:
@@ -48,7 +51,7 @@ def missing_node_module(finding: Finding) -> str:
     if name.startswith(("/", ".", "file:")):
         return f"Check the path {name}, and that the file is built and copied into the image."
     package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
-    hint = f"Install {package} in the image, as one of `dependencies` in package.json."
+    hint = f"Install {package} in the image, by listing it under `dependencies` in package.json."
     if mount := _code_mount(finding.context.service):
         hint += f" The mount at {mount['target']} hides the node_modules that the image has there."
     return hint
@@ -66,10 +69,10 @@ def file_not_found(finding: Finding) -> str:
         return ""
     if path.startswith(_SECRETS):
         given = [it["target"] for it in service.config.get("secrets", [])]
-        has = f" It has {', '.join(given[:4])}." if given else ""
+        has = f" The service has only {', '.join(given[:4])}." if given else ""
         return f"List {path.removeprefix(_SECRETS)} under the `secrets` of {service.name}.{has}"
     if mount := _mount_of(service, path):
-        return f"Check that {path} exists in what is mounted at {mount['target']}."
+        return f"Check that {path} exists in the mount at {mount['target']}."
     return f"Check the path {path}, and that the image or a mount provides it."
 
 

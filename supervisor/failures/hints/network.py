@@ -53,7 +53,10 @@ def name_not_resolved(finding: Finding) -> str:
     host, where = address.host, _held_in(address)
     if server := _named(context, host):
         if not _networks(server) & _networks(context.service):
-            return f"{context.service.name} and {server.name} share no network. Add one to both."
+            return (
+                f"{context.service.name} and {server.name} share no network. Add both to the same "
+                "network."
+            )
         return _await(context, server)
     if host in context.spec.spared:
         return f"The service {host} is not deployed. Deploy it too, with its profile if it has one."
@@ -88,11 +91,14 @@ def address_in_use(finding: Finding) -> str:
         # Many programs leave the port out of this error.
         if times > 1 and port.isdigit() and (port in numbers or not address_in(finding.text)):
             names = [name for name in ports if ports[name] == port][:_MAX_LISTED]
-            return f"{listed(names)} have the same port. Give each listener a port of its own."
+            return f"{listed(names)} have the same port. Give each listener a different port."
     mode = str(context.service.config.get("network_mode"))
     if mode == "host" or mode.startswith("service:"):
-        return f"It has `network_mode: {mode}`, and that port is taken there. Use another port."
-    return "That port is already bound inside the container. Give each listener a port of its own."
+        return (
+            f"It has `network_mode: {mode}`, and that port is already in use on the shared "
+            "network. Use another port."
+        )
+    return "That port is already bound inside the container. Give each listener a different port."
 
 
 def server_starting(finding: Finding) -> str:
@@ -143,7 +149,7 @@ def _loopback(context: FailureContext, address: Address) -> str:
     if not address.variable:
         hosts = {it.host for it in found}
         if unread := [it.variable for it in addresses_in(context.variables) if it.host in hosts]:
-            hint += f" {unread[0]} has that host, so check that the program reads that variable."
+            hint += f" {unread[0]} already names that host, so check that the program reads it."
     return hint
 
 
@@ -167,7 +173,7 @@ def _wrong_port(context: FailureContext, address: Address) -> str:
 def _await(context: FailureContext, server: Service) -> str:
     conditions = {it.service: it.condition for it in context.service.dependencies}
     if conditions.get(server.name) == "service_healthy":
-        return f"Check the log of {server.name}, and that it listens on 0.0.0.0."
+        return f"Check the log of {server.name}, and that the server listens on 0.0.0.0."
     check = "" if server.has_healthcheck else f", and give {server.name} a health check"
     return (
         f"{server.name} may not have been ready. Wait for it with "

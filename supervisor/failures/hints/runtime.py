@@ -13,7 +13,7 @@ _PYTHON = re.compile(r"python|\.py\b|gunicorn|uvicorn|celery", re.IGNORECASE)
 def wrong_platform(finding: Finding) -> str:
     engine = finding.context.platform or "the engine's CPU"
     if finding.name:
-        return f"Build or pull it for {engine}, as with `platform: {engine}`."
+        return f"Build or pull the image for {engine}, for example with `platform: {engine}`."
     return f"A script needs a #! line, and a program must be built for {engine}."
 
 
@@ -29,8 +29,13 @@ def native_crash(finding: Finding) -> str:
 
 def clean_exit(finding: Finding) -> str:
     if finding.context.service.has_probe("mcp"):
-        return "An MCP server on stdio ends when its input does. Run it with an HTTP transport."
-    return "Keep its program in the foreground, or mark a one-off with `x-readyup: {job: true}`."
+        return (
+            "An MCP server on stdio exits when its input is closed. Run it with an HTTP transport."
+        )
+    return (
+        "Keep its program in the foreground, or set `x-readyup: {job: true}` if it is meant to "
+        "exit."
+    )
 
 
 def other_port(finding: Finding) -> str:

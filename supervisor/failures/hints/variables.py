@@ -85,7 +85,10 @@ def invalid_value(finding: Finding) -> str:
 def unescaped_password(finding: Finding) -> str:
     for name, value in finding.context.variables.items():
         if any(set(it) & set("@/#?") for it in url_passwords_in(value)):
-            return f"The password in {name} has a character that a URL reserves. Percent-encode it."
+            return (
+                f"The password in {name} has a character that is reserved in URLs. Percent-encode "
+                "it."
+            )
     return ""
 
 
@@ -109,7 +112,7 @@ def rejected_key(finding: Finding) -> str:
         return ""
     if len(keys) == 1 and not variables[keys[0]]:
         return _where_it_is(context, keys[0])
-    hint = f"The server rejected its key. Check {' or '.join(keys)}."
+    hint = f"The server rejected the API key. Check {' or '.join(keys)}."
     if padded := [it for it in keys if variables[it] != variables[it].strip(" \t\r\n'\"")]:
         hint += f" The value of {padded[0]} starts or ends with a quote or a space."
     return hint
@@ -136,7 +139,10 @@ def rejected_password(finding: Finding) -> str:
         return f"The password{where} differs from {next(iter(theirs))} of {server.name}."
     hint = f"Check the user and the password{where} against those of {server.name}."
     if own and theirs and server.writable_mounts:
-        hint += " A database keeps the ones that its volume was first created with."
+        hint += (
+            " A database keeps the user and password that were set when its volume was first "
+            "created."
+        )
     return hint
 
 
@@ -177,7 +183,11 @@ def _where_it_is(context: FailureContext, name: str) -> str:
         if not holder and (similar := _similar(name, names)):
             return f"The program needs {name}, and {file} has {similar}. Check the spelling."
     if name in context.variables:
-        source = f" {holder} has it, so check what the file assigns to it." if holder else ""
+        source = (
+            (f" It is set in {holder}, so check what the Compose file assigns to it.")
+            if holder
+            else ""
+        )
         return f"{name} is empty in {service}.{source or ' Give it a value, for example in .env.'}"
     for other in context.other_services:
         if (other.config.get("environment") or {}).get(name):

@@ -31,15 +31,15 @@ EXEC_RULES = [
     Rule(
         "missing_interpreter",
         [r"exec(?: user process caused:?| /\S+:) no such file or directory"],
-        "Check the script's #! line, and that it has no CRLF line ends. A program may lack its C "
-        "library.",
+        "Check the script's #! line, and that it has no CRLF line endings. If it is a binary, the "
+        "image may lack the C library that it was built for.",
         "permanent",
         cause="the interpreter of its command does not exist in the image",
     ),
     Rule(
         "not_executable",
         [r'exec: \\?"([^"\\]+)\\?": permission denied'],
-        "Run `chmod +x` on it in the image.",
+        "Run `chmod +x` on that file in the image.",
         "permanent",
         cause="its command {} is not executable",
     ),
@@ -52,7 +52,8 @@ LAUNCH_RULES = [
             r":(\d+):[\d.]+:\d+/\w+: address already in use",
             r":(\d+)(?:/\w+)?(?: failed)?: (?:bind: )?address already in use",
         ],
-        "Stop what holds port {} (`docker ps` or `lsof -i :{}` shows it), or publish another.",
+        "Stop what is using port {} (`docker ps` or `lsof -i :{}` shows it), or publish another "
+        "port.",
         cause="host port {} is already in use",
     ),
     *EXEC_RULES,
@@ -70,12 +71,13 @@ LAUNCH_RULES = [
     Rule(
         "missing_image",
         [r"no such image"],
-        "The image was removed from the engine; deploy from the file again.",
+        "The image was removed from the engine. Run `readyup deploy` with the files of that "
+        "version to pull or build it again.",
     ),
     Rule(
         "no_gpu_driver",
         [r"could not select device driver"],
-        "Install the NVIDIA container toolkit, or drop the GPU reservation.",
+        "Install the NVIDIA container toolkit, or remove the GPU reservation.",
     ),
     Rule(
         "disk_full",
@@ -120,7 +122,7 @@ MEMORY_LIMIT = Rule(
 )
 MACHINE_MEMORY = Rule(
     "out_of_memory",
-    hint="Give the engine more memory, or set limits on what runs beside it.",
+    hint="Give the engine more memory, or set memory limits on the other containers.",
     kind="permanent",
     cause="out of memory: the machine had none left",
 )
@@ -141,7 +143,8 @@ TIMEOUT = Rule("timeout", hint=runtime.slow_start)
 
 CANARY_FAILED = Rule("canary_failed")
 CANARY_HUNG = Rule(
-    "canary_hung", hint="If its work is meant to take that long, raise `timeout` under `canary`."
+    "canary_hung",
+    hint="If a request or task is meant to take that long, raise `timeout` under `canary`.",
 )
 CANARY_INCONCLUSIVE = Rule(
     "canary_inconclusive",

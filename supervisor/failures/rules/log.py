@@ -56,7 +56,8 @@ _CODE = [
             r"^Error: Could not import '",
             r"no main manifest attribute",
         ],
-        "Check the name of the application in its command against the code and the working folder.",
+        "Check that the application named in `command` exists in the code, relative to the "
+        "working directory.",
         "permanent",
     ),
     Rule(
@@ -110,7 +111,8 @@ _CODE = [
             r"Your Ruby version is ",
             r"compiled against a different Node\.js version",
         ],
-        "The program was built for another version of its runtime. Use a base image that has it.",
+        "The program was built for another version of its runtime. Use a base image that has that "
+        "version.",
         "permanent",
     ),
     Rule("wrong_platform", [r"exec format error", r"invalid ELF header"], kind="permanent"),
@@ -156,7 +158,8 @@ _SERVERS = [
     Rule(
         "missing_database",
         [r'database "([^"]{1,100})" does not exist', rf"Unknown database {_QUOTED}"],
-        "Check the name {}, or create that database. An image creates one only in an empty volume.",
+        "Check the name {}, or create that database. A database image creates the database only "
+        "when its volume is empty.",
     ),
     Rule(
         "missing_role",
@@ -258,7 +261,7 @@ _SERVERS = [
             r"listen EADDRNOTAVAIL",
             r"bind.{0,80}assign requested addr",
         ],
-        "The container does not have the address that it binds. Bind 0.0.0.0.",
+        "The container does not have the address that the program binds. Bind 0.0.0.0 instead.",
     ),
     Rule(
         "incompatible_data",
@@ -301,7 +304,7 @@ _SETTINGS = [
         "missing_variable",
         [r"Unable to locate credentials", r"Could not load credentials from any providers"],
         "The AWS SDK found no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
-        "give it a role.",
+        "give the container an IAM role.",
     ),
     Rule(
         "unauthorized",
@@ -319,7 +322,7 @@ _SETTINGS = [
     Rule(
         "rate_limited",
         [r"insufficient_quota", r"RateLimitError", r"\b429\W{1,3}(?:Client Error: )?Too Many"],
-        "Check the quota and the rate limit of the account that its key belongs to.",
+        "Check the quota and the rate limit of the account that the API key belongs to.",
     ),
     Rule(
         "unknown_model",
@@ -362,7 +365,8 @@ _FILES = [
     Rule(
         "privileged_port",
         [r"(?:listen|bind)\b.{0,80}permission denied"],
-        "Its user may not bind that address. Use a port above 1023, or a folder that it may write.",
+        "The container's user is not allowed to bind that address. Use a port above 1023, or put "
+        "the socket in a writable folder.",
     ),
     Rule("permission_denied", [r"permission denied (?:for|to) "]),
     Rule(
