@@ -69,7 +69,7 @@ def test_services_that_wait_by_crashing_or_have_delicate_checks_get_ready(site):
     )
 
     deploy = site.start("deploy", "--json")
-    deploy.wait_for_event("replica", service="db", detail="tcp 5678 or 8000: nothing listens")
+    deploy.wait_for_event("replica", service="db", detail="tcp 5678 or 8000: nothing is listening")
     for name in ("app", "seed"):
         deploy.wait_for_line(f"{name} has exited")
     site.open_gate("up", *site.pods("db"))

@@ -93,7 +93,7 @@ def test_the_daemon_scales_on_backlog_and_replaces_a_frozen_worker(site):
     assert "no heartbeat" in daemon.wait_for_event("failure", replica=frozen)["cause"]
     wait_for(lambda: frozen not in site.pods("worker"), 60)
     assert [finish_task(site, task, "go")["echo"] for task in tasks] == [0, 1]
-    assert f"from {survivor}, which is dead" not in daemon.so_far().output
+    assert f"from {survivor}, which is no longer running" not in daemon.so_far().output
     assert site.run("why", "--json").json()["failures"][0]["replica"] == frozen
 
 

@@ -74,7 +74,7 @@ def test_a_timeout_explains_why_the_probe_failed(site):
 
     causes = {it["service"]: it["cause"] for it in verdict["failures"]}
     assert {it["reason"] for it in verdict["failures"]} == {"timeout"}
-    assert "it listens on 127.0.0.1:8000, which only it can reach" in causes["shy"]
+    assert "it listens on 127.0.0.1:8000, which is unreachable from outside" in causes["shy"]
     assert "GET /503 on port 8000 answered 503" in causes["sick"]
 
 

@@ -56,7 +56,7 @@ def test_runs_succeed_fail_and_time_out_and_down_removes_them(site):
     def has_timed_out():
         # On a busy machine, a pod may not even start in that time.
         causes = [it["cause"] for it in daemon.events("run_failed", service="stuck")]
-        return "it had not ended after 8s; its last output: copying" in causes
+        return "it was still running after 8s; its last output: copying" in causes
 
     daemon.until(has_timed_out)
     assert daemon.events("run", service="stuck", state="skipped")

@@ -243,7 +243,7 @@ def test_overlap(world, overlap, states, running):
     ("steps", "reason", "cause"),
     [
         (["import=faiss"], "exited", "No module named 'faiss'"),
-        (["print=copying"], "timeout", "it had not ended after 20s; its last output: copying"),
+        (["print=copying"], "timeout", "it was still running after 20s; its last output: copying"),
     ],
 )
 def test_a_failed_run_is_reported_once_and_not_repeated(world, steps, reason, cause):

@@ -13,5 +13,5 @@ def test_bytes_are_whole_or_an_error_and_the_fields_are_text():
 
     assert done.stdout_bytes == b"\xff\0"
     assert dataclasses.astuple(done) == (0, "\ufffd\0", "[…]end")
-    with pytest.raises(readyup.ReadyupError, match="more than is kept"):
+    with pytest.raises(readyup.ReadyupError, match="too large to keep in memory"):
         _ = done.stderr_bytes

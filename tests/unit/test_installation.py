@@ -84,7 +84,7 @@ def test_it_deletes_read_only_copies_and_lists_no_writable_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("unreachable", "message"),
-    [({}, "is not running$"), ({"b": "timed out"}, "is not running on any host that answers$")],
+    [({}, "is not running$"), ({"b": "timed out"}, "is not running on any reachable host$")],
 )
 def test_a_store_that_is_not_found_may_be_on_a_host_that_does_not_answer(unreachable, message):
     store = StoreClient(SimpleNamespace(unreachable_hosts=lambda: unreachable))

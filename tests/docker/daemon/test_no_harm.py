@@ -84,7 +84,7 @@ def test_a_command_gives_up_on_a_suspended_daemon_that_holds_the_lock(project, d
     refusal = project.run("restart", "api", "--lock-wait", "1s", code=3).stderr
 
     assert f"locked by readyup daemon (pid {watcher.command.process.pid}," in refusal
-    assert "If it is suspended, resume it" in refusal
+    assert "If the daemon is suspended, resume or stop it" in refusal
     api.kill()
 
 

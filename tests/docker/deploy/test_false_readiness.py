@@ -36,7 +36,7 @@ def test_a_check_that_hangs_from_its_first_try_does_not_outlast_the_timeout(proj
     failure = project.deploy_failure("--timeout", "2s")
 
     assert failure["reason"] == "timeout"
-    assert "has not answered" in failure["cause"]
+    assert "has not finished" in failure["cause"]
 
 
 def test_a_long_check_output_keeps_its_last_line_and_no_piece_of_a_secret(project):

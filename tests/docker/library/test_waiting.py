@@ -39,7 +39,7 @@ def test_a_container_can_be_given_as_an_object_a_name_or_an_id(project, containe
 
     timed_out = failure_of(api, timeout=0.3)
     assert (timed_out.reason, timed_out.log) == ("timeout", ["key ***"])
-    assert "tcp 8000: nothing listens" in timed_out.cause
+    assert "tcp 8000: nothing is listening" in timed_out.cause
 
     project.open_gate("go")
     custom = CountingProbe()

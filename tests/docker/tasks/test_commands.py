@@ -86,7 +86,7 @@ def test_the_task_commands_submit_list_show_and_cancel_tasks_and_refuse_bad_inpu
     ("keys", "message"),
     [
         ({"job": True}, "never completes"),
-        ({"scale": {"max": 2}, "ports": ["8080:80"]}, "cannot add replicas beside"),
+        ({"scale": {"max": 2}, "ports": ["8080:80"]}, "cannot add replicas to a service with"),
         ({"scale": {}, "restart": "no"}, "needs the daemon to start replicas"),
     ],
 )
@@ -137,14 +137,14 @@ def test_the_library_submits_tasks_and_a_service_can_call_only_its_dependencies(
 
     # Remove the service `vault` while it handles a call and has a task in its queue.
     project.compose(**write())
-    assert "vault takes no more tasks, and leaves 2 unfinished" in project.deploy().stderr
+    assert "vault no longer takes tasks, and leaves 2 unfinished" in project.deploy().stderr
     assert "NOPERM" in redis_as("index", "ZCARD", f"{vault}:lane:index:queue")
     assert "NOPERM" not in redis_as("gateway", "ZCARD", f"{vault}:lane:gateway:queue")
     project.open_gate("go")
     assert caller.result(60)["attempt"] == 1
     project.deploy()
     assert "NOPERM" in redis_as("gateway", "ZCARD", f"{vault}:lane:gateway:queue")
-    wait_for(lambda: "vault takes no more tasks" in timeout_message(), what="the app to notice")
+    wait_for(lambda: "vault no longer takes tasks" in timeout_message(), what="the app to notice")
     assert [it.state for it in app.tasks("vault")] == ["queued", "succeeded"]
     assert app.task("held").cancel("enough").reason == "enough"
     with pytest.raises(readyup.TaskError) as caught:

@@ -11,7 +11,9 @@ def test_the_daemon_scales_up_on_backlog_and_down_to_zero(project, deployed, dae
 
     app = deployed(**make_services(1))
     assert len(project.containers("index")) == 1
-    assert "scales on its backlog" in project.run("scale", "index=2", code=2).stderr
+    assert (
+        "is scaled automatically on its backlog" in project.run("scale", "index=2", code=2).stderr
+    )
     watcher = daemon()
     wait_for(lambda: project.containers("index") == [], 60, "no replica")
     assert (app.status().ready, app.status().service("index").desired) == (True, 0)

@@ -114,7 +114,7 @@ def test_a_fixed_port_and_name_pass_from_version_to_version(project):
     project.run("rollback")
     assert served_version() == "1"
     assert outcomes(project) == (4, ["deployed", "deployed", "failed", "deployed"])
-    assert "only one can hold" in project.run("scale", "api=2", code=2).stderr
+    assert "only one can use" in project.run("scale", "api=2", code=2).stderr
     assert "no good revision 3" in project.run("rollback", "3", code=2).stderr
 
 

@@ -41,17 +41,17 @@ def test_the_files_are_found_beside_the_compose_file_and_the_key_is_a_secret(fol
 @pytest.mark.parametrize(
     ("pair", "problem"),
     [
-        (lambda: (KEY, KEY), "certificate: site.crt holds no certificate"),
-        (lambda: (b"", KEY), "certificate: site.crt holds no certificate"),
-        (lambda: (CERTIFICATE, CERTIFICATE), "key: site.key holds no private key"),
-        (lambda: (CERTIFICATE, self_signed()[1]), "is not the key of the first certificate"),
+        (lambda: (KEY, KEY), "certificate: site.crt contains no valid certificate"),
+        (lambda: (b"", KEY), "certificate: site.crt contains no valid certificate"),
+        (lambda: (CERTIFICATE, CERTIFICATE), "key: site.key contains no valid private key"),
+        (lambda: (CERTIFICATE, self_signed()[1]), "does not match the first certificate"),
         (lambda: self_signed("shop.test"), "is not valid for a.shop.test; it is for shop.test"),
         (lambda: self_signed("*.test"), "is not valid for a.shop.test"),
         (lambda: self_signed(), "has no subjectAltName"),
         (lambda: self_signed("a.shop.test", starts=-2 * DAY, expires=-DAY), "expired on 20"),
         (lambda: self_signed("a.shop.test", starts=DAY), "is not valid until 20"),
         (lambda: (CERTIFICATE, pem(rsa.generate_private_key(65537, 1024))), "only 1024 bits"),
-        (lambda: (CERTIFICATE, pem(ed25519.Ed25519PrivateKey.generate())), "neither an RSA"),
+        (lambda: (CERTIFICATE, pem(ed25519.Ed25519PrivateKey.generate())), "not an RSA or ECDSA"),
         (lambda: (CERTIFICATE + bytes(1 << 20), KEY), "is larger than 1 MiB"),
     ],
 )

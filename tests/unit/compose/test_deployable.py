@@ -17,7 +17,7 @@ secrets:
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("image: 'shop/api:${TAG}'", "image: 'shop/api:' is not an image's name"),
+        ("image: 'shop/api:${TAG}'", "image: 'shop/api:' is not a valid image name"),
         ("image: Shop/API", "image: .*lower case"),
         ("build: api", "build.context: the folder .*api' does not exist"),
         ("build: .", "build.dockerfile: .*Dockerfile' does not exist"),
@@ -30,7 +30,7 @@ secrets:
         ("image: a, ports: [{target: 80, published: web}]", r"ports\[0\]: 'web' is not a host"),
         ("image: a, expose: ['80:80']", r"expose\[0\]: .*belongs under `ports`"),
         ("image: a, expose: [1-65535, 2-65535, 3-65535, 4-65535]", "expose: lists more ports"),
-        ("image: a, container_name: my api", "container_name: .*not a container's name"),
+        ("image: a, container_name: my api", "container_name: .*not a valid container name"),
         ("image: a, restart: sometimes", "restart: 'sometimes' is not a restart policy"),
         ("image: a, mem_limit: 512", "mem_limit: .*is the unit missing"),
         ("image: a, working_dir: app", "working_dir: 'app' is not absolute"),

@@ -29,7 +29,8 @@ def test_errors_in_a_mapping_give_the_key_path():
     with pytest.raises(ConfigError) as caught:
         read_mapping({"services": {"api": {"image": "a", "prts": [], "user": b"a"}}}, name="shop")
     assert str(caught.value).splitlines() == [
-        "services.api.user: this bytes has no JSON form; use text, a number, a list or a dict",
+        "services.api.user: this bytes cannot be converted to JSON; use text, "
+        "a number, a list or a dict",
         "services.api.prts: unknown key; did you mean 'ports'?",
     ]
 

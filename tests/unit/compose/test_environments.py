@@ -299,14 +299,16 @@ def test_a_mapping_has_an_environment_whose_text_is_literal():
     assert (document.name, document.other_names) == ("shop-prod", {"shop"})
     assert document.model["services"]["api"]["environment"] == {"A": "$5"}
     prod["env_file"] = ".env.prod"
-    with pytest.raises(ConfigError, match="env_file: is for a project in files"):
+    with pytest.raises(
+        ConfigError, match="env_file: cannot be used when the project is given as a"
+    ):
         ProjectFiles(data, target="prod").read()
 
 
 @pytest.mark.parametrize(
     ("prod", "message"),
     [
-        ("name: Shop Prod", "name: 'Shop Prod' is not a project's name"),
+        ("name: Shop Prod", "name: 'Shop Prod' is not a valid project name"),
         ("name: 'shop-${PR}'", "name: the variable PR is not set"),
         ("name: $N, variables: {N: 'op://a/b/c'}", "name: cannot use a secret reference"),
         ("identity: $N, variables: {N: 'op://a/b/c'}", "identity: cannot use a secret reference"),
@@ -318,8 +320,8 @@ def test_a_mapping_has_an_environment_whose_text_is_literal():
         ("protected: maybe", "protected: 'maybe' is not a boolean"),
         ("variables: [A=b]", "variables: must be a mapping"),
         ("variables: {A: }", "variables.A: has no value"),
-        ("variables: {A-B: c}", "variables.A-B: is not a variable's name"),
-        ("variables: {A: $B, B: $A}", "variables.B: variables go in a cycle: A -> B -> A"),
+        ("variables: {A-B: c}", "variables.A-B: is not a valid variable name"),
+        ("variables: {A: $B, B: $A}", "variables.B: the variables form a cycle: A -> B -> A"),
         ("variables: {COMPOSE_PROFILES: a}", "variables.COMPOSE_PROFILES: cannot be set here"),
     ],
 )

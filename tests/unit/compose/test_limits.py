@@ -22,18 +22,18 @@ def test_deep_nesting_is_refused_even_through_aliases(folder):
 @pytest.mark.parametrize(("first", "count"), [("a", 9), ("a" * 100_000, 4)], ids=["many", "long"])
 def test_aliases_that_expand_exponentially_are_refused(folder, first, count):
     levels = "".join(f"x-{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(count))
-    assert "expands past the limit" in folder.write(f"x-0: &a0 {first}\n{levels}").error()
+    assert "expands to more than the limit" in folder.write(f"x-0: &a0 {first}\n{levels}").error()
 
 
 def test_aliases_that_repeat_a_large_variable_are_refused(folder):
     levels = "".join(f"x-{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(4))
     folder.write(f"x-0: &a0 [$BIG]\n{levels}")
-    assert "expands past the limit" in folder.error(environ={"BIG": "a" * 100_000})
+    assert "expands to more than the limit" in folder.error(environ={"BIG": "a" * 100_000})
 
 
 def test_variables_that_grow_exponentially_are_refused(folder):
     folder.service().write("A=aa\n" + "A=$A$A\n" * 60, ".env")
-    assert ".env:21: A: grows past the limit of 1 MiB" in folder.error()
+    assert ".env:21: A: expands to more than the limit of 1 MiB" in folder.error()
 
 
 def test_includes_that_grow_exponentially_are_refused(folder):

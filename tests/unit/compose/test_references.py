@@ -144,7 +144,7 @@ def test_a_failure_shows_stderr_and_never_stdout(folder, op, caplog):
     [
         ("print()", "its value is empty"),
         ("print('  ')", "its value is empty"),
-        ("print('a\\0b')", "holds a NUL"),
+        ("print('a\\0b')", "contains a NUL"),
         ("import os; os.write(1, b'\\xff')", "is not UTF-8"),
         ("while True: print('x' * 9999)", "its output is over the limit of 1 MiB"),
         ("import os; os.kill(os.getpid(), 9)", "it was killed by signal 9"),
@@ -165,7 +165,7 @@ def test_a_missing_tool_is_named(folder):
 def test_an_argument_that_the_locale_cannot_encode_is_an_error(folder):
     source = Source("command", ("echo", "\ud800"))
 
-    with pytest.raises(FetchError, match="use a UTF-8 one"):
+    with pytest.raises(FetchError, match="use a UTF-8 locale"):
         run_tool(source, Conditions(str(folder.path), os.environ, 60, threading.Event()))
 
 
@@ -191,7 +191,7 @@ def test_a_fetched_value_in_a_name_or_a_label_is_reported(folder, op, keys, path
 
     [warning] = read_fetching(folder.path, op.environ).warnings
 
-    assert warning.startswith(f"{path} holds the fetched value of A,")
+    assert warning.startswith(f"{path} contains the fetched value of A,")
 
 
 def test_a_tool_that_hangs_is_killed_with_its_children(folder, op):
@@ -201,7 +201,7 @@ def test_a_tool_that_hangs_is_killed_with_its_children(folder, op):
         folder, op.environ | {"READYUP_FETCH_TIMEOUT": "1s"}, A={"command": ["sh", "-c", script]}
     )
 
-    assert "there was no answer in 1s" in error
+    assert "it timed out after 1s" in error
     assert "  | waiting" in error
     wait_for(lambda: not is_running(int((folder.path / "pid").read_text())))
 
@@ -323,11 +323,11 @@ def test_a_value_that_is_too_short_to_mask_is_warned_of(folder, op):
         ("ref+sops://a.yaml#/", "has an empty path or key"),
         ("ref+vault://a/b?secret_id=hunter2#/c", "has the unknown option 'secret_id'"),
         ("ref+awsssm://a?version=new", "has a version that is not a number"),
-        ("ref+sops://a?format=toml", "has a wrong format"),
+        ("ref+sops://a?format=toml", "has an invalid format"),
         ({"command": "bw get"}, "its command must be a list"),
         ({"command": []}, "names no program"),
         (["bw", "get"], "must be text, a secret reference or {command"),
-        ({"command": ["bw", "--session=$OTHER"]}, "uses a fetched value"),
+        ({"command": ["bw", "--session=$OTHER"]}, "uses another secret"),
     ],
 )
 def test_a_malformed_reference_is_an_error_before_any_fetch(folder, op, written, message):

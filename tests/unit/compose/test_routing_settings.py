@@ -28,12 +28,15 @@ def placed(folder, nodes=LOCAL_NODES, spec=None):
         ([PORT, "x-readyup: {proxy: {protocol: tcp, session_header: S}}"], "needs HTTP"),
         ([PORT, "x-readyup: {proxy: {domains: a.test, port: 9}}"], "`port` is not under"),
         (["x-readyup: {proxy: true}"], "a proxy needs a port"),
-        (["ports: ['53:53/udp']", "x-readyup: {proxy: true}"], "does not carry UDP"),
+        (["ports: ['53:53/udp']", "x-readyup: {proxy: true}"], "does not support UDP"),
         (["expose: ['1000-1040']", "x-readyup: {proxy: true}"], "fewer than 32 ports"),
         ([PORT, "network_mode: bridge", "x-readyup: {proxy: true}"], "`network_mode`"),
         ([PORT, "x-readyup: {proxy: true, verify: true}"], "a job serves no requests"),
         ([PORT, "x-readyup: {canary: true}"], "add `proxy` or a `handler`"),
-        (["x-readyup: {canary: true, handler: 'a:b', tasks: {ephemeral: true}}"], "`ephemeral`"),
+        (
+            ["x-readyup: {canary: true, handler: 'a:b', tasks: {ephemeral: true}}"],
+            "`tasks.ephemeral`",
+        ),
         (["expose: [64998]", "x-readyup: {proxy: true}"], "uses port 64998 itself"),
     ],
 )
@@ -48,10 +51,10 @@ def test_no_service_may_wait_for_a_verify_job_or_take_a_proxys_name(folder):
           smoke: {image: a, x-readyup: {verify: true}}
           web: {image: a, depends_on: [smoke]}
     """)
-    with pytest.raises(ConfigError, match="it runs last, so web cannot depend on it"):
+    with pytest.raises(ConfigError, match="job runs last, so web cannot depend on it"):
         placed(folder)
     folder.write("services: {readyup-proxy-api: {image: a}}")
-    assert "is the name of readyup's own proxy" in folder.error()
+    assert "is reserved for readyup's proxy" in folder.error()
 
 
 @pytest.mark.parametrize(

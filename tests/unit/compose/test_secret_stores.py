@@ -143,7 +143,7 @@ def test_vault_failures(folder, vault):
     assert "  | No value found at secret/data/absent" in error
     assert "B from ref+vault://secret/db: its value is empty" in error
     assert "permission denied" in error
-    assert "D from ref+vault://secret/db: its token_env holds no token" in error
+    assert "D from ref+vault://secret/db: its token_env is empty or is not a valid token" in error
 
 
 @pytest.fixture
@@ -173,7 +173,7 @@ def test_aws_secrets_manager_and_parameter_store(folder, aws, monkeypatch):
     for value in ("the-first", '{"rate": 1.10}'):
         parameters.put_parameter(Name="/prod/key", Value=value, Type="SecureString", Overwrite=True)
 
-    assert "it has no region" in failure(folder, {}, A="ref+awssecrets://prod/plain")
+    assert "no AWS region is set" in failure(folder, {}, A="ref+awssecrets://prod/plain")
     assert fetch_all(folder.path, {}, A=f"ref+awssecrets://{arn}#/password") == {"A": AWKWARD}
     monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
     role = "arn:aws:iam::123456789012:role/deployer"

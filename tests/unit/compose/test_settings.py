@@ -88,7 +88,10 @@ def test_an_override_replaces_a_probe_and_keeps_other_keys(folder):
         ('{ready: {http: {path: "/a\\r\\nHost: b"}}}', ".ready.http.path: must be a path on one"),
         ("{ready: {http: {path: 'http://a/b'}}}", ".ready.http.path: .*without a host"),
         ('{ready: {http: {headers: {A: "b\\nC: d"}}}}', ".ready.http.headers: A must be printable"),
-        ("{ready: {http: {headers: {'A B': c}}}}", ".ready.http.headers: has a name"),
+        (
+            "{ready: {http: {headers: {'A B': c}}}}",
+            ".ready.http.headers: has an invalid header name",
+        ),
         ("{ready: {http: {status: 2000}}}", ".ready.http.status: .*599"),
         ("{ready: {log: '('}}", ".ready.log: is not a regular expression"),
         ("{ready: {exec: pg_isready}}", ".ready.exec: must be a list"),
@@ -102,9 +105,9 @@ def test_an_override_replaces_a_probe_and_keeps_other_keys(folder):
         ("{tasks: {max_attemps: 2}}", ".tasks.max_attemps: unknown key; .*max_attempts"),
         ("{tasks: {concurrency: 0}}", ".tasks.concurrency: .*1"),
         ("{tasks: {ephemeral: true, concurrency: 2}}", ".tasks: an ephemeral replica runs one"),
-        ("{scale: {max: 2}}", ".scale: needs a backlog"),
+        ("{scale: {max: 2}}", ".scale: needs a task queue"),
         ("{tasks: {}, scale: {min: 9}}", ".scale: `max` is 8; it must be at least"),
-        ("{tasks: {}, scale: {}, instance_type: t3.large}", ".scale: cannot launch instances"),
+        ("{tasks: {}, scale: {}, instance_type: t3.large}", ".scale: cannot launch EC2 instances"),
     ],
 )
 def test_a_bad_service_setting_is_refused_with_its_key_and_cause(folder, written, message):
@@ -119,7 +122,7 @@ def test_a_bad_service_setting_is_refused_with_its_key_and_cause(folder, written
     [
         ("store: {image: a, url: 'redis://a'}", "store: needs either"),
         ("store: {url: 'http://:hunter2@a'}", "store.url: .*redis:// or rediss://"),
-        ("store: {url: 'redis://:hunter2/x@a'}", "store.url: is not a usable URL"),
+        ("store: {url: 'redis://:hunter2/x@a'}", "store.url: is not a valid URL"),
         ("notify: 'file:///hunter2'", "notify: .*http:// or https://"),
         ("notify: {headers: {A: hunter2}}", "notify.url: is missing"),
         ("targets: {prod: ssh}", "targets.prod: must be a mapping"),

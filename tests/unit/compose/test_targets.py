@@ -61,7 +61,7 @@ def test_targets_are_normalised_to_plain_json(folder):
     ("written", "message"),
     [
         ("local: {provider: ssh, hosts: [a]}", "local: is reserved"),
-        ("a/b: {provider: ssh, hosts: [a]}", ".*is not a target's name"),
+        ("a/b: {provider: ssh, hosts: [a]}", ".*is not a valid target name"),
         ("t: {hosts: [a]}", "t.provider: is missing"),
         ("t: {provider: shh}", "t.provider: 'shh' is not a provider"),
         ("t: {provider: [ssh]}", "t.provider: .* is not a provider"),
@@ -72,7 +72,10 @@ def test_targets_are_normalised_to_plain_json(folder):
         ("t: {provider: ssh, hosts: ['a:70000']}", r"t.hosts\[0\]: is not a host"),
         ("t: {provider: ssh, hosts: [a], region: b}", "t.region: unknown key"),
         ("t: {provider: ssh, hosts: [a], private_addresses: {b: 10.0.0.1}}", "t: .*not under"),
-        ("t: {provider: ssh, hosts: [a], private_addresses: {a: 0.0.0.0}}", "t.*every address"),
+        (
+            "t: {provider: ssh, hosts: [a], private_addresses: {a: 0.0.0.0}}",
+            "t.*a wildcard address",
+        ),
         ("t: {provider: ssh, hosts: [a], private_addresses: {a: b}}", "t.*not an IP address"),
         ("t: {provider: ec2, instance_type: t3.large}", "t.region: is missing"),
         ("t: {provider: ec2, region: eu-west-1a, instance_type: a.b}", "t.region: is not a region"),
@@ -85,8 +88,8 @@ def test_targets_are_normalised_to_plain_json(folder):
         (f"t: {{{EC2}, ingress: [0]}}", r"t.ingress\[0\]: .*1"),
         (f"t: {{{EC2}, ingress: [[1]]}}", r"t.ingress\[0\]: must be a mapping"),
         (f"t: {{{EC2}, ingress: {{port: 1, form: a}}}}", "t.ingress.form: .*did you mean 'from'"),
-        (f"t: {{{EC2}, ingress: 80, security_groups: sg-1}}", "t: `ingress` cannot change"),
-        (f"t: {{{EC2}, subnet: vpc-1}}", "t.subnet: is not a subnet's id"),
+        (f"t: {{{EC2}, ingress: 80, security_groups: sg-1}}", "t: `ingress` cannot be used with"),
+        (f"t: {{{EC2}, subnet: vpc-1}}", "t.subnet: is not a subnet ID"),
     ],
 )
 def test_a_bad_target_is_refused_with_its_key_and_cause(folder, written, message):

@@ -49,7 +49,7 @@ def cause_of_exit(log, code=1):
         (
             f"{PYTHON}KeyError: 'OVERRIDE_FILE'\n\nDuring handling of the above exception\n\n"
             f"{PYTHON}json.JSONDecodeError: bad",
-            "json.JSONDecodeError: bad; it was handling KeyError: 'OVERRIDE_FILE'",
+            "json.JSONDecodeError: bad; raised while handling KeyError: 'OVERRIDE_FILE'",
         ),
         (
             f"ERROR:root:no start\n{PYTHON}OSError: bad disk",
@@ -90,10 +90,12 @@ def test_a_taken_port_is_named_in_each_engine_s_wording(message):
 def test_a_program_on_another_port_is_told_from_one_that_is_slow():
     sockets = [Socket("127.0.0.11", 40000, True), Socket("0.0.0.0", 8080, True)]
     failure_context = FailureContext(
-        SERVICE, Condition("failed", "timeout", detail="nothing listens"), sockets=sockets
+        SERVICE, Condition("failed", "timeout", detail="nothing is listening"), sockets=sockets
     )
 
-    assert diagnose(failure_context)[0].endswith("nothing listens; it listens on port 8080 instead")
+    assert diagnose(failure_context)[0].endswith(
+        "nothing is listening; it listens on port 8080 instead"
+    )
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_a_401_gets_the_variable_that_holds_the_key():
 
     found = failure("openai.AuthenticationError: Error code: 401", environment=keys)
 
-    assert found.hint == "The server rejected its key. Check OPENAI_API_KEY."
+    assert found.hint == "The server rejected the API key. Check OPENAI_API_KEY."
 
 
 def test_a_rejected_password_is_compared_with_the_server_s_and_is_not_shown():

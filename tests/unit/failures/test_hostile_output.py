@@ -55,7 +55,7 @@ def verdict_on(chunks, *, exited):
         environment={"OPENAI_API_KEY": SECRET},
     )
     observation = Observation(
-        (replica,), {"id": Evidence("first", detail="tcp 8000: nothing listens")}
+        (replica,), {"id": Evidence("first", detail="tcp 8000: nothing is listening")}
     )
     slot_state = SlotState(
         SERVICE, replica.place, replica, assess(SPEC, replica, observation, now=500)

@@ -18,7 +18,7 @@ WORK = ["going on", "loading the index", "warming the cache", "model.safetensors
 LISTENING = [Socket("0.0.0.0", 8000, True)]
 
 
-def timed_out(log=(), detail="tcp 8000: nothing listens", output="", sockets=()):
+def timed_out(log=(), detail="tcp 8000: nothing is listening", output="", sockets=()):
     condition = Condition("failed", "timeout", Evidence("run", output=output), detail)
     service = Service("api", {"expose": ["8000"]})
     return diagnose(FailureContext(service, condition, log=log, sockets=sockets))

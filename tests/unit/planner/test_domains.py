@@ -91,7 +91,7 @@ def test_a_word_that_could_inject_configuration_is_refused(key, value):
 
 
 def test_a_configuration_in_another_format_is_not_taken_for_an_empty_one():
-    with pytest.raises(ConfigError, match="upgrade this one"):
+    with pytest.raises(ConfigError, match="upgrade readyup"):
         read_sites(b"# readyup domains 2\n")
 
 

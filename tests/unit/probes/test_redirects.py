@@ -102,7 +102,7 @@ def test_the_http_probe_follows_none_because_any_page_would_pass(server):
 
 @pytest.mark.parametrize("kind", [Http, Mcp, LangGraph])
 def test_a_refusal_gets_a_hint(server, kind):
-    assert "give the probe `headers`" in check(kind(8000, "/mcp/"), server).hint
+    assert "add `headers` to the probe" in check(kind(8000, "/mcp/"), server).hint
     wrong = kind(8000, "/mcp/", headers={"Authorization": "old"})
     assert "Check the credentials" in check(wrong, server).hint
 

@@ -55,7 +55,7 @@ def test_generated_patterns_match_as_in_re(pieces, line):
 def test_a_pattern_that_would_take_long_to_compile_is_refused():
     check_pattern(r"(\d{4}-){3}\w{8}-\w{12} .{0,100000000} [(]{500}[)]{500}")
 
-    with pytest.raises(ValueError, match="repeats are too large"):
+    with pytest.raises(ValueError, match="repetition counts are too large"):
         check_pattern("((x{1000}){1000}){1000}")
 
 
