@@ -137,7 +137,7 @@ def _check_labels(owner: Json) -> Iterator[Problem]:
         if label.startswith(_LABEL_PREFIX):
             yield (
                 ("labels", label),
-                (f"labels that start with `{_LABEL_PREFIX}` are reserved; rename this one"),
+                f"labels that start with `{_LABEL_PREFIX}` are reserved; rename this one",
                 "",
             )
 
@@ -147,7 +147,7 @@ def _check_sources(kind: str, written: Map) -> Iterator[Problem]:
     if external and written.get("name") == "":
         yield (
             ("name",),
-            ("is empty, but an external resource needs a name; check the variables in it"),
+            "is empty, but an external resource needs a name; check the variables in it",
             "",
         )
     if kind == "volumes" and external is True:

@@ -212,7 +212,7 @@ def _check_process(service: Json) -> Iterator[Problem]:
         if memory and 0 < int(memory) < _MIN_MEMORY:
             yield (
                 path,
-                (f"{memory} bytes is below the engine's minimum of 6m; is the unit missing?"),
+                f"{memory} bytes is below the engine's minimum of 6m; is the unit missing?",
                 "",
             )
     for index, option in enumerate(service.get("security_opt", ())):

@@ -35,7 +35,7 @@ class Inputs:
     # A name under `x-readyup.targets`. Empty for --host.
     target: str = LOCAL
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # Variables that beat all others.
+    # Variables that override all others.
     overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Whether the project is given as Python values, in which a `$` is only a dollar.
     is_literal: bool = False
@@ -129,8 +129,8 @@ def written_name(documents: Sequence[Map], found: Discovered, problems: Problems
         name = _normalised(os.path.basename(found.directory))
         if not name:
             raise ConfigError(
-                f"the folder {found.directory!r} has no name that is usable as a project name; "
-                "pass -p NAME or set `name:`"
+                f"the name of the folder {found.directory!r} cannot be a project name; pass -p "
+                "NAME or set `name:`"
             )
         return name
     cursor = Cursor(problems).child(named[-1], "name")

@@ -183,7 +183,7 @@ def _with_env_file(
     development = dot_env(before.directory)
     if development and development[0] in chosen:
         return replace(environment, inputs=replace(inputs, env_files=chosen))
-    # Tools such as direnv export `.env`, and the shell's variables beat those of an env file.
+    # Tools such as direnv export `.env`, and the shell's variables override an env file.
     exported = _exported(development, inputs.environ, Cursor(problems.quiet()))
     environ = {k: value for k, value in inputs.environ.items() if k not in exported}
     inputs = replace(inputs, env_files=chosen, environ=environ)

@@ -157,7 +157,7 @@ class Layers:
             problem = (
                 "form a cycle"
                 if link in chain
-                else (f"are nested deeper than the limit of {limits.DEPTH}")
+                else f"are nested deeper than the limit of {limits.DEPTH}"
             )
             self._problems.fail(
                 cursor.place, cursor.path, f"the extended services {problem}: {names}; remove one"

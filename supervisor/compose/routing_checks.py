@@ -30,7 +30,7 @@ def _conflicts(spec: Spec, service: Service) -> Iterator[tuple[str, str]]:
     if settings.canary and not (settings.proxy or service.takes_tasks):
         yield (
             "canary",
-            ("needs a proxy or a task queue to split the traffic; add `proxy` or a `handler`"),
+            "needs a proxy or a task queue to split the traffic; add `proxy` or a `handler`",
         )
     if settings.canary and service.tasks.ephemeral:
         yield (

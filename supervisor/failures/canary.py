@@ -41,7 +41,7 @@ def diagnose_canary(context: FailureContext, result: CanaryChanged) -> Diagnosis
     root = find_root_cause(context.log) if result.new_failed else None
     if root is None:
         return diagnosis
-    # A server goes on after a request has failed. An error that it logs again is the likely cause.
+    # A server keeps running after a failed request. A repeated error is the likely cause.
     logged = from_log(replace(root, is_final=root.is_final or root.is_repeated), context, "")
     return diagnosis._replace(
         cause=f"{diagnosis.cause}; it logged: {root.text}",

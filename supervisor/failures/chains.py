@@ -89,7 +89,7 @@ def describe_chain(chain: Sequence[Raised]) -> str:
     messages = [_tidy(it.text)[:20] for it in chain if it.is_message]
     texts = [*dict.fromkeys(_tidy(raised.text) for raised in chain)]
     origin, *wrappers = texts
-    # A short wrapper that repeats the origin's message, and adds to it, can stand for both.
+    # A short wrapper that repeats the origin's message, and adds to it, can replace both.
     for wrapper in wrappers:
         repeats = _message(origin) in wrapper and len(wrapper) <= _MAX_WRAPPER_LENGTH
         if repeats and _new_details(wrapper, origin):

@@ -99,7 +99,7 @@ def _exit(context: FailureContext) -> Diagnosis:
     cause = f"{exited}: {last_line}" if last_line else f"{exited} and printed nothing"
     if root is None:
         return from_rule(rules.EXIT_CODE, context, cause)
-    # The program went on after the error, so its last line may be the cause instead.
+    # The program continued after the error, so its last line may be the cause instead.
     if _is_statement(last_line):
         cause = f"{cause}; earlier, it logged: {root.text}"
         diagnosis = from_log(root, context, cause)

@@ -45,7 +45,7 @@ class RootCause:
     has_trace: bool
     # Whether the program itself called it an error, with a level or a stack trace.
     is_declared: bool
-    # Whether nothing suggests that the program went on after it.
+    # Whether nothing suggests that the program continued after it.
     is_final: bool
     # Whether it was printed more than once, as by a retry loop.
     is_repeated: bool
@@ -97,7 +97,7 @@ class _Candidate:
 
     @property
     def is_warning(self) -> bool:
-        """Whether the program has said, by the level or in words, that it goes on."""
+        """Whether the program has said, by the level or in words, that it continues."""
         if self.error.level in (Level.INFO, Level.WARNING):
             return True
         if self.error.level is Level.FATAL or self.heading.startswith("Exception ignored"):

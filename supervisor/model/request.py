@@ -37,7 +37,7 @@ class ResolvedRequest:
     restores: int | None = None
     # An edit under `watch` waits for no canary, and its failure is not undone.
     is_from_watch: bool = False
-    # With --adopt: Compose's containers, each with the service and the slot that it stands for.
+    # With --adopt: Compose's containers, each with the service and the slot that it fills.
     adopted: tuple[Replica, ...] = ()
     # The services whose stopped containers are started again, and those that stay stopped.
     resumed: frozenset[str] = frozenset()

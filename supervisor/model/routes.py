@@ -36,7 +36,7 @@ class Server(NamedTuple):
 
 
 class Peer(NamedTuple):
-    """The same service's proxy on another host. It stands for the replicas there."""
+    """The same service's proxy on another host. It represents the replicas there."""
 
     address: str
     # The port on which it says whether it has a replica.

@@ -42,7 +42,7 @@ def value_of(reference: Reference, output: bytes) -> str:
 
 
 def _parse(text: str) -> Any:
-    """Parse JSON or YAML. Numbers stay text, so that a password such as 1.10 is not respelled."""
+    """Parse JSON or YAML. Numbers stay text, so that a password such as 1.10 stays unchanged."""
     with ignoring(json.JSONDecodeError, RecursionError):
         return json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
     try:

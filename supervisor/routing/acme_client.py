@@ -87,7 +87,7 @@ def _order(authority: client.ClientV2, account: JWK, domain: str, cancel: thread
     order = authority.new_order(crypto_util.make_csr(key, [domain]))
     for authorization in order.authorizations:
         _prove_control(authority, account, authorization, cancel)
-    # From here on an interrupt is not heeded, since an issued certificate must not be lost.
+    # From here on an interrupt is ignored, since an issued certificate must not be lost.
     deadline = datetime.now() + timedelta(seconds=_ISSUING_TIMEOUT)
     issued = retry(
         lambda: authority.finalize_order(order, deadline),

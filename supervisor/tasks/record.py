@@ -116,7 +116,7 @@ def _time(milliseconds: object) -> str | None:
 
 
 def _attempts(fields: Mapping[str, str]) -> Iterator[list[Any]]:
-    """Yield the stored attempts, and the latest one if it has succeeded or goes on.
+    """Yield the stored attempts, and the latest one if it has succeeded or is still running.
 
     A record that was read without its details has none.
     """

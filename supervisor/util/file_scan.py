@@ -17,7 +17,7 @@ log = get_logger(__name__)
 MAX_ENTRIES = 20_000
 # After this many folders with too many entries, no further folder is listed.
 _MAX_OVERSIZED = 3
-# Beyond these, a file's size and time stand for its content.
+# Beyond these, a file's size and time are used instead of its content.
 _MAX_FILE_BYTES, _MAX_TOTAL_BYTES = 4 << 20, 64 << 20
 # Tools change these folders all the time, and no program's behaviour depends on them.
 CACHE_FOLDERS = frozenset(

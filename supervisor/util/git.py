@@ -68,7 +68,7 @@ class _Query:
             log.debug("cannot run git: %s", error)
 
     def first_output(self, deadline: float) -> bytes | None:
-        """Return the start of the output, or None if git has failed or has not answered yet."""
+        """Return the start of the output, or None if git has failed or is still running."""
         process = self._process
         if self._output is None and process and process.stdout:
             with selectors.DefaultSelector() as selector:

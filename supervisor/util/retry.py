@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 log = get_logger(__name__)
 
-# How long a command waits for an engine, a host or the store that does not answer.
+# How long a command waits for an engine, a host or the store that does not respond.
 UNAVAILABLE_TIMEOUT = 10.0
 
 

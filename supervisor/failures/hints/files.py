@@ -69,7 +69,7 @@ def file_not_found(finding: Finding) -> str:
         return ""
     if path.startswith(_SECRETS):
         given = [it["target"] for it in service.config.get("secrets", [])]
-        has = f" The service has only {', '.join(given[:4])}." if given else ""
+        has = f" The service's secrets include {', '.join(given[:4])}." if given else ""
         return f"List {path.removeprefix(_SECRETS)} under the `secrets` of {service.name}.{has}"
     if mount := _mount_of(service, path):
         return f"Check that {path} exists in the mount at {mount['target']}."

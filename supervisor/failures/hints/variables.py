@@ -184,7 +184,7 @@ def _where_it_is(context: FailureContext, name: str) -> str:
             return f"The program needs {name}, and {file} has {similar}. Check the spelling."
     if name in context.variables:
         source = (
-            (f" It is set in {holder}, so check what the Compose file assigns to it.")
+            f" It is set in {holder}, so check what the Compose file assigns to it."
             if holder
             else ""
         )

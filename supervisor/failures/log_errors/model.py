@@ -60,7 +60,7 @@ class LoggedError(NamedTuple):
     chain: tuple[Raised, ...]
     start: int
     end: int
-    # `FATAL` also stands for an exception that nothing caught.
+    # `FATAL` also marks an exception that nothing caught.
     level: Level
     has_trace: bool = False
 

@@ -45,7 +45,7 @@ def read_go_panic(lines: Sequence[Line], start: int) -> LoggedError | None:
         elif text and not _GO_STACK.match(text):
             break
         index += 1
-    # A panic in a deferred call is printed after the one that was under way.
+    # A panic in a deferred call is printed after the one that was in progress.
     chain = (
         Raised(_RECOVERED.sub("", text), location if text is texts[-1] else None) for text in texts
     )

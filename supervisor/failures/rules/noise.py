@@ -35,7 +35,7 @@ CLEANUP = re.compile(
     r"|(?:failed to|could not|error) (?:close|closing|flush|shut ?down|stop|dispose|destroy)",
     re.IGNORECASE,
 )
-# The program says that it goes on in spite of the error.
+# The program says that it continues despite the error.
 SURVIVED = re.compile(
     r"continuing|carrying on|going on without|falling back|\bignor(?:ing|ed)\b|skipping|non-?fatal"
     r"|\boptional\b|using (?:the )?defaults?\b|will (?:run|continue) without|\b(?:is|are) disabled",
