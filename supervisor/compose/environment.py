@@ -35,7 +35,9 @@ from readyup.supervisor.compose.yaml_reader import read_documents
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.util.log import ignoring
 
-NO_REFERENCES = "cannot use a secret reference, because commands that fetch nothing need it"
+NO_REFERENCES = (
+    "cannot use a secret reference, because commands that do not fetch secrets need this value too"
+)
 _VARIABLE_USE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
@@ -181,7 +183,7 @@ def _with_env_file(
     development = dot_env(before.directory)
     if development and development[0] in chosen:
         return replace(environment, inputs=replace(inputs, env_files=chosen))
-    # Tools such as direnv export `.env`, and the shell's variables beat those of an env file.
+    # Tools such as direnv export `.env`, and the shell's variables override an env file.
     exported = _exported(development, inputs.environ, Cursor(problems.quiet()))
     environ = {k: value for k, value in inputs.environ.items() if k not in exported}
     inputs = replace(inputs, env_files=chosen, environ=environ)
@@ -230,7 +232,10 @@ class _KeyReader:
 
     def refuse_files(self) -> None:
         for key in sorted(self._environment.keys & {"files", "env_file"}):
-            self._cursor.child(None, key).error("is for a project in files, not in a mapping")
+            self._cursor.child(None, key).error(
+                "cannot be used when the project is given as a Python mapping; remove it, or use "
+                "a Compose file"
+            )
         self._problems.raise_errors()
 
     def read(self, key: str, variables: Mapping[str, str]) -> Any:

@@ -37,12 +37,12 @@ def value_of(reference: Reference, output: bytes) -> str:
     if not text.strip():
         raise FetchError("its value is empty")
     if "\0" in text or text.encode(errors="replace").decode() != text:
-        raise FetchError("its value holds a NUL or is not UTF-8; store it as base64")
+        raise FetchError("its value contains a NUL or is not UTF-8; store it as base64")
     return text
 
 
 def _parse(text: str) -> Any:
-    """Parse JSON or YAML. Numbers stay text, so that a password such as 1.10 is not respelled."""
+    """Parse JSON or YAML. Numbers stay text, so that a password such as 1.10 stays unchanged."""
     with ignoring(json.JSONDecodeError, RecursionError):
         return json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
     try:
