@@ -177,8 +177,8 @@ class _Line:
             return ["--", *words]
         shown = " ".join(f"{flag} {value}" for flag, value in shared)
         self._around.note(
-            f"Taking `{shown}` as readyup's option. To pass it to the command, put `--` before "
-            f"`{words[0]}`."
+            f"Treating `{shown}` as an option of readyup. To pass it to the command, put `--` "
+            f"before `{words[0]}`."
         )
         return words
 
@@ -225,8 +225,8 @@ class _Line:
                 return []
             case "up", "--timeout", str() if value.isdecimal():
                 raise UsageError(
-                    "Compose's `up --timeout` is `stop_grace_period` in the file. To limit the "
-                    f"wait for readiness, write --wait-timeout {value} or --timeout {value}s."
+                    "For Compose's `up --timeout`, set `stop_grace_period` in the file. To limit "
+                    f"the wait for readiness, write --wait-timeout {value} or --timeout {value}s."
                 )
             case "test", "--project-directory", _:
                 raise UsageError("`test` has no --project-directory; run it in that folder.")

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 # A signal before the commit point starts an undo. After it, the deploy is finished.
 _STILL_WORKING = (
-    "Still undoing or finishing the change. After a SIGKILL, the next command completes it."
+    "Still undoing or finishing the change. If you kill readyup with SIGKILL, the next command "
+    "completes the work."
 )
 
 

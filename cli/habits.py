@@ -37,20 +37,26 @@ COMMAND_POINTERS = {
     "images": "`readyup history --json` lists each revision's images",
     "kill": "`readyup stop SERVICE` stops a service. To send a signal, use "
     f"`docker kill -s SIGNAL {_CONTAINERS}`",
-    "pause": "`readyup stop SERVICE` stops a service and keeps its containers. The daemon would "
-    "take a paused replica for a hung one",
+    "pause": (
+        "`readyup stop SERVICE` stops a service and keeps its containers. The daemon would treat a "
+        "paused replica as hung"
+    ),
     "port": "`readyup status SERVICE` shows its published ports",
     "publish": "use `docker compose publish`, which reads the same file",
     "push": "a deploy sends its images to the target. For a registry, use `docker compose push`, "
     "which reads the same file",
-    "rm": "`readyup down` removes the project, and `readyup scale SERVICE=0` one service's "
-    "containers",
+    "rm": (
+        "`readyup down` removes the project, and `readyup scale SERVICE=0` removes one service's "
+        "containers"
+    ),
     "top": f"use `docker top {_CONTAINERS}`, or `readyup stats` for CPU and memory",
     "unpause": "`readyup start SERVICE` starts a stopped service. For a paused container, use "
     f"`docker unpause {_CONTAINERS}`",
     "volumes": "use `docker volume ls --filter label=readyup.project=NAME`",
-    "wait": "`readyup deploy` waits until jobs have ended and services are ready, and "
-    "`readyup run SERVICE` returns a command's exit code",
+    "wait": (
+        "`readyup deploy` waits until jobs have finished and services are ready, and `readyup run "
+        "SERVICE` returns a command's exit code"
+    ),
 }
 
 _IMPLIED, _IMPLIED_VALUE = Habit(), Habit(takes_value=True)
@@ -76,7 +82,7 @@ def _table(entries: Mapping[str, Habit]) -> dict[str, Habit]:
 _GRACE = _refused("set `stop_grace_period` in the file")
 _FILTER = _refused("use --json, and a tool such as jq")
 _IN_FILE = _refused("set it in the file, or in a second one that you add with -f")
-_FOLLOW = _refused("a deploy returns once all is ready. Then use `readyup logs -f`")
+_FOLLOW = _refused("a deploy returns once everything is ready. Then use `readyup logs -f`")
 _COMPOSE_CONFIG = _refused("use `docker compose config`, which reads the same file")
 _COMPOSE_BUILD = _refused("use `docker compose build`, which reads the same file")
 
@@ -115,7 +121,9 @@ _BY_COMMAND = {
         ),
         "--attach --attach-dependencies --no-attach --no-log-prefix --timestamps --menu": _FOLLOW,
         "--always-recreate-deps": _refused("name the dependencies too, with --force-recreate"),
-        "--no-recreate": _refused("`readyup start` starts what exists, and replaces nothing"),
+        "--no-recreate": _refused(
+            "`readyup start` starts the existing containers, and replaces nothing"
+        ),
         "--no-start": _refused(
             "`readyup pull` and `readyup build` get the images, and start nothing"
         ),
@@ -142,12 +150,14 @@ _BY_COMMAND = {
     "run": {
         "--interactive -t --tty -q --quiet --quiet-build --quiet-pull": _IMPLIED,
         "--remove-orphans": _refused(
-            "`readyup deploy` removes the services that the file has lost"
+            "`readyup deploy` removes the services that are no longer in the file"
         ),
         "--cap-add --cap-drop --env-from-file -l --label": _IN_FILE,
     },
     "restart": {
-        "--no-deps": _refused("only dependents with `restart: true` under `depends_on` follow"),
+        "--no-deps": _refused(
+            "only dependents with `restart: true` under `depends_on` are restarted too"
+        ),
         "-t": _GRACE,
     },
     "scale": {"--no-deps": _IMPLIED},
@@ -159,7 +169,11 @@ _BY_COMMAND = {
     },
     "pull": {"--policy": _refused("`readyup deploy` pulls only what is missing")},
     "stats": {"--format": _format("table"), "--no-trunc -a --all": _IMPLIED},
-    "cp": {"--all": _refused("a copy goes into every replica. For a one-off, use `docker cp`")},
+    "cp": {
+        "--all": _refused(
+            "a copy goes into every replica. For a one-off container, use `docker cp`"
+        )
+    },
     "watch": {"--prune": _refused("`readyup prune` removes old images")},
     "config": {
         "--format": _format("yaml"),

@@ -225,7 +225,7 @@ class Project(SelectedProject):
         from readyup.supervisor.operations.stop import stop
 
         if grace is not None and grace > _MAX_GRACE:
-            raise ConfigError("A stop's timeout is at most 24h.")
+            raise ConfigError("The timeout for a stop must be at most 24h.")
         context = self.context
         context = replace(context, caller=replace(context.caller, has_confirmed=yes))
         require_confirmation(context, self._is_protected(), "stop")

@@ -277,7 +277,7 @@ class SelectedProject:
                 if old := earlier_name(
                     self.name, names, file, self.target, self.backend, open_backend
                 ):
-                    return [f"It is here under an earlier name: pass -p {old}."]
+                    return [f"The project is deployed here under an earlier name: pass -p {old}."]
         return []
 
     def _is_protected(self) -> bool:

@@ -259,7 +259,10 @@ class RenewalFailing(Event):
     def text(self) -> str:
         state = f"is valid until {self.expires}" if self.expires else "is missing"
         where = f"{self.project}: the certificate of {self.domain} {state}"
-        return f"{where}, and {self.failures} orders in a row have failed: {self.cause}"
+        return (
+            f"{where}, and {self.failures} attempts in a row to get a new one have failed: "
+            f"{self.cause}"
+        )
 
 
 @dataclass(frozen=True)
@@ -334,7 +337,7 @@ class Teardown(Event):
         )
         parts = [f"Removed {removed}" if removed else "Removed nothing"]
         if self.left:
-            parts.append(f"not everything is put back: {'; '.join(self.left)}")
+            parts.append(f"the cleanup is incomplete: {'; '.join(self.left)}")
         elif self.restored or not self.kept:
             parts.append(self.restored or "nothing is left")
         return "; ".join([*parts, *(f"kept {it}" for it in self.kept)]) + "."

@@ -60,13 +60,15 @@ def copy(
     (sender, source), (receiver, destination) = _split(source), _split(destination)
     if bool(sender) == bool(receiver):
         raise ConfigError(
-            "Write exactly one side as SERVICE:PATH, as in `readyup cp api:/app/out.csv .`. "
-            "Begin a local path that has a colon with `./`."
+            "Write exactly one side as SERVICE:PATH, as in `readyup cp api:/app/out.csv .`. If a "
+            "local path contains a colon, start it with `./`."
         )
     if sender and destination == "-" and (as_json or sys.stdout.isatty()):
         raise ConfigError("`-` writes a tar archive to stdout; redirect it, and leave out --json.")
     if receiver and source == "-" and sys.stdin.isatty():
-        raise ConfigError("`-` reads a tar archive from stdin; redirect that.")
+        raise ConfigError(
+            "`-` reads a tar archive from stdin; redirect stdin from a file or a pipe."
+        )
     invocation.catch_signals()
     project = invocation.project()
     copier = Copier(project.backend, project.context, sender or receiver, slot)
@@ -93,5 +95,5 @@ def _split(argument: str) -> tuple[str, str]:
     if not colon or not service or service.startswith(".") or "/" in service:
         service, path = "", argument
     if not path:
-        raise ConfigError(f"{argument!r} names no path.")
+        raise ConfigError(f"{argument!r} has no path; write SERVICE:PATH or a local path.")
     return service, path

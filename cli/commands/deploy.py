@@ -72,7 +72,10 @@ def deploy(
     names the cause, and is undone.
     """
     if adopt and keep_failed:
-        raise ConfigError("A failed --adopt gives Compose's containers back; drop --keep-failed.")
+        raise ConfigError(
+            "--keep-failed cannot be used with --adopt, which restores Compose's containers if it "
+            "fails."
+        )
     project, seconds, options = set_up_deploy(
         invocation, verbose, as_json, timeout, lock_wait, keep_failed
     )
@@ -189,7 +192,10 @@ def down(
 ) -> int:
     """Remove the project's containers and networks, and check that they are gone."""
     invocation.catch_signals(
-        repeat_message="Still removing. After a SIGKILL, the next command finishes the job."
+        repeat_message=(
+            "Still removing. If you kill readyup with SIGKILL, the next command finishes the "
+            "removal."
+        )
     )
     from readyup.cli.output.render import JsonRenderer, PlainRenderer
     from readyup.project import duration

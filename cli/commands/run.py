@@ -25,15 +25,16 @@ if TYPE_CHECKING:
     from readyup.supervisor.operations.run import CreatedRun
 
 _NO_PORTS = (
-    "A one-off container publishes no port, because those are the replicas'. To reach a service, "
-    "run `readyup deploy SERVICE`."
+    "A one-off container cannot publish ports, because the service's replicas use them. To reach a "
+    "service, run `readyup deploy SERVICE`."
 )
 _NO_MOUNTS = (
     "`run` has no --volume. Add the mount in a second file, with -f, or pipe the data through "
     "stdin and stdout."
 )
 _NO_NAMES = (
-    "`run` has no --name or --use-aliases: it names its container, and --detach prints that."
+    "`run` has no --name or --use-aliases: readyup chooses the container's name, and --detach "
+    "prints it."
 )
 
 
@@ -118,9 +119,10 @@ def run(
         _NO_PORTS: service_ports or publish,
         _NO_MOUNTS: volumes,
         _NO_NAMES: own_name or use_aliases,
-        "--json needs --detach, because stdout is otherwise the command's.": as_json and not detach,
+        "--json needs --detach, because the command writes to stdout.": as_json and not detach,
         "--workdir must be an absolute path.": workdir and not workdir.startswith("/"),
-        "--pull is missing, always or never.": pull not in (None, "missing", "always", "never"),
+        "--pull must be missing, always or never.": pull
+        not in (None, "missing", "always", "never"),
     }
     for text in (text for text, applies in refusals.items() if applies):
         raise ConfigError(text)
@@ -199,7 +201,8 @@ def _run_attached(
     except UnavailableError as error:
         # Killing it could leave its work half done.
         raise IncompleteError(
-            f"{str(error).rstrip('.')}. {created.request.name} may still run; see `readyup status`."
+            f"{str(error).rstrip('.')}. {created.request.name} may still be running; "
+            "see `readyup status`."
         ) from error
     except BaseException:
         _remove(project, created)
@@ -213,4 +216,6 @@ def _remove(project: Project, created: CreatedRun) -> None:
     try:
         created.one_offs.remove(created.replica)
     except ReadyupError as error:
-        project.context.warn(f"{created.request.name} is left, until `readyup down`: {error}")
+        project.context.warn(
+            f"{created.request.name} could not be removed, and stays until `readyup down`: {error}"
+        )

@@ -43,7 +43,7 @@ def setup(
         )
     if pending and not yes:
         _confirm()
-    invocation.catch_signals(repeat_message="Waiting for the command on the host to end.")
+    invocation.catch_signals(repeat_message="Waiting for the command on the host to finish.")
     for plan in pending:
         run_setup(plan, project.emit, invocation.cancel)
         project.emit(Note(f"{plan.destination.name} is ready."))

@@ -34,7 +34,9 @@ def stop(
 ) -> int:
     """Stop services, or the whole project, and keep the containers."""
     invocation.catch_signals(
-        repeat_message="Still stopping. After a SIGKILL, the next command finishes the job."
+        repeat_message=(
+            "Still stopping. If you kill readyup with SIGKILL, the next command finishes the stop."
+        )
     )
     from readyup.cli.output.render import JsonRenderer, PlainRenderer
     from readyup.project import duration

@@ -180,7 +180,7 @@ def show(
     if follow and tree:
         raise ConfigError("--follow prints events, and --tree prints calls; choose one.")
     if after and not follow:
-        raise ConfigError("--after says where --follow resumes; add that.")
+        raise ConfigError("--after needs --follow, because it sets where --follow resumes.")
     seconds = duration("--timeout", timeout)
     with _tasks(invocation) as tasks:
         if follow:

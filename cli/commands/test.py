@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from readyup.app import App
 
 _STILL_ROLLING_BACK = (
-    "Still putting everything back. After a SIGKILL, that goes on in the background."
+    "Still cleaning up. If you kill readyup with SIGKILL, the cleanup continues in the background."
 )
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
@@ -57,7 +57,7 @@ def run_tests(
     from readyup.project import timeout_of
 
     if shutil.which(words[0]) is None:
-        raise ConfigError(f"{words[0]!r} is not a program that can be run. {NOTHING_TOUCHED}")
+        raise ConfigError(f"{words[0]!r} was not found, or is not executable. {NOTHING_TOUCHED}")
     project = invocation.project(renderer_for_deploy(verbose=verbose, as_json=False))
     selection = project.selection
     try:

@@ -51,7 +51,7 @@ def write(path: str, text: Callable[[], str]) -> None:
             os.unlink(path)
             raise
     except FileExistsError:
-        raise ConfigError(f"{path} exists. Remove it, or name another file.") from None
+        raise ConfigError(f"{path} already exists. Remove it, or name another file.") from None
     except OSError as error:
         raise ConfigError(f"{path!r} cannot be written: {error.strerror}.") from None
 
@@ -109,7 +109,7 @@ class _Collector:
         if not self._workers.spawn("", work).join(SECTION_TIMEOUT):
             self._is_stuck = True
             self._project.cancel.set()
-            return [*lines, f"No answer after {SECTION_TIMEOUT:g}s."]
+            return [*lines, f"Timed out after {SECTION_TIMEOUT:g}s."]
         return lines
 
     def _findings(self) -> Iterator[str]:
@@ -179,7 +179,10 @@ def _without_text(report: FailureReport) -> Iterator[str]:
     for it in report.failures:
         code = "" if it.exit_code is None else f", code {it.exit_code}"
         yield f"{it.replica or it.service}: {it.reason}{code}"
-    yield "Causes and logs are left out, because only a valid file says what to mask in them."
+    yield (
+        "Causes and logs are left out, because secrets in them cannot be masked without a valid "
+        "Compose file."
+    )
     yield "`readyup why` shows them."
 
 

@@ -56,7 +56,9 @@ def command_error(error: Exception, mask: Callable[[str], str] = str) -> Command
         return CommandError(mask(f"A write on this machine failed: {error.strerror}."), 1)
     kind = next(name for cls, name in KINDS.items() if isinstance(error, cls))
     if not isinstance(error, errors.ReadyupError):
-        return CommandError(mask(f"{errors.describe_error(error)}. --debug shows where."), 1, kind)
+        return CommandError(
+            mask(f"{errors.describe_error(error)}. Run with --debug to see the traceback."), 1, kind
+        )
     problems = error.problems if isinstance(error, errors.ConfigError) else ()
     masked = [it._replace(message=mask(it.message)) for it in problems]
     return CommandError(mask(str(error)), error.exit_code, kind, masked)

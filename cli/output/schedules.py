@@ -17,7 +17,7 @@ def schedule_lines(schedules: Sequence[ScheduleStatus]) -> Iterator[str]:
         where = "" if it.host in ("local", None) else f" on {it.host}"
         yield f"{it.service} runs at {it.cron} ({it.timezone}){where}"
         if not it.host_answers:
-            yield "  last run: unknown, because its host does not answer"
+            yield "  last run: unknown, because its host does not respond"
             continue
         yield f"  last run: {_describe(it.last_run, it.timezone) if it.last_run else 'none yet'}"
         if it.last_run and it.last_run.state != "succeeded" and it.last_success:

@@ -59,6 +59,8 @@ def _forward(command: RunningCommand, received: SimpleQueue[int], grace: float) 
                 number = signal.SIGKILL
             elif interrupts == _INTERRUPTS_TO_KILL - 1:
                 with ignoring(OSError):
-                    write(sys.stderr, ["The command still runs. Another Ctrl-C kills it."])
+                    write(
+                        sys.stderr, ["The command is still running. Press Ctrl-C again to kill it."]
+                    )
         with ignoring(ReadyupError):
             command.signal(signal.Signals(number).name)

@@ -56,7 +56,7 @@ def stats(found: Stats) -> Iterator[str]:
     if found.containers:
         yield from fitted(found.project, rows, terminal_width())
     else:
-        yield f"{found.project} has no such container running."
+        yield f"{found.project} has no matching running container."
     yield from found.notes
 
 

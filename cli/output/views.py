@@ -83,7 +83,10 @@ def status(found: Status, usage: UsageColumns | None = None) -> Iterator[str]:
 
 def _one_offs(found: Status) -> Iterator[str]:
     for it in found.one_offs:
-        states = {"running": f"running for {_age(it.age)}", "exited": f"exited with {it.exit_code}"}
+        states = {
+            "running": f"running for {_age(it.age)}",
+            "exited": f"exited with code {it.exit_code}",
+        }
         where = "" if it.host in ("local", "") else f" on {it.host}"
         yield f"One-off {it.name}{where}: {states.get(it.state, it.state)}"
 
@@ -116,7 +119,7 @@ def _domains(found: Status) -> Iterator[str]:
     for it in found.domains:
         if it.served and it.expires:
             until = f"its certificate expires on {it.expires[:10]}"
-            lines.append(f"https://{it.name} leads to {it.service}; {until}")
+            lines.append(f"https://{it.name} routes to {it.service}; {until}")
         else:
             where = "" if it.host == "local" else f" on {it.host}"
             lines.append(f"https://{it.name} is not served{where}: {it.detail}")
@@ -152,7 +155,7 @@ def plan(project: str, changes: Sequence[Change]) -> Iterator[str]:
         yield from (f"  {reason}" for reason in change.reasons)
     kept = len(changes) - len(changed)
     if not changed:
-        yield f"No changes: {project} is as the file says."
+        yield f"No changes: {project} matches the file."
     elif kept:
         yield f"{count(kept, 'service')} unchanged."
 
@@ -256,9 +259,9 @@ def tasks(found: Sequence[TaskInfo], more: bool) -> Iterator[str]:
         for it in found
     ]
     heading = ["TASK", "SERVICE", "STATE", "ATTEMPTS", "REPLICA", "ERROR"]
-    yield from _table([heading, *rows]) if rows else ["There are no such tasks."]
+    yield from _table([heading, *rows]) if rows else ["There are no matching tasks."]
     if more:
-        yield "There are more; raise --limit, or name a service or a --state."
+        yield "There are more tasks; raise --limit, or name a service or a --state."
 
 
 def task(it: TaskInfo) -> Iterator[str]:

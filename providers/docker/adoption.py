@@ -52,7 +52,10 @@ def records_for(
     if not request.adopted:
         return []
     if state.adopting:
-        raise UnavailableError(f"An earlier `deploy --adopt` is not recovered. {NOTHING_TOUCHED}")
+        raise UnavailableError(
+            "An earlier `deploy --adopt` was interrupted, and could not be recovered. "
+            f"{NOTHING_TOUCHED} Try again."
+        )
     present = {it.id: it for it in containers_to_adopt(context, request.spec, state)}
     if present.keys() != {it.id for it in request.adopted}:
         raise UnavailableError(
@@ -71,7 +74,10 @@ def without_replaced_replicas(
     theirs = {it.compose_service for it in _list(context) if it.is_compose_replica}
     remaining = without_replaced(intent, replicas, theirs)
     if names := sorted({it.service for it in intent.serving if it not in remaining.serving}):
-        context.warn(f"Compose has replaced {listed(names)}, which it keeps. {ADOPT_HINT}")
+        context.warn(
+            f"Compose has replaced {listed(names)}, so readyup leaves Compose's containers in "
+            f"place. {ADOPT_HINT}"
+        )
     return remaining
 
 
@@ -129,20 +135,22 @@ class Adoption:
 
         Return how many of the problems in `result` would not go away if this were repeated.
         """
-        self._context.emit(Note("Giving Compose its containers back."))
+        self._context.emit(Note("Restoring Compose's containers."))
         replicas = self._reconciler.observe_with_retry(fresh=True).replicas
         present = self._find()
         unreachable = self._runtime.unreachable_hosts()
         gone = [it for it in self._records if it.id not in present and it.host not in unreachable]
         self.gone = frozenset(it.service for it in gone)
         if names := sorted(it.name for it in gone):
-            self._context.warn(f"Something else has removed Compose's {listed(names)}.")
+            self._context.warn(
+                f"Something other than readyup has removed Compose's {listed(names)}."
+            )
         failed = []
 
         def restore(record: ComposeContainer, container: Replica) -> None:
             others = blockers(intent, container, replicas)
             if new := [it.name for it in others if made_by(intent, it)]:
-                raise RefusedError(f"{listed(new)} still runs on the data of {record.name}")
+                raise RefusedError(f"{listed(new)} is still running on the data of {record.name}")
             # A restart policy would start it beside the others at the next boot.
             self._restore(record, container, NO_RESTART if others else record.policy)
             try:
@@ -171,7 +179,9 @@ class Adoption:
             try:
                 self._runtime.rename(container, record.name)
             except ConflictError as error:
-                self._context.warn(f"Compose's {record.name} keeps another name: {error}")
+                self._context.warn(
+                    f"Compose's {record.name} could not be given its original name: {error}"
+                )
 
     def _restore_image_name(self, record: ComposeContainer) -> None:
         """Otherwise the next `docker compose up` would run the build that has just failed."""
@@ -188,7 +198,7 @@ class Adoption:
         if others:
             names = listed([it.name for it in others])
             self._context.warn(
-                f"Compose's {record.name} stays stopped, since {names} has its data."
+                f"Compose's {record.name} stays stopped, because its data is in use by {names}."
             )
             return
         spec, service = Revision(self._context.project), Service(record.service)
@@ -208,9 +218,9 @@ class Adoption:
                 if self._runtime.exec(it, it.healthcheck, timeout=it.health_timeout).exit_code == 0:
                     return
             if clock.monotonic() > deadline:
-                raise RefusedError("it has started, and is not healthy")
+                raise RefusedError("it started, but did not become healthy")
             clock.sleep(_HEALTH_INTERVAL)
-        raise RefusedError("it has started, and exited")
+        raise RefusedError("it started, but then exited")
 
     def _find(self) -> set[str]:
         """Return the ids of the containers that exist. With several hosts, this locates them."""

@@ -73,8 +73,8 @@ def scan_mounts(
             )
             if not result.is_complete and files.key not in records:
                 warn(
-                    f"{one_line(files.source)} holds more than {MAX_ENTRIES:,} files, so a deploy "
-                    f"does not notice every change to what {service.name} mounts."
+                    f"{one_line(files.source)} contains more than {MAX_ENTRIES:,} files, so a "
+                    f"deploy does not notice every change to what {service.name} mounts."
                 )
             found.append(files)
     return found

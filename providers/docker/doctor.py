@@ -42,7 +42,12 @@ def run_checks(
     services = list(spec.services.values())
     built = {s.config.get("image") for s in services if "build" in s.config}
     if built and not shutil.which("docker"):
-        yield Finding("builds", "problem", "the docker command is not on PATH", "Install it.")
+        yield Finding(
+            "builds",
+            "problem",
+            "the docker command is not on PATH",
+            "Install the Docker CLI, which readyup needs to build images.",
+        )
     pulled = {s.config["image"]: s for s in services if s.config.get("image") not in {*built, None}}
     if any(service.settings.proxy for service in services):
         image = requested_proxy_image() or DEFAULT_PROXY_IMAGE
@@ -80,7 +85,12 @@ def _check_image(engine: DockerContainers, service: Service, substitute: bool) -
         if service.name != STORE:
             return Finding(subject, "problem", text, remedy(str(error)))
         if substitute and shutil.which("redis-server"):
-            return Finding(subject, "warning", text, "This machine's redis-server will be packed.")
+            return Finding(
+                subject,
+                "warning",
+                text,
+                "This machine's redis-server will be packed into an image and used instead.",
+            )
         return Finding(subject, "problem", text, STORE_REMEDIES)
     return Finding(subject, "ok", "it can be pulled")
 
@@ -93,16 +103,19 @@ def _check_port(engine: DockerContainers, project: str, port: Json, running: lis
             (p.get("PublicPort"), p["Type"]) == (number, protocol) for p in container["Ports"] or ()
         ):
             if container["Labels"].get(PROJECT_LABEL) == project:
-                return Finding(subject, "ok", "this project holds it")
+                return Finding(subject, "ok", "it is in use by this project")
             name = container["Names"][0].lstrip("/")
             return Finding(
-                subject, "problem", f"the container {name} holds it", f"Stop that, {alternative}"
+                subject,
+                "problem",
+                f"it is in use by the container {name}",
+                f"Stop that container, {alternative}",
             )
     is_local = engine.access.host == "local" and engine.access.publish_address == "127.0.0.1"
     if is_local and _is_port_in_use(port.get("host_ip", ""), number, protocol):
-        hint = f"Stop it (`lsof -i :{number}` names it), {alternative}"
-        return Finding(subject, "problem", "another program holds it", hint)
-    return Finding(subject, "ok", "it is free" if is_local else "no container holds it")
+        hint = f"Stop that program (`lsof -i :{number}` shows it), {alternative}"
+        return Finding(subject, "problem", "it is in use by another program", hint)
+    return Finding(subject, "ok", "it is free" if is_local else "no container uses it")
 
 
 def _is_port_in_use(host: str, port: int, protocol: str) -> bool:

@@ -40,7 +40,8 @@ class DockerFiles:
         except RefusedError as error:
             # The response to a HEAD request has no message.
             raise RefusedError(
-                f"{path} cannot be reached in {replica.name} ({error}). Is a part of it a file?"
+                f"{path} cannot be reached in {replica.name} ({error}). Check that no parent "
+                "folder in the path is a file."
             ) from error
         with closing(body):
             found = json.loads(base64.b64decode(body.header("X-Docker-Container-Path-Stat")))
@@ -74,7 +75,7 @@ class DockerFiles:
         command = ["rm", "-rf", "--", *paths]
         done = self._runtime.exec(replica, command, timeout=WRITE_TIMEOUT, user="0")
         if done.exit_code != 0:
-            why = one_line(done.output) or "it did not succeed"
+            why = one_line(done.output) or "it failed with no output"
             raise RefusedError(f"`rm` could not delete files in {replica.name}: {why}")
 
     def user_of(self, replica: Replica) -> tuple[int, int]:
@@ -110,7 +111,7 @@ class DockerFiles:
     def _api(self, replica: Replica) -> Api:
         if engine := engines_of(self._runtime).get(replica.host):
             return engine.api
-        raise UnavailableError(f"{replica.host}, the host of {replica.name}, does not answer.")
+        raise UnavailableError(f"{replica.host}, the host of {replica.name}, does not respond.")
 
 
 def _endpoint(replica: Replica) -> str:

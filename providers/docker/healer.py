@@ -208,7 +208,7 @@ class DockerHealer(BaseHealer):
     def _report_action(self, action: SlotAction, error: Exception | None) -> None:
         if error is not None:
             where = f"slot {action.slot.number} of {action.slot.service or 'no service'}"
-            self.context.warn(f"Could not act on {where}: {error}")
+            self.context.warn(f"An action on {where} failed: {error}")
         elif not (self._is_healing and self._reconciler.dispatcher.retry_forever):
             return
         elif isinstance(action, Create):
@@ -216,4 +216,6 @@ class DockerHealer(BaseHealer):
         elif isinstance(action, Remove) and action.replica.draining:
             self.context.emit(Note(f"Removed {action.replica.name}, which was draining."))
         elif isinstance(action, Remove) and self._input.spec.wanted_as(action.replica) is None:
-            self.context.warn(f"Removed {action.replica.name}, which no revision wants.")
+            self.context.warn(
+                f"Removed {action.replica.name}, which is not part of the current revision."
+            )

@@ -68,12 +68,15 @@ class DockerOneOffs:
         host = request.spec.host_of(Slot(request.service.name, 1))
         if request.mode and host not in {*self._engines(), *self._runtime.unreachable_hosts()}:
             name = request.service.name
-            raise ConfigError(f"{name} has no machine yet, and `run` launches none; deploy it.")
+            raise ConfigError(
+                f"{name} has no host yet, and `run` does not launch one; run `readyup deploy` "
+                "first."
+            )
         return self._engine_on(host)
 
     def _engine_on(self, host: str) -> Containers:
         if (engine := self._engines().get(host)) is None:
-            raise UnavailableError(f"{host} does not answer")
+            raise UnavailableError(f"{host} does not respond")
         return engine
 
     def create(self, request: OneOff) -> Replica:
@@ -105,7 +108,7 @@ class DockerOneOffs:
         is_borrowing = any(it.startswith("container:") for it in sources)
         if is_borrowing and request.mode and request.mode.auto_remove:
             raise ConfigError(
-                f"{request.service.name} has the volumes of another container, which the engine "
+                f"{request.service.name} uses the volumes of another container, which the engine "
                 "could delete with this one. Leave out --rm or --detach."
             )
         if request.lacks_resources:

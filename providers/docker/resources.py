@@ -104,8 +104,9 @@ class Resources:
             elif body and _has_other_settings(found, body):
                 flag = " --volumes, which deletes its data," if kind == "volume" else ""
                 warn(
-                    f"The {kind} {name} exists with other settings than the file's, and stays as "
-                    f"it is. After `readyup down`{flag} it is made anew."
+                    f"The {kind} {name} already exists with settings that differ from the file, "
+                    f"and is left unchanged. To recreate it, run `readyup down`{flag} and deploy "
+                    "again."
                 )
         if problems:
             raise ConfigError("\n".join(problems))

@@ -218,8 +218,8 @@ class _PreparedRollout:
         failures = reconciler.session.collector.all(spec, plan.failures)
         for name in sorted({it.service for it in failures} & self._stopped_for_their_files()):
             reconciler.session.context.warn(
-                f"The old replicas of {name} had to stop first, and start again on the changed "
-                "files. With read-only mounts they keep running until the new ones are ready."
+                f"The old replicas of {name} had to stop first, and are restarted with the changed "
+                "files. With read-only mounts they would keep running until the new ones are ready."
             )
         return NotReady(failures, summarize(failures, plan.slots))
 

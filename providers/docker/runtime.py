@@ -171,7 +171,10 @@ class DockerRuntime(DockerContainers):
     def _create(self, launch: Launch) -> str:
         service = launch.service
         if self.access.host == "local" and launch.spec.placement:
-            raise RefusedError("its revision was deployed over SSH, and cannot be made from here")
+            raise RefusedError(
+                "its revision was deployed over SSH, so its container cannot be created without "
+                "--host or --target"
+            )
         networks = request.endpoints_of(
             launch.spec, service, launch.slot, self.api.version, announced=True
         )

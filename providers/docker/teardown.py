@@ -132,12 +132,12 @@ def _report_draining(
     for replica in filter(is_included, seen.replicas):
         if replica.drains_until and replica.running:
             left = format_duration(max(round(replica.drains_until - clock.monotonic()), 1))
-            text = f"{replica.name} drains: it has up to {left} to finish its work."
+            text = f"{replica.name} is draining: it has up to {left} to finish its work."
             if replica.is_proxied:
                 held = seen.traffic_of(replica).describe_open()
-                text += f" It has {held}." if held else ""
+                text += f" It has {held} open." if held else ""
             elif replica.announced and not service_from_label(replica).takes_tasks:
-                text += " Until then its service's name still leads to it."
+                text += " Until then its service's name still resolves to it."
             reconciler.session.context.emit(Note(text))
 
 
@@ -182,7 +182,7 @@ def undo(
         )
         reconciler.dispatcher.starts.clear()
         if goal.slots and previous:
-            context.emit(Note(f"Bringing back revision {state.current}."))
+            context.emit(Note(f"Restoring revision {state.current}."))
         session.observer.known_ready_runs = state.proven
         outcome = reconciler.converge(goal)
         result.report_not_restored(goal.spec, state.current, outcome.failures)

@@ -55,6 +55,7 @@ class LocalPlacement:
     def check_revision(self, spec: Revision) -> None:
         if spec.placement:
             raise ConfigError(
-                f"This revision of {spec.name} was deployed over SSH, and names its images and "
-                "files in that way. Pass --host or --target, or run `readyup deploy` here first."
+                f"This revision of {spec.name} was deployed over SSH, so its images and mounts "
+                "refer to the SSH hosts. Pass --host or --target, or run `readyup deploy` here "
+                "first."
             )

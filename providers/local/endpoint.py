@@ -40,12 +40,18 @@ class Endpoint:
     def remedy(self) -> str:
         """The hint to show if the engine cannot be reached."""
         if self.url.startswith("ssh://"):
-            return "For a machine behind SSH, use --host USER@ADDRESS instead of DOCKER_HOST."
+            return "To reach a machine over SSH, use --host USER@ADDRESS instead of DOCKER_HOST."
         if self.socket and os.path.exists(self.socket) and not os.access(self.socket, os.W_OK):
-            return "Your user may not use that socket; add it to the docker group and log in again."
+            return (
+                "Your user does not have permission to use that socket; add the user to the docker "
+                "group and log in again."
+            )
         start = "Start Docker Desktop" if sys.platform == "darwin" else "Start Docker"
         if others := [s for s in _other_sockets() if os.path.realpath(s) != self.identity]:
-            return f"{start}, or use the engine that is here: export DOCKER_HOST=unix://{others[0]}"
+            return (
+                f"{start}, or use the other engine on this machine: export "
+                f"DOCKER_HOST=unix://{others[0]}"
+            )
         if shutil.which("podman"):
             return f"{start}. To use Podman, {_podman_steps()}"
         return f"{start}, or point DOCKER_HOST or `docker context use` at a running engine."

@@ -89,7 +89,7 @@ def _summarize_local(
         revision, note = state.current, "" if state.history else note
         if state.intent:
             kept = isinstance(state.intent, KeptIntent)
-            note = "a failed deploy is kept" if kept else "work is unfinished"
+            note = "a failed deploy is kept" if kept else "a change is unfinished"
         elif state.stopped:
             note = f"stopped: {', '.join(state.stopped_names)}"
     first = min(filter(None, times), default=None)

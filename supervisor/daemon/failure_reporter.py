@@ -75,7 +75,8 @@ class FailureReporter:
             self._warned[slot] = unreported.failure_id
             why = describe_error(error)
             self._session.context.warn(
-                f"Slot {slot.number} of {slot.service} stays until it can be examined: {why}"
+                f"Slot {slot.number} of {slot.service} is not replaced until its failure can be "
+                f"diagnosed: {why}"
             )
 
     def _run(self, spec: Revision, revision: int, unreported: UnreportedFailure) -> None:

@@ -26,9 +26,9 @@ def check_installation(context: Context) -> None:
     """Raise if a daemon could not work here. The installing command holds the project's lock."""
     if context.ledger.storage.lock(lock.LOCK).holder() is None:
         raise ConfigError(
-            "The container does not see the project's lock as held, so the engine's file sharing "
-            "does not pass locks on. Run `readyup daemon` outside a container instead; "
-            "--print-unit writes a systemd unit for that."
+            "The daemon's container cannot see the project's lock, because this engine's file "
+            "sharing does not support file locks. Run `readyup daemon` outside a container "
+            "instead; `readyup daemon --print-unit` prints a systemd unit for it."
         )
     context.containers.find({PROJECT_LABEL: context.project})
     context.ledger.current(context.ledger.load())

@@ -74,4 +74,4 @@ class Leadership:
         with ignoring(UnavailableError):
             holder = self._installed.holder()
         if holder is not None:
-            raise LedgerError("An installed daemon takes over.")
+            raise LedgerError("An installed daemon is taking over.")

@@ -122,7 +122,7 @@ class Daemon:
         try:
             leadership.check()
         except LedgerError as error:
-            self._context.warn(f"No longer on duty: {error}")
+            self._context.warn(f"This daemon is no longer the leader: {error}")
             return False
         return True
 
@@ -145,7 +145,7 @@ class Daemon:
             if isinstance(error, UnavailableError) and not isinstance(error, LedgerError):
                 self._stats.engine_up = False
             self._schedules.pause()
-            self._report_status(f"Waiting, and replacing nothing: {error}", warning=True)
+            self._report_status(f"Healing is paused by an error: {error}", warning=True)
             pause = _TICK
         if self._healer.is_idle() and self._has_lock:
             self._has_lock = False
@@ -258,8 +258,8 @@ class Daemon:
         is_beside_deploy = self._intent.awaits_command and isinstance(state.intent, RolloutIntent)
         if spec and is_beside_deploy:
             context.warn(
-                "A deploy did not finish, and only a command that reaches every host can put that "
-                "right. Until then, this daemon only restarts the old replicas."
+                "A deploy did not finish, and only a command that reaches every host can recover "
+                "it. Run `readyup deploy`. Until then, this daemon only restarts the old replicas."
             )
         if spec and (
             is_beside_deploy or isinstance(state.intent, FinishIntent | StopIntent | None)
@@ -330,7 +330,7 @@ class Daemon:
     def _report_holds(self, holds: Mapping[str, str]) -> None:
         for service, why in holds.items():
             if self._holds.get(service) != why:
-                self._context.warn(f"Holding back on {service}'s unresponsive replicas: {why}.")
+                self._context.warn(f"Not replacing {service}'s unresponsive replicas yet: {why}.")
         self._holds = holds
 
     def _report_outdated(self, conflicts: Sequence[Replica]) -> None:

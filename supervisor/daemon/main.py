@@ -39,7 +39,9 @@ def run_daemon(
     with reporting_failures(stop), as_installed(context) if backend.only_host else nullcontext():
         _run_parts(backend, context, listen, backoff, stuck_after, stats)
     if stats.failure:
-        raise ReadyupError(f"{stats.failure} Start the daemon again; --debug shows where.")
+        raise ReadyupError(
+            f"{stats.failure} Start the daemon again; with --debug it prints the traceback."
+        )
 
 
 def _run_parts(

@@ -58,7 +58,7 @@ class Metrics(Collector):
         )
         self._replacements = Counter(
             "readyup_replacements",
-            "Replicas made to refill a slot.",
+            "Replicas created to refill a slot.",
             ["project", "service"],
             registry=self.registry,
         )
@@ -88,10 +88,10 @@ class Metrics(Collector):
                 self._failures.labels(self._project, service, reason)
         gauges = {
             "daemon_on_duty": ("1 if this daemon heals, 0 if it stands by.", stats.is_leader),
-            "engine_up": ("Whether the engine answered the last look.", stats.engine_up),
+            "engine_up": ("Whether the engine responded to the last check.", stats.engine_up),
             "revision": ("The revision that is kept running.", stats.revision),
             "loop_age_seconds": (
-                "Time since the loop came round.",
+                "Time since the loop's last pass.",
                 time.monotonic() - stats.last_heartbeat,
             ),
         }
@@ -100,7 +100,7 @@ class Metrics(Collector):
             gauge.add_metric([self._project], value)
             yield gauge
         passes = CounterMetricFamily(
-            "readyup_loop_passes", "Rounds of the loop.", labels=["project"]
+            "readyup_loop_passes", "Passes of the loop.", labels=["project"]
         )
         passes.add_metric([self._project], stats.passes)
         yield passes
@@ -117,7 +117,9 @@ class Metrics(Collector):
                 gauge.add_metric([self._project, service], numbers[index])
             yield gauge
         tasks = GaugeMetricFamily(
-            "readyup_tasks", "Tasks that wait or run.", labels=["project", "service", "state"]
+            "readyup_tasks",
+            "Tasks that are queued or running.",
+            labels=["project", "service", "state"],
         )
         for service, load in stats.loads.items():
             tasks.add_metric([self._project, service, "queued"], load.queued)
@@ -146,7 +148,9 @@ class Metrics(Collector):
             "readyup_requests", "Requests through the service's proxies.", labels=labels
         )
         errors = CounterMetricFamily(
-            "readyup_request_errors", "Those that got a 5xx status or broke off.", labels=labels
+            "readyup_request_errors",
+            "Requests that got a 5xx status or were aborted.",
+            labels=labels,
         )
         connections = GaugeMetricFamily(
             "readyup_open_requests",

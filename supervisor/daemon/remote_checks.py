@@ -80,7 +80,7 @@ def _ask_proxy(check: RemoteCheck) -> bool | None:
             connection.request("GET", check.path)
             return {200: True, 503: False}.get(connection.getresponse().status)
     except (OSError, http.client.HTTPException) as error:
-        log.debug("%s does not answer: %s", check.proxy, error)
+        log.debug("%s does not respond: %s", check.proxy, error)
         return None
 
 

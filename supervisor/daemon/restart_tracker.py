@@ -20,6 +20,7 @@ from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_
 from readyup.supervisor.state.daemon_notes import HOST_KEY
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.durations import format_duration
+from readyup.supervisor.util.text import count
 
 
 class RestartTracker:
@@ -114,7 +115,7 @@ def _describe_next_step(
 ) -> str:
     replica = unreported.slot_state.replica
     if is_never_replaced(unreported.slot_state):
-        return "It is left alone, as the file asks."
+        return "It is not restarted, as configured in the Compose file."
     if has_run_its_task(unreported.slot_state.service, replica):
         return "Its log is kept, and its slot gets a fresh container."
     if unreported.already_restarted or (
@@ -124,7 +125,7 @@ def _describe_next_step(
     if restart_state.retry_at <= now:
         return "Replacing it."
     pause = format_duration(restart_state.retry_at - now)
-    return f"That is {restart_state.failures} in a row; next try in {pause}."
+    return f"That is {count(restart_state.failures, 'failure')} in a row; next try in {pause}."
 
 
 def _load_restarts(daemon_notes: Json, backoff: Backoff) -> dict[Slot, RestartState]:

@@ -47,7 +47,7 @@ class RunsObservation:
     def hidden(self, run: ScheduledRun) -> str:
         """Return why the run's container or task cannot be seen, or ""."""
         if run.is_task:
-            return "the store does not answer" if self.is_store_down else ""
+            return "the store does not respond" if self.is_store_down else ""
         is_seen = self.hosts is None or run.host in self.hosts
         return "" if is_seen else f"the engine of {run.host} cannot be reached"
 

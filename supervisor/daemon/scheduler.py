@@ -147,7 +147,7 @@ class Scheduler:
         try:
             return self._pass(project)
         except ReadyupError as error:
-            self._warn(f"The schedules wait: {error}")
+            self._warn(f"Scheduled runs are delayed: {error}")
             return 0
 
     def _pass(self, project: _Project) -> float:
@@ -195,7 +195,9 @@ class Scheduler:
                 seen.runs,
                 seen.hidden,
                 self._age,
-                "a deploy that moves it did not finish" if name in moving else obstacle,
+                "a deploy that moves it to another host did not finish"
+                if name in moving
+                else obstacle,
                 self._only_host,
                 self._launch_errors.get(name, ""),
                 is_stopped=name in project.state.stopped,
@@ -215,7 +217,7 @@ class Scheduler:
         try:
             self._apply(project, step)
         except ReadyupError as error:
-            self._warn(f"The schedule of {step.service} waits: {error}")
+            self._warn(f"The scheduled runs of {step.service} are delayed: {error}")
 
     def _apply(self, project: _Project, step: _Step) -> None:
         saved = step.record

@@ -109,7 +109,7 @@ def _post(hook: WebhookSettings, message: Json) -> str | None:
     except urllib.error.HTTPError as error:
         # The reason phrase is left out, because the receiver may repeat the secret path in it.
         with error:
-            return f"it answered {error.code}"
+            return f"it returned HTTP {error.code}"
     except OSError as error:
         return str(getattr(error, "reason", error))
     except (http.client.HTTPException, ValueError) as error:

@@ -102,7 +102,9 @@ def forget(
     storage, wait = context.ledger.storage, options.lock_wait
     with locked(storage, context.project, "forget", wait, context.emit, context.cancel):
         backend.hosts.save()
-    context.emit(Note(f"{name} is forgotten. Nothing is deployed, so nothing moves."))
+    context.emit(
+        Note(f"Forgot the host {name}. Nothing is deployed, so there are no replicas to move.")
+    )
     return None
 
 
@@ -113,7 +115,7 @@ def _warn_if_target_moved(context: Context) -> None:
         return
     if target.place not in ("", target.present_place) and not context.ledger.load().current:
         context.warn(
-            f"The last deploy to {target.name} went to {target.place}, and "
-            f"{target.present_place} has no record of it. Services start here with empty "
-            "volumes. Their data, and whatever runs there, stays where it is."
+            f"The last deploy to {target.name} went to {target.place}, and {target.present_place} "
+            "has no record of it. Services start here with empty volumes. Their data and any "
+            f"running containers stay on {target.place}."
         )

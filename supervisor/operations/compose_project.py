@@ -42,11 +42,13 @@ def refuse_compose_project(context: Context, spec: Revision, state: LedgerState)
 def require_adoption_support(context: Context, *, partial: bool) -> None:
     if not isinstance(context.containers, ListsContainers):
         raise ConfigError(
-            "--adopt is not supported on Kubernetes, or on any target that is no Docker engine, "
-            "since Compose runs nothing there."
+            "--adopt is not supported on Kubernetes, or on any other target that is not a Docker "
+            "engine, because Compose does not run there."
         )
     if partial:
-        raise ConfigError("--adopt takes over the whole project, so name no service.")
+        raise ConfigError(
+            "--adopt takes over the whole project, so it does not accept service names."
+        )
 
 
 def containers_to_adopt(context: Context, spec: Revision, state: LedgerState) -> list[Replica]:
@@ -60,9 +62,9 @@ def containers_to_adopt(context: Context, spec: Revision, state: LedgerState) ->
     if staying := [it for it in conflicts(spec, state, containers) if it not in wanted]:
         names = listed(sorted(it.title for it in staying))
         raise UnavailableError(
-            f"Compose runs {names} on this project's data, and --adopt takes over neither a "
-            f"one-off container nor an inactive profile. {NOTHING_TOUCHED} Stop that first, or "
-            "pass --profile."
+            f"Compose is running {names} on this project's data, and --adopt does not take over "
+            f"one-off containers or services of inactive profiles. {NOTHING_TOUCHED} Stop those "
+            "containers first, or enable their profile with --profile."
         )
     found = [it for it in map(context.containers.inspect, (it.id for it in wanted)) if it]
     if paused := sorted(one_line(it.name) for it in found if it.state == "paused"):
@@ -86,7 +88,7 @@ def left_to_compose(context: Context) -> list[str]:
     if not theirs:
         return []
     names = listed(sorted(it.title for it in theirs))
-    return [f"{names}, which Compose has made and `docker compose down` removes"]
+    return [f"{names}, which Compose created and `docker compose down` removes"]
 
 
 def refuse_other_name(context: Context) -> None:
@@ -95,9 +97,9 @@ def refuse_other_name(context: Context) -> None:
     containers = context.containers.list_containers({compose_labels.ONE_OFF: "False"})
     if names := projects_in_folder(context.caller.source()[0], containers):
         raise ConfigError(
-            f"Compose has no container of {context.project} to take over. It runs this folder as "
-            f"{one_line(listed(names))}. {NOTHING_TOUCHED} Pass that name with -p, or leave out "
-            "--adopt to deploy a separate project."
+            f"Compose has no container of {context.project} to take over. Compose runs this folder "
+            f"as the project {one_line(listed(names))}. {NOTHING_TOUCHED} Pass that name with -p, "
+            "or leave out --adopt to deploy a separate project."
         )
 
 

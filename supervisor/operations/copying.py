@@ -108,7 +108,7 @@ class Copier:
         for replica in self._replicas:
             found = self._resolve(replica, in_container(destination))[1]
             if found and found.kind == "folder":
-                raise ConfigError(f"{destination} is a folder; name the file that gets the bytes.")
+                raise ConfigError(f"{destination} is a folder; give the path of the file to write.")
         targets = self._targets("bytes", False, destination)
         copied: list[Copied] = []
         for replica in self._replicas:
@@ -125,7 +125,10 @@ class Copier:
         for replica in self._replicas:
             folders[replica.id], found = self._resolve(replica, in_container(destination))
             if found is None or found.kind != "folder":
-                raise ConfigError(f"An archive needs a folder, and {destination} is not one.")
+                raise ConfigError(
+                    f"A tar archive can only be extracted into a folder, and {destination} is not "
+                    "one."
+                )
         copied: list[Copied] = []
         with Archive() as archive:
             try:
@@ -153,7 +156,7 @@ class Copier:
         with self._reading(replica, path) as chunks:
             unpack(chunks, posixpath.basename(path), target, skip)
         if skipped:
-            self._context.warn(f"Devices and pipes were left out, such as {listed(skipped)}.")
+            self._context.warn(f"Devices and pipes were not copied, such as {listed(skipped)}.")
         return Copied(replica.name, path, target)
 
     def fetch_bytes(self, source: str) -> bytes:
@@ -258,7 +261,7 @@ class Copier:
 
 
 def _done_so_far(copied: list[Copied]) -> str:
-    return f" These have their copy: {listed(it.replica for it in copied)}." if copied else ""
+    return f" Already copied to: {listed(it.replica for it in copied)}." if copied else ""
 
 
 def _local_kind(path: str) -> str | None:

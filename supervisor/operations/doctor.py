@@ -28,7 +28,7 @@ def check_state_directory() -> Finding:
     alternative = "or set READYUP_STATE_DIR."
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         return Finding(
-            "state", "problem", f"{existing} cannot be written", f"Fix that, {alternative}"
+            "state", "problem", f"{existing} cannot be written", f"Make it writable, {alternative}"
         )
     if (free := shutil.disk_usage(existing).free) < _MIN_FREE_BYTES:
         text = f"{path} has {free >> 20} MiB free"
@@ -49,10 +49,13 @@ def check_project(backend: Backend, context: Context, spec: Revision) -> Iterato
     else:
         if holder := context.ledger.storage.lock(lock.LOCK).holder():
             yield Finding(
-                "lock", "warning", f"it is held by {holder}", "It ends with that process."
+                "lock",
+                "warning",
+                f"it is held by {holder}",
+                "The lock is released when that process exits.",
             )
         elif state.intent:
-            remedy = "`readyup deploy` or `readyup down` puts that right."
+            remedy = "Run `readyup deploy` to recover, or `readyup down` to remove the project."
             yield Finding("ledger", "warning", "an earlier command did not finish", remedy)
         else:
             yield Finding("ledger", "ok", f"revision {state.current}" if state.current else "empty")

@@ -107,7 +107,11 @@ def pull(
         except ImageError as error:
             if is_system(service.name) and not options.ignore_failures:
                 raise
-            remedy = " `readyup build` builds it." if "build" in service.config else ""
+            remedy = (
+                " Run `readyup build` to build the image instead."
+                if "build" in service.config
+                else ""
+            )
             context.warn(f"{service.name}: {str(error).rstrip('.')}.{remedy}")
     spec = resolve(spec, found)
     pulled = [spec.services[name] for name in found]

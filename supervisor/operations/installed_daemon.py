@@ -47,8 +47,8 @@ def install(
         if lock.is_earlier_daemon(leader := context.ledger.storage.lock(lock.DAEMON).holder()):
             raise ConfigError(
                 f"A daemon of an earlier release is watching {context.project}, and would not let "
-                f"an installed one take over. {NOTHING_TOUCHED} Stop it, and install again. It is "
-                f"{one_line(leader or '')}."
+                f"an installed one take over. {NOTHING_TOUCHED} Stop that daemon, then install "
+                f"again. The running daemon is {one_line(leader or '')}."
             )
         if backend.hosts:
             backend.hosts.save()
@@ -77,7 +77,10 @@ def uninstall(backend: Backend, context: Context, lock_wait: float) -> list[Inst
         if removed:
             warn_if_no_daemon(context, ledger.current)
         if abandoned := backend.hosts.abandoned() if backend.hosts else []:
-            context.warn(f"A daemon stays on a forgotten host that is down: {listed(abandoned)}.")
+            context.warn(
+                "The daemon could not be removed from a forgotten host that is unreachable: "
+                f"{listed(abandoned)}."
+            )
         return removed
 
 
@@ -85,7 +88,7 @@ def _installer(backend: Backend) -> DaemonInstaller:
     if backend.daemon_installer is None:
         raise ConfigError(
             "This target's provider cannot install the daemon. Run `readyup daemon` yourself; "
-            "--print-unit writes a systemd unit for that."
+            "`readyup daemon --print-unit` prints a systemd unit for it."
         )
     return backend.daemon_installer()
 
@@ -134,7 +137,7 @@ class DaemonUpkeep:
         except Interrupted:
             raise
         except ReadyupError as error:
-            context.warn(f"The daemon was not brought up to date. {_describe(error)}")
+            context.warn(f"The daemon could not be updated. {_describe(error)}")
         return flags
 
     def before_stop(self, state: LedgerState) -> list[str] | None:
@@ -149,8 +152,9 @@ class DaemonUpkeep:
             raise
         except ReadyupError as error:
             raise ReadyupError(
-                "Nothing was stopped, since the daemon could not be brought up to date, and might "
-                f"start it again. `readyup daemon --uninstall` removes it. {_describe(error)}"
+                "Nothing was stopped, because the daemon could not be updated and might restart "
+                "the services. To remove the daemon, run `readyup daemon --uninstall`. "
+                f"{_describe(error)}"
             ) from error
         return flags
 
@@ -175,8 +179,9 @@ class DaemonUpkeep:
         if self._is_unwatched and self._context.target:
             self._context.emit(
                 Note(
-                    "No daemon replaces replicas that hang or fail here. "
-                    "`readyup daemon --install`, with the same target, runs one on the hosts."
+                    "No daemon is running for this target, so replicas that hang or fail are not "
+                    "replaced. To run one on the hosts, use `readyup daemon --install` with the "
+                    "same target."
                 )
             )
 
@@ -207,8 +212,10 @@ def daemon_status(
 
 def _not_running_note(daemon: InstalledDaemon) -> str:
     state = "has exited" if daemon.state == "exited" else f"is {daemon.state}"
-    log = "" if daemon.state == "missing" else f"`readyup logs {DAEMON_SERVICE}` has its log, and "
+    log = (
+        "" if daemon.state == "missing" else f"`readyup logs {DAEMON_SERVICE}` shows its log, and "
+    )
     return (
-        f"The daemon{on_host(daemon.host)} {state}, so nothing is healed there. "
+        f"The daemon{on_host(daemon.host)} {state}, so failed replicas are not replaced there. "
         f"{log}`readyup deploy` starts it again."
     )

@@ -67,8 +67,8 @@ class Rollback:
         refuse_compose_project(context, spec, base.state)
         if base.previous and (rotated := rotated_secrets(base.previous, spec)):
             context.warn(
-                f"Revision {number} brings back an earlier value of {listed(rotated)}, which may "
-                "no longer work. `readyup rollback --images-only` keeps today's secrets."
+                f"Revision {number} restores an earlier value of {listed(rotated)}, which may no "
+                "longer work. `readyup rollback --images-only` keeps the current secrets."
             )
         require_functions(context, spec, spec.services)
         spec = spare_unknown_services(spec, base)
@@ -95,7 +95,9 @@ class Rollback:
             return number
         what = "no earlier revision" if number is None else f"no good revision {number}"
         suggestion = f" Its good revisions: {listed(map(str, good))}." if good else ""
-        raise ConfigError(f"{project} has {what} to return to.{suggestion} See `readyup history`.")
+        raise ConfigError(
+            f"{project} has {what} to roll back to.{suggestion} See `readyup history`."
+        )
 
 
 def _with_images_of(earlier: Revision, current: Revision, number: int) -> Revision:
@@ -114,7 +116,8 @@ def _with_images_of(earlier: Revision, current: Revision, number: int) -> Revisi
     if not images:
         raise ConfigError(
             f"Revision {number} has the same images as the current one, so --images-only would "
-            "change nothing. Name another revision from `readyup history`, or leave the flag out."
+            "change nothing. Name another revision from `readyup history`, or leave out "
+            "--images-only."
         )
     return resolve(replace(current, services=services), images)
 
@@ -222,13 +225,16 @@ def require_current_revision(context: Context, base: Baseline, names: Collection
     """Return the current revision. Raise unless the named services can be changed in it."""
     project, spec = context.project, base.previous
     if isinstance(base.state.intent, KeptIntent) and not base.state.has_failed_edit:
-        raise ConfigError(f"{project} holds a failed deploy; `deploy` or `rollback` comes first.")
+        raise ConfigError(
+            f"A failed deploy of {project} was kept; run `readyup deploy` or `readyup rollback` "
+            "first."
+        )
     if spec is None:
         refuse_compose_project(context, Revision(project), base.state)
         raise ConfigError(f"{project} has no revision on record; run `readyup deploy` first.")
     base.require_up_to_date()
     for name in (name for name in names if name in spec.spared):
-        raise ConfigError(f"The current revision leaves {name} out; deploy that service first.")
+        raise ConfigError(f"{name} is not part of the current revision; deploy that service first.")
     require_services(project, names, spec.services)
     refuse_compose_project(context, spec, base.state)
     return spec

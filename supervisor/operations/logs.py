@@ -59,7 +59,7 @@ def show_logs(
             raise ConfigError(f"{context.project} has no installed daemon here.")
         known = {*(spec.services if spec else ()), *(replica.service for replica in replicas)}
         if not known:
-            past = "`readyup why` and `readyup logs --previous` have past logs"
+            past = "`readyup why` and `readyup logs --previous` show earlier logs"
             context.emit(Note(f"{context.project} has no containers; {past}."))
         if known or not follow:
             _point_to_kept_logs(context, [name for name in services if name not in known])

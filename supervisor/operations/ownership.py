@@ -34,13 +34,13 @@ def require_owner(
         target = one_line(owners[0].target)
         raise OwnershipError(
             f"{context.project} here belongs to the target {target}. {NOTHING_TOUCHED} Pass "
-            f"--target {target}, or give this one another project name with -p. "
-            "`readyup deploy --replace` takes the project over."
+            f"--target {target}, or choose another project name with -p. `readyup deploy "
+            "--replace` takes the project over."
         )
     placement = ledger.current.placement if ledger.current else {}
     if caller.target == LOCAL and len({entry["host"] for entry in placement.values()}) > 1:
         raise OwnershipError(
-            f"{context.project} runs on several hosts, of which this is only one. "
+            f"{context.project} runs on several hosts, and this machine is only one of them. "
             f"{NOTHING_TOUCHED} Pass the --target or the --host flags that it was deployed with."
         )
     if command in _WHOLE_PROJECT_COMMANDS:
@@ -64,9 +64,9 @@ def refuse_protected_takeover(
         if caller.protects or any(_shares_target(it, caller, "deploy") for it in owners):
             return
     raise ProtectedError(
-        f"{context.project} is protected, so --replace does not give it to another project or to "
-        f"an unprotected target. {NOTHING_TOUCHED} First deploy it from its own target without "
-        "`protected`, or take it down."
+        f"{context.project} is protected, so another project or an unprotected target cannot take "
+        f"it over with --replace. {NOTHING_TOUCHED} First deploy it from its own target without "
+        "`protected`, or remove it with `readyup down`."
     )
 
 
@@ -134,13 +134,13 @@ def _require_same_source(
         return
     source = next((listed(it.files) or it.folder for it in owners if it.folder), "another file")
     alternative = (
-        "To replace it, pass --replace."
+        "To replace the deployed project, pass --replace."
         if command == "deploy"
-        else f"If you mean that one, pass -p {context.project} and no -f."
+        else f"If you mean the deployed project, pass -p {context.project} and no -f."
     )
     raise OwnershipError(
         f"{context.project} here was deployed from {one_line(source)}, and has "
         f"{one_line(listed(sorted(services)))}. This file has none of those services, so it seems "
-        f"to be another project of the same name. {NOTHING_TOUCHED} Give it a name of its own "
-        f"with -p or `name:`. {alternative}"
+        f"to be another project of the same name. {NOTHING_TOUCHED} Give this project a different "
+        f"name with -p or `name:`. {alternative}"
     )

@@ -57,7 +57,7 @@ def load_ledger_or_empty(context: Context, rollout: Rollout) -> LedgerView:
         raise
     except LedgerError as error:
         problem = error.problem if isinstance(error, DamagedLedgerError) else error
-        context.warn(f"{problem} Going by the containers' labels.")
+        context.warn(f"{problem} Using the containers' labels instead.")
     return LedgerView(state, spec, context.ledger.digests)
 
 
@@ -68,7 +68,7 @@ def require_every_host(context: Context) -> None:
     reached it.
     """
     if unreachable := context.containers.unreachable_hosts():
-        remedy = f"{NOTHING_TOUCHED} If a host is gone for good, run `readyup forget HOST`."
+        remedy = f"{NOTHING_TOUCHED} If a host is permanently gone, run `readyup forget HOST`."
         raise UnavailableError("\n".join([*(f"{why}." for why in unreachable.values()), remedy]))
 
 

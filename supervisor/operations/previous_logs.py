@@ -31,7 +31,7 @@ def show_previous_logs(
     logs = reader.read(is_first=True)
     windows = Windows(context, query, reader.replicas)
     if not logs:
-        context.emit(Note(f"{context.project} has no kept log of such a replica."))
+        context.emit(Note(f"{context.project} has no kept log of a matching replica."))
     # By replica, the time of the last line that has been read.
     positions: dict[str, str] = {}
     while True:
@@ -56,9 +56,9 @@ def _describe(log: KeptLog, present: Collection[Replica]) -> str:
     where = "" if log.host in ("local", "") else f" on {log.host}"
     revision = f"revision {log.revision}" if log.revision else "an unknown revision"
     drains = any(it.name == log.replica and it.draining and it.alive for it in present)
-    state = "it still drains" if drains else f"it was replaced at {log.time[:19]}Z"
+    state = "it is still draining" if drains else f"it was replaced at {log.time[:19]}Z"
     cut = f" Only its last {count(len(log.lines), 'line')} are kept." if log.is_cut else ""
-    return f"{log.replica}{where} is of {revision}; {state}.{cut}"
+    return f"{log.replica}{where} belongs to {revision}; {state}.{cut}"
 
 
 class _Reader:

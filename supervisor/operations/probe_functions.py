@@ -19,7 +19,7 @@ def require_functions(context: Context, spec: Spec, names: Iterable[str]) -> Non
     ]
     if absent:
         raise ConfigError(
-            f"{listed(absent)} would stay unverified: a probe there is a Python function, which "
-            f"only the program that deployed {context.project} can run. Use that program's app, or "
-            f"deploy again. {NOTHING_TOUCHED}"
+            f"{listed(absent)} cannot be checked for readiness: the probe is a Python function, "
+            f"which only the program that deployed {context.project} can run. Use the `App` object "
+            f"in that program, or deploy again. {NOTHING_TOUCHED}"
         )

@@ -87,4 +87,7 @@ def _prune_or_warn(
         context.emit(Note(f"Removed {describe(result)} that no kept revision needs."))
     if result.problems:
         why = listed(it.rstrip(".") for it in result.problems)
-        context.warn(f"Old images or copies may be left: {why}. `readyup prune` tries again.")
+        context.warn(
+            f"Some old images or copied mounts may not have been removed: {why}. Run `readyup "
+            "prune` to try again."
+        )

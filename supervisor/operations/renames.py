@@ -79,7 +79,7 @@ def _renamed(old: str, new: str, target: Target | None) -> OwnershipError:
     down = shlex.join(["readyup", "down", "-p", old, *flags])
     deploy = shlex.join(["readyup", "deploy", "--replace", *flags])
     return OwnershipError(
-        f"This project is already here as {old}. As {new} it would start a second time, with "
-        f"empty volumes. {NOTHING_TOUCHED} To keep it and its data, give the target `name: {old}`. "
-        f"To start anew, run `{down}`, and then `{deploy}`."
+        f"This project is already deployed here as {old}. Deploying it as {new} would start a "
+        f"second copy, with empty volumes. {NOTHING_TOUCHED} To keep it and its data, give the "
+        f"target `name: {old}`. To start over, run `{down}`, and then `{deploy}`."
     )

@@ -101,8 +101,8 @@ class FromFile:
             adopted_data.refuse_unsafe(resolved, base)
         if self.adopt and not resolved.adopted and base.is_first_deploy:
             context.warn(
-                f"Compose has no container of {context.project} to take over. If it runs the "
-                "project under another name, pass that with -p."
+                f"Compose has no container of {context.project} to take over. If Compose runs the "
+                "project under another name, pass that name with -p."
             )
         return resolved
 
@@ -135,7 +135,7 @@ class FromFile:
                 refuse_other_name(context)
         else:
             refuse_compose_project(context, spec, base.state)
-        why = "an earlier deploy has replaced a neighbour, and left it out"
+        why = "an earlier deploy replaced a related service without running this job"
         pending = dict.fromkeys(own.intersection(base.state.pending_jobs), why)
         resolved = ResolvedRequest(
             spec,
@@ -173,9 +173,9 @@ class FromFile:
     def _warn_of_unknown(self, context: Context, spared: list[Replica]) -> None:
         if unknown := [r for r in spared if r.service not in self.wanted.spared]:
             context.warn(
-                f"Leaving {list_names(unknown)} alone: neither the file nor the ledger accounts "
-                "for that, so the ledger was lost or restored, or another one is in use. "
-                "`readyup deploy --replace` removes whatever is not in the file."
+                f"Leaving {list_names(unknown)} alone: not in the Compose file or the ledger. The "
+                "ledger may have been lost or restored from a backup, or another ledger may be in "
+                "use. `readyup deploy --replace` removes whatever is not in the file."
             )
 
 

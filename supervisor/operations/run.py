@@ -103,7 +103,11 @@ class _Run:
                 raise
             # Exit codes 2 and 3 would say that nothing was touched.
             kind = Interrupted if isinstance(error, Interrupted) else ReadyupError
-            raise kind(str(error).replace(NOTHING_TOUCHED, "Its dependencies stay.")) from error
+            raise kind(
+                str(error).replace(
+                    NOTHING_TOUCHED, "The dependencies that were started keep running."
+                )
+            ) from error
 
     def _create(self) -> CreatedRun:
         seen = self._settled_snapshot()
@@ -160,7 +164,9 @@ class _Run:
             )
         require_services(project, [self._name], spec.services)
         if is_system(self._name):
-            raise ConfigError(f"{self._name} is readyup's own; use `readyup exec {self._name}`.")
+            raise ConfigError(
+                f"{self._name} is managed by readyup; use `readyup exec {self._name}`."
+            )
         if self._file is None and seen.deployed:
             seen.base.require_up_to_date()
             self._backend.placement.check_revision(seen.deployed)
@@ -186,15 +192,17 @@ class _Run:
             return False
         if seen.state.unfinished:
             raise ConfigError(
-                f"{self._name} depends on {listed(sorted(names))}, and the project holds a deploy "
-                f"that has failed or did not finish. {NOTHING_TOUCHED} Pass --no-deps, or run "
-                "`readyup deploy` or `down` first."
+                f"{self._name} depends on {listed(sorted(names))}, and the project's last deploy "
+                f"failed or did not finish. {NOTHING_TOUCHED} Pass --no-deps, or run `readyup "
+                "deploy` or `down` first."
             )
         while names and not (verdict := self._deploy(wanted, seen, names)).ok:
             failed = {it.service for it in verdict.failures}
             if not (failed and failed <= wanted.optional & names and verdict.teardown.complete):
                 raise DeployError(verdict)
-            self._context.warn(f"Going on without {listed(sorted(failed))}, which is not required.")
+            self._context.warn(
+                f"Continuing without {listed(sorted(failed))}, which is not required."
+            )
             names -= failed
         self._has_deployed = True
         return True

@@ -106,7 +106,7 @@ def _store_user(service: Service, deployed: Revision | None) -> Service:
     """Return the service with no replicas. A revision has a store only if a service uses it."""
     if not service.uses_store or (deployed and service.name in deployed.services):
         raise ConfigError(
-            f"{service.name} needs the project's store, which the deployed revision lacks. "
+            f"{service.name} needs the project's store, which the deployed revision does not have. "
             f"{NOTHING_TOUCHED} Run `readyup deploy` first, or pass --no-deps."
         )
     single = as_single_container(service)

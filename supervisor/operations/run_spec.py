@@ -59,7 +59,7 @@ def take_snapshot(backend: Backend, context: Context, command: str = "run") -> S
     containers = project_containers(context)
     if unreachable := context.containers.unreachable_hosts():
         # What runs there is unknown, so it could be started a second time.
-        remedy = f"{NOTHING_TOUCHED} If a host is gone for good, run `readyup forget HOST`."
+        remedy = f"{NOTHING_TOUCHED} If a host is permanently gone, run `readyup forget HOST`."
         raise UnavailableError("\n".join([*(f"{it}." for it in unreachable.values()), remedy]))
     replicas = [it for it in containers if it.role is not Role.ONE_OFF]
     state = context.ledger.load()
@@ -153,12 +153,12 @@ def notes_on_dependencies(spec: Revision, name: str, seen: Snapshot) -> Iterator
     running = {it.service for it in seen.replicas if it.alive} & needed & deployed.services.keys()
     if changed := one_off_runs.changed_dependencies(spec, deployed, without_system(running)):
         yield (
-            f"The file has changed for {listed(changed)}, which `run` leaves as deployed. "
-            "`readyup deploy` applies the change."
+            f"The Compose file has changes for {listed(changed)}, which `run` does not apply. Run "
+            "`readyup deploy` to apply them."
         )
     host = spec.host_of(Slot(name, 1))
     if deployed.placement and (far := one_off_runs.unreachable_from(host, deployed, running)):
         yield (
             f"{name} runs on {host}, and cannot reach {listed(far)} on another host. List the "
-            "ports under `expose`, and deploy."
+            "ports that it calls under their service's `expose`, then run `readyup deploy`."
         )

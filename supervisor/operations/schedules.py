@@ -131,8 +131,11 @@ def no_daemon_warning(
     if leader is None:
         cause = "No daemon is watching"
     elif is_earlier_daemon(leader):
-        cause = "The daemon is of an earlier release"
-        remedy = f"Stop it, and start it with this readyup. It is {one_line(leader)}."
+        cause = "The daemon is from an earlier release"
+        remedy = (
+            "Restart the daemon with this version of readyup. The running daemon is "
+            f"{one_line(leader)}."
+        )
     elif unwatched:
         hosts, cause = unwatched, f"No daemon is watching {listed(sorted(unwatched))}"
     else:
@@ -168,7 +171,8 @@ def hand_over(context: Context, previous: Revision | None, spec: Revision) -> No
             written = records.write(name, record_for_new_host(copies, old_host))
             if records.copies(name).get(new_host) != written:
                 raise UnavailableError(
-                    f"{new_host} did not get the record of {name}'s runs. {NOTHING_TOUCHED}"
+                    f"The record of {name}'s scheduled runs could not be copied to {new_host}. "
+                    f"{NOTHING_TOUCHED}"
                 )
 
 
@@ -196,7 +200,7 @@ def with_scheduled_jobs(
             found[name] = Change(name, "remove", job.replicas, 0, ["it is not in the file"])
         elif job.is_scheduled_job and name in found and name in spec.services:
             is_job = spec.services[name].is_scheduled_job
-            reasons = found[name].reasons + ([] if is_job else ["it loses its schedule"])
+            reasons = found[name].reasons + ([] if is_job else ["its schedule is removed"])
             found[name] = replace(found[name], reasons=reasons)
     return list(found.values())
 

@@ -19,13 +19,13 @@ def require_services(project: str, names: Iterable[str], known: Collection[str])
 
 def _advice(project: str, name: str, known: Collection[str]) -> str:
     if not known:
-        return "It has none. Is it deployed?"
+        return "It has no services. Is it deployed?"
     pattern = rf"(?:{re.escape(project)}-)?(.+?)-(?:(run)|\d+)(?:-[0-9a-f]+)?"
     if (container := re.fullmatch(pattern, name)) and container[1] in known:
         if container[2]:
             return (
                 f"That is a one-off container, whose output is in `readyup logs {container[1]}`. "
-                "To end it, use `docker stop`, or on Kubernetes delete its Job."
+                "To stop it, use `docker stop`, or on Kubernetes delete its Job."
             )
         return f"Did you mean {container[1]}? Commands take a service's name, not a replica's."
     close = difflib.get_close_matches(name, known, 1)

@@ -172,8 +172,8 @@ def status(backend: Backend, context: Context) -> Status:
         *daemon_notes,
     ]
     notes += [
-        f"{name} has files from `readyup watch` that are in no revision. The next deploy or "
-        "rollback replaces it."
+        f"{name} has files that `readyup watch` synced, which are not part of any revision. The "
+        "next deploy or rollback replaces it."
         for name in sorted(synced_services(state, seen.replicas))
     ]
     if state.stopped:
@@ -200,12 +200,13 @@ def status(backend: Backend, context: Context) -> Status:
     ]
     proxies = {it for name in unready if (it := parse_proxy_name(name)) and it.kind == "proxy"}
     notes += [
-        f"{it.service} cannot be reached where its proxy is not ready." for it in sorted(proxies)
+        f"{it.service} is unreachable on each host where its proxy is not ready."
+        for it in sorted(proxies)
     ]
     unrouted = unreachable_services(slots, seen)
     notes += [
-        f"A proxy of {name} has no route to its ready replicas. `readyup deploy` or `daemon` "
-        "puts that right."
+        f"A proxy of {name} has no route to its ready replicas. Run `readyup deploy` or `readyup "
+        "daemon` to restore the routes."
         for name in unrouted
         if not state.intent
     ]
@@ -293,19 +294,28 @@ def _intent_notes(context: Context, state: LedgerState, *, has_several_daemons: 
     if intent is None:
         return []
     if holder and not lock.is_daemon(holder):
-        return [f"Under way: {one_line(holder)}."]
+        return [f"In progress: {one_line(holder)}."]
     if isinstance(intent, KeptIntent):
         return [f"The failed revision {intent.rollout.revision} is kept, and healing is paused."]
     if isinstance(intent, StopIntent):
-        return ["A stop did not finish. `readyup stop`, `deploy` or `daemon` puts that right."]
+        return [
+            "A stop did not finish. Run `readyup stop` to finish it, or `readyup deploy` to start "
+            "the services again. A running daemon also finishes it."
+        ]
     what = (
         "A teardown"
         if isinstance(intent, DownIntent)
         else f"The deploy of revision {intent.revision}"
     )
     if not has_several_daemons:
-        return [f"{what} did not finish. `readyup deploy`, `down` or `daemon` puts that right."]
-    notes = [f"{what} did not finish. It waits for `readyup deploy` or `down`."]
+        return [
+            f"{what} did not finish. Run `readyup deploy` or `readyup daemon` to recover, or "
+            "`readyup down` to remove the project."
+        ]
+    notes = [
+        f"{what} did not finish. Run `readyup deploy` to recover, or `readyup down` to remove the "
+        "project."
+    ]
     if state.unfinished:
         notes.append(
             "Until then the hosts' daemons only restart the old replicas. They do not watch the "
@@ -354,7 +364,7 @@ class _StatusBuilder:
         failures = restart_state.failures
         is_backing_off = self.is_healing and failures > 1 and (replica is None or condition.reason)
         if replica is None and self.spec.host_of(slot) in self.seen.unreachable_hosts:
-            return self._row(self._placeholder(slot), "unknown", "its host does not answer")
+            return self._row(self._placeholder(slot), "unknown", "its host does not respond")
         if replica is None and not is_backing_off:
             return None
         state = "backoff" if is_backing_off else condition.state
@@ -384,16 +394,21 @@ class _StatusBuilder:
     def _extra_row(self, replica: Replica) -> ReplicaStatus:
         """Return the row of a container that fills no slot of the revision."""
         state: State = "unknown" if replica.alive else "failed" if replica.exit_code else "stopped"
-        detail = "it has drained" if replica.draining else "not of this revision"
+        detail = "it has drained" if replica.draining else "not part of this revision"
         if self.seen.is_routed(replica):
-            detail += ", and it gets requests"
+            detail += ", and it still receives requests"
         if replica.drains_until and replica.running:
             left = max(math.ceil((replica.drains_until - clock.monotonic()) / 60), 1)
-            state, detail = "draining", f"it has up to {format_duration(60 * left)} for its work"
+            state, detail = (
+                "draining",
+                f"it has up to {format_duration(60 * left)} to finish its work",
+            )
             if held := self.seen.traffic_of(replica).describe_open():
-                detail = f"it still holds {held}, for up to {format_duration(60 * left)}"
+                detail = (
+                    f"it still has {held} open, and drains for up to {format_duration(60 * left)}"
+                )
             elif self.seen.state_of_proxy(replica) and not service_from_label(replica).drains:
-                detail = "it holds nothing; the daemon or the next deploy removes it"
+                detail = "it has no open connections; the daemon or the next deploy removes it"
         return replace(self._row(replica, state, detail), current=False)
 
     def _row(self, replica: Replica, state: State, detail: str) -> ReplicaStatus:

@@ -55,7 +55,9 @@ def stop(
             return _nothing_to_stop(context, base.state, names)
         spec = require_current_revision(context, base, names)
         for name in filter(is_system, names):
-            raise ConfigError(f"{name} stops only with the services that use it; name those.")
+            raise ConfigError(
+                f"{name} cannot be stopped by itself; stop the services that use it instead."
+            )
         _refuse_earlier_daemon(context)
         if context.cancel.is_set():
             raise Interrupted()
@@ -84,8 +86,8 @@ def _refuse_earlier_daemon(context: Context) -> None:
     if leader and not (lock.is_installed(leader) or lock.WITH_STOPS in leader):
         raise ConfigError(
             f"A daemon of an earlier release is watching {context.project}, and would start the "
-            f"services again. {NOTHING_TOUCHED} Stop it, and start it with this readyup. It is "
-            f"{one_line(leader)}."
+            f"services again. {NOTHING_TOUCHED} Restart the daemon with this version of readyup. "
+            f"The running daemon is {one_line(leader)}."
         )
 
 
@@ -98,7 +100,9 @@ def _stop(
 ) -> Verdict:
     backend, context = transaction.backend, transaction.context
     if state.unfinished:
-        raise IncompleteError("Nothing was stopped, since an interrupted deploy is not undone yet.")
+        raise IncompleteError(
+            "Nothing was stopped, because an interrupted deploy has not been undone yet."
+        )
     if backend.hosts:
         backend.hosts.save()
     state = replace(state, daemon=DaemonUpkeep(backend, context).before_stop(state))
@@ -111,7 +115,7 @@ def _stop(
     assert isinstance(intent, StopIntent)
     result = transaction.finish_stop(state, intent, spec)
     if not result.complete:
-        summary = f"stop did not finish: {'; '.join(result.left)}. Run it again."
+        summary = f"stop did not finish: {'; '.join(result.left)}. Run `readyup stop` again."
         return Verdict(False, state.current, [], result, summary, stopped=state.stopped_names)
     running = {it.slot.service for it in slots if it.replica and it.replica.alive}
     running |= {it.name for it in spec.ordered if it.is_scheduled_job}
@@ -136,7 +140,9 @@ def _mention_what_runs_on(transaction: Transaction, state: LedgerState, spec: Re
         if spared := sorted(without_system(services & {*map(service_behind, spec.spared)})):
             context.emit(Note(f"Not part of this revision, and left alone: {listed(spared)}."))
     if state.daemon is not None:
-        context.emit(Note("The installed daemon keeps running, and starts nothing."))
+        context.emit(
+            Note("The installed daemon keeps running, but does not start stopped services.")
+        )
     if backend.infrastructure.has_resources:
         context.emit(Note("The instances keep running, and cost money until `readyup down`."))
 
@@ -145,7 +151,7 @@ def _describe(project: str, names: Collection[str], intent: StopIntent) -> str:
     if not names:
         return f"{project} is stopped. `readyup start` or `deploy` starts it again."
     done = sorted({*names} - {*intent.services})
-    completed = f"Nothing to stop, since it has completed: {listed(done)}." if done else ""
+    completed = f"Already completed, so there is nothing to stop: {listed(done)}." if done else ""
     if not intent.services:
         return completed
     remedy = f"`readyup start {' '.join(intent.services)}`"

@@ -42,8 +42,8 @@ def require_environment(files: ProjectFiles, target: str, given_name: str | None
         raise _no_such_target(target, environment.targets)
     if known.has_environment:
         raise ConfigError(
-            f"x-readyup.targets no longer has {target!r}, which had settings of its own. Without "
-            "them it would get the default ones, so put the target back."
+            f"x-readyup.targets no longer has {target!r}, which had settings of its own. A deploy "
+            "would now use the default settings instead, so add the target to the file again."
         )
 
 
@@ -103,7 +103,10 @@ def _from_files(target: Target, files: ProjectFiles) -> Target:
             directory = environment.found.directory
             return replace(target, settings=_with_absolute_paths(settings, directory))
     except ConfigError as error:
-        text = f"{target.project} has no target {target.name!r} on record, and: {error}"
+        text = (
+            f"{target.project} has no target {target.name!r} on record, and it could not be read "
+            f"from the Compose file: {error}"
+        )
         return _as_recorded(target, ConfigError(text))
     return _as_recorded(target, _no_such_target(target.name, environment.targets or ()))
 

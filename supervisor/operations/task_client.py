@@ -78,7 +78,9 @@ class TaskClient:
         def submit(layout: Layout) -> list[str]:
             nonlocal sent
             if not sent and self._queues.is_store_stopped(layout):
-                raise RefusedError("Not submitted: the store is stopped, until `readyup start`.")
+                raise RefusedError(
+                    "Not submitted: the store is stopped. Run `readyup start` first."
+                )
             queue, sent = self._queues.require(layout, service), True
             others = [q.name for name, q in layout.queues.items() if id_ and name != service]
             return list(queue.run("enqueue", chosen, text, options, *others))
@@ -89,8 +91,8 @@ class TaskClient:
             if not sent:
                 raise
             raise UnavailableError(
-                f"{str(error).rstrip('.')}. The task may have been accepted all the same; "
-                f"submit it again under the id {chosen}."
+                f"{str(error).rstrip('.')}. The task may still have been accepted; to avoid a "
+                f"duplicate, submit it again with the id {chosen}."
             ) from error
         if outcome == "full":
             raise RefusedError(f"Not submitted: {protocol.backlog_full(service, reply)}.")
@@ -168,7 +170,8 @@ class TaskClient:
                     task = self._queues.with_retry(poll, timeout=_BLOCK_TIMEOUT)
             except ConfigError as error:
                 raise RefusedError(
-                    f"The task {id_} was {task.state} when last seen. Now {error}"
+                    f"The task {id_} was {task.state} when last seen, but can no longer be read: "
+                    f"{error}"
                 ) from error
         return task
 
@@ -293,11 +296,14 @@ class TaskClient:
             if load.queued + load.running <= len(workers):
                 return None
             return (
-                f"{name} is ephemeral, and has more tasks than fresh replicas. The rest wait "
-                "until `readyup daemon` runs."
+                f"{name} is ephemeral, and has more tasks than fresh replicas. The remaining tasks "
+                "wait until `readyup daemon` runs."
             )
         if workers:
             return None
         remedy = "`readyup daemon`" if service.replicas else f"`readyup scale {name}=1`"
         remedy = "`readyup deploy`" if service.replicas and service.restart == "no" else remedy
-        return f"Nothing would run the task: {name} has no running replica. It waits for {remedy}."
+        return (
+            f"Nothing would run the task: {name} has no running replica. The task stays queued "
+            f"until you run {remedy}."
+        )

@@ -33,7 +33,7 @@ def show_task_log(
     """Emit the lines as events. With `follow`, continue until the task has ended."""
     query = query or LogQuery()
     if services or query.slot:
-        raise ConfigError("--task shows the lines of one task; leave the services out.")
+        raise ConfigError("--task shows the lines of one task; leave out the service names.")
     with closing(TaskClient(context)) as client:
         task, reader, windows = client.show(id_), TaskReader(client), _windows(context, query)
         service, cursor, window = task.service, 0, windows.on("")
@@ -50,14 +50,18 @@ def show_task_log(
                 it.kind == "data" and it.cursor not in times for it in entries
             ):
                 context.warn(
-                    "An earlier release's handler has recorded these lines, with no times."
+                    "These lines have no timestamps, because a handler from an earlier release "
+                    "recorded them."
                 )
             is_over = page.is_last or query.previous or windows.have_ended
             if not follow or is_over or context.cancel.wait(_POLL_INTERVAL):
                 break
             tail = None
     if not cursor:
-        text = f"The task has no lines of its own. `readyup logs {service}` has all the output."
+        text = (
+            f"No log lines were recorded for this task. `readyup logs {service}` shows all of the "
+            "service's output."
+        )
         context.emit_masked(Note(text))
     elif query.previous and task.attempts < 2:
         context.emit(Note("The task has had no earlier attempt."))

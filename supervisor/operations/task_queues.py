@@ -121,8 +121,8 @@ class TaskQueues:
         require_services(self._context.project, [service], layout.spec.services)
         if service not in layout.queues:
             raise ConfigError(
-                f"{service} takes no tasks; give it a `handler` under x-readyup. "
-                f"Those that do: {listed(sorted(layout.queues)) or 'none'}."
+                f"{service} takes no tasks; give it a `handler` under x-readyup. Services that "
+                f"take tasks: {listed(sorted(layout.queues)) or 'none'}."
             )
         return layout.queues[service]
 

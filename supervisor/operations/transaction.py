@@ -167,7 +167,7 @@ class Transaction:
             context.emit(Note(f"Undoing the interrupted deploy of revision {intent.revision}."))
             result = self.undo(state, intent, current, first=False)
         elif isinstance(intent, KeptIntent) and undoes_edit and state.has_failed_edit:
-            context.emit(Note("Undoing the failed update that `readyup watch` has left."))
+            context.emit(Note("Undoing the failed update from `readyup watch`."))
             state = context.ledger.save(replace(state, intent=intent.rollout))
             result = self.undo(state, intent.rollout, current, first=False)
         elif isinstance(intent, StopIntent) and current:
@@ -212,7 +212,7 @@ class Transaction:
         except UnavailableError as error:
             raise IncompleteError(
                 f"{str(error).rstrip('.')}. Nothing was stopped yet, but the ledger may have "
-                "recorded the stop, and then the daemon or the next command carries it out."
+                "recorded the stop. If so, the daemon or the next command completes it."
             ) from error
 
     def finish_stop(self, state: LedgerState, intent: StopIntent, spec: Revision) -> Teardown:
@@ -257,14 +257,16 @@ class Transaction:
         if result.complete:
             prune.after_down(backend, context, volumes=volumes)
         abandoned = backend.hosts.abandoned() if backend.hosts else []
-        kept = [f"whatever is on {it}, which is forgotten and does not answer" for it in abandoned]
+        kept = [f"everything on {it}, a forgotten host that does not respond" for it in abandoned]
         return replace(result, kept=[*result.kept, *kept, *left_to_compose(context)])
 
     def _recover_adoption(self, ledger: LedgerView) -> LedgerView:
         """Recover an interrupted `deploy --adopt`, before its record is overwritten."""
         self.recover(ledger.state, ledger.current)
         if (ledger := load_ledger_or_empty(self.context, self.rollout)).state.adopting:
-            raise IncompleteError("The interrupted `deploy --adopt` is not recovered. Try again.")
+            raise IncompleteError(
+                "The interrupted `deploy --adopt` could not be recovered. Run `readyup down` again."
+            )
         return ledger
 
     def _write_down_intent(self, state: LedgerState) -> LedgerState:
@@ -275,14 +277,14 @@ class Transaction:
             except LedgerError as error:
                 # A user may take a project down to free a full disk, so that must work without a
                 # write.
-                context.warn(f"{error} Going on without a record.")
+                context.warn(f"{error} Continuing without recording the teardown.")
                 context.ledger.clear()
                 return state
         except UnavailableError as error:
             raise IncompleteError(
                 f"{str(error).rstrip('.')}. Nothing was removed yet, but the ledger may have "
-                "recorded the teardown, and then the daemon or the next command carries it out. "
-                "Run `readyup down` again."
+                "recorded the teardown. If so, the daemon or the next command completes it. Run "
+                "`readyup down` again."
             ) from error
 
     def _remove(self, state: LedgerState, spec: Revision | None, scope: TeardownScope) -> Teardown:
@@ -364,7 +366,9 @@ class _Deploy:
         if not self.base.outdated:
             prune.after_deploy(self.backend, self.context, self.state, ok=ok)
         elif ok:
-            self.context.emit(Note("No old image is removed, since the ledger was out of date."))
+            self.context.emit(
+                Note("Old images were not removed, because the ledger was out of date.")
+            )
 
     def _run(self) -> Verdict:
         backend, context = self.backend, self.context
@@ -405,7 +409,9 @@ class _Deploy:
     def _stop_again(self, resolved: ResolvedRequest) -> None:
         result = self.transaction.stop(StopIntent(sorted(resolved.stopped)), resolved.spec)
         if not result.complete:
-            raise IncompleteError(f"Stopped services may be running: {'; '.join(result.left)}.")
+            raise IncompleteError(
+                f"Services that should be stopped may still be running: {'; '.join(result.left)}."
+            )
 
     def _roll_out(self, resolved: ResolvedRequest) -> Verdict:
         context = self.context
@@ -508,7 +514,7 @@ class _Deploy:
         except Exception as error:
             log.debug("the cleanup raised", exc_info=True)
             why = verdicts.masked_message(self.context, error)
-            teardown = Teardown(False, [f"the cleanup has stopped ({why})"])
+            teardown = Teardown(False, [f"the cleanup failed ({why})"])
         for warning in result.warnings:
             self.context.warn(warning)
         if any(teardown.removed.values()) or teardown.left:

@@ -19,7 +19,7 @@ def keep_undone_secrets(context: Context, current: int, spec: Revision, undone: 
             context.ledger.amend_revision(current, amended)
     except ReadyupError as error:
         why = masked_message(context, error)
-        context.warn(f"The secrets of revision {undone} may show in later logs: {why}")
+        context.warn(f"The secrets of revision {undone} may appear unmasked in later logs: {why}")
 
 
 def _with_secrets_still_in_use(context: Context, spec: Revision, undone: int) -> Revision | None:

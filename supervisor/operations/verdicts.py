@@ -59,7 +59,7 @@ def describe_success(
         text += f" Stopped, and left alone until `readyup start`: {listed(stopped)}."
     if request.unchecked:
         unchecked = listed(sorted(request.unchecked))
-        text += f" Not ready without what is stopped, and not waited for: {unchecked}."
+        text += f" Services that depend on a stopped one, and were not waited for: {unchecked}."
     if skipped := sorted(
         {it.slot.service for it, own in zip(slots, recorded, strict=True) if it is not own}
     ):
@@ -77,7 +77,8 @@ def describe_success(
     with ignoring(ReadyupError):
         if need_daemon and context.ledger.storage.lock(DAEMON).holder() is None:
             text += (
-                f" No daemon is watching, so {listed(need_daemon)} will get no further replicas."
+                f" No daemon is watching, so no more replicas of {listed(need_daemon)} will be "
+                "started."
             )
     return text
 
@@ -92,12 +93,12 @@ def _slots_left_out(request: ResolvedRequest) -> int:
 def describe_restored(state: LedgerState, intent: RolloutIntent, previous: Revision | None) -> str:
     """Describe what is running after an undo."""
     if intent.compose:
-        return "Compose has its containers back"
+        return "Compose's containers are restored"
     if state.stopped:
         return f"revision {state.current} is back, with {listed(state.stopped_names)} stopped"
     if not (intent.snapshot.workloads if intent.snapshot else intent.containers):
         return "nothing else was touched" if intent.resources else ""
-    return f"revision {state.current} is back" if previous else "the rest is as it was"
+    return f"revision {state.current} is back" if previous else "everything else is unchanged"
 
 
 def masked_message(context: Context, error: Exception) -> str:
@@ -142,7 +143,7 @@ def report_failures(context: Context, revision: int, failures: list[Failure], su
     if failures:
         context.save_report("deploy", revision, summary, failures)
     if not summary:
-        context.emit(Note("Interrupted; putting everything back.", "warning"))
+        context.emit(Note("Interrupted; undoing the changes.", "warning"))
 
 
 def after_recovery(error: ReadyupError) -> ReadyupError:

@@ -46,7 +46,7 @@ from readyup.supervisor.util.text import listed
 _FIRST_PROBE_TIMEOUT = 5.0
 # How often a wait looks whether its services have been stopped meanwhile.
 _LEDGER_INTERVAL = 2.0
-_REMOVED = Condition("failed", "launch", detail="its container was removed, and its log with it")
+_REMOVED = Condition("failed", "launch", detail="its container was removed, along with its log")
 
 
 def wait_for_containers(

@@ -213,7 +213,7 @@ def likely_clients(spec: Revision, name: str) -> list[str]:
 
 
 def stale_address_remedy(goal: Goal, name: str) -> str:
-    remedy = f"`restart: true` under a client's `depends_on: {name}` restarts it too"
+    remedy = f"`restart: true` under a client's `depends_on: {name}` restarts that client too"
     if not goal.can_reuse_addresses:
         return f"{remedy}. On this engine, a replica gets a new address in any update order."
     if stop_first(goal.spec, goal.spec.services[name]):

@@ -112,7 +112,7 @@ def refuse_unsafe(request: ResolvedRequest, base: Baseline) -> None:
     if adopted and not base.replicas and not any(it.service in known for it in adopted):
         services = one_line(listed(sorted({it.service for it in adopted})))
         raise ConfigError(
-            f"Compose's project {spec.name} has no service in common with this file: it has "
+            f"Compose's project {spec.name} has no service in common with this file: Compose has "
             f"{services}. {NOTHING_TOUCHED} Use another name with -p, or pass --replace."
         )
     if problems := [text for _, text, is_written in _moved_data(spec, base, adopted) if is_written]:
@@ -121,7 +121,7 @@ def refuse_unsafe(request: ResolvedRequest, base: Baseline) -> None:
     if problems := list(_displaced_data(spec, base, adopted)):
         remedy = (
             "To keep the earlier data, remove Compose's container with `docker compose rm --stop "
-            "SERVICE`, and deploy again. To go on with Compose's, pass --replace."
+            "SERVICE`, and deploy again. To use Compose's volume instead, pass --replace."
         )
         raise ConfigError("\n".join([*problems, f"{NOTHING_TOUCHED} {remedy}"]))
 
@@ -143,7 +143,7 @@ def _displaced_data(spec: Revision, base: Baseline, adopted: Iterable[Replica]) 
             if is_adopted and old != mount.source:
                 yield one_line(
                     f"{it.service} has its data at {mount.target} in the volume {old}, and "
-                    f"Compose's {it.name} has another volume there, which began empty.",
+                    f"Compose's {it.name} has another volume there, which started out empty.",
                     1000,
                 )
 
@@ -206,7 +206,7 @@ def warnings(request: ResolvedRequest, base: Baseline) -> dict[str, list[str]]:
         elif it.place not in own.slots:
             why = f"the file asks for {count(len(own.slots), 'replica')}"
         elif it not in holders and any(mount.is_anonymous for mount in it.writable):
-            why = "another container has its place"
+            why = "another container fills its slot"
         else:
             continue
         sources = sorted(mount.source for mount in it.writable)

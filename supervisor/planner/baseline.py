@@ -77,9 +77,9 @@ class Baseline:
         ):
             flag = " --replace" if replica in self.unknown else ""
             raise ConfigError(
-                f"{mount.slot.service} would write to {mount.source} beside "
-                f"{one_line(replica.name)}, which would be left running. {NOTHING_TOUCHED} If "
-                f"its service has left the file, `readyup deploy{flag}` removes it."
+                f"{mount.slot.service} would write to {mount.source} at the same time as "
+                f"{one_line(replica.name)}, which would be left running. {NOTHING_TOUCHED} If that "
+                f"container's service is no longer in the file, `readyup deploy{flag}` removes it."
             )
 
     def require_up_to_date(self) -> None:

@@ -110,7 +110,7 @@ def impossible_canaries(request: ResolvedRequest) -> Iterator[str]:
     """Yield an error for each canary whose old and new replicas could not run side by side."""
     for service in request.services if request.is_from_file else ():
         if service.settings.canary and (reason := stop_first(request.spec, service)):
-            remedy = "Change that, or remove `canary`."
+            remedy = "Remove the cause of stop-first, or remove `canary`."
             if service.writable_mounts and not service.shares_mounts:
                 remedy = (
                     "If two replicas can share its mounts, set `order: start-first` under "

@@ -137,13 +137,15 @@ def _why_replaced(spec: Revision, replica: Replica, seen: Observation, now: floa
     if not spec.wants(replica):
         host = spec.host_of(replica.place)
         return (
-            "its wiring to other hosts changes" if host == replica.host else f"it moves to {host}"
+            "its network settings for other hosts change"
+            if host == replica.host
+            else f"it moves to {host}"
         )
     condition = assess(spec, replica, seen, now)
     if condition.reason or not replica.running:
         return condition.detail or condition.state
     if not replica.announced:
-        return "the service's name does not lead to it"
+        return "the service's name does not resolve to it"
     return "the container whose namespace it shares is replaced"
 
 
@@ -224,7 +226,7 @@ def _describe_path(path: tuple[str, ...], old: Any, new: Any) -> str:
         old, new = (old or {}).get(key), (new or {}).get(key)
     # On a cluster, an image that readyup does not build has only a name, and no id.
     if path == ("image",) and old.startswith("sha256:") and new[:7] in ("", "sha256:"):
-        return f"image: {old[7:19]} -> {new[7:19] or 'one that is not here yet'}"
+        return f"image: {old[7:19]} -> {new[7:19] or 'an image that is not pulled or built yet'}"
     texts = ["unset" if it is None else json.dumps(it, ensure_ascii=False) for it in (old, new)]
     # Long values are shown from shortly before their first difference.
     same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False)))

@@ -104,7 +104,10 @@ def describe(found: Sequence[ListedContainer]) -> str:
     """Say what Compose has, and how to go on."""
     names = listed(sorted(it.title for it in found))
     if not any(it.is_compose_replica for it in found):
-        return f"`docker compose run` has {names} on this project's data. Stop that first."
+        return (
+            f"`docker compose run` started {names} on this project's data. Stop every such "
+            "container first."
+        )
     if any(it.alive for it in found):
         return f"Compose is running this project: {names}. {ADOPT_HINT}"
     return f"Compose has stopped containers of this project: {names}. {ADOPT_HINT}"

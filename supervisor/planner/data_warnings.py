@@ -139,13 +139,13 @@ class StorageCheck:
         if mount.host != old.host and "local" not in (mount.host, old.host):
             return f"{self._describe_start(mount)} on {mount.host}. {stays} on {old.host}."
         if self._is_missing(mount):
-            return f"{self._describe_start(mount)}, since the one that it had is not there."
+            return f"{self._describe_start(mount)}, because its previous volume no longer exists."
         return None
 
     def _new_mount_warning(self, use: DataMount, enclosing: DataMount | None) -> str | None:
         """Return a warning if a new mount hides data, or may be meant to contain older data."""
         if enclosing and enclosing.data_at(use.target) != use.data:
-            return f"What it had there stays in {self._describe_source(enclosing)}."
+            return f"Its earlier data at that path stays in {self._describe_source(enclosing)}."
         if older := next((it for it in self._dropped if it.target == use.target), None):
             source = self._describe_source(older)
             return f"The data that {older.slot.service} had there stays in {source}."
@@ -154,7 +154,7 @@ class StorageCheck:
         # Without any record, the existing volumes are the only sign of earlier data.
         volumes = [it for it in self.present if it.kind == "volume"]
         if others := [it.host for it in volumes if it.name == use.resource and it.host != use.host]:
-            return f"It runs on {use.host}, and there is one of that name on {listed(others)}."
+            return f"It runs on {use.host}, and there is a volume of that name on {listed(others)}."
         mounted = {it.resource for uses in self._after.values() for it in uses}
         unmounted = sorted(it.title for it in volumes if it.name not in mounted)
         if unmounted and self._is_missing(use) and not self.spec.spared:

@@ -57,8 +57,8 @@ def held_by_others(sites: Iterable[Site], project: str, names: Collection[str]) 
 
 def describe_held(site: Site, host: str) -> str:
     return (
-        f"The project {site.project} holds the domain {site.domain}{on_host(host)}. Remove it from "
-        "that project's `domains` and deploy that, or take that project down."
+        f"The project {site.project} already uses the domain {site.domain}{on_host(host)}. Remove "
+        "the domain from that project's `domains` and redeploy it, or take that project down."
     )
 
 
@@ -137,7 +137,7 @@ def with_domain_changes(
 
 
 def _describe_new(domain: Domain) -> str:
-    source = "its own certificate" if domain.has_files else "a certificate by ACME"
+    source = "its own certificate" if domain.has_files else "an ACME certificate"
     return f"it serves https://{domain.name}, with {source}"
 
 

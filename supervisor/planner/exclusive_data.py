@@ -117,6 +117,6 @@ def refuse_replicas_beside(request: ResolvedRequest, one_offs: Iterable[Replica]
     for container in (it for it in one_offs if is_exclusive(it) and it.service in names):
         raise ConfigError(
             f"{one_line(container.name)}, from `readyup run`, runs the program of "
-            f"{container.service} on its data, and a second one could corrupt that. "
-            f"{NOTHING_TOUCHED} End or remove that container first. `readyup down` removes it too."
+            f"{container.service} on its data, and a second one could corrupt the data. "
+            f"{NOTHING_TOUCHED} Stop or remove that container first. `readyup down` removes it too."
         )

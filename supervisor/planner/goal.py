@@ -210,7 +210,7 @@ def _fill_slot(
     if has_completed(service, slot, goal.completed) and service.name not in goal.restart:
         return SlotState(service, slot, None, Condition("completed"))
     if not service.image.id:
-        gone = "its container is gone, and no revision says how to make another"
+        gone = "its container is gone, and there is no revision on record to recreate it from"
         return SlotState(service, slot, None, Condition("failed", "launch", detail=gone))
     return SlotState(service, slot, None, empty_slot_condition(slot, seen))
 

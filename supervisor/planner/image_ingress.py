@@ -159,7 +159,9 @@ class ImageIngress:
         if not _image_ports(service):
             # With no id the image is not known yet, as in a plan before the first pull.
             remote = self._remote_slots(service.name, callee.dependents) if service.image.id else []
-            return _warning(service, remote, "Its image exposes none either.") if remote else None
+            return (
+                _warning(service, remote, "Its image exposes no port either.") if remote else None
+            )
         remote, last = (
             self._remote_slots(service.name, callee.callers),
             self._last_ingress_slot(service.name),
@@ -221,7 +223,7 @@ class ImageIngress:
             return f"{host} has no private address"
         for port in ports:
             if holder := self._holders.get((host, port)):
-                return f"{holder} has port {port} on {host}"
+                return f"{holder} uses port {port} on {host}"
         return None
 
     def _publish(self, slot: Slot) -> str:
@@ -256,6 +258,7 @@ def _warning(service: Service, callers: Sequence[Slot], reason: str) -> str:
     names = list(dict.fromkeys(slot.service for slot in callers))
     return (
         f"{listed(names)} {'runs' if len(names) == 1 else 'run'} on a host without {service.name}, "
-        f"which declares no port, so its name does not resolve there. {reason} If it is called, "
-        "list its ports under `expose`, or keep it and its callers together with x-readyup.hosts."
+        f"which declares no port, so its name does not resolve there. {reason} If other services "
+        "call it, list its ports under `expose`, or keep it and its callers together with "
+        "x-readyup.hosts."
     )

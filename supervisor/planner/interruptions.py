@@ -38,8 +38,8 @@ def _warning(goal: Goal, service: Service, stopping: list[Replica]) -> str | Non
         if not (reason and service.is_proxied) or is_rolling:
             return None
         return (
-            f"{service.name} stops before its new replicas start, because of {reason}. Its proxy "
-            "has no replica meanwhile; `hold` makes requests wait for one."
+            f"{service.name} stops before its new replicas start, because of {reason}. In between, "
+            "its proxy has no replica to send requests to; set `hold` to make them wait for one."
         )
     ports = sorted({port.removesuffix("/tcp") for it in stopping for port in it.host_ports})
     published = [it for it in ports if it in _published(service)]

@@ -41,9 +41,9 @@ def jobs_to_run_again(
         waits_for = {d.service for d in spec.services[name].dependencies}
         for job in sorted(candidates.difference(pending)):
             if job in waits_for:
-                reasons[job] = f"{name} waits for it, and {what}"
+                reasons[job] = f"it is a dependency of {name}, which {what}"
             elif any(d.service == name for d in spec.services[job].dependencies):
-                reasons[job] = f"it waits for {name}, which {what}"
+                reasons[job] = f"it depends on {name}, which {what}"
             else:
                 continue
             pending.append(job)

@@ -134,13 +134,13 @@ def synced_services(state: LedgerState, replicas: Iterable[Replica | None]) -> s
 def outdated_message(project: str, conflicts: Sequence[Replica]) -> str:
     """Return the message that says why a ledger cannot be used, and how to fix that."""
     reason = (
-        f"it does not know {list_names(conflicts)}"
+        f"it has no record of {list_names(conflicts)}"
         if conflicts
-        else "a deploy that it has as unfinished has finished"
+        else "it records a deploy as unfinished that has since finished"
     )
     return (
-        f"The ledger of {project} is older than what runs, or is another operator's: {reason}. "
-        "`readyup deploy` brings it up to date."
+        f"The ledger of {project} is older than the running containers, or belongs to another "
+        f"operator: {reason}. Run `readyup deploy` to update it."
     )
 
 

@@ -101,7 +101,7 @@ def warnings_by_service(unused: Iterable[MountedFiles]) -> dict[str, list[str]]:
             "The hosts keep their own copy of a writable mount. Mount it read-only to have changes "
             "deployed."
             if it.copy
-            else f"Unless it reloads them itself, run `readyup restart {it.service}`."
+            else f"Unless the service reloads them itself, run `readyup restart {it.service}`."
         )
         text = f"The files in {it.title} have changed since {it.service} started. {remedy}"
         found.setdefault(it.service, []).append(text)

@@ -93,8 +93,9 @@ class CrossHostNetwork:
         if address := self.nodes[host].private_address:
             return address
         raise ConfigError(
-            f"{service} must be reached from other hosts, and {host} has no private address. Name "
-            "one under the target's `private_addresses`; readyup opens no port on a public one."
+            f"{service} must be reached from other hosts, and {host} has no private address. Add "
+            "one under the target's `private_addresses`; readyup does not open these ports on a "
+            "public address."
         )
 
     def _ports_to_publish(self, service: Service) -> list[tuple[int, int, str]]:

@@ -20,7 +20,9 @@ def stop_first(spec: Revision, service: Service) -> str | None:
     is_anchor = any(
         service.name in other.namespace_and_volume_owners for other in spec.services.values()
     )
-    return service.stop_first or ("another service is tied to its container" if is_anchor else None)
+    return service.stop_first or (
+        "another service using its volumes or namespace" if is_anchor else None
+    )
 
 
 def parallelism(spec: Revision, service: Service) -> int:

@@ -122,8 +122,9 @@ def place_with_fallback(
         except ConfigError:
             raise error from None
         return placement, (
-            f"No replica runs on {unused}, since then {error.clash}. Give the services "
-            "different ports, or keep them and their callers together with x-readyup.hosts."
+            f"No replica runs on {unused}, because that would cause a port conflict: "
+            f"{error.clash}. Give the services different ports, or keep them and their callers "
+            "together with x-readyup.hosts."
         )
 
 
@@ -213,8 +214,8 @@ def _make_group(
     allowed = [name for name in options[0] if all(name in option for option in options)]
     if not allowed:
         raise ConfigError(
-            f"The replicas of {names} share a volume or a namespace, so they need one host, and no "
-            "host is allowed to all of them; check their `hosts` and `instance_type`."
+            f"The replicas of {names} share a volume or a namespace, so they need one host, but "
+            "there is no host that all of them may run on; check their `hosts` and `instance_type`."
         )
     stateful = [slot for slot in slots if spec.services[slot.service].writable_mounts]
     data_hosts = {current.hosts[slot] for slot in stateful if slot in current.hosts}
@@ -231,9 +232,9 @@ def _make_group(
         allowed = narrowed or allowed
     if len(data_hosts) > 1 or not data_hosts <= set(allowed):
         raise ConfigError(
-            f"The data of {names} lies on {listed(sorted(data_hosts))}, and readyup moves no "
-            "data. Keep it on one host that it may run on, or, if that host is dead, run "
-            "`readyup forget`."
+            f"The data of {names} is on {listed(sorted(data_hosts))}, and readyup does not move "
+            "data. Keep the replicas and their data on one allowed host. If a host is permanently "
+            "gone, run `readyup forget HOST`."
         )
     return _Group(slots, [*data_hosts] or allowed)
 

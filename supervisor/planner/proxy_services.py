@@ -92,7 +92,8 @@ def _proxy_settings(
 def _without_ports(service: Service, proxy: ProxySettings) -> Service:
     if reserved := {ENTRY_PORT, HEALTH_PORT, SYNC_PORT}.intersection(service.tcp_ports):
         raise ConfigError(
-            f"services.{service.name}: the proxy uses port {min(reserved)} itself; choose another."
+            f"services.{service.name}: the proxy uses port {min(reserved)} itself; choose another "
+            "port."
         )
     config = dict(service.config)
     published = config.pop("ports", [])
@@ -210,8 +211,8 @@ def _proxy_on(
     if peer_ports and not node.private_address:
         raise ConfigError(
             f"The proxy of {service.name} balances across hosts, and {node.name} has no private "
-            "address. Name one under the target's `private_addresses`; readyup opens no port on a "
-            "public one."
+            "address. Add one under the target's `private_addresses`; readyup does not open these "
+            "ports on a public address."
         )
     for_peers = [
         {

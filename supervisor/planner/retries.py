@@ -26,12 +26,12 @@ _CHAIN_ALLOWANCE = 10.0
 _MAX_TRIAL, _MAX_TRIAL_AFTER_READY = 5.0, 30.0
 _MIN_TRIAL = 3.0
 
-ON_TRIAL = Condition("starting", detail="it must outlast its earlier runs")
+ON_TRIAL = Condition("starting", detail="restarted; waiting to see that it stays up")
 
 
 def awaiting_retry(cause: str) -> Condition:
     """Return the condition of a replica that has failed, and is started again."""
-    return Condition("starting", detail=f"{cause.rstrip('.')}; it gets another try")
+    return Condition("starting", detail=f"{cause.rstrip('.')}; retrying")
 
 
 def has_exited_under_policy(service: Service, condition: Condition) -> bool:

@@ -196,7 +196,7 @@ class RolloutProgress:
     def _find_obstacle(self, slot_state: SlotState) -> str | None:
         """Return the reason why the slot can never get a running replica, if there is one."""
         if refusal := self.old_replicas.blockers.stop_error(slot_state):
-            return f"its predecessor could not be stopped: {refusal.message}"
+            return f"the old replica could not be stopped: {refusal.message}"
         if slot_state.replica or slot_state.condition.good:
             return None
         for name in slot_state.service.namespace_and_volume_owners:

@@ -217,14 +217,14 @@ class _Planner:
 
     def _start_or_hold(self, run: ScheduledRun, schedule: Schedule) -> None:
         if run.is_task != self._service.takes_tasks:
-            self._end(run, "skipped", "a deploy has changed the kind of service")
+            self._end(run, "skipped", "a deploy added or removed the service's handler")
             return
         run = replace(run, host=self._host)
         obstacle = self._given.hidden(run) or self._given.obstacle
         earlier = [it for it in self._runs if it.is_under_way]
         limit = schedule.start_within
         if limit is not None and self._now - run.due > limit:
-            self._give_up(run, f"within {format_duration(limit)} of its time")
+            self._give_up(run, f"within {format_duration(limit)} of its scheduled time")
         elif self._must_skip(schedule, earlier) and not self._given.hidden(run):
             self._end(run, "skipped", f"{earlier[-1].name} was still running")
         elif (obstacle or self._given.launch_error) and self._is_overdue(run):

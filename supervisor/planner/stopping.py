@@ -20,7 +20,7 @@ from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.routes import set_routes
 
 _STOPPED = Condition("stopped", detail="it is stopped on purpose")
-_STILL_RUNNING = Condition("unready", detail="it runs, but is recorded as stopped")
+_STILL_RUNNING = Condition("unready", detail="it is running, but is recorded as stopped")
 
 
 def state_for_stop(

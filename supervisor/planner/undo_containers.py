@@ -256,7 +256,7 @@ def irreversible_effects(intent: RolloutIntent, seen: Observation) -> Iterator[s
     if intent.containers and (jobs := sorted({r.service for r in ran if _is_job(r)})):
         yield f"These jobs ran, and their work is not undone: {listed(jobs)}."
     if mounts := sorted({source for replica in ran for source in _older_storage(intent, replica)}):
-        yield f"New replicas could write to {listed(mounts)}; that data is not put back."
+        yield f"New replicas may have written to {listed(mounts)}; that data is not restored."
 
 
 def not_waited_for(

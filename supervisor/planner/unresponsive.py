@@ -122,7 +122,7 @@ def review(
                 due.append(it)
         chosen = _next_batch(spec, own, due, watch, states, now)
         if len(chosen) < len(due):
-            holds[name] = "those that are being replaced must get ready first"
+            holds[name] = "the replacements in progress must become ready first"
         failed.update(it.slot for it in chosen if _is_fresh(it, watch, now))
     ready_again = [
         it
@@ -234,11 +234,14 @@ def _wait_for_dependencies(
     """Return why a dependency may explain the replica's failure, or "" if none does."""
     up_for = {name: _up_for(name, slots, watch) for name, slots in sorted(needed.items())}
     if down := [name for name, seconds in up_for.items() if seconds is None]:
-        return f"it needs {listed(down)}, which {'is' if len(down) == 1 else 'are'} not ready"
+        return (
+            f"the service depends on {listed(down)}, which {'is' if len(down) == 1 else 'are'} not "
+            "ready"
+        )
     service = slot_state.service
     allowed = spec.timeout_for(service) if _is_starting(slot_state) else _recovery_time(service)
     if recent := [name for name, seconds in up_for.items() if (seconds or 0) < allowed]:
-        return f"it gets time to recover, now that {listed(recent)} can be used again"
+        return f"the service is given time to recover, now that {listed(recent)} can be used again"
     return ""
 
 

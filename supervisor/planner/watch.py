@@ -204,8 +204,8 @@ def _plan_service(name: str, edits: Sequence[Copy], situation: Situation) -> Wor
             actions.add("rebuild")
         else:
             warnings.append(
-                f"{name} is not restarted: here a restart makes new containers, which would lack "
-                "the synced files. Give it a `build`, or use sync+exec."
+                f"{name} is not restarted: on this target a restart creates new containers, which "
+                "would not have the synced files. Give it a `build`, or use sync+exec."
             )
     is_deployed = situation.current is not None and name in situation.current.services
     if not is_deployed or (copies and not replicas):

@@ -129,8 +129,8 @@ class CanaryStage:
             from readyup.supervisor.failures.canary import describe_canary
 
             self._context.warn(
-                f"The canary of {event.service} is inconclusive: {describe_canary(event)}. "
-                "The deploy goes on; `inconclusive: fail` would undo it."
+                f"The canary of {event.service} is inconclusive: {describe_canary(event)}. The "
+                "deploy continues; `inconclusive: fail` would undo it."
             )
 
 

@@ -19,8 +19,8 @@ from readyup.supervisor.util.text import listed, one_line
 log = get_logger(__name__)
 
 # The reasons for which a volume is kept.
-NEW_VOLUME = "which may hold data that was written meanwhile"
-NOT_OURS = "which readyup did not make"
+NEW_VOLUME = "which may contain newly written data"
+NOT_OURS = "which readyup did not create"
 _NEEDS_VOLUMES_FLAG = "which `readyup down --volumes` deletes"
 _EXTERNAL = "which the file declares as external"
 
@@ -55,7 +55,7 @@ class CleanupResult:
         for host, reason in hosts.items():
             if host not in self._unreachable:
                 self._unreachable.add(host)
-                self.note(f"whatever is on {host}", reason)
+                self.note(f"everything on {host}", reason)
 
     def note_deleted(self, volume: str) -> None:
         self.removed["volume"] += 1
@@ -78,7 +78,7 @@ class CleanupResult:
         failures = self.session.collector.all(spec, slots)
         for failure in failures:
             context.emit(failure)
-            self.note(f"{failure.replica} is not ready again", failure.cause)
+            self.note(f"{failure.replica} did not become ready again", failure.cause)
         if failures:
             context.save_report("deploy", revision, "the undo failed", failures)
 
@@ -93,7 +93,9 @@ class CleanupResult:
             try:
                 self.session.store.purge(prefix, url)
             except ReadyupError as error:
-                self.session.context.warn(f"The keys {prefix}* stay in the outside store: {error}")
+                self.session.context.warn(
+                    f"The keys {prefix}* could not be deleted from the external store: {error}"
+                )
 
     def teardown(self) -> Teardown:
         removed = {"container": 0, "network": 0, "volume": 0, **self.removed}

@@ -266,7 +266,7 @@ class Executor:
         )
         if result.exit_code != 0:
             how = (
-                "did not end"
+                "did not finish in time"
                 if result.exit_code is None
                 else f"exited with code {result.exit_code}"
             )

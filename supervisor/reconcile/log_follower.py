@@ -103,7 +103,7 @@ class LogFollower:
         reader = self._follow(replica, existed_before=False)
         if reader is None or reader.finish(_FLUSH_TIMEOUT):
             return
-        warning = f"{replica.name} printed more than could be shown in time."
+        warning = f"{replica.name} printed output faster than it could be shown."
         if not reader.has_large_output:
             self._emit(Note(warning, "warning"))
             return

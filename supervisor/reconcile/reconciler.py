@@ -203,9 +203,9 @@ class Reconciler:
 
     def _report_dead(self, spec: Revision, slot: SlotState) -> None:
         failure, context = self.session.collector.one(spec, slot), self.session.context
-        summary = f"{failure.replica} was found dead: {failure.cause}"
+        summary = f"{failure.replica} had already failed: {failure.cause}"
         context.save_report("deploy", None, summary, [failure])
-        context.warn(f"{summary}. `readyup why` has its log.")
+        context.warn(f"{summary}. `readyup why` shows its log.")
 
 
 def _started_slots(goal: Goal, seen: Observation) -> Iterator[SlotState]:

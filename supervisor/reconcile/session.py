@@ -182,7 +182,7 @@ class Session:
                 if failure.service in request.optional
                 else "A job's failure does not stop a rollback"
             )
-            self.context.warn(f"{text}. {why}. `readyup why` has its log.")
+            self.context.warn(f"{text}. {why}. `readyup why` shows its log.")
 
     def flush_log(self, replica: Replica) -> None:
         """Show and keep the last lines of a container that has stopped, before it is removed."""

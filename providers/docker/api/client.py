@@ -175,7 +175,7 @@ class Api:
                 raise
         except TRANSPORT_ERRORS as error:
             self._log_request("GET", "/_ping", type(error).__name__, started)
-            message = f"No Docker engine answers at {self.name}"
+            message = f"No Docker engine responds at {self.name}"
             why = f". {it}" if (it := self._explain()) else f": {root_cause(error)}. {self._remedy}"
             raise UnavailableError(f"{message}{why}".strip()) from error
         self._log_request("GET", "/_ping", 200, started)
@@ -235,7 +235,7 @@ class Api:
             self._check_reachable()
         except UnavailableError as link_error:
             return link_error
-        return UnavailableError(f"the engine at {self.name} does not answer: {root_cause(error)}")
+        return UnavailableError(f"the engine at {self.name} does not respond: {root_cause(error)}")
 
     def get(self, path: str, **query: Any) -> Any:
         return self.call("GET", path, query=query, timeout=READ_TIMEOUT)
@@ -257,7 +257,7 @@ class Api:
             try:
                 return response.json() if response.content and is_json else None
             except ValueError as error:
-                raise self.unavailable_error(OSError("its answer is not JSON")) from error
+                raise self.unavailable_error(OSError("its response is not JSON")) from error
 
     def stream(
         self,
@@ -335,7 +335,7 @@ def _api_version(connections: Connections) -> str:
         with ignoring(ValueError, LookupError, TypeError):
             version = str(json.loads(response.content)["ApiVersion"])
     if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
-        raise OSError("the answer names no version of Docker's API")
+        raise OSError("the response has no Docker API version")
     return version
 
 

@@ -36,8 +36,8 @@ def client_options() -> dict[str, Any]:
     )
     if options is None:
         raise UnavailableError(
-            f"The Docker context {context!r} does not exist; `docker context ls` shows those "
-            "that do."
+            f"The Docker context {context!r} does not exist; `docker context ls` lists the "
+            "available contexts."
         )
     return options
 

@@ -165,7 +165,9 @@ class AttachedExec:
     def exit_code(self) -> int:
         code = _wait_for_exit_code(self._api, self._id, time.monotonic() + _KILL_TIMEOUT)
         if code is None:
-            raise UnavailableError("The connection to the command was lost; it may still run.")
+            raise UnavailableError(
+                "The connection to the command was lost; it may still be running."
+            )
         return code
 
     def close(self) -> None:

@@ -37,8 +37,8 @@ def unchunked(pieces: Iterable[bytes]) -> Iterator[bytes]:
         if size == 0:
             return
         if len(buffer := buffer[start:]) > _MAX_SIZE_LINE_BYTES:
-            raise ConnectionError("its answer is not HTTP")
-    raise ConnectionError("its answer broke off")
+            raise ConnectionError("its response is not HTTP")
+    raise ConnectionError("its response was cut off")
 
 
 def _parse_chunk_size(line: bytes) -> int:
@@ -47,7 +47,7 @@ def _parse_chunk_size(line: bytes) -> int:
             return size
     except ValueError:
         pass
-    raise ConnectionError("its answer is not HTTP") from None
+    raise ConnectionError("its response is not HTTP") from None
 
 
 def batches(chunks: Iterable[bytes]) -> Iterator[list[Frame]]:

@@ -128,7 +128,7 @@ def _settle(site: Site, context: Context, flags: Sequence[str]) -> _Change | Non
     """Return the change that a host needs, or else remove any containers that it has too many."""
     if not site.is_member:
         if _remove(site, context.project):
-            context.emit(Note(f"Removed the daemon on {site.host}, which is forgotten."))
+            context.emit(Note(f"Removed the daemon from the forgotten host {site.host}."))
         return None
     api, own = site.engine.api, daemon_version()
     present = containers.list_containers(api, context.project)
@@ -201,7 +201,9 @@ class _Replacement:
             if not isinstance(error, RefusedError):
                 raise
             stays = (
-                " The one before it stays." if any(it.is_running for it in self._present) else ""
+                " The previous daemon keeps running."
+                if any(it.is_running for it in self._present)
+                else ""
             )
             text = f"The new daemon{on_host(self._site.host)} does not work: {error}.{stays}"
             raise RefusedError("\n".join([text, *quoted])) from error
@@ -217,7 +219,7 @@ class _Replacement:
                 code = f" with code {found.exit_code}" if found.exit_code else ""
                 raise RefusedError(f"it exited{code}")
             if clock.monotonic() > deadline:
-                raise RefusedError(f"it has not begun to watch after {_START_TIMEOUT:g}s")
+                raise RefusedError(f"it did not start watching within {_START_TIMEOUT:g}s")
             if self._context.cancel.wait(_POLL_INTERVAL):
                 raise Interrupted("Interrupted while the daemon was starting.")
 

@@ -79,7 +79,10 @@ class HostSites:
         if any(holders.values()) and not ((again := self.shared.inspect()) and again.alive):
             for port, holder in (it for it in holders.items() if it[1]):
                 where = planner.on_host(self.host)
-                yield f"`domains` needs port {port}{where}, which {holder} holds. Free it first."
+                yield (
+                    f"`domains` needs port {port}{where}, which is in use by {holder}. Free the "
+                    "port first."
+                )
 
     def _holder_of(self, port: int) -> str:
         for it in self._engine.api.get("/containers/json"):
@@ -111,7 +114,7 @@ class HostSites:
             sites = self._without_abandoned(stored.sites)
             for site in planner.held_by_others(sites, self._project, names):
                 raise DomainError(
-                    site.domain, "it is taken", planner.describe_held(site, self.host)
+                    site.domain, "it is already in use", planner.describe_held(site, self.host)
                 )
             # HAProxy would refuse the whole configuration for one file that is missing.
             present = {*stored.files, *files}

@@ -134,7 +134,7 @@ class SharedProxy:
     def inspect(self) -> Replica | None:
         found = self.engine.inspect(SHARED_PROXY)
         if found and SHARED_LABEL not in found.labels:
-            raise RefusedError(f"a container that readyup did not make is named {SHARED_PROXY}")
+            raise RefusedError(f"a container that readyup did not create is named {SHARED_PROXY}")
         return found
 
     def read(self, container: Replica | None) -> Stored:
@@ -160,7 +160,7 @@ class SharedProxy:
             for chunk in body.chunks():
                 data += chunk
                 if len(data) > _MAX_ARCHIVE_BYTES:
-                    raise RefusedError(f"the volume {SHARED_PROXY} holds more than 64 MiB")
+                    raise RefusedError(f"the volume {SHARED_PROXY} contains more than 64 MiB")
         files = _unpack(bytes(data))
         config = files.pop(_CONFIG, b"")
         intact = {name: it for name, it in files.items() if store.is_intact(name, it)}
@@ -205,7 +205,7 @@ class SharedProxy:
             def renew() -> None:
                 holder.send(b"\n")
                 if (reply := next(replies, (0, b""))) != (1, b"\n"):
-                    why = one_line(reply[1].decode(errors="replace")) or "it has ended"
+                    why = one_line(reply[1].decode(errors="replace")) or "the process has exited"
                     raise BusyError(f"the shared proxy's lock is not free: {why}")
 
             renew()
@@ -241,8 +241,8 @@ class SharedProxy:
         if result.exit_code and (result.exit_code == _CHANGED or result.exit_code > _SIGNALLED):
             raise BusyError("another project has changed the shared proxy")
         if result.exit_code != 0:
-            why = one_line(result.output.strip()[-600:], 600) or "it does not answer"
-            raise RefusedError(f"the shared proxy did not take its configuration: {why}")
+            why = one_line(result.output.strip()[-600:], 600) or "it does not respond"
+            raise RefusedError(f"the shared proxy did not load its configuration: {why}")
 
     def has_network(self) -> bool:
         try:

@@ -22,7 +22,7 @@ def check_domains(
 
     def address_or_problem(host: str) -> PortAddress | str:
         if host not in engines:
-            return "its host does not answer"
+            return "its host does not respond"
         try:
             container = SharedProxy(engines[host]).inspect()
             if not (container and container.state == "running"):

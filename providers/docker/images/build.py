@@ -198,7 +198,7 @@ def _build_error(
 ) -> ImageError:
     last = output[-1] if output else f"docker exited with code {code}"
     reason = next((line for line in reversed(output) if _ERROR_LINE.search(line)), last)
-    hint = "Fix the step that the build's log shows."
+    hint = "Fix the step that failed; the build log shows it."
     if classic and any("BuildKit" in line and "requires" in line for line in output):
         hint = "The Dockerfile needs BuildKit: install the docker-buildx plugin."
     return ImageError(

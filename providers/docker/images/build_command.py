@@ -107,8 +107,8 @@ def _refuse_buildkit_keys(build: Entry) -> None:
     keys += [key for key in ("provenance", "sbom") if build.get(key, "false") != "false"]
     if keys:
         raise ConfigError(
-            f"{', '.join(f'build.{key}' for key in keys)}: only BuildKit can do this, and the "
-            "docker CLI here has none; install the docker-buildx plugin"
+            f"{', '.join(f'build.{key}' for key in keys)}: this needs BuildKit, which the docker "
+            "CLI on this machine does not have; install the docker-buildx plugin"
         )
 
 

@@ -15,13 +15,15 @@ from readyup.supervisor.util.text import one_line
 _IDLE_TIMEOUT = 600.0
 _PROGRESS_INTERVAL = 0.25
 _HINTS = {
-    "no matching manifest": "It has no build for this engine's CPU; `platform` picks another.",
+    "no matching manifest": (
+        "The image has no variant for this engine's CPU; set `platform` to pull another one."
+    ),
     "toomanyrequests": "The registry limits pulls; `docker login` raises the limit.",
     "denied": "Check the image's name; if it is private, run `docker login`.",
     "unauthorized": "Run `docker login` for its registry.",
     "not found": "Check the image's name and tag.",
     "manifest unknown": "Check the image's name and tag.",
-    "no space left": "The engine's disk is full; `docker system df` shows what fills it.",
+    "no space left": "The engine's disk is full; `docker system df` shows what is using the space.",
 }
 
 
@@ -57,7 +59,10 @@ def pull(
                     done, total = map(sum, zip(*layers.values(), strict=True))
                     emit(Progress(name, "pulling", done, total))
         if not complete:
-            raise UnavailableError(f"The engine at {api.name} broke off the pull of {name}.")
+            raise UnavailableError(
+                f"The pull of {name} was interrupted: the engine at {api.name} ended its response "
+                "early."
+            )
     except RefusedError as error:
         emit(Progress(name, "not pulled", finished=True))
         reason = one_line(str(error))
@@ -67,7 +72,7 @@ def pull(
 
 def remedy(reason: str) -> str:
     """Return a hint for the engine's or the registry's error message."""
-    default = "Check that the engine reaches the registry, or load the image by hand."
+    default = "Check that the engine can reach the registry, or load the image with `docker load`."
     return next((hint for phrase, hint in _HINTS.items() if phrase in reason.lower()), default)
 
 

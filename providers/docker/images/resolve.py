@@ -36,7 +36,7 @@ _PERIODS = {"daily": "every_1d", "weekly": "every_1w"}
 STORE_REMEDIES = (
     "Either make a Redis or Valkey image available and name it in x-readyup.store.image or "
     "READYUP_STORE_IMAGE, or install redis-server on this machine, if it runs Linux, for readyup "
-    "to pack into an image. x-readyup.store.url uses a store that you run yourself."
+    "to pack into an image. To use a store that you run yourself, set x-readyup.store.url."
 )
 
 
@@ -279,7 +279,12 @@ class Images:
     def _fallback_store_image(self, error: ImageError) -> Image:
         """Return a fallback for a store image that could not be pulled."""
         if image := self._engine.image(tag := self._tags[STORE]):
-            self._emit(Note(f"For the store, {error}. Using the one that is here.", "warning"))
+            self._emit(
+                Note(
+                    f"For the store, {error}. Using the image that is already on the engine.",
+                    "warning",
+                )
+            )
             return replace(image, name=tag)
         name = self._substitute(self._engine) if self._substitute else None
         image = self._engine.image(name) if name else None

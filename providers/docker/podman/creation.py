@@ -19,8 +19,8 @@ def refuse_unsupported(spec: Revision, services: Sequence[Service]) -> None:
     problems = [it for service in services for it in _link_problems(spec, service)]
     # The shared proxy finds each project's proxy, and hides it from others, through Docker's DNS.
     problems += [
-        f"services.{service.name}.x-readyup.proxy.domains: readyup serves no domains on Podman; "
-        "publish a port instead, and put a proxy of your own in front of it"
+        f"services.{service.name}.x-readyup.proxy.domains: readyup does not support domains on "
+        "Podman; publish a port instead, and put a proxy of your own in front of it"
         for service in services
         if service.settings.proxy and service.settings.proxy.domains
     ]
@@ -36,8 +36,9 @@ def _link_problems(spec: Revision, service: Service) -> Iterator[str]:
             target, _, alias = link.partition(":")
             if target not in previews and not (has_dns and alias in ("", target)):
                 yield (
-                    f"services.{service.name}.{key}: Podman has no links; put both containers on "
-                    f"one network, and give {target} the name {alias or target} under `aliases`"
+                    f"services.{service.name}.{key}: Podman does not support links; put both "
+                    f"containers on one network, and give {target} the name {alias or target} "
+                    "under `aliases`"
                 )
 
 

@@ -47,6 +47,6 @@ def run_command(context: Context, replica: Replica, hook: Json, timeout: float) 
         masked = context.masker.mask("\n".join(lines))
         context.emit(Output(replica.service, replica.name, masked.split("\n")))
     if done.exit_code is None:
-        raise ReadyupError(f"it did not end in {timeout:g}s in {replica.name}")
+        raise ReadyupError(f"it did not finish within {timeout:g}s in {replica.name}")
     if done.exit_code:
         raise ReadyupError(f"it exited with code {done.exit_code} in {replica.name}")

@@ -108,7 +108,7 @@ class _Loop:
         if not has_place:
             self._monitor.start(backlog=None)
         self._sync_initially(self._rules.rules)
-        self._become_idle(f"Watching {listed(sorted(self._watched))}. Ctrl-C ends it.")
+        self._become_idle(f"Watching {listed(sorted(self._watched))}. Press Ctrl-C to stop.")
         while not self._context.cancel.is_set():
             self._monitor.check()
             if changes := self._next_changes():
@@ -174,9 +174,9 @@ class _Loop:
             held = (it for it in held if outlasts_start(it, situation))
             self._held.add(held, stopped.intersection(undeployed))
             names = listed(sorted(stopped))
-            why = "Stopped, so the edit waits for `readyup start`"
+            why = "Stopped, so the edit is not applied until `readyup start`"
             if actions.is_taken_down(situation.state):
-                why = "Taken down, so the edit waits for `readyup deploy`"
+                why = "Taken down, so the edit is not applied until `readyup deploy`"
             self._context.emit(Note(f"{why}: {names}."))
         work = plan_work(edits, situation, actions.pending, is_file_changed=bool(undeployed))
         actions.carry_out(work, situation)

@@ -66,7 +66,10 @@ class OwnWrites:
         if self._repeats[path] <= (_MAX_PYTHON_REPEATS if is_python else _MAX_REPEATS):
             return False
         self._ignored.update([] if is_python else [path])
-        self._warn(f"{path} changes at every start, so a container must write it. It is ignored.")
+        self._warn(
+            f"{path} changes at every start, so a container is probably writing it. Changes to it "
+            "are ignored."
+        )
         return True
 
 

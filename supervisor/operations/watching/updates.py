@@ -41,7 +41,7 @@ def is_deployed(state: LedgerState) -> bool:
 def require_unprotected(project: str, has_protection: bool) -> None:
     if has_protection:
         raise ConfigError(
-            f"{project} is protected here, and `watch` would put every edit into it at once. "
+            f"{project} is protected here, and `watch` would deploy every edit immediately. "
             f"{NOTHING_TOUCHED} Use `readyup deploy`, or another target."
         )
 
@@ -60,7 +60,9 @@ class _Deploy(FromFile):
         require_unprotected(context.project, is_protected(base.state))
         # A `down` may have run while this waited for the lock.
         if self.was_deployed and not is_deployed(base.state):
-            raise ConfigError(f"{context.project} was taken down; `readyup deploy` brings it back.")
+            raise ConfigError(
+                f"{context.project} was taken down; run `readyup deploy` to start it again."
+            )
         if self.is_first:
             resolved = super().resolve(backend, context, base)
         else:
@@ -82,7 +84,10 @@ class _Restart(Restart):
         if unfinished and unfinished.revision == base.state.current:
             base = replace(base, state=replace(base.state, intent=None))
         elif unfinished:
-            raise ConfigError(f"Another command has left {context.project} half deployed.")
+            raise ConfigError(
+                f"Another command left a deploy of {context.project} unfinished; run `readyup "
+                "deploy`."
+            )
         # A service may have been stopped while this waited for the lock.
         resolved = super().resolve(backend, context, base)
         return replace(resolved, resumed=frozenset(), is_from_watch=True)

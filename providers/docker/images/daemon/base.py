@@ -99,7 +99,9 @@ def find_base(platform: str) -> Base:
     system, _, cpu = platform.lower().partition("/")
     cpu = cpu.partition("/")[0]
     if system != "linux" or not cpu.replace("_", "").isalnum():
-        raise ConfigError(f"The daemon runs on a platform such as linux/amd64, not on {platform}.")
+        raise ConfigError(
+            f"The daemon runs only on a Linux platform such as linux/amd64, not on {platform}."
+        )
     machine, python = _MACHINES.get(cpu, cpu), sys.version_info[:3]
     if not (image := os.environ.get(BASE_IMAGE_VARIABLE)):
         return Base(f"python:{python[0]}.{python[1]}-slim", machine, python, _SLIM_GLIBC)

@@ -102,7 +102,7 @@ def prepare_context(
     except OSError as error:
         hint = (
             f"Check that {cache_directory()} can be written and has space, or set XDG_CACHE_HOME. "
-            "If a file of a package is missing, install readyup again."
+            "If a package's file is missing, reinstall readyup."
         )
         raise ImageError(service, f"its image could not be prepared: {error}", hint) from error
 
@@ -114,8 +114,8 @@ def _installed(name: str) -> metadata.Distribution | None:
 def _launcher(base: Base, glibc: int) -> str:
     needed = f"Python {base.python_version}" + (f" with glibc 2.{glibc} or later" if glibc else "")
     complaint = (
-        f"The daemon's image was made for {needed}, but its base {base.image} has %s. "
-        f"Pull that image again, or name another in {BASE_IMAGE_VARIABLE}."
+        f"The daemon's image was built for {needed}, but its base {base.image} has %s. Pull that "
+        f"image again, or name another in {BASE_IMAGE_VARIABLE}."
     )
     return _LAUNCHER.format(
         python=base.python[:2], glibc=glibc, complaint=complaint, libraries=_LIBRARIES

@@ -118,20 +118,20 @@ class WheelFetcher:
             cause = f"{tool} cannot reach a package index, to fetch wheels for {target}"
             hint = (
                 f"Check the network and {tool}'s index settings ({settings}). With no index, put "
-                f"wheels of {listed(requirements)} in a folder, and name it in "
+                f"wheels of {listed(requirements)} in a folder, and set that folder in "
                 f"{tool.upper()}_FIND_LINKS."
             )
         elif _NO_WHEEL.search(text):
             named = [it for it in requirements if _is_named_as_missing(it, text)] or requirements
             cause = f"{tool} found no wheel of {listed(named)} for {target}"
             hint = (
-                f"Check {tool}'s index settings ({settings}), or install a version beside readyup "
-                "that has such a wheel."
+                f"Check {tool}'s index settings ({settings}), or install a version of that package "
+                "that has such a wheel into readyup's environment."
             )
         else:
             reason = one_line(output[-1]) if output else "it printed nothing"
             cause = f"{tool} could not fetch wheels for {target}: {reason}"
-            hint = f"Fix what {tool} reports."
+            hint = f"Check {tool}'s index settings ({settings}), and its output."
         return ImageError(self._service, cause, hint, output)
 
 
