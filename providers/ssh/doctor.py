@@ -20,7 +20,7 @@ def check_host(host: Host, spec: Revision | None) -> Iterator[Finding]:
         yield replace(finding, subject=subject)
     software = read_software(host.shell)
     if absent := software.missing_tools:
-        text = f"it lacks {', '.join(absent)}"
+        text = f"it is missing {', '.join(absent)}"
         yield Finding(host.name, "problem", text, "`readyup setup` installs them.")
     if software.is_disabled_at_boot and software.uses_system_engine:
         text = "Docker does not start at boot, so a reboot would leave the project down"

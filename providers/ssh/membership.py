@@ -42,9 +42,15 @@ class HostMembership:
             if (release := release_of_host(host.name, resources)) is None:
                 volumes = listed(sorted(it.name for it in resources if it.kind == "volume"))
                 text = (
-                    f"{host.name} is no longer listed, and stays a host since it holds {volumes}."
+                    f"{host.name} is no longer listed, but stays a host of the project because it "
+                    f"has data in {volumes}."
                 )
-                emit(Note(f"{text} Delete that there, or run `readyup forget {host.name}`."))
+                emit(
+                    Note(
+                        f"{text} To release the host, delete that data on it, or run `readyup "
+                        f"forget {host.name}`."
+                    )
+                )
                 continue
             log.debug("%s", describe_action(release))
             host_set.fence(host)
@@ -53,7 +59,7 @@ class HostMembership:
                 self._runtime.remove_resource(deletion.resource)
             nothing = Retention(is_down=True, leaves_no_tags=True)
             for problem in prune_host(host_set, host, nothing, PruneOptions()).problems:
-                emit(Note(f"Old images may be left: {problem}", "warning"))
+                emit(Note(f"Some old images may not have been removed: {problem}", "warning"))
             host.files.clear()
             host_set.drop(host.name)
             host_set.save()

@@ -49,7 +49,7 @@ class HostPlacement:
     ) -> Revision:
         host_set = self._host_set
         for name in [] if preview else host_set.readmit_forgotten():
-            emit(Note(f"{name} answers again, and is no longer forgotten."))
+            emit(Note(f"{name} is reachable again, and is no longer forgotten."))
         for host in (it for it in host_set.members if it.name != it.destination.name):
             emit(
                 Note(f"{host.destination.name} is the host that {spec.name} knows as {host.name}.")
@@ -126,9 +126,9 @@ class HostPlacement:
     def check_revision(self, spec: Revision) -> None:
         if not spec.placement and any(service.replicas for service in spec.services.values()):
             raise ConfigError(
-                f"This revision of {spec.name} was deployed on the host itself, and names its "
-                "images and files in that way. Run the command there, or first run "
-                "`readyup deploy` from here."
+                f"This revision of {spec.name} was deployed on the host itself, so its images and "
+                "mounts are local to that host. Run the command on the host, or first run `readyup "
+                "deploy` from here."
             )
 
     def locate_data(
@@ -155,7 +155,7 @@ class HostPlacement:
         """
         warnings = {
             f"{replica.service} keeps data in {one_line(mount.source)} on {host.name}, which is "
-            "another user's copy. A replica that this user makes gets this user's copy."
+            "another user's copy. A replica that you create mounts your own copy instead."
             for replica in replicas
             for mount in replica.writable
             if copy_name_on_host(mount.source) and (host := self._host_set.hosts.get(replica.host))

@@ -76,7 +76,7 @@ class Credentials:
             try:
                 private = paramiko.PKey.from_path(path)
             except (TypeError, paramiko.PasswordRequiredException):
-                problem = f"{path} has a passphrase, so it works only through `ssh-add {path}`"
+                problem = f"{path} has a passphrase, so add it to your agent with `ssh-add {path}`"
             except _KEY_ERRORS:
                 problem = f"{path} is not a private key that can be read"
             else:

@@ -43,7 +43,7 @@ class Link:
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._connections: list[Connection] = []
-        self._down_reason = "it has not answered yet"
+        self._down_reason = "it has not responded yet"
         self._tried, self._closed = threading.Event(), threading.Event()
         self._session_lock = threading.Lock()
         self._forwarding_allowed = {STREAMLOCAL: True, "direct-tcpip": True}
@@ -69,7 +69,7 @@ class Link:
         if first.is_active():
             return None
         return (
-            f"it has been silent for {IDLE_TIMEOUT:g}s"
+            f"it has sent nothing for {IDLE_TIMEOUT:g}s"
             if first.timed_out
             else "the connection was lost"
         )
@@ -77,7 +77,7 @@ class Link:
     def down(self, why: object = "the connection was lost") -> UnavailableError:
         """Return the error to raise for this host. `why` is used if the link itself is up."""
         return UnavailableError(
-            f"{self.destination.name} does not answer: {self.down_reason or why}"
+            f"{self.destination.name} does not respond: {self.down_reason or why}"
         )
 
     def close_permanently(self, why: str) -> None:

@@ -65,7 +65,7 @@ class Shell:
                 self._log_script(type(error).__name__, started)
                 close_channel(self._channel)
                 self._channel = None
-                raise self._link.down(str(error) or "its shell ended") from error
+                raise self._link.down(str(error) or "its shell exited") from error
         # Anything that the login shell printed comes before the first marker.
         body = output.decode(errors="replace").partition(f"{marker}\n")[2]
         text, _, last = body.removesuffix("\n").rpartition("\n")

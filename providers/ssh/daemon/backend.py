@@ -48,7 +48,9 @@ class _HostCopy(LocalStorage):
     def _refuse_shared(self, name: str) -> None:
         is_shared = name == STATE_FILE or name.startswith("revision-")
         if is_shared and self._runtime.unreachable_hosts():
-            raise NotWrittenError(f"{name} is changed only by a command that reaches every host.")
+            raise NotWrittenError(
+                f"{name} can only be changed by a command that reaches every host."
+            )
 
 
 class _StoredPlacement:

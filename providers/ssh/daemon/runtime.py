@@ -39,7 +39,7 @@ class InstalledRuntime(DockerRuntime):
     """
 
     def __init__(self, endpoint: Endpoint, installation: Installation) -> None:
-        api = Api(endpoint.options, remedy="The daemon restarts if that lasts.")
+        api = Api(endpoint.options, remedy="The daemon restarts if the engine stays unreachable.")
         access = LocalNetworkAccess(api, endpoint)
         access.host = self._host = installation.host
         super().__init__(api, access)
@@ -109,8 +109,9 @@ class InstalledRuntime(DockerRuntime):
             # The engine would mount a new, empty folder in its place.
             if not os.path.lexists(f"{self._copies_folder}/{name}/it"):
                 raise RefusedError(
-                    f"{self._host} lacks its copy of {spec.copies.get(name, 'a mounted file')}; "
-                    "run `readyup deploy` from the project's folder"
+                    f"{self._host} is missing its copy of "
+                    f"{spec.copies.get(name, 'a mounted file')}; run `readyup deploy` from the "
+                    "project's folder"
                 )
         service = networking.with_placement_entry(spec, service, entry)
         spec, service = copies.on_host(spec, service, self._copies_folder)

@@ -58,8 +58,9 @@ class HostCopies:
         read_only = name.startswith(FILES)
         if read_only and (source is None or name != f"{FILES}/{content_name(source)}"):
             raise RefusedError(
-                f"{self._shell.host} lacks this revision's copy of {source or 'a mounted file'}, "
-                "which is no longer the same here; run `readyup deploy` from the project's folder"
+                f"{self._shell.host} is missing this revision's copy of "
+                f"{source or 'a mounted file'}, which has since changed on this machine; run "
+                "`readyup deploy` from the project's folder"
             )
         with tempfile.TemporaryFile() as spool:
             with tarfile.open(fileobj=spool, mode="w") as archive:

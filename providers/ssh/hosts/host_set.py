@@ -103,7 +103,7 @@ class HostSet:
                 f"{text} is not a host of {self.project}, which has {listed(self.hosts)}."
             )
         if not set(self.wanted) - self.forgotten - {named[0]}:
-            raise ConfigError(f"{text} is the last host of {self.project}; add another first.")
+            raise ConfigError(f"{text} is the last host of {self.project}; add another host first.")
         self._declared_dead.add(named[0])
         self.forgotten.add(named[0])
         return named[0]
@@ -263,7 +263,7 @@ class HostSet:
             else:
                 # The host that had this address may still run at another address, so it counts as
                 # unreachable and not as gone.
-                host.link.close_permanently("its address now leads to another host of the project")
+                host.link.close_permanently("its address now points to another host of the project")
                 names[host] = host.name
         renamed = {host.name: name for host, name in names.items() if name}
         wanted = [name for host, name in names.items() if name and host.name in self.wanted]

@@ -88,8 +88,8 @@ def engine_problem(software: Software) -> str:
         return ""
     if software.is_socket_closed_to_group:
         return (
-            f"The user {software.user} is in the docker group, but that group may not write to "
-            "the engine's socket. Check its owner and mode with `ls -l /var/run/docker.sock`."
+            f"The user {software.user} is in the docker group, but that group has no write access "
+            "to the engine's socket. Check its owner and mode with `ls -l /var/run/docker.sock`."
         )
     if software.has_socket:
         return f"The user {software.user} is not in the docker group. {setup} adds the user."

@@ -99,7 +99,8 @@ class ImageDistributor:
         if len(platforms) > 1 and "platform" not in service.config:
             raise ConfigError(
                 f"services.{service.name}: its hosts have different CPUs ({listed(platforms)}), "
-                "and a revision has one image for it; keep it on one kind with x-readyup.hosts"
+                "but a service has only one image; limit it to hosts of one platform with "
+                "x-readyup.hosts"
             )
         # The platform is set only if it differs from the operator's, because an old builder may not
         # support the option.
@@ -311,8 +312,8 @@ def _pull_again(
     for arrival in arrivals.values() if "image" in service.config else ():
         if data := _pull_on_host(service, name, arrival, emit, cancel):
             return arrival.api, data
-    cause = f"neither this machine, a host nor a registry still has that version of {name}"
-    raise ImageError(service.name, cause, "Deploy it from its source instead.")
+    cause = f"that version of {name} is no longer on this machine, on any host or in a registry"
+    raise ImageError(service.name, cause, "Deploy that version from its source instead.")
 
 
 def _pull_on_host(

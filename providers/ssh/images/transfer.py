@@ -160,7 +160,7 @@ def _load(
                 raise RefusedError(text.strip())
             loaded = next(iter(_LOADED.findall(text)), loaded)
     if not loaded:
-        raise RefusedError("the engine did not confirm the image")
+        raise RefusedError("the engine did not confirm that it loaded the image")
     return loaded
 
 

@@ -77,7 +77,7 @@ def run_setup(plan: SetupPlan, emit: Emit, cancel: threading.Event) -> None:
                 raise Interrupted()
             if clock.monotonic() > deadline:
                 raise UnavailableError(
-                    f"The commands succeeded, but Docker does not answer on {host.name}. "
+                    f"The commands succeeded, but Docker does not respond on {host.name}. "
                     "`journalctl -u docker` there shows its log."
                 )
 

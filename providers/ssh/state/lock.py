@@ -76,7 +76,7 @@ class MultiHostLock:
             return
         with self._renew_lock:
             if not (self._is_fresh(host) or self._acquire(host)):
-                raise LedgerError(f"The lock on {host.name} has passed to another readyup.")
+                raise LedgerError(f"The lock on {host.name} was taken by another readyup process.")
 
     def _is_fresh(self, host: Host) -> bool:
         host_lock = self._host_locks.get(host.destination.name)

@@ -58,7 +58,7 @@ def ask_ssh(program: str, query: Query) -> Options:
         raise RejectedError(f"Your ssh config cannot be used: `ssh -G {query.host}` says: {why}")
     for directive in directives if files else ():
         if directive.keyword == "match" and "%d" in directive.rest.replace("%%", ""):
-            why = "ssh does not take %d from $HOME; write ~ in its place"
+            why = "ssh does not expand %d from $HOME; write ~ instead"
             raise RejectedError(str(directive.refusal(why)))
     _restore_paths(options, directives)
     return options

@@ -57,7 +57,7 @@ _VALUES = {
     "user": r"(?!.*(%|\$\{)).+",
 }
 _CRITERIA_FOR_SSH = ("command", "localnetwork", "sessiontype", "tagged", "version")
-_REMEDY = "readyup needs ssh for this, so install it or change the line"
+_REMEDY = "readyup needs the ssh command for this, so install OpenSSH or change the line"
 
 # Whether a block applies. If that cannot be judged, it is the error to raise when it matters.
 _Applies = bool | ConfigError
@@ -133,7 +133,7 @@ class _Reader:
             if name == "final" and negated:
                 raise line.refusal(f"versions of ssh differ on `!final`; {_REMEDY}")
             if name in _CRITERIA_FOR_SSH:
-                why = f"`Match {name}` cannot be judged; {_REMEDY}"
+                why = f"`Match {name}` cannot be evaluated; {_REMEDY}"
                 applies = applies and line.refusal(why)
             elif applies is True or (applies and name != "exec"):
                 applies = self._holds(line, name, argument) != negated and applies
@@ -175,7 +175,7 @@ class _Reader:
             self._values[keyword] = _value(line, keyword)
         elif keyword in _NEED_SSH:
             if " ".join(line.words()).lower() not in ("no", "false", "none"):
-                raise line.refusal(f"{line.spelling} cannot be followed; {_REMEDY}")
+                raise line.refusal(f"{line.spelling} is not supported; {_REMEDY}")
             self._values[keyword] = []
         elif not matches_list(keyword, self._options.text("ignoreunknown").lower().split(",")):
             raise line.refusal(f"{line.spelling} is unknown; {_REMEDY}")
@@ -212,7 +212,7 @@ def _criteria(line: Directive) -> list[tuple[str, bool, str]]:
         found.append((bare, name.startswith("!"), argument))
     names = [name for name, _, _ in found]
     if not found or "all" in names[:-1] or ("all" in names and len(names) > 2):
-        raise line.refusal("Match needs `all`, or other criteria without it")
+        raise line.refusal("Match needs either `all` or other criteria, but not both")
     return found
 
 

@@ -92,7 +92,7 @@ def split_words(text: str) -> list[str]:
         else:
             words[-1] += piece if quote and piece == "\\ " else piece[-1]
     if quote:
-        raise ValueError("a quotation is not closed")
+        raise ValueError("a quote is not closed")
     return words
 
 

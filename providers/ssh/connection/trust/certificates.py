@@ -21,7 +21,7 @@ def certificate_problem(key: PublicKey, host: str, ca_algorithms: str, now: floa
             return "is not a certificate"
         certificate.verify_cert_signature()
     except InvalidSignature:
-        return "has a signature that is not its authority's"
+        return "has an invalid signature"
     except (ValueError, UnsupportedAlgorithm) as error:
         return f"cannot be read ({error})"
     allowed = select_algorithms(

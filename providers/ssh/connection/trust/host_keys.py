@@ -100,7 +100,9 @@ class HostKeys:
             if problem is None:
                 return
             if algorithm.removesuffix(CERTIFICATE_SUFFIX) not in allowed:
-                raise HostKeyError(f"its certificate {problem}, and HostKeyAlgorithms needs one")
+                raise HostKeyError(
+                    f"its certificate {problem}, and HostKeyAlgorithms requires a valid certificate"
+                )
             note = f"its certificate {problem}, and "
         if not self._is_listed(key.plain, entries, note):
             self._accept_new(key.plain, note + shown)
