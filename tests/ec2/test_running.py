@@ -21,6 +21,6 @@ def test_the_commands_use_the_instances_that_exist_and_launch_none(ec2_project):
 
     check_streams(project, "tool", "--target", "remote")
 
-    assert "has no machine" in project.run("run", "large", "true", code=2).stderr
+    assert "has no host yet" in project.run("run", "large", "true", code=2).stderr
     assert project.run("stats", "--no-stream", "--json").json()["containers"][0]["usage"]["pids"]
     assert len(project.cloud.launches) == 1

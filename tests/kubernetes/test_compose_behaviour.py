@@ -138,7 +138,7 @@ def test_jobs_run_with_their_neighbours_and_may_fail_in_a_rollback(site):
     assert started_by("deploy") == ["migrate", "api"]
     write("api:2")
     [job, api] = site.run("plan", "--json").json()["changes"]
-    assert job["reasons"] == ["api waits for it, and is replaced"]
+    assert job["reasons"] == ["it is a dependency of api, which is replaced"]
     assert api["order"] == "stop-first (as in Compose)"
     assert started_by("deploy") == ["migrate", "api"]
 

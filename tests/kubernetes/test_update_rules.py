@@ -255,7 +255,7 @@ def test_a_successor_must_outlast_the_earlier_runs_and_inherits_their_deadline(r
     retries.note_replaced(first)
     second = Pod(Replica("b", "b", "api", 1, "", "running", "b/0", started=110))
 
-    assert judged(retries, spec, second, 111).detail == "it must outlast its earlier runs"
+    assert judged(retries, spec, second, 111).detail == "restarted; waiting to see that it stays up"
     assert judged(retries, spec, second, 115).state == "ready"
     failed = judged(retries, spec, exited("b", 220), 221)
     assert (failed.state, failed.attempts) == ("failed", 4)

@@ -213,7 +213,7 @@ def test_a_restored_ledger_removes_no_newer_workload(site):
     patch = json.dumps({"data": backup})
     site.namespace.kubectl("patch", "secret", f"readyup.{site.name}.ledger.json", "-p", patch)
 
-    site.start("daemon").wait_for_line("older than what runs")
+    site.start("daemon").wait_for_line("older than the running containers")
     assert f"Deployment/{site.name}-db" in site.run("restart", "api", code=3).stderr
     site.compose(api=server(site, 2, volumes=["/cache"]))
     stderr = site.deploy().stderr

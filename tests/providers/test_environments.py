@@ -50,7 +50,7 @@ def test_an_environment_from_its_first_deploy_to_its_removal(site, tmp_path):
     # These work from the ledger and from this machine's record, in any folder.
     elsewhere = {"cwd": tmp_path}
     shown += [rollback := site.run("rollback", "-p", site.name, **elsewhere)]
-    assert "brings back an earlier value of PLAIN" in rollback.stderr
+    assert "restores an earlier value of PLAIN" in rollback.stderr
     assert "--images-only" in rollback.stderr
     shown += [logs := site.run("logs"), site.run("status")]
     assert "it is *** in production" in logs.stdout

@@ -89,7 +89,7 @@ def test_files_are_synced_and_images_rebuilt(site):
     site.run("exec", "api", "--", "test", "-e", "/app/extra/new/a", code=1)
     watch.end()
 
-    assert "files from `readyup watch`" in site.status()["notes"][0]
+    assert "files that `readyup watch` synced" in site.status()["notes"][0]
     site.deploy()
     site.run("exec", "api", "--", "test", "-e", "/app/extra", code=1)
     assert site.status()["notes"] == []

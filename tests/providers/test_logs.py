@@ -92,7 +92,7 @@ def test_a_replica_that_drains_can_be_read_meanwhile_and_afterwards(site):
     site.submit("index")
     wait_for(lambda: "began" in site.run("logs", "index").stdout, 60)
     deploy(2)
-    assert "it still drains" in site.run("logs", "--previous").stderr
+    assert "it is still draining" in site.run("logs", "--previous").stderr
     assert [it for it in previous(site) if "began" in it[1]] == [(1, "began")]
     Daemon(site)
 

@@ -35,7 +35,7 @@ def test_frozen_workers_wait_for_their_database_and_go_one_at_a_time(site):
     db.kill("SIGUSR1")
     for worker in site.containers("worker"):
         worker.kill("SIGSTOP")
-    daemon.wait_for_line("it needs db, which is not ready")
+    daemon.wait_for_line("the service depends on db, which is not ready")
     assert daemon.so_far().events("failure") == []
 
     def steps():
@@ -44,6 +44,6 @@ def test_frozen_workers_wait_for_their_database_and_go_one_at_a_time(site):
         return [it for it in names if it in ("failure", "ready")][2:]
 
     db.kill("SIGUSR2")
-    daemon.wait_for_line("it gets time to recover")
+    daemon.wait_for_line("the service is given time to recover")
     wait_for(lambda: len(steps()) >= 4, 120)
     assert steps() == ["failure", "ready"] * 2

@@ -119,7 +119,7 @@ def test_a_failed_adoption_gives_the_containers_back(world, ann, state, flags):
     failed = ann.run("deploy", "--adopt", *flags)
 
     assert failed.code == 1
-    assert "Compose has its containers back" in failed.output
+    assert "Compose's containers are restored" in failed.output
     assert (compose.ps(), compose.engine.networks, world.containers()) == (before, networks, [])
 
 
@@ -225,7 +225,7 @@ def test_a_new_anonymous_volume_does_not_displace_the_data_unasked(world, ann, k
     theirs = compose.containers("db")[0].writable
 
     refused = ann.run("deploy", "--adopt")
-    assert (refused.code, "which began empty" in refused.error) == (2, True)
+    assert (refused.code, "which started out empty" in refused.error) == (2, True)
 
     if keeps == "ours":
         compose.remove(compose.containers("db"))
@@ -326,7 +326,7 @@ def test_an_adoption_that_would_move_data_needs_replace(one_host, theirs, ours, 
 
 def test_another_project_of_the_same_name_and_single_services_are_refused(ann):
     run_under_compose(ann)
-    assert "name no service" in ann.run("deploy", "db", "--adopt").error
+    assert "does not accept service names" in ann.run("deploy", "db", "--adopt").error
     ann.write(blog=service("tcp=80"))
     assert "no service in common" in ann.run("deploy", "--adopt").error
 

@@ -105,7 +105,7 @@ def test_dependents_stay_while_their_database_is_down_and_get_time_after(world, 
     answer(world, "db", listening=True)
     world.pass_time(LIMIT - 5)
     assert world.containers("api") == before
-    assert daemon.output.count("it needs db, which is not ready") == 1
+    assert daemon.output.count("the service depends on db, which is not ready") == 1
 
     answer(world, "api", listening=reconnects)
     world.pass_time(ENOUGH)
@@ -137,7 +137,7 @@ def test_the_others_stay_while_a_replacement_does_not_get_ready(world):
     world.pass_time(300)
 
     assert sum(it.running for it in old) == 2
-    assert "those that are being replaced must get ready first" in daemon.output
+    assert "the replacements in progress must become ready first" in daemon.output
 
 
 def disturb(world, daemon, rng):

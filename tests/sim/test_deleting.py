@@ -243,7 +243,9 @@ def test_a_host_that_is_no_longer_listed_keeps_its_anonymous_volume(two_hosts):
     outputs = [ann.run("deploy").output for _ in range(2)]
 
     assert len(unlisted.engine.volumes) == 1
-    assert all("stays a host since it holds shop_api-2-" in it for it in outputs)
+    assert all(
+        "stays a host of the project because it has data in shop_api-2-" in it for it in outputs
+    )
 
 
 def test_a_volume_backed_by_a_host_folder_counts_as_existing_data(world, ann):
@@ -303,7 +305,7 @@ def test_down_says_that_it_did_not_reach_a_forgotten_host(two_hosts, is_back):
     assert down.code == 0
     assert bool(original.engine.volumes) != is_back
     assert ("nothing is left" in down.output) == is_back
-    assert (f"kept whatever is on {original.name}" in down.output) != is_back
+    assert (f"kept everything on {original.name}" in down.output) != is_back
 
 
 def test_a_down_that_may_have_been_recorded_does_not_say_that_nothing_was_touched(one_host):

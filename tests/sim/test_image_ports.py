@@ -141,7 +141,7 @@ def test_a_clash_is_a_warning_and_the_service_that_has_the_port_keeps_it(world, 
     output = succeed(ann, "deploy").output
 
     assert "reports runs on a host without archive" in output
-    assert "db has port 5432/tcp on host1" in output
+    assert "db uses port 5432/tcp on host1" in output
     assert before < ids(world)
     assert published(world, "archive") == remote_names(world, "reports") == []
 

@@ -127,7 +127,7 @@ def test_a_stream_keeps_its_replica_through_two_deploys_until_it_ends(world, ann
     first = world.containers("api")[0]
     first.run.streams = 1
 
-    assert "It has 1 connection." in deploy(ann, api=api(2, **keys)).output
+    assert "It has 1 connection open." in deploy(ann, api=api(2, **keys)).output
     deploy(ann, api=api(3, **keys))
 
     assert first.running
@@ -498,7 +498,7 @@ def test_a_canary_that_fails_after_a_kill_and_a_lost_ledger_gets_no_requests(see
         command.kill()
         rows = ann.run("status").result.service("api").replicas
         assert {it.detail for it in rows if not it.current} == {
-            "not of this revision, and it gets requests"
+            "not part of this revision, and it still receives requests"
         }
         world.lose_ledger()
 

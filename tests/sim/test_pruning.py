@@ -173,7 +173,7 @@ def test_another_ledger_removes_none_of_this_ones_images(world, ann, store):
     assert versions(store) == [1, 2, 4, 5]
 
     refused = ann.run("prune")
-    assert (refused.code, "older than what runs" in refused.error) == (3, True)
+    assert (refused.code, "older than the running containers" in refused.error) == (3, True)
     assert "the ledger was out of date" in deploy(ann, 6).output
     assert versions(store) == [1, 2, 4, 5, 6]
 
@@ -255,7 +255,9 @@ def test_a_fault_during_the_cleanup_fails_no_deploy_and_prune_does_the_rest(kind
     for number in range(last - 2, last + 1):
         command = run([Fault(kind, "change", number)])
         assert command.suffered
-        assert "`readyup prune` tries again" in command.output or kind.startswith(("kill", "inter"))
+        assert "`readyup prune` to try again" in command.output or kind.startswith(
+            ("kill", "inter")
+        )
 
 
 def test_prune_cleans_the_hosts_that_answer_and_names_the_other(two_hosts):

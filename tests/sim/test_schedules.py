@@ -91,7 +91,7 @@ def test_a_daemon_of_an_earlier_release_does_not_count_as_running_schedules(worl
     site = Site(world, api=service("tcp=80"))
     with mock.patch.object(lock, "WITH_SCHEDULES", ""):
         site.daemon()
-    warning = "of an earlier release, so backup will not run on schedule"
+    warning = "from an earlier release, so backup will not run on schedule"
 
     assert warning in site.deploy(api=service("tcp=80"), backup=job("exit=0")).output
     assert warning in site.ann.run("status").result.notes[0]
@@ -105,7 +105,7 @@ def test_status_does_not_say_that_a_job_never_ran_while_its_host_is_off(two_host
 
     assert not site.schedule.host_answers
     assert list(schedule_lines([site.schedule]))[1:] == [
-        "  last run: unknown, because its host does not answer"
+        "  last run: unknown, because its host does not respond"
     ]
 
 

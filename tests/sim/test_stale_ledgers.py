@@ -37,8 +37,8 @@ def test_the_daemon_pauses_and_says_why_until_a_deploy(world, ann, restored):
     world.pass_time(20)
 
     assert runs(world) == restored
-    assert "older than what runs" in daemon.output
-    assert "older than what runs" in ann.run("status").result.notes[0]
+    assert "older than the running containers" in daemon.output
+    assert "older than the running containers" in ann.run("status").result.notes[0]
 
     assert ann.run("deploy").code == 0
     assert runs(world) == restored
@@ -51,7 +51,7 @@ def test_the_daemon_pauses_and_says_why_until_a_deploy(world, ann, restored):
 def test_a_command_that_relies_on_an_outdated_ledger_is_refused(world, ann, restored, words):
     refused = ann.run(*words)
 
-    assert (refused.code, "older than what runs" in refused.error) == (3, True)
+    assert (refused.code, "older than the running containers" in refused.error) == (3, True)
 
 
 def test_a_deploy_keeps_a_service_that_the_ledger_does_not_know_unless_given_replace(
@@ -96,7 +96,7 @@ def test_a_finished_update_is_not_undone_when_a_backup_shows_it_as_unfinished(wo
     world.pass_time(40)
 
     assert runs(world) == before
-    assert "a deploy that it has as unfinished has finished" in daemon.output
+    assert "it records a deploy as unfinished that has since finished" in daemon.output
 
 
 def test_a_finished_teardown_is_not_repeated_when_a_backup_shows_it_as_unfinished(world, ann):
@@ -131,7 +131,7 @@ def test_the_daemon_of_one_ledger_leaves_the_deploy_of_another_alone(world, ann)
 
     assert runs(world) == before
     assert len(before) == 2
-    assert "another operator's" in daemon.output
+    assert "belongs to another operator" in daemon.output
 
 
 @pytest.mark.parametrize("another_user", [False, True])
@@ -166,7 +166,10 @@ def test_a_renamed_database_does_not_start_beside_one_that_is_left_running(world
 
     refused = ann.run("deploy") if how == "lost ledger" else ann.run("deploy", "database")
 
-    assert (refused.code, "would write to shop_data beside" in refused.error) == (2, True)
+    assert (refused.code, "would write to shop_data at the same time as" in refused.error) == (
+        2,
+        True,
+    )
     assert ann.run("deploy", "--replace").code == 0
 
 
@@ -183,8 +186,8 @@ def test_a_partial_deploy_does_not_bring_back_a_database_that_was_renamed_since(
     world.pass_time(5)
 
     assert world.containers("db") == []
-    assert "leaves redis out" in ann.run("restart", "redis").error
-    assert "would write to shop_data beside" in ann.run("rollback").error
+    assert "redis is not part of the current revision" in ann.run("restart", "redis").error
+    assert "would write to shop_data at the same time as" in ann.run("rollback").error
 
 
 def test_a_host_that_joins_with_nothing_to_change_gets_the_ledger(two_hosts):

@@ -103,7 +103,7 @@ def test_only_what_is_named_stops_and_a_start_brings_its_dependencies(world, ann
     ("words", "message"),
     [
         (["stop", "workr"], "Did you mean worker"),
-        (["stop", "readyup-store"], "name those"),
+        (["stop", "readyup-store"], "stop the services that use it"),
         (["start", "x"], "no service"),
     ],
 )

@@ -184,7 +184,7 @@ def test_after_a_down_a_service_returns_to_the_host_that_has_its_latest_data(two
     ann.run("down")
     world.lose_ledger()
     if mount != "/srv/data:/data":
-        assert "there is one of that name on" in warnings(ann.run("deploy"))[0]
+        assert "there is a volume of that name on" in warnings(ann.run("deploy"))[0]
 
 
 @pytest.mark.parametrize("between", [None, "down", "lost ledger"])

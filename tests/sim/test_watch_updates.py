@@ -71,7 +71,7 @@ def test_a_failed_deploy_that_the_user_has_kept_is_not_undone(ann):
     ann.run("deploy", "--keep-failed")
 
     for words in ["stop"], ["restart", "api"]:
-        assert "holds a failed deploy" in ann.run(*words).error
+        assert "was kept; run `readyup deploy`" in ann.run(*words).error
 
 
 @pytest.mark.parametrize("first", ["tcp=80", "exit=1"])

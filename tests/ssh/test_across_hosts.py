@@ -83,7 +83,7 @@ def test_a_port_that_only_the_image_exposes_is_reachable_unless_the_host_uses_it
     output = project.deploy().stderr
 
     assert "api runs on a host without git" in output
-    assert "another program has port 22/tcp" in output
+    assert "another program uses port 22/tcp" in output
     assert not project.rig.call(accepts, first.public_address, 8000)
     before = ids(project)
     assert "without db" not in output + project.deploy().stderr
@@ -211,7 +211,7 @@ def test_hosts_can_be_added_and_removed_and_data_stays_on_its_host(project, firs
     assert (hosts_of("api"), hosts_of("db")) == ([first, second], [first, first])
 
     write([second], db=db)
-    assert f"data of db lies on {first.address}" in project.deploy(code=2).stderr
+    assert f"data of db is on {first.address}" in project.deploy(code=2).stderr
     write([second])
     project.deploy()
     assert (hosts_of("api"), hosts_of("db")) == ([second, second], [])

@@ -120,7 +120,7 @@ def test_commands_over_ssh_and_on_the_host_share_one_ledger_and_one_lock(project
     holder.wait().expect(143)
     give_files_to_the_user()
 
-    assert "names its images" in other("scale", "api=2").wait().expect(2).stderr
+    assert "its images and mounts" in other("scale", "api=2").wait().expect(2).stderr
     write("3")
     other("deploy").wait().expect(0)
     give_files_to_the_user()

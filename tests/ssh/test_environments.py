@@ -49,11 +49,11 @@ def test_the_record_stands_in_for_a_file_that_cannot_tell(site, tmp_path):
     site.target["name"] = f"{site.name}-new"
     site.compose({"name": "unused"}, api=idle(site))
     refusal = site.deploy(code=2).stderr
-    assert f"already here as {site.name}." in refusal
+    assert f"already deployed here as {site.name}." in refusal
     assert "`readyup deploy --replace --target remote`" in refusal
 
     file.write_text(json.dumps({"name": "unused", "services": {"api": idle(site)}}))
-    assert "put the target back" in site.deploy(code=2).stderr
+    assert "add the target to the file again" in site.deploy(code=2).stderr
 
     file.write_text("name: unused\nx-readyup: [")
     site.down()
@@ -107,7 +107,7 @@ def test_doctor_reports_an_engine_that_does_not_answer_once(site):
     finally:
         host.run("mv", "/run/moved.sock", "/run/docker.sock")
 
-    assert output.count("No Docker engine answers") == 1
+    assert output.count("No Docker engine responds") == 1
 
 
 def test_doctor_does_not_ask_a_host_for_the_proxys_image_which_a_deploy_sends(site):

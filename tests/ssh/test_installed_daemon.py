@@ -66,7 +66,7 @@ def leave_a_replica_draining(project, write, version, **options):
         project.submit("index", gate=f"before-{version}")
     wait_for(lambda: all(b"began" in it.logs() for it in old), 60, "the tasks to begin")
     write(version)
-    assert "drains" in project.deploy(**options).stderr
+    assert "is draining" in project.deploy(**options).stderr
     return old
 
 
@@ -162,7 +162,7 @@ def test_a_replica_waits_for_its_dependency_on_another_host(project, first, seco
     db.kill()
     hang(hung)
 
-    wait_for(lambda: "it needs db, which is not ready" in log_of(project, second), 60)
+    wait_for(lambda: "the service depends on db, which is not ready" in log_of(project, second), 60)
     assert ids(project, "api") == {hung.id}
     db.start()
     wait_for_successor(project, hung)
@@ -232,7 +232,7 @@ def test_after_a_killed_deploy_they_restart_old_replicas_and_leave_the_rest(proj
     wait_for(lambda: {status for *_, status in versions(project)} == {"running"}, 90, "restarts")
     assert ids(project) == during
     assert ledger_of(project, first) == ledger_of(project, second) == ledger
-    assert "It waits for `readyup deploy`" in project.start("status").wait().stdout
+    assert "finish. Run `readyup deploy` to recover" in project.start("status").wait().stdout
     assert "Undoing" in project.run("scale", "api=2").stderr
     assert ids(project) == before
 
@@ -254,7 +254,7 @@ def test_on_one_host_it_undoes_a_deploy_whose_operator_is_suspended(project, fir
     ledger = ledger_of(project, first)
     deploy.signal(signal.SIGCONT)
     deploy.signal(signal.SIGINT)
-    assert "has passed to another readyup" in deploy.wait().output
+    assert "was taken by another readyup" in deploy.wait().output
     assert (ids(project), ledger_of(project, first)) == (before, ledger)
 
 

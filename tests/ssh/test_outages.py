@@ -27,7 +27,7 @@ def test_a_network_outage_during_a_deploy_exits_4_and_the_next_command_cleans_up
 
     result = deploy.wait().expect(4)
     assert second.address in result.stderr
-    assert "not everything is put back" in result.stderr
+    assert "the cleanup is incomplete" in result.stderr
     assert len(project.containers(host=second)) == 2
 
     second.reconnect()
@@ -112,7 +112,7 @@ def test_a_forgotten_host_loses_its_replicas_and_returns_with_no_duplicate(proje
     daemon.wait().expect(0)
     assert ids(project) == moved
 
-    assert "answers again" in project.deploy().stderr
+    assert "is reachable again" in project.deploy().stderr
 
     assert len(project.containers(host=first)) == 1
     [stayed] = project.containers(host=second)
@@ -132,7 +132,7 @@ def test_down_names_a_forgotten_host_that_it_cannot_clear(project, first, second
 
     stderr = project.down().stderr
 
-    assert f"kept whatever is on {second.address}" in stderr
+    assert f"kept everything on {second.address}" in stderr
     assert "nothing is left" not in stderr
     assert project.containers(host=first) == []
     assert len(project.containers(host=second)) == 1

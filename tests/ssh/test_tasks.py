@@ -30,7 +30,7 @@ def test_tasks_run_across_hosts_and_survive_the_loss_of_their_worker(project, fi
     owners[second].kill()
     assert list(wait_for_running(1)) == [owners[first].name]
     write("2")
-    assert f"{owners[first].name} drains" in project.deploy().stderr
+    assert f"{owners[first].name} is draining" in project.deploy().stderr
     assert sorted(task["attempts"] for task in wait_for_running(2).values()) == [1, 2]
 
     for parent in parents:

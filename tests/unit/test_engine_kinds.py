@@ -51,7 +51,9 @@ MAC = "02:42:ac:11:00:77"
 def test_podman_is_refused_a_link_that_it_would_ignore(config, key):
     api, plain = service("api", "v1", **config), service("web", "v1", links=["db"])
 
-    with pytest.raises(ConfigError, match=rf"^services\.api\.{key}: Podman has no links[^\n]*$"):
+    with pytest.raises(
+        ConfigError, match=rf"^services\.api\.{key}: Podman does not support links[^\n]*$"
+    ):
         refuse_unsupported(spec(api, plain), [api, plain])
 
 

@@ -80,7 +80,7 @@ def test_an_unknown_system_is_named():
 def test_a_socket_that_the_docker_group_may_not_use_is_named():
     closed = replace(READY, may_use_socket=False)
 
-    assert "that group may not write" in engine_problem(closed)
+    assert "that group has no write access" in engine_problem(closed)
     assert "is not in the docker group" in engine_problem(replace(closed, groups=frozenset()))
-    with pytest.raises(UnavailableError, match="that group may not write"):
+    with pytest.raises(UnavailableError, match="that group has no write access"):
         commands(closed)

@@ -23,7 +23,7 @@ def test_the_check_fails_unless_it_sees_the_lock_that_the_command_holds(tmp_path
     context = Context("shop", SimpleNamespace(find=lambda labels: []), Ledger(storage))
     lock = storage.lock(LOCK)
 
-    with pytest.raises(ConfigError, match="does not pass locks on"):
+    with pytest.raises(ConfigError, match="does not support file locks"):
         check_installation(context)
     assert lock.take("readyup install")
     check_installation(context)

@@ -66,7 +66,7 @@ def test_a_failure_gives_the_project_back_and_a_success_keeps_its_data(project, 
 
     failed = project.deploy("--adopt", "--timeout", NEVER, code=1)
 
-    assert "Compose has its containers back" in failed.stderr
+    assert "Compose's containers are restored" in failed.stderr
     assert real_compose.ps() == before
     project.assert_nothing_left()
 
@@ -87,7 +87,7 @@ def test_the_library_adopts_a_stopped_project_whose_data_outlives_down(
     real_compose.run("stop")
 
     readyup.deploy(project.dir / "compose.yaml", adopt=True, keep=True).close()
-    assert "which readyup did not make" in project.down().stderr
+    assert "which readyup did not create" in project.down().stderr
     project.deploy()
 
     assert shop.has_its_files()

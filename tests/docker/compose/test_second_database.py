@@ -29,7 +29,10 @@ def elsewhere(shop, real_compose):
 def test_nothing_starts_beside_a_database_that_compose_runs_under_another_name(shop, elsewhere):
     elsewhere("up", "--detach")
 
-    assert f"runs this folder as {shop.name}-other" in shop.deploy("--adopt", code=2).stderr
+    assert (
+        f"runs this folder as the project {shop.name}-other"
+        in shop.deploy("--adopt", code=2).stderr
+    )
     assert f"{shop.name}-other-db-1 runs the same program" in shop.deploy(code=1).stderr
     assert shop.containers() == []
 

@@ -112,7 +112,7 @@ def test_containers_that_need_no_healing_are_left_alone(project, daemon):
     old["blip"].unpause()
     for service in ("blip", "restarted"):
         watcher.wait_for_events("replica", 2, service=service, state="ready")
-    watcher.wait_for_line("It is left alone, as the file asks")
+    watcher.wait_for_line("It is not restarted, as configured in the Compose file")
     watcher.wait_for_passes(8)
     project.open_gate("go")
     watcher.wait_for_events("replica", 2, service="slow", state="ready")

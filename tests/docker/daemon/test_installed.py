@@ -89,12 +89,12 @@ def test_a_daemon_that_fails_gives_way_to_the_one_before_and_blocks_no_deploy(
         run_as(project, "0.0.1-old", "daemon", "--install")
         [old] = project.daemons()
         refusal = project.run("daemon", "--install", "--listen", "9464", code=1).stderr
-    assert "The one before it stays" in refusal
+    assert "The previous daemon keeps running" in refusal
     assert [(it.id, it.status) for it in project.daemons()] == [(old.id, "running")]
 
     project.compose(api=server(project, 2))
     no_base = {"READYUP_DAEMON_BASE_IMAGE": project.image("ENV PATH=/nowhere")}
-    assert "warning: The daemon was not brought up to date" in project.deploy(env=no_base).stderr
+    assert "warning: The daemon could not be updated" in project.deploy(env=no_base).stderr
     assert versions(project) == [("api", "2", "running")]
     assert [(it.id, it.status) for it in project.daemons()] == [(old.id, "running")]
 

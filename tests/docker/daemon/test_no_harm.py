@@ -36,14 +36,16 @@ def test_a_recovering_database_and_its_dependents_stay(project, daemon):
     project.container("db").kill()
     watcher.wait_for_events("refilled", service="db")
     project.open_gate("down")
-    watcher.wait_for_line("api's unresponsive replicas: it needs db, which is not ready")
+    watcher.wait_for_line(
+        "api's unresponsive replicas yet: the service depends on db, which is not ready"
+    )
     db = project.container("db")
     watcher.until(lambda: db.reload() or db.status == "running")
     watcher.until(lambda: {health(it) for it in [db, *apis]} == {"unhealthy"})
     watcher.wait_for_passes()
 
     (project.dir / "agent/recovery.open").unlink()
-    watcher.wait_for_line("it gets time to recover")
+    watcher.wait_for_line("the service is given time to recover")
     (project.dir / "agent/down.open").unlink()
     watcher.wait_for_events("replica", 4, service="api", state="ready")
     assert {it.id for it in project.containers()} == {it.id for it in [db, *apis]}

@@ -80,7 +80,7 @@ def test_a_daemon_that_loses_its_lock_stands_by_and_takes_it_again(project, daem
 
     lock.unlink()
 
-    watcher.wait_for_line("No longer on duty")
+    watcher.wait_for_line("This daemon is no longer the leader")
     watcher.until(lambda: lock.exists() and watcher.metric("readyup_daemon_on_duty") == 1)
 
 
@@ -140,4 +140,4 @@ def test_the_warning_about_a_failed_webhook_shows_only_its_host(receiver):
 
     sender.close()
 
-    assert wait_for(lambda: warnings) == ["The webhook at 127.0.0.1 failed: it answered 500"]
+    assert wait_for(lambda: warnings) == ["The webhook at 127.0.0.1 failed: it returned HTTP 500"]

@@ -87,7 +87,7 @@ def test_the_daemon_survives_an_engine_restart_and_adopts_the_restarted_containe
         plain = project.container("plain")
         interrupt()
         watcher.until(
-            lambda n=outage: watcher.command.so_far().stdout.count("replacing nothing") >= n
+            lambda n=outage: watcher.command.so_far().stdout.count("paused by an error") >= n
         )
         private_engine.start()
         watcher.wait_for_replacement(plain)
@@ -106,7 +106,7 @@ def test_a_damaged_or_missing_ledger_removes_nothing(project, daemon):
     good = ledger.read_bytes()
 
     ledger.write_bytes(good[: len(good) // 2])
-    watcher.wait_for_line("replacing nothing: The ledger file .* is damaged")
+    watcher.wait_for_line("paused by an error: The ledger file .* is damaged")
     ledger.unlink()
     watcher.wait_for_line("is not deployed")
     watcher.wait_for_passes(2)

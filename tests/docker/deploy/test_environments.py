@@ -95,8 +95,8 @@ def test_a_local_name_that_is_changed_or_removed_is_noticed(project, is_removed)
     project.deploy()
     write_named() if is_removed else write_named(name=f"{project.name}-new")
 
-    assert f"already here as {project.name}." in project.run("plan", code=2).stderr
-    assert f"already here as {project.name}." in project.run("doctor", code=1).output
+    assert f"already deployed here as {project.name}." in project.run("plan", code=2).stderr
+    assert f"already deployed here as {project.name}." in project.run("doctor", code=1).output
     assert f"pass -p {project.name}." in project.run("status", code=1).output
     assert f"pass -p {project.name}." in project.down().stderr
     project.down("-p", project.name)

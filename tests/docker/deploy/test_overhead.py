@@ -146,5 +146,5 @@ def test_the_last_lines_of_very_large_output_are_shown(project):
     tailed = re.findall(r"^\S*api\S* \| (.*)$", result.stderr, re.M)
     assert tailed[-1] == "the end"
     whole = len(tailed) == 220_001
-    assert whole or "more than could be shown in time. Its last lines follow." in result.stderr
+    assert whole or "faster than it could be shown. Its last lines follow." in result.stderr
     project.assert_nothing_left()

@@ -68,7 +68,7 @@ def test_a_link_gives_its_name_or_is_refused_before_anything_is_touched(project,
     result = project.deploy(code=2 if is_podman else 0)
 
     if is_podman:
-        assert "services.api.links: Podman has no links" in result.stderr
+        assert "services.api.links: Podman does not support links" in result.stderr
         project.assert_nothing_left()
 
 

@@ -189,7 +189,7 @@ def test_synced_files_are_the_users_and_the_next_deploy_replaces_them(project):
     assert [len(files_in(it)) for it in project.containers()] == [301] * 3
     watch.end()
 
-    assert "files from `readyup watch`" in project.status()["notes"][0]
+    assert "files that `readyup watch` synced" in project.status()["notes"][0]
     assert "has synced files into it" in project.run("plan").stdout
     project.deploy()
     assert [files_in(it) for it in project.containers()] == [None] * 2

@@ -19,7 +19,7 @@ def test_an_edit_to_a_stopped_service_waits_for_its_start(project):
     project.run("stop", "api")
 
     watch.edit("conf/a", "new", "", "waiting")
-    assert "waits for `readyup start`: api" in watch.command.so_far().output
+    assert "not applied until `readyup start`: api" in watch.command.so_far().output
     assert project.run("status", "--services").stdout == ""
     with watch.expecting("done", "sync"):
         project.run("start", "api")
@@ -40,7 +40,7 @@ def test_a_broken_edit_does_not_prevent_a_stop_and_no_edit_undoes_a_down(project
 
     project.down()
     watch.edit("code/agent.py", handler_code("v2"), "", "waiting")
-    assert "waits for `readyup deploy`: bot" in watch.command.so_far().output
+    assert "not applied until `readyup deploy`: bot" in watch.command.so_far().output
     assert project.run("status", "--services").stdout == ""
     project.deploy()
     assert project.submit("bot", "--wait") == "v2"

@@ -177,7 +177,7 @@ def test_bad_input_is_named_in_the_error_and_changes_nothing(project, ready, opt
 
 def test_an_unreachable_engine_leaves_no_files_behind(project, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.dir}/off.sock")
-    with pytest.raises(readyup.UnavailableError, match="No Docker engine answers"):
+    with pytest.raises(readyup.UnavailableError, match="No Docker engine responds"):
         readyup.deploy({"services": {"api": project.agent()}}, isolate=True)
     assert isolated.leftovers(project) == []
 

@@ -36,7 +36,7 @@ def test_dependents_wait_for_a_function_that_other_processes_cannot_vouch_for(pr
         with readyup.attach(app.name) as other:
             other.wait("client")
             for call in (other.wait, other.restart, lambda name: other.scale(name, 2)):
-                with pytest.raises(readyup.ConfigError, match="api would stay unverified"):
+                with pytest.raises(readyup.ConfigError, match="api cannot be checked"):
                     call("api")
 
         async def has_file(replica):
@@ -109,4 +109,4 @@ def test_a_daemon_replaces_a_replica_that_exits_and_never_calls_it_ready(project
         daemon.kill()
         project.deploy()
         assert project.status()["ready"]
-        assert "unverified" in project.run("rollback", code=2).stderr
+        assert "cannot be checked for readiness" in project.run("rollback", code=2).stderr

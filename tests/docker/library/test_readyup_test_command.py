@@ -32,7 +32,7 @@ def test_the_command_gets_the_addresses_and_its_exit_code_is_returned(project):
 
 def test_the_command_does_not_run_if_the_deploy_fails(project):
     project.compose(index=project.agent("import=faiss", expose=[1], timeout=NEVER))
-    assert "is not a program" in project.run("test", "--", "no-such-program", code=2).stderr
+    assert "not executable" in project.run("test", "--", "no-such-program", code=2).stderr
     assert "No module named 'faiss'" in project.run("test", "--", "touch", "ran", code=1).critical
     assert not (project.dir / "ran").exists()
     assert isolated.leftovers(project) == []
@@ -50,7 +50,7 @@ def test_signals_undo_the_deploy_or_reach_the_command(project):
     run = start("touch ran")
     run.wait_for_line("starting")
     run.signal(signal.SIGINT)
-    run.wait_for_line("putting everything back")
+    run.wait_for_line("undoing the changes")
     run.signal(signal.SIGINT)
     assert run.wait().code in (130, -signal.SIGINT)
     assert not (project.dir / "ran").exists()

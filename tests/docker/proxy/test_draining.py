@@ -28,7 +28,7 @@ def output_at_exit(container):
 
 
 def draining_lines(project):
-    return [it for it in project.run("status").stdout.splitlines() if "still holds" in it]
+    return [it for it in project.run("status").stdout.splitlines() if "it still has" in it]
 
 
 def test_a_stream_and_a_websocket_finish_on_their_first_replica_after_two_deploys(app):

@@ -95,7 +95,7 @@ def test_a_pull_that_fails_is_an_error_or_with_the_flag_a_warning(project, publi
     )
 
     assert "absent has no image" in project.run("pull", code=1).stderr
-    assert "`readyup build` builds it" in project.run("pull", "built").stderr
+    assert "Run `readyup build` to build the image" in project.run("pull", "built").stderr
     result = project.run("pull", "--ignore-pull-failures", "--json", "-q")
 
     assert [it["service"] for it in result.json()["images"]] == ["api"]

@@ -97,7 +97,7 @@ def test_a_running_dependency_is_never_replaced_or_started_twice(project):
         beside = project.run("run", "db", "python3", "-c", FETCH)
 
     assert result.json()["version"] == beside.json()["version"] == "1"
-    assert "The file has changed for db" in result.stderr
+    assert "The Compose file has changes for db" in result.stderr
     assert "readyup exec db" in refused.stderr
     assert [it for it in events if it[0] in ("create", "die")] == [
         (action, service) for service in ("api", "db") for action in ("create", "die")
@@ -145,8 +145,8 @@ def test_a_terminal_is_allocated_and_resized(project):
 @pytest.mark.parametrize(
     ("flags", "pointer"),
     [
-        (["--service-ports"], "publishes no port"),
-        (["-p", "8080:80"], "publishes no port"),
+        (["--service-ports"], "cannot publish ports"),
+        (["-p", "8080:80"], "cannot publish ports"),
         pytest.param(["-v", "./x:/x"], "second file", marks=pytest.mark.long),
         pytest.param(["--name", "x"], "--detach prints", marks=pytest.mark.long),
         pytest.param(["--entrypoint", "'sh"], "no closing quotation", marks=pytest.mark.long),
@@ -179,7 +179,7 @@ def test_rollback_prune_the_daemon_and_wait_leave_a_one_off_alone(project):
 
     project.spawn(sys.executable, "-c", waiting).wait().expect(0)
     assert {it.name: it.status for it in one_offs(project)} == {name: "running", failed: "exited"}
-    assert f"One-off {failed}: exited with 3" in project.run("status").stdout
+    assert f"One-off {failed}: exited with code 3" in project.run("status").stdout
 
 
 @pytest.mark.long
@@ -271,7 +271,7 @@ def test_a_dependency_that_is_not_required_may_fail(project):
     result = project.run("run", "api", "python3", "-c", FETCH)
 
     assert result.json()["ok"]
-    assert "Going on without extra" in result.stderr
+    assert "Continuing without extra" in result.stderr
 
 
 @pytest.mark.long

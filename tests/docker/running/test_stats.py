@@ -68,7 +68,7 @@ def measured(lines, number):
 @pytest.mark.long
 def test_a_stream_is_one_object_a_line_and_only_a_watch_asks_for_figures(project):
     project.compose(api=busy(project), other=busy(project))
-    assert "no such container" in project.run("stats", "--no-stream").stdout
+    assert "no matching running container" in project.run("stats", "--no-stream").stdout
     project.deploy()
     stream = project.start("stats", "api", "--json")
 

@@ -26,7 +26,7 @@ def test_a_replaced_replica_finishes_its_task_takes_no_other_and_blocks_no_comma
     busy = wait_for_worker(project, task)
 
     project.compose(index=index_service(project, 2))
-    assert f"{busy.name} drains: it has up to" in project.deploy().stderr
+    assert f"{busy.name} is draining: it has up to" in project.deploy().stderr
 
     assert replica_states(project) == ["draining", "ready"]
     assert {app.submit("index", {}).result(60)["version"] for _ in range(10)} == {"2"}
@@ -88,7 +88,7 @@ def test_an_interruption_by_readyup_does_not_count_as_an_attempt(project, deploy
     project.deploy()
     third = wait_for_state(task, "running", attempts=1).replica
     project.compose(**make_services(4, deploy={"update_config": {"order": "start-first"}}))
-    assert f"{third} drains" in project.deploy().stderr
+    assert f"{third} is draining" in project.deploy().stderr
     project.open_gate("go")
     assert (task.result(60)["version"], task.info().attempts) == ("3", 1)
     project.down("--volumes")
@@ -185,7 +185,7 @@ def test_a_busy_agentcore_replica_drains_and_loses_its_network_alias(
     [before] = busy.attrs["NetworkSettings"]["Networks"].values()
 
     project.compose(**make_services(2))
-    assert f"{busy.name} drains: it has up to" in project.deploy().stderr
+    assert f"{busy.name} is draining: it has up to" in project.deploy().stderr
 
     busy.reload()
     [after] = busy.attrs["NetworkSettings"]["Networks"].values()

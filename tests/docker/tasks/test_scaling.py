@@ -41,5 +41,5 @@ def test_the_daemon_scales_up_on_backlog_and_down_to_zero(project, deployed, dae
     project.compose(**make_services(2, IMPORT="faiss"))
     assert "faiss" in project.deploy(code=1).critical
     project.compose(**make_services(2))
-    assert "No daemon is watching, so index will get no further" in project.deploy().stderr
+    assert "No daemon is watching, so no more replicas of index" in project.deploy().stderr
     assert len(project.run("history", "--json").json()["revisions"]) == 3

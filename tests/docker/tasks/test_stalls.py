@@ -164,7 +164,7 @@ def test_accepted_tasks_survive_the_loss_of_the_store_and_every_client_reconnect
         patch.setattr(
             "readyup.supervisor.operations.task_queues.TaskQueues.with_retry.__defaults__", (0,)
         )
-        with pytest.raises(readyup.UnavailableError, match="submit it again under the id"):
+        with pytest.raises(readyup.UnavailableError, match="submit it again with the id"):
             app.submit("index", {})
         with pytest.raises(readyup.UnavailableError, match="the store is not running"):
             held.info()  # It does not go back to the old address.

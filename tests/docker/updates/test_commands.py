@@ -186,9 +186,10 @@ def test_doctor_names_each_problem_and_its_fix(deployed, project, tmp_path):
         findings = project.run("doctor", "--json", code=1).json()["findings"]
 
     problems = {it["subject"]: it for it in findings if it["level"] == "problem"}
+    holder = deployed.container("api").name
     assert {subject: it["text"] for subject, it in problems.items()} == {
-        f"port {port}/tcp": "another program holds it",
-        f"port {deployed.port}/tcp": f"the container {deployed.container('api').name} holds it",
+        f"port {port}/tcp": "it is in use by another program",
+        f"port {deployed.port}/tcp": f"it is in use by the container {holder}",
         f"image {project.name}-absent": "it is not on the engine",
     }
     assert all(it["remedy"] for it in problems.values())

@@ -133,7 +133,7 @@ def test_a_killed_update_is_finished_or_undone_by_the_next_command(project, stac
 
 
 def test_a_killed_undo_is_finished_by_the_next_command(project, stack, killer):
-    count_after = "Bringing back"
+    count_after = "Restoring revision"
     stack.write(1)
     project.deploy()
     before = ids(project)

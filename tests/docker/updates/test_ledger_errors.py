@@ -74,7 +74,7 @@ def test_a_ledger_that_cannot_be_read_is_refused_and_left_as_it_is(project):
 
     assert project.status()["ready"]
     assert "hello" in project.run("logs").stdout
-    assert "Going by the containers' labels" in project.down().stderr
+    assert "Using the containers' labels" in project.down().stderr
     project.assert_nothing_left()
     project.deploy()
 

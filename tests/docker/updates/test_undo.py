@@ -82,7 +82,7 @@ def test_an_old_version_that_cannot_be_restored_gives_exit_4(project):
     result = project.deploy(code=4)
 
     assert result.quotes[old][-1:] == ["schema too new"], result
-    assert f"not everything is put back: {old} is not ready again" in result.stderr
+    assert f"the cleanup is incomplete: {old} did not become ready again" in result.stderr
     assert "db is 0/1 ready" in result.critical
     assert ids(project, "api") == api
     assert project.replicas("api", code=1)[0]["state"] == "ready"
@@ -110,7 +110,7 @@ def test_an_interrupted_update_is_undone_and_a_kept_one_is_rolled_back(project):
     project.deploy("--keep-failed", code=1)
     assert versions(project) == [("api", "1", "exited"), ("api", "3", "exited")]
     kept = runs(project)
-    assert "holds a failed deploy" in project.run("scale", "api=2", code=2).stderr
+    assert "was kept; run `readyup deploy`" in project.run("scale", "api=2", code=2).stderr
     assert runs(project) == kept
 
     project.run("rollback")

@@ -73,5 +73,5 @@ def test_down_says_that_it_keeps_a_volume_which_compose_created(project, engine)
     plain, stderr = project.down().stderr, project.down("--volumes").stderr
 
     assert plain.partition(";")[2] == stderr.partition(";")[2]
-    assert f"kept the volume {name}, which readyup did not make" in stderr
+    assert f"kept the volume {name}, which readyup did not create" in stderr
     assert engine.volumes.get(name).name == name

@@ -78,7 +78,7 @@ def test_projects_share_the_ports_and_leave_each_other_alone(project_on, rig, ho
         two.compose(api=served(two, "two", "two.test", "one.test", proxy=files))
         with two.watching() as changes:
             refusal = two.deploy(code=2).stderr
-        assert f"The project {one.name} holds the domain one.test" in refusal
+        assert f"The project {one.name} already uses the domain one.test" in refusal
         assert not [it for it, _ in changes if not it.startswith("exec")]
         two.down()
         assert echoes()
@@ -122,7 +122,7 @@ def test_domains_and_files_change_with_no_new_container(project_on, rig, host):
 def test_a_port_that_something_else_holds_is_refused(project_on, rig, host):
     project, _ = deployable(project_on, rig, host, "shop")
     with host.call(socket.create_server, ("127.0.0.1", 443)):
-        assert "needs port 443, which another program holds" in project.deploy(code=2).stderr
+        assert "needs port 443, which is in use by another program" in project.deploy(code=2).stderr
     assert shared_parts(host) == {}
     project.assert_nothing_left()
 

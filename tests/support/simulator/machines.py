@@ -81,7 +81,7 @@ class Link:
 
     def down(self, why=""):
         name = self.machine.name if self.machine else "that address"
-        return UnavailableError(f"{name} does not answer: {self.down_reason or why}")
+        return UnavailableError(f"{name} does not respond: {self.down_reason or why}")
 
     def drop(self, seconds):
         self._down_until = clock.monotonic() + seconds

@@ -379,7 +379,7 @@ class Promises:
 
     def _check_down(self, command, record):
         reported_unreachable = [
-            it for it in self._world.machines if f"is on {it.name}," in command.output
+            it for it in self._world.machines if f"everything on {it.name}," in command.output
         ]
         on_unreachable = [
             it for machine in reported_unreachable for it in machine.engine.containers.values()

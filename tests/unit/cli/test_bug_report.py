@@ -158,7 +158,7 @@ def test_a_part_that_hangs_or_is_huge_is_cut_off(folder, monkeypatch):
 
     assert len(text) < 2 * bug_report.MAX_SECTION_BYTES
     assert "planted" not in text
-    assert "*** last\n\n== History ==\nNo answer after" in text
+    assert "*** last\n\n== History ==\nTimed out after" in text
     assert "== Last failure ==\nLeft out" in text
 
 
@@ -167,7 +167,7 @@ def test_no_file_is_left_or_written_through_a_link(folder):
         raise KeyboardInterrupt
 
     (folder / "link").symlink_to("elsewhere")
-    with pytest.raises(ConfigError, match="link exists"):
+    with pytest.raises(ConfigError, match="link already exists"):
         bug_report.write("link", str)
     with pytest.raises(ConfigError, match="cannot be written: No such file"):
         bug_report.write("no/folder", str)

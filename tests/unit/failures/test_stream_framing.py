@@ -39,7 +39,7 @@ def test_messages_are_decoded_wherever_the_bytes_were_split(messages, data):
 def test_a_truncated_response_is_never_mistaken_for_a_complete_one(messages, data):
     # The line break after the last, empty chunk is not needed, so leave it out.
     wire = chunked(text for _, text in messages)[:-2]
-    with pytest.raises(ConnectionError, match="broke off"):
+    with pytest.raises(ConnectionError, match="was cut off"):
         list(unchunked([wire[: data.draw(st.integers(0, len(wire) - 1))]]))
 
 

@@ -124,10 +124,10 @@ def test_a_replica_on_another_host_is_the_ingress_if_the_first_ones_port_is_take
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"db": database(exposes=[])}, "Its image exposes none"),
-        ({"other": service("a", expose=["5432"])}, "other has port 5432/tcp on a"),
-        ({"other": database(network_mode="host")}, "other has port 5432/tcp on a"),
-        ({"foreign": {"a": {"5432/tcp"}}}, "another program has port 5432/tcp on a"),
+        ({"db": database(exposes=[])}, "Its image exposes no port"),
+        ({"other": service("a", expose=["5432"])}, "other uses port 5432/tcp on a"),
+        ({"other": database(network_mode="host")}, "other uses port 5432/tcp on a"),
+        ({"foreign": {"a": {"5432/tcp"}}}, "another program uses port 5432/tcp on a"),
         ({"nodes": [replace(it, private_address="") for it in NODES]}, "a has no private address"),
         ({"db": database(exposes=[f"{n}/udp" for n in range(1, 999)])}, "more than 64"),
         ({"db": database(networks={"private": None})}, "only on internal networks"),

@@ -79,7 +79,7 @@ def test_a_slot_stays_with_its_data_even_with_no_ledger():
     current = CurrentPlacement(data={"shop_data": ["b"]})
     assert hosts_of(place(spec(db=service(volume="data")), nodes("ab"), current), "db") == "b"
 
-    with pytest.raises(ConfigError, match="data of db lies on b"):
+    with pytest.raises(ConfigError, match="data of db is on b"):
         place(spec(db=service(volume="data", hosts="a")), nodes("ab"), current)
 
 
@@ -207,7 +207,7 @@ def test_a_further_host_stays_unused_if_using_it_would_make_ports_clash():
     placement, warning = place_with_fallback(wanted, nodes("ab"), after(first))
 
     assert placement == first
-    assert warning.startswith("No replica runs on b, since then ")
+    assert warning.startswith("No replica runs on b, because that would cause a port conflict: ")
     assert "both need port 80/tcp on a" in warning
     with pytest.raises(ConfigError, match="No placement on 2 hosts works"):
         place_with_fallback(spec(api=service(3, port=80)), nodes("ab"), after(first))

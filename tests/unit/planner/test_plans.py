@@ -111,7 +111,7 @@ def test_a_predecessor_that_will_not_stop_fails_the_deploy():
     step = plan(goal(spec(db), old), seen(old, new, refusals={"old": Refusal("stuck", 0)}), NOW)
 
     assert step.actions == []
-    assert step.failures[0].condition.detail == "its predecessor could not be stopped: stuck"
+    assert step.failures[0].condition.detail == "the old replica could not be stopped: stuck"
 
 
 def test_only_replicas_of_the_wanted_configuration_fill_a_slot_or_fail_a_deploy():

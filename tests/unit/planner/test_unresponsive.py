@@ -273,7 +273,7 @@ def test_a_dependent_stays_while_its_dependency_is_down_and_for_its_limit_after(
     it.answer("web1", passing=False)
     it.answer(f"{needed}1", passing=answer)
     assert "web1" not in it.watch(100)
-    assert it.last.review.holds == {"web": f"it needs {needed}, which is not ready"}
+    assert it.last.review.holds == {"web": f"the service depends on {needed}, which is not ready"}
 
     it.answer(f"{needed}1", passing=True)
     assert it.watch(LIMIT) == []
