@@ -99,7 +99,7 @@ GLOBAL_HABITS = _table(
 
 _BY_COMMAND = {
     "deploy": {
-        # A deploy always builds, waits, returns, and removes the services that the file has lost.
+        # A deploy always builds, waits, returns, and removes services no longer in the file.
         "-d --detach --wait --build --remove-orphans": _IMPLIED,
         "-y --yes --quiet-pull --quiet-build": _IMPLIED,
         "--progress": Habit(True, by_value={"json": ("--json",)}),

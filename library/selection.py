@@ -95,7 +95,7 @@ class SelectedProject:
 
     @cached_property
     def _files(self) -> ProjectFiles:
-        """The files for finding the project and its target. `read` opens them anew."""
+        """The files for finding the project and its target. `read` opens them again."""
         return self.open_files()
 
     @cached_property

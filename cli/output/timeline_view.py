@@ -29,7 +29,7 @@ UNICODE, ASCII = Symbols("·", "░", "█", "→", "…"), Symbols(".", "-", "#
 
 
 def symbols_for(stream: TextIO) -> Symbols:
-    # In the C locale Python writes UTF-8 all the same, which the terminal may not show.
+    # In the C locale Python still writes UTF-8, which the terminal may not show.
     encodings = (stream.encoding, locale.getencoding())
     return UNICODE if all(it.lower().replace("-", "") == "utf8" for it in encodings) else ASCII
 

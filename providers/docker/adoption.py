@@ -102,7 +102,7 @@ class Adoption:
         return not self._context.cancel.is_set()
 
     def _stop(self, record: ComposeContainer, container: Replica) -> None:
-        # The new name frees a `container_name`, and tells an undo that a stop may be under way.
+        # The new name frees a `container_name`, and tells an undo that a stop may have begun.
         if container.container_name == record.name:
             self._runtime.rename(container, f"{record.id[:12]}_{record.name}")
         if container.policy != NO_RESTART:
@@ -167,7 +167,7 @@ class Adoption:
     def _restore(self, record: ComposeContainer, container: Replica, policy: RestartPolicy) -> None:
         is_renamed = container.container_name != record.name
         if container.alive and is_renamed:
-            # The engine goes on with a stop that a killed command has asked for.
+            # The engine continues a stop that a killed command has asked for.
             self._runtime.stop(container, container.grace)
         if container.is_held:
             self._runtime.set_held(container, False)

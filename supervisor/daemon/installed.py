@@ -18,7 +18,7 @@ from readyup.supervisor.util.workers import Workers
 _POLL_INTERVAL = 0.1
 _WATCH_INTERVAL = 5.0
 _ENGINE_TIMEOUT = 30.0
-# A command that has lost its link goes on if it can take the lock again within ten seconds.
+# A command that has lost its link continues if it can take the lock again within ten seconds.
 _RECONNECT_TIME = 15.0
 
 

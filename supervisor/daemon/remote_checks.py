@@ -22,7 +22,7 @@ _JOIN_TIMEOUT = 0.1
 
 
 class RemoteChecker:
-    """Checks in the background, so that a host which does not answer delays nothing."""
+    """Checks in the background, so that a host which does not respond delays nothing."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake, self._workers, self._lock = wake, Workers("remote check"), clock.lock()

@@ -40,9 +40,9 @@ from readyup.supervisor.util.workers import Worker, Workers
 
 log = get_logger(__name__)
 
-# How often the clock is read, and how often a run that is under way is looked at.
+# How often the clock is read, and how often a run in progress is checked.
 _TICK = 1.0
-# How often the records and containers are read while nothing is due or under way.
+# How often the records and containers are read while nothing is due or in progress.
 _RESYNC_INTERVAL = 300.0
 # How long a stopping daemon waits for a run that it is starting.
 _STOP_TIMEOUT = 5.0

@@ -148,7 +148,7 @@ class _Run:
         return seen
 
     def _settled_snapshot(self) -> Snapshot:
-        """Wait for a deploy that is under way, since it may be replacing a dependency."""
+        """Wait for a deploy in progress, since it may be replacing a dependency."""
         seen = self._snapshot()
         if not seen.state.unfinished or isinstance(seen.state.intent, KeptIntent):
             return seen

@@ -55,7 +55,7 @@ def project_containers(context: Context) -> list[Replica]:
 
 
 def take_snapshot(backend: Backend, context: Context, command: str = "run") -> Snapshot:
-    """Raise if the project is another's, or if a host does not answer."""
+    """Raise if the project is another's, or if a host does not respond."""
     containers = project_containers(context)
     if unreachable := context.containers.unreachable_hosts():
         # What runs there is unknown, so it could be started a second time.

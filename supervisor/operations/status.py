@@ -147,7 +147,7 @@ def read_ledger(context: Context) -> tuple[LedgerState, Revision | None]:
     if spec:
         context.masker.learn(secrets_of(spec))
     if intent := state.unfinished:
-        # The replicas of a deploy that is under way, or that failed and was kept.
+        # The replicas of a deploy that is in progress, or that failed and was kept.
         with ignoring(LedgerError):
             context.masker.learn(secrets_of(context.ledger.revision(intent.revision)))
     return state, spec

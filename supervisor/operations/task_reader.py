@@ -44,7 +44,7 @@ class TaskReader:
         return self._mailboxes[lane]
 
     def events(self, id_: str, service: str, after: int) -> Page | None:
-        """Return the events that follow a cursor, or None if the store does not answer."""
+        """Return the events that follow a cursor, or None if the store does not respond."""
         with ignoring(UnavailableError):
             page = self._page(id_, self._step(service, "events", id_, after), after, protocol.parse)
             if not (page.events or page.is_last):

@@ -101,7 +101,7 @@ def projects_in_folder(folder: str, containers: Iterable[ListedContainer]) -> li
 
 
 def describe(found: Sequence[ListedContainer]) -> str:
-    """Say what Compose has, and how to go on."""
+    """Say what Compose has, and what to do next."""
     names = listed(sorted(it.title for it in found))
     if not any(it.is_compose_replica for it in found):
         return (

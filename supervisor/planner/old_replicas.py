@@ -108,7 +108,7 @@ class OldReplicas:
         )
 
     def make_unreachable(self, service: Service) -> Iterator[RemoveAlias | Stop | Drain]:
-        """Keep new clients from the service's old replicas, which go on serving their own."""
+        """Keep new clients from the service's old replicas, which keep serving their own."""
         for replica in self.reachable(service):
             if replica.service != service.name:
                 yield from self.stops([replica])

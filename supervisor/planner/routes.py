@@ -233,7 +233,7 @@ def is_starting(slots: Iterable[SlotState]) -> bool:
 
 
 def steady_weights(slots: Sequence[SlotState], seen: Observation) -> Weights:
-    """Return the weights of one service's replicas, when no deploy is under way."""
+    """Return the weights of one service's replicas, when no deploy is in progress."""
     serving = [it.replica for it in slots if it.replica and should_serve(it, seen)]
     routed = [it.replica for it in slots if it.replica and seen.is_routed(it.replica)]
     # The proxy skips a stopped container by itself, and finds it again after a reboot. If no

@@ -301,7 +301,7 @@ def moved_schedules(previous: Revision | None, spec: Revision) -> dict[str, tupl
 
 
 def record_for_new_host(copies: Mapping[str, ScheduleRecord], old_host: str) -> ScheduleRecord:
-    """Return the record with which a schedule goes on after it has left a host."""
+    """Return the record with which a schedule continues after it has left a host."""
     record = merged(copies.values())
     if old_host in copies:
         return record

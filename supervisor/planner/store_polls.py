@@ -20,7 +20,7 @@ class StorePoll:
 
     # On our monotonic clock.
     at: float
-    # None if the store did not answer.
+    # None if the store did not respond.
     store_time: float | None
     # The time since the poll before it.
     interval: float = 0.0

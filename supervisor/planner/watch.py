@@ -33,7 +33,7 @@ class Situation:
 
     @property
     def is_half_deployed(self) -> bool:
-        """Whether only a deploy from the file can go on from here."""
+        """Whether only a deploy from the file can continue from here."""
         unfinished = self.state.unfinished
         is_other = unfinished is not None and unfinished.revision != self.state.current
         return self.current is None or is_other

@@ -42,7 +42,7 @@ _INFO_TTL = 60.0
 _SHARING = 2.0
 # Podman answers 500 with these, where Docker answers 409.
 _PODMAN_CONFLICTS = ("that name is already in use", "container state improper")
-# A path's parts are quoted by the caller, so only what cannot stand in a request line is left.
+# A path's parts are quoted by the caller, so only what is invalid in a request line is left.
 _PATH_CHARACTERS = "!$%&'()*+,/:;=@[]"
 
 

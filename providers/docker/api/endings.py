@@ -72,7 +72,7 @@ def _podman_ending(api: Api, replica: Replica, events: list[Json]) -> Ending:
 
 
 def _engine_start(api: Api) -> float:
-    """Return when the engine started, or 0. It makes its default network anew at each start."""
+    """Return when the engine started, or 0. It recreates its default network at each start."""
     try:
         return parse_time(api.get("/networks/bridge").get("Created", ""))
     except GoneError:

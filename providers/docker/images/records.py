@@ -58,7 +58,7 @@ class ImageRecords:
         self._tag(image_id, self.holder.held_tag(service))
 
     def _tag(self, image_id: str, tag: str) -> bool:
-        """Return False if the image is gone. A deploy goes on if the engine refuses the tag."""
+        """Return False if the image is gone. A deploy continues if the engine refuses the tag."""
         try:
             add_tag(self.api, image_id, tag)
         except RefusedError as error:

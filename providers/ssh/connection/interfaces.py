@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 
 _IS_UP = 1
-# Where the address lies in a `struct sockaddr` of each family.
+# Where the address is in a `struct sockaddr` of each family.
 _ADDRESS_BYTES = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 

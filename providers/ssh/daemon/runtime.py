@@ -35,7 +35,7 @@ _ELSEWHERE = "it is watched by the daemon on that host"
 class InstalledRuntime(DockerRuntime):
     """Implements `Runtime` and `SharesStore` for the daemon's own host.
 
-    The project's other hosts count as unreachable, so nothing on them is taken for dead.
+    The project's other hosts count as unreachable, so nothing on them is treated as dead.
     """
 
     def __init__(self, endpoint: Endpoint, installation: Installation) -> None:

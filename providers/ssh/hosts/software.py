@@ -1,4 +1,4 @@
-"""Reads what is installed on a host, and explains why its engine does not answer."""
+"""Reads what is installed on a host, and explains why its engine does not respond."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def read_software(shell: Shell) -> Software:
 
 
 def engine_problem(software: Software) -> str:
-    """Return why the host's engine does not answer, with the remedy, or "" if that is unknown."""
+    """Return why the host's engine does not respond, with the fix, or "" if that is unknown."""
     setup = "`readyup setup`, with the same --host or --target,"
     if not software.has_docker:
         return f"Docker is not installed there. {setup} installs it."

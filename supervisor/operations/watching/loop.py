@@ -44,7 +44,7 @@ from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import listed
 
 _TICK = 0.1
-# How soon edits are tried again that met an engine or a ledger which did not answer.
+# How soon edits are retried after the engine or the ledger did not respond.
 _RETRY_INTERVAL = 3.0
 # How often the ledger is asked whether a stopped service that has edits was started.
 _START_INTERVAL = 0.5

@@ -169,7 +169,7 @@ class HostKeys:
         """Run KnownHostsCommand. Without a key, its answer only orders the algorithms."""
         program, *arguments = self._trust.known_hosts_command
         if not (os.path.isabs(program) and os.path.exists(program)):
-            # ssh also goes on without it.
+            # ssh also continues without it.
             why = "does not exist" if os.path.isabs(program) else "is not an absolute path"
             self._unreadable.append(f"the KnownHostsCommand {program} {why}")
             return []
