@@ -95,7 +95,7 @@ class SelectedProject:
 
     @cached_property
     def _files(self) -> ProjectFiles:
-        """The files for finding the project and its target. `read` opens them anew."""
+        """The files for finding the project and its target. `read` opens them again."""
         return self.open_files()
 
     @cached_property
@@ -277,7 +277,7 @@ class SelectedProject:
                 if old := earlier_name(
                     self.name, names, file, self.target, self.backend, open_backend
                 ):
-                    return [f"It is here under an earlier name: pass -p {old}."]
+                    return [f"The project is deployed here under an earlier name: pass -p {old}."]
         return []
 
     def _is_protected(self) -> bool:

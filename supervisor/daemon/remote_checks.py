@@ -22,7 +22,7 @@ _JOIN_TIMEOUT = 0.1
 
 
 class RemoteChecker:
-    """Checks in the background, so that a host which does not answer delays nothing."""
+    """Checks in the background, so that a host which does not respond delays nothing."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake, self._workers, self._lock = wake, Workers("remote check"), clock.lock()
@@ -80,7 +80,7 @@ def _ask_proxy(check: RemoteCheck) -> bool | None:
             connection.request("GET", check.path)
             return {200: True, 503: False}.get(connection.getresponse().status)
     except (OSError, http.client.HTTPException) as error:
-        log.debug("%s does not answer: %s", check.proxy, error)
+        log.debug("%s does not respond: %s", check.proxy, error)
         return None
 
 

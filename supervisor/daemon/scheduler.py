@@ -40,9 +40,9 @@ from readyup.supervisor.util.workers import Worker, Workers
 
 log = get_logger(__name__)
 
-# How often the clock is read, and how often a run that is under way is looked at.
+# How often the clock is read, and how often a run in progress is checked.
 _TICK = 1.0
-# How often the records and containers are read while nothing is due or under way.
+# How often the records and containers are read while nothing is due or in progress.
 _RESYNC_INTERVAL = 300.0
 # How long a stopping daemon waits for a run that it is starting.
 _STOP_TIMEOUT = 5.0
@@ -147,7 +147,7 @@ class Scheduler:
         try:
             return self._pass(project)
         except ReadyupError as error:
-            self._warn(f"The schedules wait: {error}")
+            self._warn(f"Scheduled runs are delayed: {error}")
             return 0
 
     def _pass(self, project: _Project) -> float:
@@ -195,7 +195,9 @@ class Scheduler:
                 seen.runs,
                 seen.hidden,
                 self._age,
-                "a deploy that moves it did not finish" if name in moving else obstacle,
+                "a deploy that moves it to another host did not finish"
+                if name in moving
+                else obstacle,
                 self._only_host,
                 self._launch_errors.get(name, ""),
                 is_stopped=name in project.state.stopped,
@@ -215,7 +217,7 @@ class Scheduler:
         try:
             self._apply(project, step)
         except ReadyupError as error:
-            self._warn(f"The schedule of {step.service} waits: {error}")
+            self._warn(f"The scheduled runs of {step.service} are delayed: {error}")
 
     def _apply(self, project: _Project, step: _Step) -> None:
         saved = step.record

@@ -20,7 +20,9 @@ def stop_first(spec: Revision, service: Service) -> str | None:
     is_anchor = any(
         service.name in other.namespace_and_volume_owners for other in spec.services.values()
     )
-    return service.stop_first or ("another service is tied to its container" if is_anchor else None)
+    return service.stop_first or (
+        "another service using its volumes or namespace" if is_anchor else None
+    )
 
 
 def parallelism(spec: Revision, service: Service) -> int:
@@ -106,7 +108,7 @@ class OldReplicas:
         )
 
     def make_unreachable(self, service: Service) -> Iterator[RemoveAlias | Stop | Drain]:
-        """Keep new clients from the service's old replicas, which go on serving their own."""
+        """Keep new clients from the service's old replicas, which keep serving their own."""
         for replica in self.reachable(service):
             if replica.service != service.name:
                 yield from self.stops([replica])

@@ -1,4 +1,4 @@
-"""Reads what is installed on a host, and explains why its engine does not answer."""
+"""Reads what is installed on a host, and explains why its engine does not respond."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def read_software(shell: Shell) -> Software:
 
 
 def engine_problem(software: Software) -> str:
-    """Return why the host's engine does not answer, with the remedy, or "" if that is unknown."""
+    """Return why the host's engine does not respond, with the fix, or "" if that is unknown."""
     setup = "`readyup setup`, with the same --host or --target,"
     if not software.has_docker:
         return f"Docker is not installed there. {setup} installs it."
@@ -96,8 +96,8 @@ def engine_problem(software: Software) -> str:
         return ""
     if software.is_socket_closed_to_group:
         return (
-            f"The user {software.user} is in the docker group, but that group may not write to "
-            "the engine's socket. Check its owner and mode with `ls -l /var/run/docker.sock`."
+            f"The user {software.user} is in the docker group, but that group has no write access "
+            "to the engine's socket. Check its owner and mode with `ls -l /var/run/docker.sock`."
         )
     if software.has_socket:
         return f"The user {software.user} is not in the docker group. {setup} adds the user."

@@ -100,7 +100,9 @@ class HostKeys:
             if problem is None:
                 return
             if algorithm.removesuffix(CERTIFICATE_SUFFIX) not in allowed:
-                raise HostKeyError(f"its certificate {problem}, and HostKeyAlgorithms needs one")
+                raise HostKeyError(
+                    f"its certificate {problem}, and HostKeyAlgorithms requires a valid certificate"
+                )
             note = f"its certificate {problem}, and "
         if not self._is_listed(key.plain, entries, note):
             self._accept_new(key.plain, note + shown)
@@ -167,7 +169,7 @@ class HostKeys:
         """Run KnownHostsCommand. Without a key, its answer only orders the algorithms."""
         program, *arguments = self._trust.known_hosts_command
         if not (os.path.isabs(program) and os.path.exists(program)):
-            # ssh also goes on without it.
+            # ssh also continues without it.
             why = "does not exist" if os.path.isabs(program) else "is not an absolute path"
             self._unreadable.append(f"the KnownHostsCommand {program} {why}")
             return []
