@@ -21,6 +21,7 @@ test: PROGRAMS = gunicorn nginx postgres
 test: venv standins program-standins proxy-standin tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' $(PYTEST_ARGS)
 
+test-long: export FORK_COMMANDS = 0
 test-long: venv program-standins proxy-standin tools sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m long $(PYTEST_ARGS)
 	@# The proxy's tests again, with the version of HAProxy that users get.

@@ -48,6 +48,8 @@ def test_a_project_is_deployed_operated_updated_and_taken_down(site):
     def api_versions():
         return [(version, state) for name, version, state in versions(site) if name == "api"]
 
+    # A new Python for each command shows that it imports all that this provider needs.
+    site.forks = False
     keys = {"expose": ["8000"], "restart": "unless-stopped"}
     write(server(site, 1, **keys))
     assert site.deploy("--json").verdict["revision"] == 1

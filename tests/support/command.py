@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 
 from support.waiting import wait_for
 
@@ -84,16 +85,17 @@ class Result:
         return self
 
 
+_new_process = partial(subprocess.Popen, stdin=subprocess.DEVNULL)
+
+
 class Command:
     """A running program. Its output goes to files, so it never blocks on a full pipe."""
 
-    def __init__(self, args, *, cwd, env, logs):
+    def __init__(self, args, *, cwd, env, logs, launch=_new_process):
         self._args = [str(arg) for arg in args]
         self._stdout, self._stderr = logs.with_suffix(".out"), logs.with_suffix(".err")
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
-            self.process = subprocess.Popen(
-                self._args, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
-            )
+            self.process = launch(self._args, cwd=cwd, env=env, stdout=stdout, stderr=stderr)
 
     def so_far(self):
         code = self.process.poll()

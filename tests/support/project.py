@@ -16,12 +16,14 @@ import textwrap
 import urllib.request
 import uuid
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import docker.errors
 import yaml
 
 from support.command import COMMAND_TIMEOUT, Command
+from support.forked import ForkedProcess, may_fork
 from support.standins import PROXY_IMAGE, PYTHON_IMAGE, REDIS_IMAGE, ROOT
 
 READYUP = Path(sys.executable).with_name("readyup")
@@ -52,6 +54,8 @@ class Project:
             "XDG_CACHE_HOME": str(ROOT / ".pytest_cache/home"),
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        self.forks = True
+        """Whether commands may skip their imports. See `forked.py`."""
         self._launcher = []
         self._commands = []
         (self.dir / "agent").mkdir(parents=True)
@@ -63,6 +67,13 @@ class Project:
         self.engine = private_engine.client
         self.env["DOCKER_HOST"] = private_engine.url
         self._launcher = private_engine.enter_network
+
+    def export_variables(self, monkeypatch):
+        """Give this process the environment of the project's commands, for one test."""
+        for name in os.environ.keys() - self.env.keys():
+            monkeypatch.delenv(name)
+        for name, value in self.env.items():
+            monkeypatch.setenv(name, value)
 
     # Files
 
@@ -127,18 +138,23 @@ class Project:
 
     def spawn(self, *args, env=None, cwd=None):
         """Start any program in the project's folder and environment."""
-        command = Command(
-            [*self._launcher, *args],
-            cwd=cwd or self.dir,
-            env=self.env | (env or {}),
-            logs=self.dir.with_name(f"{self.name}-command-{len(self._commands)}"),
-        )
-        self._commands.append(command)
-        return command
+        return self._launch([*self._launcher, *args], env, cwd)
 
-    def start(self, *args, **options):
+    def start(self, *args, env=None, cwd=None):
         """Start `readyup ARGS` in the background."""
-        return self.spawn(READYUP, *args, **options)
+        if not (self.forks and may_fork(args[:1], self.env | (env or {}))):
+            return self.spawn(READYUP, *args, env=env, cwd=cwd)
+        network = self._launcher[-1].removeprefix("--net=") if self._launcher else None
+        launch = partial(ForkedProcess, network=network)
+        return self._launch([READYUP, *args], env, cwd, launch=launch)
+
+    def _launch(self, args, env, cwd, **options):
+        logs = self.dir.with_name(f"{self.name}-command-{len(self._commands)}")
+        env = self.env | (env or {})
+        self._commands.append(
+            command := Command(args, cwd=cwd or self.dir, env=env, logs=logs, **options)
+        )
+        return command
 
     def run(self, *args, code=0, timeout=COMMAND_TIMEOUT, **options):
         """Run `readyup ARGS` to its end, and expect the exit code."""

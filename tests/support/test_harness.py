@@ -1,10 +1,15 @@
-"""Tests of the private engine, and of the plugin that forbids skips in CI."""
+"""Tests of the private engine, of forked commands, and of the plugin that forbids skips in CI."""
 
+import os
+import signal
 import socket
 
 import pytest
 
 from support import free_port, is_listening, wait_for
+from support.command import Command
+from support.forked import ForkedProcess
+from support.project import READYUP
 
 
 @pytest.mark.parametrize("interrupt", ["stop", "kill"])
@@ -24,6 +29,29 @@ def test_a_private_engine_keeps_its_containers_across_a_restart(
     private_engine.start()
 
     wait_for(lambda: private_engine.client.containers.get(container.id).status == "running")
+
+
+@pytest.mark.parametrize(("variables", "code"), [({"TAG": "7"}, 0), ({}, 2)])
+def test_a_forked_command_gives_the_same_result_as_a_new_process(linux, tmp_path, variables, code):
+    (tmp_path / "compose.yaml").write_text("services: {api: {image: 'api:${TAG:?}'}}")
+    options = {"cwd": tmp_path, "env": os.environ | variables, "logs": tmp_path / "log"}
+
+    new = Command([READYUP, "config"], **options).wait().expect(code)
+
+    assert Command([READYUP, "config"], launch=ForkedProcess, **options).wait() == new
+
+
+def test_a_forked_command_can_be_killed(linux, tmp_path):
+    os.mkfifo(tmp_path / "input")
+    words = [READYUP, "config", "--file", "input"]
+    command = Command(words, cwd=tmp_path, env={}, logs=tmp_path / "log", launch=ForkedProcess)
+    # Opening a pipe waits for its reader, which then waits for data.
+    with (tmp_path / "input").open("w"):
+        assert command.so_far().code is None
+
+        command.kill()
+
+    assert command.so_far().code == -signal.SIGKILL
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Fixtures for the tests of the Python library."""
 
-import os
 import sys
 from contextlib import suppress
 
@@ -13,10 +12,7 @@ from support import isolated
 @pytest.fixture
 def project(project, monkeypatch):
     """The project, whose folder and environment this process uses for the test."""
-    for name in os.environ.keys() - project.env.keys():
-        monkeypatch.delenv(name)
-    for name, value in project.env.items():
-        monkeypatch.setenv(name, value)
+    project.export_variables(monkeypatch)
     monkeypatch.chdir(project.dir)
     yield project
     isolated.clean_up(project)

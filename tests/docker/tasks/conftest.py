@@ -1,7 +1,5 @@
 """Fixtures for the tests of task queues on real containers."""
 
-import os
-
 import pytest
 
 import readyup
@@ -16,10 +14,7 @@ def daemon(project):
 @pytest.fixture
 def deployed(project, monkeypatch):
     """A function that deploys the given services, and returns an `App` attached to them."""
-    for name in os.environ.keys() - project.env.keys():
-        monkeypatch.delenv(name)
-    for name, value in project.env.items():
-        monkeypatch.setenv(name, value)
+    project.export_variables(monkeypatch)
 
     def deploy(**services):
         project.compose(**services)
