@@ -75,8 +75,8 @@ class Agent:
 
     def do_http(self, address):
         host, _, port = address.rpartition(":")
-        server = _http_server(host or "0.0.0.0", int(port))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        listener = socket.create_server((host or "0.0.0.0", int(port)))
+        threading.Thread(target=serve_http, args=[listener, _facts()], daemon=True).start()
 
     def do_listen(self, port):
         if port not in self.listeners:
@@ -110,36 +110,45 @@ def accept_silently(listener):
     """Accept connections until the listener is shut down, and close each when its client does."""
 
     def drain(connection):
-        with contextlib.suppress(OSError), connection:
-            while connection.recv(4096):
+        while connection.recv(4096):
+            pass
+
+    _serve(listener, drain)
+
+
+def serve_http(listener, body):
+    """Answer every GET with `body`. Importing http.server would double the start-up time."""
+
+    def answer(connection):
+        with connection.makefile("rb") as request:
+            words = request.readline().split()
+            if len(words) != 3:
+                return
+            while request.readline().strip():
                 pass
+        method, path, _ = words
+        status = 501 if method != b"GET" else int(path[1:]) if path[1:].isdigit() else 200
+        head = f"HTTP/1.0 {status} \r\nContent-Type: application/json\r\n"
+        connection.sendall(f"{head}Content-Length: {len(body.encode())}\r\n\r\n{body}".encode())
+
+    _serve(listener, answer)
+
+
+def _serve(listener, handle):
+    def handle_and_close(connection):
+        with contextlib.suppress(OSError), connection:
+            handle(connection)
 
     with contextlib.suppress(OSError):
         while True:
-            threading.Thread(target=drain, args=listener.accept()[:1], daemon=True).start()
+            connection, _ = listener.accept()
+            threading.Thread(target=handle_and_close, args=[connection], daemon=True).start()
 
 
-def _http_server(host, port):
-    # Imported late: most agents serve nothing, and these imports double the start-up time.
+def _facts():
     import json
-    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-    class Handler(BaseHTTPRequestHandler):
-        """Answers every GET with the host name and the version."""
-
-        def do_GET(self):
-            answer = {"ok": True, "host": socket.gethostname(), "version": os.getenv("VERSION")}
-            body = json.dumps(answer).encode()
-            self.send_response(int(self.path[1:]) if self.path[1:].isdigit() else 200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    return ThreadingHTTPServer((host, port), Handler)
+    return json.dumps({"ok": True, "host": socket.gethostname(), "version": os.getenv("VERSION")})
 
 
 if __name__ == "__main__":

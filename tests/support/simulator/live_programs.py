@@ -12,12 +12,11 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from readyup.supervisor.model.system import STORE
-from support.agent_program import accept_silently
+from support.agent_program import accept_silently, serve_http
 from support.ports import free_port
 from support.simulator.programs import STORE_PORT, Run
 
@@ -42,7 +41,7 @@ class LiveRun(Run):
 
     def __init__(self, engine, container, timer, exit):
         super().__init__(container, timer, exit, timer.note_activity)
-        self._engine, self._servers, self._sockets, self._process = engine, {}, [], None
+        self._engine, self._answers, self._sockets, self._process = engine, {}, [], None
         bindings = container.host_config.get("PortBindings") or {}
         self.published = {
             int(port.removesuffix("/tcp")): int(found[0].get("HostPort") or 0) or free_port()
@@ -55,9 +54,6 @@ class LiveRun(Run):
         self._steps = self._with_gates(self._steps)
 
     def close(self):
-        for server in self._servers.values():
-            server.shutdown()
-            server.server_close()
         for listener in self._sockets:
             with suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)
@@ -108,22 +104,25 @@ class LiveRun(Run):
 
     def do_tcp(self, port):
         super().do_tcp(port)
-        if outside := self.published.get(int(port)):
-            self._sockets.append(socket.create_server(("127.0.0.1", outside), backlog=4096))
-            threading.Thread(target=accept_silently, args=self._sockets[-1:], daemon=True).start()
+        self._publish(port, accept_silently)
 
     def do_http(self, port):
         self.ports.add(int(port))
         version = self._container.variable("VERSION")
         answer = {"ok": True, "host": self._container.id[:12], "version": version}
-        server = _HttpServer(self.published.get(int(port), 0), json.dumps(answer))
-        self._servers[int(port)] = server
+        self._answers[int(port)] = json.dumps(answer)
+        self._publish(port, serve_http, self._answers[int(port)])
+
+    def _publish(self, port, serve, *args):
+        if outside := self.published.get(int(port)):
+            self._sockets.append(socket.create_server(("127.0.0.1", outside), backlog=4096))
+            threading.Thread(target=serve, args=[self._sockets[-1], *args], daemon=True).start()
 
     def do_fetch(self, url):
         address = urlsplit(url)
         other = self._engine.resolve(self._container, address.hostname)
-        if server := other and other.run._servers.get(address.port or 80):
-            self.do_print(f"fetched {server.answer}")
+        if answer := other and other.run._answers.get(address.port or 80):
+            self.do_print(f"fetched {answer}")
         else:
             self._crash(f"urllib.error.URLError: nothing answers at {address.netloc}")
 
@@ -164,27 +163,3 @@ class LiveRun(Run):
             if not self.ended:
                 code = process.returncode
                 self._exit(128 - code if code < 0 else code)
-
-
-class _HttpServer(ThreadingHTTPServer):
-    """The server of the step `http`."""
-
-    def __init__(self, port, answer):
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.answer = answer
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    """Answers every GET with the server's fixed body."""
-
-    def do_GET(self):
-        body = self.server.answer.encode()
-        self.send_response(int(self.path[1:]) if self.path[1:].isdigit() else 200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
