@@ -27,7 +27,6 @@ from support.standins import ROOT
 from support.waiting import wait_for
 
 USER = "deploy"
-SUBNET = "10.77.0.0/16"
 OPERATOR = "10.77.0.1"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

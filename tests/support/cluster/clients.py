@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from support.cluster.manager import enter_network
+from support.private_engine import enter_network
 from support.waiting import wait_for
 
 _PAUSE, _MAX_SECONDS = 0.02, 1800

@@ -4,7 +4,6 @@ It prints `up` and closes its output, or prints why the cluster did not start. I
 cluster on SIGTERM, or when the process with the id OWNER ends for any reason.
 """
 
-import ctypes
 import json
 import os
 import select
@@ -18,10 +17,9 @@ from pathlib import Path
 
 from support.cluster import PROGRAMS, Cluster, volumes
 from support.cluster.port_proxy import PortProxy
+from support.private_engine import enter_network
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE
 from support.waiting import wait_for
-
-_CLONE_NEWNET = 0x40000000
 
 
 def run_cluster(folder, owner):
@@ -62,13 +60,6 @@ def _start_node(folder, registry_port):
             env={},
             start_new_session=True,
         )
-
-
-def enter_network(path):
-    """Move the calling thread, and no other, into a network namespace."""
-    with open(path) as network:
-        if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), "cannot enter the cluster's network")
 
 
 def _connect(network, port):

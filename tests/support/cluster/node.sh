@@ -9,6 +9,7 @@ set -euo pipefail
 
 SELF=$(realpath "$0") DIR=$1 TOOLS=$2 REGISTRY=127.0.0.1:$3 STAGE=${4:-keep}
 export PATH=$TOOLS/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export GOGC=400 # Fewer garbage collections in every component.
 NODE=node1
 NODE_IP=10.244.0.1 # The address of the pods' bridge.
 POD_CIDR=10.244.0.0/24

@@ -1,4 +1,4 @@
-"""A TCP proxy on a loopback port, with which a test can drop, refuse or stall connections."""
+"""A TCP proxy on a loopback port, with which a test can drop or refuse connections."""
 
 import socket
 import threading
@@ -15,8 +15,6 @@ class PortProxy:
         self.address = listener.getsockname()
         self._connect = connect
         self._sockets = set()
-        self._flowing = threading.Event()
-        self._flowing.set()
         self._listen(listener)
 
     def drop_connections(self):
@@ -33,15 +31,6 @@ class PortProxy:
             yield
         finally:
             self._listen(socket.create_server(self.address))
-
-    @contextmanager
-    def stalled(self):
-        """Forward no bytes until the block ends, but keep the connections open."""
-        self._flowing.clear()
-        try:
-            yield
-        finally:
-            self._flowing.set()
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -73,7 +62,6 @@ class PortProxy:
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(2**18):
-                self._flowing.wait()
                 target.sendall(data)
         with suppress(OSError):
             target.shutdown(socket.SHUT_WR)
