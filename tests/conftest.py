@@ -1,5 +1,6 @@
 """Fixtures and pytest plugins that all tests share."""
 
+import gc
 import os
 import shutil
 import signal
@@ -11,8 +12,9 @@ import docker
 import pytest
 from hypothesis.internal.conjecture import providers
 
-from support import Project, no_skips, order, python_only, tiers
+from support import Project, no_skips, order, python_only, ssh_fixtures, tiers
 from support.cluster import fixtures as cluster_fixtures
+from support.images import Registry
 from support.private_engine import PrivateEngine, unavailable
 from support.standins import (
     PROXY_IMAGE,
@@ -39,7 +41,14 @@ def pytest_configure(config):
     config.pluginmanager.register(tiers)
     config.pluginmanager.register(python_only)
     config.pluginmanager.register(order)
+    config.pluginmanager.register(ssh_fixtures)
     config.pluginmanager.register(cluster_fixtures)
+
+
+def pytest_collection_finish():
+    # Otherwise the garbage collector would keep walking through every module and test.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -204,6 +213,12 @@ def new_project(engine, tmp_path_factory):
 @pytest.fixture
 def project(new_project):
     return new_project()
+
+
+@pytest.fixture
+def registry():
+    with Registry() as running:
+        yield running
 
 
 @pytest.fixture

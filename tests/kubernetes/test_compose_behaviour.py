@@ -212,7 +212,7 @@ def test_an_upgrade_replaces_no_pod_and_later_updates_are_stop_first(site, tmp_p
     if not released.is_in_history(START_FIRST_RELEASE):
         pytest.fail(f"This clone lacks the commit {START_FIRST_RELEASE}. Fetch its history.")
     site.allow_root()
-    as_release = {"PYTHONPATH": str(released.unpack(START_FIRST_RELEASE, tmp_path))}
+    as_release = released.variables(tmp_path, START_FIRST_RELEASE)
     node, deployment = Node(site), f"deployments/{site.name}-db"
     write(1)
     site.deploy(env=as_release)

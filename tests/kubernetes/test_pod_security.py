@@ -102,7 +102,7 @@ def test_an_undo_brings_back_a_released_store_that_is_no_longer_admitted(
         pytest.skip(f"This clone lacks the commit {released.RELEASED}.")
     site.allow_a_release()
     site.compose(worker=site.handler(), api=server(site, 1))
-    site.deploy(env={"PYTHONPATH": str(released.unpack(released.RELEASED, tmp_path))})
+    site.deploy(env=released.variables(tmp_path))
     before = site.pods()
     site.namespace.enforce("restricted")
     wait_until_enforced(site)

@@ -10,7 +10,6 @@ import pytest
 from support.cluster.project import kubernetes_project  # noqa: F401
 from support.ec2 import ec2_project  # noqa: F401
 from support.simulated_project import simulated_project  # noqa: F401
-from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401
 
 # The simulator needs no engine, but its store is a real redis-server.
 SIMULATED = pytest.param("simulated", marks=pytest.mark.programs)

@@ -3,11 +3,10 @@
 import pytest
 
 from support.ssh_client import bare_host, client  # noqa: F401
-from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401
 
 
 @pytest.fixture
-def project(ssh_project):  # noqa: F811
+def project(ssh_project):
     return ssh_project
 
 

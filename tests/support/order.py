@@ -2,6 +2,8 @@
 
 Long tests with their own hosts come early. The cluster uses processor time even when idle, so its
 tests start late, and quick tests run while they wait.
+
+The modules take turns, so a fixture with the scope `module` is set up again for nearly every test.
 """
 
 from collections import defaultdict

@@ -3,6 +3,7 @@
 import subprocess
 from itertools import pairwise
 
+import pytest
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -47,3 +48,17 @@ class RedisServer:
 
     def __exit__(self, *_):
         self.kill()
+
+
+def shared_server(*valkey_marks):
+    """Return a fixture that runs a module's tests on one Redis, and then on one Valkey."""
+
+    @pytest.fixture(scope="session", params=["redis", pytest.param("valkey", marks=valkey_marks)])
+    def server(request, redis_binary, tmp_path_factory):
+        program = request.getfixturevalue(f"{request.param}_binary")
+        with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
+            with running.client() as client:
+                assert client.info().get("server_name", "redis") == request.param
+            yield running
+
+    return server

@@ -20,6 +20,12 @@ def unpack(commit, folder):
     return folder
 
 
+def variables(folder, commit=RELEASED):
+    """Extract the commit, and return the variables that make a process use it."""
+    # Without bytecode, every command would compile the source again.
+    return {"PYTHONPATH": str(unpack(commit, folder)), "PYTHONDONTWRITEBYTECODE": ""}
+
+
 def is_in_history(commit):
     command = ["git", "-C", ROOT, "cat-file", "-e", f"{commit}^{{commit}}"]
     return subprocess.run(command, capture_output=True).returncode == 0

@@ -97,7 +97,7 @@ class Client:
         return (self.host.dir / "sshd.log").read_text()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def bare_host(engine, ssh_hosts):
     """A rig, and its one host that runs sshd but no Docker."""
     with closing(Rig(engine)) as rig:

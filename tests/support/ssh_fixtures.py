@@ -1,4 +1,7 @@
-"""Fixtures for two SSH hosts that many tests share. A conftest imports the ones that it needs."""
+"""A pytest plugin with two SSH hosts that all tests of a worker share.
+
+Do not import `shared_rig`: pytest would start a pair of hosts for each module that does.
+"""
 
 from contextlib import ExitStack, closing
 

@@ -15,7 +15,7 @@ def parsed(*folders):
     return {str(path.relative_to(ROOT)): ast.parse(path.read_text()) for path in paths}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def source():
     return parsed(*SOURCE)
 

@@ -83,7 +83,7 @@ def test_following_takes_in_new_replicas_and_new_kept_logs_and_ends_at_until(pro
 
 @pytest.mark.long
 def test_the_released_version_works_beside_kept_logs(project, tmp_path):
-    old = {"PYTHONPATH": str(released.unpack("a8ed14a", tmp_path / "released"))}
+    old = released.variables(tmp_path / "released", "a8ed14a")
     for version in (1, 2):
         project.compose(api=server(project, version, f"print=v{version}", "http=8000"))
         project.deploy()

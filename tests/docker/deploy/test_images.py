@@ -2,14 +2,8 @@
 
 import pytest
 
-from support.images import Image, Registry, busybox
+from support.images import Image, busybox
 from support.versions import ids
-
-
-@pytest.fixture
-def registry():
-    with Registry() as running:
-        yield running
 
 
 @pytest.fixture

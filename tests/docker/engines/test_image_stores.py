@@ -15,7 +15,6 @@ from readyup.providers.docker.api.image_platforms import inspect_image
 from readyup.providers.docker.api.inspection import image_of
 from readyup.providers.ssh.images import transfer
 from support.engines.kinds import ContainerdEngine, PodmanEngine
-from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE, set_up
 
 pytestmark = pytest.mark.long
@@ -121,7 +120,7 @@ def test_an_image_keeps_its_fingerprint_through_every_store(
         assert b"Redis" in run(loaded, ["redis-server", "--version"], remove=True)
 
 
-def test_a_host_asks_no_registry_for_an_image_that_was_built_here(containerd, ssh_project):  # noqa: F811
+def test_a_host_asks_no_registry_for_an_image_that_was_built_here(containerd, ssh_project):
     containerd.load(PYTHON_IMAGE)
     project = ssh_project
     project.env |= {"DOCKER_HOST": containerd.url, "DOCKER_BUILDKIT": "0"}

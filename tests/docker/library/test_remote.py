@@ -6,7 +6,6 @@ import pytest
 
 from support import wait_for
 from support.library_scenarios import services_for_faults
-from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401
 from support.standins import ROOT
 
 PROGRAM = """
@@ -30,7 +29,7 @@ PROGRAM = """
 """
 
 
-def test_a_remote_copy_is_reached_through_ssh_and_removed_when_its_owner_is_killed(ssh_project):  # noqa: F811
+def test_a_remote_copy_is_reached_through_ssh_and_removed_when_its_owner_is_killed(ssh_project):
     project, host = ssh_project, ssh_project.rig.hosts[0]
     project.target["hosts"] = [host.login]
     project.compose(api=project.agent("http=8000", expose=[8000]))
@@ -45,7 +44,7 @@ def test_a_remote_copy_is_reached_through_ssh_and_removed_when_its_owner_is_kill
 
 
 @pytest.mark.long
-def test_faults_stdin_and_probe_functions_work_through_ssh(ssh_project):  # noqa: F811
+def test_faults_stdin_and_probe_functions_work_through_ssh(ssh_project):
     project, host = ssh_project, ssh_project.rig.hosts[0]
     project.target["hosts"] = [host.login]
     web = project.agent("http=8000", expose=[8000], depends_on=["client"])

@@ -4,17 +4,11 @@ import os
 
 import pytest
 
-from support.images import Image, Registry, busybox
+from support.images import Image, busybox
 from support.project import READYUP
 from support.standins import PYTHON_IMAGE
 
 SHOW = ["/busybox", "sh", "-c", "/busybox cat /version; /busybox sleep 3600"]
-
-
-@pytest.fixture
-def registry():
-    with Registry() as running:
-        yield running
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_old_replicas_of_the_released_version_are_the_baseline(project, deployed
     project.compose(
         index=index(project, 1, canary=None) | {"x-readyup": {"handler": "index:handle"}}
     )
-    project.deploy(env={"PYTHONPATH": str(released.unpack(released.RELEASED, tmp_path / "old"))})
+    project.deploy(env=released.variables(tmp_path / "old"))
     before = ids(project, "index")
     app = deployed(index=index(project, 1) | {"x-readyup": {"handler": "index:handle"}})
     assert ids(project, "index") == before

@@ -7,7 +7,6 @@ import pytest
 from readyup.supervisor.model.system import STORE
 from support import NEVER, released, wait_for
 from support.cluster.project import ClusterProject, kubernetes_project  # noqa: F401
-from support.ssh_fixtures import shared_rig, ssh_project  # noqa: F401
 from support.standins import REDIS_IMAGE
 from support.versions import outcomes, runs, server, versions
 
@@ -17,8 +16,7 @@ def as_release(git_checkout, tmp_path_factory):
     """The options that make a command run the released source."""
     if not released.is_in_history(released.RELEASED):
         pytest.skip(f"This clone lacks the commit {released.RELEASED}.")
-    folder = released.unpack(released.RELEASED, tmp_path_factory.mktemp("released"))
-    return {"env": {"PYTHONPATH": str(folder)}}
+    return {"env": released.variables(tmp_path_factory.mktemp("released"))}
 
 
 @pytest.fixture(params=["local", "ssh", "kubernetes"])
@@ -30,7 +28,7 @@ def site(request):
     return site
 
 
-def test_down_checks_the_target_that_the_release_deployed(ssh_project, as_release):  # noqa: F811
+def test_down_checks_the_target_that_the_release_deployed(ssh_project, as_release):
     site = ssh_project
     site.compose(db=server(site, 1, volumes=["/data"]))
     site.deploy(**as_release)

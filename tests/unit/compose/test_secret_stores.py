@@ -73,7 +73,7 @@ def test_sops_failures(folder, sops):
     assert "  | Failed to get the data key" in error
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def vault(vault_binary, tmp_path_factory):
     """The variables that lead to a development server with some secrets."""
     address = f"127.0.0.1:{free_port()}"

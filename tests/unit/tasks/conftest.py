@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -22,6 +23,11 @@ from support.redis_server import RedisServer
 def server(redis_binary, tmp_path):
     with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as running:
         yield running
+
+
+@pytest.fixture
+def name():
+    return uuid.uuid4().hex
 
 
 @pytest.fixture
@@ -86,5 +92,4 @@ def released_kit(git_checkout, tmp_path_factory):
     """The variables that make a process use the released kit."""
     if not released.is_in_history(released.RELEASED):
         pytest.skip(f"This clone lacks the commit {released.RELEASED}.")
-    folder = released.unpack(released.RELEASED, tmp_path_factory.mktemp("released"))
-    return {"PYTHONPATH": str(folder)}
+    return released.variables(tmp_path_factory.mktemp("released"))

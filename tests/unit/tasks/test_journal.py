@@ -2,7 +2,6 @@
 
 import json
 import random
-import uuid
 from itertools import pairwise
 
 import pytest
@@ -12,22 +11,12 @@ from readyup.supervisor.util.masking import Masker
 from readyup_agent import protocol
 from readyup_agent.events import read_page
 from support.queues import Queue, ReleasedQueue
-from support.redis_server import RedisServer
+from support.redis_server import shared_server
 
 MIB, HOUR = 2**20, 3600 * 10**6
 LARGE = json.dumps("x" * (MIB - 1000))
 
-
-@pytest.fixture(scope="module", params=["redis", pytest.param("valkey", marks=pytest.mark.long)])
-def server(request, redis_binary, tmp_path_factory):
-    program = request.getfixturevalue(f"{request.param}_binary")
-    with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
-        yield running
-
-
-@pytest.fixture
-def name():
-    return uuid.uuid4().hex
+server = shared_server(pytest.mark.long)
 
 
 @pytest.fixture

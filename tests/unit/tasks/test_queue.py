@@ -2,7 +2,6 @@
 
 import json
 import random
-import uuid
 from pathlib import Path
 
 import pytest
@@ -17,29 +16,18 @@ from readyup_agent import protocol
 from readyup_agent.resp import RefusedError
 from support import wait_for
 from support.queues import SETTINGS, Queue
-from support.redis_server import RedisServer
+from support.redis_server import RedisServer, shared_server
 
 SHORT_TIMEOUT = 0.05
 
-
-@pytest.fixture(scope="module", params=["redis", "valkey"])
-def server(request, redis_binary, tmp_path_factory):
-    program = request.getfixturevalue(f"{request.param}_binary")
-    with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
-        with running.client() as client:
-            assert client.info().get("server_name", "redis") == request.param
-            # Leases do not expire during a grace period after the store starts.
-            wait_for(lambda: client.info()["uptime_in_seconds"] >= 2)
-        yield running
-
-
-@pytest.fixture
-def name():
-    return uuid.uuid4().hex
+server = shared_server()
 
 
 @pytest.fixture
 def queue(server, name):
+    with server.client() as client:
+        # Leases do not expire during a grace period after the store starts.
+        wait_for(lambda: client.info()["uptime_in_seconds"] >= 2)
     created = Queue(server.url, name)
     yield created
     created.client.close()

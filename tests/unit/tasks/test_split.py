@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import uuid
 from collections import Counter
 
 import pytest
@@ -14,23 +13,13 @@ from readyup.supervisor.model.spec import Service
 from readyup.supervisor.store.config import task_rights, user_rules
 from support import wait_for
 from support.queues import Queue, ReleasedQueue
-from support.redis_server import RedisServer
+from support.redis_server import shared_server
 from support.released import RELEASED, is_in_history
 
 LONG = 600_000
 IDS = map("t{}".format, itertools.count())
 
-
-@pytest.fixture(scope="module", params=["redis", pytest.param("valkey", marks=pytest.mark.long)])
-def server(request, redis_binary, tmp_path_factory):
-    program = request.getfixturevalue(f"{request.param}_binary")
-    with RedisServer(tmp_path_factory.mktemp("store"), program=program) as running:
-        yield running
-
-
-@pytest.fixture
-def name():
-    return uuid.uuid4().hex
+server = shared_server(pytest.mark.long)
 
 
 @pytest.fixture
