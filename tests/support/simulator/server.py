@@ -84,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _route(self, path, body, query):
         engine = self.server.engine
         match path.strip("/").split("/"):
+            case ["_ping"]:
+                self._answer(200, "OK")
             case ["events"] if "until" in query:
                 with engine.lock:
                     past = engine.request("GET", path, body, query)
