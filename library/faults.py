@@ -189,5 +189,5 @@ def _api_of(project: Project, replica: Replica) -> Api:
     containers = project.backend.containers
     engines = containers.engines() if isinstance(containers, HasEngines) else {}
     if replica.host not in engines:
-        raise UnavailableError(f"{replica.host}, the host of {replica.name}, does not answer.")
+        raise UnavailableError(f"{replica.host}, the host of {replica.name}, does not respond.")
     return engines[replica.host].api

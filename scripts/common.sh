@@ -24,7 +24,7 @@ lock() {
 need_engine() {
     have docker || cannot "The docker command is missing. Install Docker Engine or Docker Desktop."
     docker version >/dev/null 2>&1 ||
-        cannot "Docker does not answer. Start it, and check that \`docker version\` works."
+        cannot "Docker does not respond. Start it, and check that \`docker version\` works."
 }
 
 # remember FACT, remembers FACT: store and look up a fact for this process group. That is one run of

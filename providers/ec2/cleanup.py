@@ -131,7 +131,7 @@ def _slots_to_keep(
             why = (
                 f"holds {listed(contents_found)}"
                 if isinstance(contents_found, list)
-                else "does not answer"
+                else "does not respond"
             )
             warn(
                 f"{instance.label} is not needed, but {why}, so it keeps running. Terminate it in "

@@ -112,7 +112,7 @@ def test_an_exec_plugin_is_asked_again_when_its_token_is_refused(site, version):
 def test_an_unreachable_cluster_or_an_unknown_context_is_named(site):
     site.compose(api=server(site, 1))
     with site.namespace.proxy.refusing_connections():
-        assert "(context test) does not answer" in site.deploy(code=3).stderr
+        assert "(context test) does not respond" in site.deploy(code=3).stderr
     site.target["context"] = "prod"
     site.compose(api=server(site, 1))
     assert "has no context 'prod'" in site.deploy(code=2).stderr

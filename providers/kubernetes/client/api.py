@@ -272,7 +272,7 @@ class Api:
     def unreachable_error(self, error: BaseException) -> UnavailableError:
         why = one_line(str(error.__cause__ or error))
         where = f"The cluster at {self.access.server} (context {self.access.context})"
-        return UnavailableError(f"{where} does not answer: {why}")
+        return UnavailableError(f"{where} does not respond: {why}")
 
     def error_for_status(self, status: int, text: bytes) -> ReadyupError:
         """Return the exception for an error response."""

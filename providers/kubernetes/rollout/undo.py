@@ -119,7 +119,7 @@ def _warn_of_lasting_effects(
     if jobs and snapshot_of(intent).workloads:
         session.context.warn(f"These jobs ran, and their work is not undone: {listed(jobs)}.")
     if claims := older_claims(intent, ran):
-        text = f"New replicas could write to {listed(sorted(claims))}; that data is not put back."
+        text = f"New replicas could write to {listed(sorted(claims))}; that data is not restored."
         session.context.warn(text)
 
 
@@ -170,7 +170,7 @@ def _restore(
         removal.note(f"{name} is not as it was", "no revision says how it was")
     if previous is None or not changed:
         return
-    session.context.emit(Note(f"Bringing back revision {state.current}."))
+    session.context.emit(Note(f"Restoring revision {state.current}."))
     restored = templates_of(previous).get(STORE)
     if restored and restored not in map(template_of, objects.workloads(STORE)):
         previous = with_admitted_store(objects.api, previous)
