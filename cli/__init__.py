@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
-from readyup.cli import lazy_dataclasses, open_files, startup
+from readyup.cli import open_files, startup
+
+
+def run_program() -> None:
+    """Run `main` as a whole process, and skip the slow release of every module at its end."""
+    codes: list[int] = []
+    # Exit handlers run in reverse order, so this one comes after those of readyup's libraries.
+    atexit.register(startup.exit_at_once, codes)
+    try:
+        main()
+    except SystemExit as end:
+        if isinstance(end.code, int):
+            codes.append(end.code)
+        raise
 
 
 def main() -> None:
     _open_closed_streams()
     startup.postpone_garbage_collection()
     open_files.raise_limit()
-    startup.skip_unused_imports()
-    startup.skip_pydantic_plugins()
-    lazy_dataclasses.install()
+    startup.shorten_imports()
     try:
         from readyup.cli.app import run
         from readyup.cli.arguments import requested_command

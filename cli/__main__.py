@@ -1,5 +1,5 @@
 """Runs the command line as `python -m readyup.cli`."""
 
-from readyup.cli import main
+from readyup.cli import run_program
 
-main()
+run_program()

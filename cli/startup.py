@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from readyup.cli import lazy_dataclasses, lazy_patterns
 
 if TYPE_CHECKING:
     import typer
@@ -89,14 +92,21 @@ def postpone_garbage_collection() -> None:
     gc.callbacks.append(lambda phase, facts: gc.set_threshold(50_000))
 
 
-def skip_unused_imports() -> None:
+def shorten_imports() -> None:
+    lazy_patterns.install()
+    lazy_dataclasses.install()
+    _skip_unused_imports()
+    _skip_pydantic_plugins()
+
+
+def _skip_unused_imports() -> None:
     # docker-py imports paramiko for its ssh:// transport, which readyup does not use.
     sys.modules.setdefault("docker.transport.sshconn", None)  # type: ignore[arg-type]
     for name in _RARELY_USED:
         sys.modules.setdefault(name, _LazyModule(name))
 
 
-def skip_pydantic_plugins() -> None:
+def _skip_pydantic_plugins() -> None:
     """pydantic would search every installed package for plugins, and show them the file's keys.
 
     Its variable for this would be inherited by the programs that readyup runs.
@@ -114,3 +124,13 @@ def keep_only_requested_command(app: typer.Typer, name: str) -> None:
 
 def skip_final_garbage_collection() -> None:
     gc.freeze()
+
+
+def exit_at_once(codes: list[int]) -> None:
+    """End the process with the code, if there is one."""
+    if codes:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(codes[0])

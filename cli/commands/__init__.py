@@ -1,12 +1,6 @@
 """The commands of `readyup`.
 
-Each is in the module of the same name, except for these:
-
-    deploy.py   also has `rollback`, `scale`, `restart`, `down` and `forget`
-    stop.py     also has `start`
-    status.py   also has `ls`
-    history.py  also has `why`
-    tasks.py    has `task submit`, `task show`, `task list` and `task cancel`
+Each is in the module of the same name, except for those in `_SHARED_MODULES`.
 
 A command imports what it needs inside its function, so that `--help` and the others start quickly.
 """
@@ -43,11 +37,18 @@ _MODULES = (
     "test",
     "version",
 )
+_SHARED_MODULES = {
+    **dict.fromkeys(("rollback", "scale", "restart", "down", "forget"), "deploy"),
+    "start": "stop",
+    "ls": "status",
+    "why": "history",
+}
 
 
 def load_app(requested: str = "") -> typer.Typer:
-    """Return the app. If `requested` names a module, only that module is imported."""
-    for module in [requested] if requested in _MODULES else [*_MODULES, "tasks"]:
+    """Return the app. If `requested` names a command, only its module is imported."""
+    own = _SHARED_MODULES.get(requested, requested)
+    for module in [own] if own in _MODULES else [*_MODULES, "tasks"]:
         import_module(f"{__name__}.{module}")
     return _app
 

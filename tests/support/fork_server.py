@@ -22,11 +22,9 @@ _LIBRARIES = "boto3 docker prometheus_client redis regex requests rich.console w
 
 
 def import_everything():
-    from readyup.cli import lazy_dataclasses, startup
+    from readyup.cli import startup
 
-    startup.skip_unused_imports()
-    startup.skip_pydantic_plugins()
-    lazy_dataclasses.install()
+    startup.shorten_imports()
     for package in map(import_module, ("readyup.supervisor", "readyup.providers", "readyup.cli")):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             # Importing a command registers it, so each run must still import the ones it needs.

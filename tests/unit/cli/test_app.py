@@ -1,5 +1,6 @@
 """Tests of what all commands share: help, completion, start-up and errors as JSON."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -170,3 +171,17 @@ def test_the_shell_completes_composes_forms_too(tmp_path, line, expected):
     text, _ = in_new_process(tmp_path, _READYUP_COMPLETE="complete_bash", **words)
 
     assert text.split() == expected
+
+
+def test_a_command_loads_only_the_module_that_has_it():
+    from readyup.cli import commands
+
+    modules = {
+        it.name: inspect.getclosurevars(it.callback).nonlocals["function"]
+        for it in commands.app.registered_commands
+    }
+
+    assert {name: it.__module__.rpartition(".")[2] for name, it in modules.items()} == {
+        **{name: name for name in commands._MODULES},
+        **commands._SHARED_MODULES,
+    }
