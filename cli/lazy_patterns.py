@@ -20,7 +20,7 @@ _CO_OPTIMIZED = 1
 class _LazyPattern:
     """Passes for a compiled pattern, also in `isinstance` and in the functions of `re`."""
 
-    __class__ = property(lambda self: re.Pattern)  # type: ignore[assignment]
+    __class__ = property(lambda self: re.Pattern)
 
     def __init__(self, build: Callable[[], re.Pattern[Any]]) -> None:
         self._build = cache(build)

@@ -147,8 +147,7 @@ def systemd_analyze():
 
 @pytest.fixture(scope="session")
 def curl():
-    if not shutil.which("curl"):
-        pytest.skip("curl is missing.")
+    set_up("install-tools", "curl")
 
 
 @pytest.fixture(scope="session")
