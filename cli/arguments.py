@@ -228,8 +228,6 @@ class _Line:
                     "For Compose's `up --timeout`, set `stop_grace_period` in the file. To limit "
                     f"the wait for readiness, write --wait-timeout {value} or --timeout {value}s."
                 )
-            case "test", "--project-directory", _:
-                raise UsageError("`test` has no --project-directory; run it in that folder.")
             case "doctor", "--report", str():
                 # The parser has no option whose value is optional, so the file is an argument.
                 is_like_option = value.startswith("-") and value != "-"

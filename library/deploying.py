@@ -54,6 +54,7 @@ def deploy(
     overrides: str | Mapping[str, Any] | None = None,
     probes: ProbesByService | None = None,
     adopt: bool = False,
+    project_directory: File | None = None,
 ) -> App:
     """Deploy Compose files, or a mapping of the same shape, and return once all is ready.
 
@@ -80,10 +81,19 @@ def deploy(
     if not isinstance(probes, Mapping | None):
         raise ConfigError("probes must be a mapping by service, like {'api': is_ready}.")
     names = as_list(services), as_list(profiles), as_list(env_files)
-    reader = SourceReader(source, *names, variables, directory, overrides, probes or {})
+    selection = _selection(name, target, hosts, identity)
+    reader = SourceReader(
+        source,
+        *names,
+        variables,
+        directory,
+        project_directory,
+        overrides,
+        probes or {},
+        selection.target_name,
+    )
     cancel = cancel or threading.Event()
     listener = _Listener(on_event)
-    selection = _selection(name, target, hosts, identity)
     deployment = Deployment(
         Project(selection, emit=listener, cancel=cancel, tail=tail),
         reader,

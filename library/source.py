@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,28 +32,43 @@ class SourceReader:
     env_files: list[str]
     variables: Mapping[str, str] | None
     directory: File | None
+    project_directory: File | None
     overrides: str | Mapping[str, Any] | None
     probes: ProbesByService
+    target: str
 
-    def open(self, target: str, functions: Functions) -> ProjectFiles:
-        cwd = Path(self.directory) if self.directory else None
+    @cached_property
+    def _opened(self) -> tuple[ProjectFiles, Functions]:
+        """The files are opened once, because stdin or a pipe gives its text only once."""
+        functions: Functions = {}
         source, inline = _file_form(self.source, functions), _file_form(self.overrides, functions)
+        cwd = Path(self.directory) if self.directory else None
         if isinstance(source, Mapping):
-            if self.env_files or self.variables:
-                raise ConfigError(
-                    "env_files and variables cannot be used with a mapping, because its values "
-                    "are not interpolated. Put the values in the mapping."
-                )
-            return ProjectFiles(source, target=target, cwd=cwd, inline=inline)
-        values = {name: str(value) for name, value in (self.variables or {}).items()}
-        files = as_list(source or ())
-        return ProjectFiles(
-            files, self.env_files, target=target, overrides=values, cwd=cwd, inline=inline
+            self._refuse_options_of_files()
+            return ProjectFiles(source, target=self.target, cwd=cwd, inline=inline), functions
+        files = ProjectFiles(
+            as_list(source or ()),
+            self.env_files,
+            target=self.target,
+            overrides={name: str(value) for name, value in (self.variables or {}).items()},
+            cwd=cwd,
+            inline=inline,
+            directory=os.fspath(self.project_directory) if self.project_directory else None,
         )
+        return files, functions
+
+    def _refuse_options_of_files(self) -> None:
+        if self.env_files or self.variables:
+            raise ConfigError(
+                "env_files and variables cannot be used with a mapping, because its values "
+                "are not interpolated. Put the values in the mapping."
+            )
+        if self.project_directory:
+            raise ConfigError("project_directory cannot be used with a mapping; pass directory.")
 
     def read(self, project: Project) -> Document:
-        functions: Functions = {}
-        files = self.open(project.selection.target_name, functions)
+        files, found = self._opened
+        functions = dict(found)
         document = project.read_files(files, self.profiles, self.services)
         document = with_probes(document, self.probes, functions)
         project.probe_functions.update(functions)
@@ -67,6 +83,7 @@ class SourceReader:
             name=document.name,
             env_files=env_files,
             profiles=self.profiles,
+            project_directory=document.directory if self.project_directory else None,
         )
 
 

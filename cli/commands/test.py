@@ -68,6 +68,7 @@ def run_tests(
             name=selection.name,
             profiles=selection.profiles,
             env_files=selection.env_files,
+            project_directory=selection.project_directory,
             build=not no_build,
             keep=keep,
             target=selection.target,

@@ -90,11 +90,11 @@ class IsolatedRun:
 
         Call this before anything is created.
         """
+        selection = asdict(project.selection)
         record = {
-            # An earlier release reads this too, and fails on a key that it does not know.
-            "selection": {
-                k: v for k, v in asdict(project.selection).items() if k != "project_directory"
-            },
+            # An earlier release reads this too, and fails on an unknown key in the selection.
+            "project_directory": selection.pop("project_directory"),
+            "selection": selection,
             "place": location_of(project),
             "kept": kept,
         }
@@ -173,6 +173,7 @@ def _read_record(folder: Path) -> Json:
     """Return the run's record, or an empty dict if it is missing or damaged."""
     try:
         record: Json = json.loads((folder / _RECORD).read_bytes())
+        record["selection"]["project_directory"] = record.get("project_directory")
         return {key: record[key] for key in ("selection", "place", "kept")}
     except (OSError, ValueError, LookupError, TypeError) as error:
         log.debug("no usable record in %s: %s", folder, error)

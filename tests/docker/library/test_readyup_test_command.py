@@ -1,5 +1,6 @@
 """Tests `readyup test -- CMD`, which runs a command against an isolated deployment."""
 
+import shlex
 import signal
 import sys
 
@@ -27,6 +28,29 @@ def test_the_command_gets_the_addresses_and_its_exit_code_is_returned(project):
 
     failed = project.run("test", "--", "sh", "-c", "exit 7", code=7)
     assert list(failed.quotes.values()) == [["key ***"]]
+    assert isolated.leftovers(project) == []
+
+
+def test_the_common_options_select_what_is_deployed(project):
+    api = project.shell(
+        'echo "$WORD $(cat /data/seed)"; exec sleep 1h',
+        ready={"log": "planted"},
+        environment={"WORD": "${WORD}"},
+        volumes=["./data:/data:ro"],
+        profiles=["on"],
+    )
+    project.compose(api=api)
+    project.write("elsewhere/data/seed", "planted")
+    project.write("other.env", "WORD=chosen")
+    options = f"-p {project.name}-x -f - --project-directory elsewhere --env-file other.env"
+    readyup = f"{shlex.quote(sys.executable)} -m readyup.cli"
+    script = f"{readyup} test {options} --profile on -- sh -c 'pwd; exit 7' <compose.yaml"
+
+    result = project.spawn("sh", "-c", script).wait().expect(7)
+
+    assert result.stdout == f"{project.dir}\n"
+    [(replica, log)] = result.quotes.items()
+    assert (replica.startswith(f"{project.name}-x-"), log) == (True, ["chosen planted"])
     assert isolated.leftovers(project) == []
 
 
