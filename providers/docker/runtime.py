@@ -30,7 +30,11 @@ from readyup.providers.docker.network_access import NetworkAccess
 from readyup.providers.docker.podman import creation as podman
 from readyup.providers.docker.resources import Resources
 from readyup.providers.docker.slot_guard import SlotGuard
-from readyup.providers.docker.stable_ports import create_with_stable_ports, stable_ports_in
+from readyup.providers.docker.stable_ports import (
+    create_with_stable_ports,
+    stable_ports_in,
+    with_image_ports,
+)
 from readyup.providers.docker.translate import bodies, request
 from readyup.providers.docker.translate.store import store_entrypoint
 from readyup.supervisor.backend.doctor import Finding
@@ -187,6 +191,8 @@ class DockerRuntime(DockerContainers):
         )
         image, digest = self._image_reference(launch), self._manifest_digest(service.image)
         body = request.container_request(launch, image, settings, digest)
+        if launch.spec.settings.stable_ports:
+            body = with_image_ports(body, service, self.access.publish_address)
         if is_podman(self.api):
             body = podman.prepare(self.api, launch.spec, body, networks)
         # Docker Desktop loses or swaps the ports that it chose, when a container is reconnected.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import random
+import re
 import secrets
 import socket
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -16,19 +17,38 @@ from itertools import product
 from readyup.providers.docker.api.client import Api
 from readyup.providers.docker.network_access import NetworkAccess
 from readyup.supervisor.errors import GoneError, RefusedError
-from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, SLOT_LABEL
-from readyup.supervisor.model.spec import Json
+from readyup.supervisor.model.replica import ONE_OFF_LABEL, PROJECT_LABEL, SERVICE_LABEL, SLOT_LABEL
+from readyup.supervisor.model.spec import Json, Service
+from readyup.supervisor.model.system import is_system
 from readyup.supervisor.util.log import ignoring
 
 PORTS_LABEL = "readyup.host-ports"
 # The kernel and the engine assign only higher ports, so neither takes one while it is not bound.
 PORTS = range(12000, 20000)
 _MAX_ATTEMPTS = 5
+# An image can expose a range of thousands.
+_MAX_IMAGE_PORTS = 32
 _CONNECT_TIMEOUT = 0.25
 
 
 def stable_ports_in(labels: Mapping[str, str]) -> set[int]:
     return {int(it) for it in labels.get(PORTS_LABEL, "").split() if it.isdecimal()}
+
+
+def with_image_ports(body: Json, service: Service, publish_address: str | None) -> Json:
+    """Also publish the TCP ports that only the image exposes.
+
+    A client would otherwise use the container's IP address, which another may have after a restart.
+    """
+    is_replica = not (is_system(service.name) or ONE_OFF_LABEL in body["Labels"])
+    has_bridge = service.config.get("network_mode", "bridge") in ("bridge", "default")
+    if not (publish_address and is_replica and has_bridge):
+        return body
+    ports = [it for it in service.image.ports if re.fullmatch(r"[1-9]\d*/tcp", it)]
+    binding = {"HostIp": publish_address, "HostPort": ""}
+    added = {port: [binding] for port in ports[:_MAX_IMAGE_PORTS]}
+    bindings = added | (body["HostConfig"].get("PortBindings") or {})
+    return body | {"HostConfig": body["HostConfig"] | {"PortBindings": bindings}}
 
 
 def create_with_stable_ports(

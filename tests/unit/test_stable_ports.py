@@ -3,7 +3,15 @@
 import socket
 from types import SimpleNamespace
 
-from readyup.providers.docker.stable_ports import PORTS, PORTS_LABEL, create_with_stable_ports
+from readyup.providers.docker.stable_ports import (
+    PORTS,
+    PORTS_LABEL,
+    create_with_stable_ports,
+    with_image_ports,
+)
+from readyup.supervisor.model.replica import ONE_OFF_LABEL
+from readyup.supervisor.model.spec import Image, Service
+from readyup.supervisor.model.system import STORE
 
 ACCESS = SimpleNamespace(publish_address="127.0.0.1")
 
@@ -66,3 +74,18 @@ def test_a_port_that_another_process_claims_at_the_same_moment_is_given_up():
 
     assert list(engine.bodies) == ["1", id_]
     assert engine.bodies["1"]["Labels"][PORTS_LABEL] != str(port)
+
+
+def test_the_tcp_ports_of_the_image_are_published_for_the_replicas_of_a_service():
+    own = {"80/tcp": [{"HostIp": "::1", "HostPort": ""}]}
+
+    def published(name="db", labels=(), address="127.0.0.1", ports=(), **config):
+        image = Image(ports=[*ports] or ["80/tcp", "53/udp", "5432/tcp"])
+        body = {"Labels": dict.fromkeys(labels, "1"), "HostConfig": {"PortBindings": own}}
+        service = Service(name, config, image=image)
+        return with_image_ports(body, service, address)["HostConfig"]["PortBindings"]
+
+    assert published() == own | {"5432/tcp": [{"HostIp": "127.0.0.1", "HostPort": ""}]}
+    assert len(published(ports=[f"{it}/tcp" for it in range(80, 5000)])) == 32
+    assert published(STORE) == published(labels=[ONE_OFF_LABEL]) == own
+    assert published(address=None) == published(network_mode="service:api") == own

@@ -42,6 +42,21 @@ def test_each_replica_keeps_its_host_port_which_is_closed_while_it_is_down(proje
         assert app.variables() == variables
 
 
+def test_a_port_that_only_the_image_exposes_keeps_its_address_too(project, redis_image):
+    project.compose(a={"image": redis_image}, b={"image": redis_image})
+
+    with readyup.deploy(isolate=True) as app:
+        addresses = [app.address(name) for name in "ab"]
+        for name in "ab":
+            app.kill(name)
+        # In this order, the engine gives each container the other's IP address.
+        for name in "ba":
+            app.restart(name)
+
+        assert [app.address(name) for name in "ab"] == addresses
+        assert [(it.host, is_refused(it)) for it in addresses] == [("127.0.0.1", False)] * 2
+
+
 def is_refused(address):
     with socket.socket() as client:
         return client.connect_ex(address) != 0
