@@ -20,6 +20,7 @@ from readyup.project import Project, duration, timeout_of
 from readyup.raising import call_with_masked_errors, raise_unless_ok
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ConfigError, IncompleteError, ReadyupError, RefusedError
+from readyup.supervisor.operations.service_names import require_text
 from readyup.supervisor.operations.status import Status
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.probes import Probe
@@ -118,6 +119,7 @@ class App:
 
     def logs(self, *services: str, tail: int | None = None, masked: bool = True) -> str:
         """Return the logs. With several replicas, each line starts with a replica's name."""
+        require_text(*services)
         return self._call(lambda project: read_logs(project, services, tail, masked=masked))
 
     def report(self, *, without: Collection[str] = ()) -> str:
@@ -210,6 +212,7 @@ class App:
 
     def scale(self, service: str, replicas: int, *, timeout: float | str | None = None) -> None:
         """Set the number of replicas and wait until they are ready. A failure is rolled back."""
+        require_text(service)
         if isinstance(replicas, bool) or not isinstance(replicas, int):
             raise ConfigError(f"{service}: {replicas!r} is not a number of replicas")
         self._call_to_completion(
@@ -220,6 +223,7 @@ class App:
 
     def restart(self, service: str, *more: str, timeout: float | str | None = None) -> None:
         """Restart the services' containers, including killed ones, and wait until ready."""
+        require_text(service, *more)
         self._call_to_completion(lambda p: self._faults.reconnect_for_start(p, [service, *more]))
         self._call_to_completion(
             lambda p: raise_unless_ok(
@@ -233,6 +237,7 @@ class App:
         `timeout` replaces each stop grace period. A protected project raises `ProtectedError`,
         unless `yes`.
         """
+        require_text(*services)
 
         def stop(project: Project) -> None:
             grace = None if timeout is None else duration("timeout", timeout)
@@ -245,6 +250,7 @@ class App:
 
     def start(self, *services: str, timeout: float | str | None = None) -> None:
         """Start stopped services with their dependencies, or with none all. Wait until ready."""
+        require_text(*services)
 
         def start(project: Project) -> None:
             seconds = timeout_of(timeout)

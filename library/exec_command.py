@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 
 from readyup.supervisor.backend.containers import Completed, Containers
 from readyup.supervisor.errors import ConfigError, ReadyupError
@@ -22,7 +23,7 @@ def run_command(
     stdin: str | bytes | None,
     workdir: str,
 ) -> Completed:
-    words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+    words = _words(command)
     if workdir and not str(workdir).startswith("/"):
         raise ConfigError(f"workdir is {workdir!r}; it must be an absolute path in the container.")
     done = containers.exec(
@@ -38,6 +39,20 @@ def run_command(
     if done.exit_code is None:
         raise ReadyupError(f"The command in {replica.name} did not end in {timeout:g}s.")
     return done
+
+
+def _words(command: object) -> list[str]:
+    if isinstance(command, str):
+        return ["/bin/sh", "-c", command]
+    given = list(command) if isinstance(command, Iterable) else []
+    if not given:
+        raise ConfigError("The command must be a string, or a list with at least one word.")
+    for word in given:
+        if not isinstance(word, str | PurePath):
+            raise ConfigError(
+                f"Each word of a command must be a string, not this {type(word).__name__}."
+            )
+    return [str(word) if isinstance(word, PurePath) else word for word in given]
 
 
 def _as_bytes(stdin: object) -> bytes | None:

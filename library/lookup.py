@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from readyup.project import Project
+from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.proxies import proxy_name
@@ -64,6 +65,32 @@ def only_port(service: str, ports: Sequence[int]) -> int:
     return ports[0]
 
 
+def port_number(given: object) -> int:
+    """Return a caller's port as a number, or raise `ConfigError`."""
+    port = int(given) if isinstance(given, str) and given.isdecimal() else given
+    if isinstance(port, int) and 0 < port < 65536:
+        return port
+    is_path = isinstance(given, str) and given.startswith("/")
+    advice = f"pass it to `url` as path={given!r}" if is_path else "use 1 to 65535"
+    raise ConfigError(f"{given!r} is not a port; {advice}.")
+
+
+def _refuse_host_port(project: Project, replica: Replica, port: int) -> None:
+    """Raise for the 8080 of `8080:8000`, unless the container has that port too."""
+    spec, name = read_ledger(project.context)[1], replica.service
+    # The revision of an isolated deployment has lost the host ports of the file.
+    written = spec_of(project.document) if project.document else spec
+    service = written.services.get(name) if written else None
+    if service is None or port in [*service.tcp_ports, *_ports(spec, replica)]:
+        return
+    for entry in service.published_ports:
+        if str(entry.get("published")) == str(port) != str(entry["target"]):
+            raise ConfigError(
+                f"{port} is a port of the host. Pass the port in the container of {name}, "
+                f"which is {entry['target']}."
+            )
+
+
 def address_of(
     project: Project,
     replica: Replica,
@@ -75,6 +102,8 @@ def address_of(
     """Return the address of a replica's port, or unless `is_direct` that of its proxy."""
     if port is None:
         port = only_port(replica.service, _ports(read_ledger(project.context)[1], replica))
+    elif (port := port_number(port)) not in replica.exposed:
+        _refuse_host_port(project, replica, port)
     if port in replica.listeners and not is_direct:
         replica = _proxy_of(project, replica) or replica
     # A port that is published on a remote host may be reachable only from that host.

@@ -11,7 +11,7 @@ from functools import partial
 
 from readyup.exec_command import run_command
 from readyup.logs import raw_lines
-from readyup.lookup import Address, format_url, only_port
+from readyup.lookup import Address, format_url, only_port, port_number
 from readyup.project import duration
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ConfigError, GoneError, UnavailableError
@@ -47,7 +47,7 @@ class RunningReplica:
 
     def address(self, port: int | None = None) -> Address:
         """Return the address at which this machine reaches a port, by default the only one."""
-        number = self._only_port() if port is None else port
+        number = self._only_port() if port is None else port_number(port)
         address = self._route(number)
         if address.dial:
             return Address("127.0.0.1", self._tunnels.port(number, partial(self._route, number)))

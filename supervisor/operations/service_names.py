@@ -13,8 +13,16 @@ from readyup.supervisor.util.text import listed
 def require_services(project: str, names: Iterable[str], known: Collection[str]) -> None:
     """Raise `ConfigError` for the first name that is not known, and suggest a similar one."""
     for name in names:
+        require_text(name)
         if name not in known:
             raise ConfigError(f"{project} has no service {name!r}. {_advice(project, name, known)}")
+
+
+def require_text(*names: object) -> None:
+    """Raise `ConfigError` if a Python caller has passed something else in place of a name."""
+    for name in names:
+        if not isinstance(name, str):
+            raise ConfigError(f"Expected a service's name, not this {type(name).__name__}.")
 
 
 def _advice(project: str, name: str, known: Collection[str]) -> str:

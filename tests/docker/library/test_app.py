@@ -51,6 +51,9 @@ def test_the_methods_of_an_app_work_from_deploy_to_teardown(project, capfd):
             app.url("apy")
         with pytest.raises(readyup.ConfigError, match="worker has no declared port"):
             app.url("worker")
+        for method in (app.url, app.wait, app.pause, app.kill, app.disconnect):
+            with pytest.raises(readyup.ConfigError, match="name, not this int"):
+                method(30)
 
         app.scale("api", 2)
         assert get_json(app.url("api", slot=1)) != get_json(app.url("api", slot=2))

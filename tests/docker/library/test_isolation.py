@@ -54,6 +54,10 @@ def test_an_isolated_copy_runs_next_to_the_real_project_and_shares_nothing(proje
                 assert '"ok": true' in Project.get(outer)
             with pytest.raises(readyup.ConfigError, match="ports 8000 and 9000"):
                 app.url("api")
+            with pytest.raises(readyup.ConfigError, match=r"port of the host\. .* is 8000"):
+                app.url("api", port)
+            with pytest.raises(readyup.ConfigError, match="as path='/ok'"):
+                app.url("api", "/ok")
             with pytest.raises(readyup.ConfigError, match="no route to port 1234"):
                 app.url("api", 1234)
             assert app.exec("reader", f"wget -qO- http://{name}-fixed:8000").exit_code == 0
