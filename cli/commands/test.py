@@ -57,7 +57,10 @@ def run_tests(
     from readyup.project import timeout_of
 
     if shutil.which(words[0]) is None:
-        raise ConfigError(f"{words[0]!r} was not found, or is not executable. {NOTHING_TOUCHED}")
+        advice = " To run a shell command, put `sh -c` before it." if " " in words[0] else ""
+        raise ConfigError(
+            f"{words[0]!r} was not found, or is not executable.{advice} {NOTHING_TOUCHED}"
+        )
     project = invocation.project(renderer_for_deploy(verbose=verbose, as_json=False))
     selection = project.selection
     try:

@@ -32,6 +32,13 @@ def test_readyup_test_passes_every_common_option_on(monkeypatch):
     assert Selection(**passed) == Selection(["f"], "p", ["e"], ["r"], "t", ["h"], "i", "d")
 
 
+def test_readyup_test_says_how_to_run_a_quoted_command(monkeypatch, capsys):
+    monkeypatch.setattr(frame.Invocation, "catch_signals", lambda *_, **__: None)
+
+    assert frame.run(commands, ["test", "npm test"]) == 2
+    assert "put `sh -c` before it" in capsys.readouterr().err
+
+
 def test_the_reaper_gets_the_project_directory_and_an_earlier_release_does_not(
     tmp_path, monkeypatch
 ):
