@@ -165,7 +165,8 @@ class FailureCollector:
             if condition.reason == "reported" and replica.running:
                 clock.sleep(_FINAL_OUTPUT_WAIT)
                 latest = self.containers.inspect(replica.id)
-                replica = latest if latest and latest.run == replica.run else replica
+                if latest and latest.run == replica.run:
+                    replica = latest.with_times_of(replica)
             elif replica.running and condition.reason in ("timeout", "unhealthy"):
                 context = replace(context, sockets=self.containers.sockets(replica) or ())
             elif condition.reason == "exited" and context.service.uses_store and not until:

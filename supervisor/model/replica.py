@@ -6,7 +6,7 @@ import math
 import re
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from readyup.supervisor.model.ending import Ending
@@ -272,6 +272,16 @@ class Replica:
     def exited_cleanly(self) -> bool:
         """Whether it exited with 0, and not because it was stopped from outside."""
         return self.exit_code == 0 and not (self.ending and self.ending.is_from_outside)
+
+    def with_times_of(self, known: Replica) -> Replica:
+        """Return this inspection with the times of an earlier one, if both are of the same run.
+
+        The engine has `since` only while the run lasts. `started` is kept so that a change of the
+        wall clock moves no deadline.
+        """
+        if known.run != self.run:
+            return self
+        return replace(self, started=known.started, since=known.since)
 
     @property
     def just_before(self) -> float:

@@ -10,7 +10,7 @@ from functools import partial
 from readyup.supervisor.failures.collect import FailureCollector
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.system import is_system
-from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.condition import Condition, SlotState
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.workers import Workers
 
@@ -59,8 +59,7 @@ class CrashWatcher:
         now = clock.monotonic()
         starting: dict[str, list[Replica]] = {}
         for it in slots:
-            is_starting = it.condition.state == "starting" and not is_system(it.slot.service)
-            if is_starting and it.replica and it.replica.running:
+            if it.replica and self._is_starting(it.replica, it.condition):
                 starting.setdefault(it.slot.service, []).append(it.replica)
         # A service that starts again later can be warned of again.
         self._watches = {name: self._watches.get(name) or _Watch() for name in starting}
@@ -91,6 +90,20 @@ class CrashWatcher:
             if text:
                 state = "passes its probe" if replica.running else "has exited with code 0"
                 self._warn(f"{replica.name} {state}, but has logged an error: {text}")
+
+    def _is_starting(self, replica: Replica, condition: Condition) -> bool:
+        """Whether the replica's current run is known to be starting.
+
+        The state is also `starting` for a run that is about to be restarted, and for an earlier
+        command's run until it has been probed. Either may have long got past what it has logged.
+        """
+        is_probed = condition.evidence is not None and not condition.evidence.pending
+        return (
+            condition.state == "starting"
+            and replica.running
+            and not (condition.awaits_start or is_system(replica.service))
+            and (is_probed or replica.started >= self._created_at)
+        )
 
     def _crash_of(self, replica: Replica) -> str:
         return _crash_in(self._collector.recent_log(replica, _TAIL_LINES))

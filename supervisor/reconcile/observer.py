@@ -180,9 +180,7 @@ class Observer:
             return
         replica = self._adapt(replica)
         if known and known.run == replica.run:
-            # The times are converted once for each run, so that a change of the wall clock moves no
-            # deadline.
-            replica = replace(replica, started=known.started, since=known.since)
+            replica = replica.with_times_of(known)
         elif known and known.run and not replica.since:
             # A new run started and ended between two inspections, so the engine no longer has the
             # end time of the run before it.

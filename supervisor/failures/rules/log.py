@@ -43,7 +43,11 @@ _CODE = [
     ),
     Rule(
         "import_error",
-        [rf"cannot import name {_QUOTED}", rf"does not provide an export named {_QUOTED}"],
+        [
+            rf"cannot import name {_QUOTED}",
+            rf"module '[\w.]{{1,200}}' has no attribute {_QUOTED}",
+            rf"does not provide an export named {_QUOTED}",
+        ],
         "Check the name {}, and the version of the module that it is imported from.",
         "permanent",
     ),

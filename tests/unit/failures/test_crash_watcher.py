@@ -7,6 +7,7 @@ import pytest
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.condition import Condition, SlotState
+from readyup.supervisor.planner.observation import Evidence
 from readyup.supervisor.reconcile import crash_watcher
 from readyup.supervisor.reconcile.crash_watcher import CrashWatcher
 
@@ -30,10 +31,10 @@ class Watched:
         self.reads += 1
         return list(self.log)
 
-    def run(self, seconds, state="starting", replica=RUNNING):
+    def run(self, seconds, state="starting", replica=RUNNING, **details):
         for _ in range(round(seconds * 10)):
             self.now += 0.1
-            slot = SlotState(Service("api"), replica.place, replica, Condition(state))
+            slot = SlotState(Service("api"), replica.place, replica, Condition(state, **details))
             self._watcher.update([slot])
 
 
@@ -83,3 +84,22 @@ def test_the_number_of_warnings_is_bounded(watched):
         watched.run(5)
 
     assert len(watched.warnings) == 3
+
+
+@pytest.mark.parametrize(
+    ("started", "details", "warnings"),
+    [
+        pytest.param(0, {"awaits_start": True}, 0, id="about to be restarted"),
+        pytest.param(-60, {}, 0, id="not probed yet"),
+        pytest.param(-60, {"evidence": Evidence("first", pending=True)}, 0, id="being probed"),
+        pytest.param(-60, {"evidence": Evidence("first")}, 1, id="has never been ready"),
+    ],
+)
+def test_an_earlier_run_is_warned_of_only_if_it_is_still_starting(
+    watched, started, details, warnings
+):
+    watched.log += crash("KeyError: 'topic'")
+
+    watched.run(5, replica=replace(RUNNING, started=started), **details)
+
+    assert len(watched.warnings) == warnings
