@@ -281,7 +281,7 @@ class TaskClient:
 
     def _check_for_workers(self, layout: Layout, name: str) -> str | None:
         if name not in layout.queues:
-            return f"Nothing would run the task: {name} takes no more tasks."
+            return f"Nothing would run the task: {name} was removed, or no longer has a handler."
         if name in layout.stopped:
             return f"{name} is stopped, so the task waits for `readyup start {name}`."
         service = layout.spec.services[name]
@@ -289,6 +289,11 @@ class TaskClient:
             r for r in self._queues.replicas(name) if r.state == "running" and not r.draining
         ]
         has_daemon = self._context.ledger.storage.lock(lock.DAEMON).holder() is not None
+        if layout.is_healing_paused and service.replicas and not workers:
+            return (
+                f"Nothing would run the task: {name} has no running replica, and healing is paused "
+                "after a failed update. The task stays queued until an update succeeds."
+            )
         if has_daemon and service.replicas and service.restart != "no":
             return None
         if service.tasks.ephemeral and workers:

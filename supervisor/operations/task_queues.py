@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import ConfigError, UnavailableError
+from readyup.supervisor.model.intent import KeptIntent
 from readyup.supervisor.model.labels import spec_from_labels
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, Replica
 from readyup.supervisor.model.revision import Revision
@@ -37,6 +38,8 @@ class Layout:
     # The URL of an external store, if the project uses one.
     url: str | None
     stopped: Stopped
+    # A failed update has been kept, so a daemon replaces no replica.
+    is_healing_paused: bool = False
 
     @property
     def has_store(self) -> bool:
@@ -93,7 +96,8 @@ class TaskQueues:
         self._client.locate(replicas)
         names = [service.name for service in spec.ordered if service.takes_tasks]
         queues = {name: Queue(self._client, context.project, name, url) for name in names}
-        self._cached_layout = Layout(spec, queues, url, state.stopped)
+        is_healing_paused = isinstance(state.intent, KeptIntent)
+        self._cached_layout = Layout(spec, queues, url, state.stopped, is_healing_paused)
         self._cached_at = time.monotonic()
         return self._cached_layout
 

@@ -67,6 +67,8 @@ def test_a_handler_restarts_in_place_and_recovers_from_a_broken_edit(project):
     [failure] = watch.events("failure")
     assert "SyntaxError" in failure["cause"]
     assert any("def handle(:" in line for line in failure["log"])
+    waiting = project.run("task", "submit", "bot", "{}")
+    assert "stays queued until an update succeeds" in waiting.stderr
     watch.edit("code/agent.py", handler_code("v3"), "restart")
     assert answer(project) == "v3"
 

@@ -144,7 +144,7 @@ def test_the_library_submits_tasks_and_a_service_can_call_only_its_dependencies(
     assert caller.result(60)["attempt"] == 1
     project.deploy()
     assert "NOPERM" in redis_as("gateway", "ZCARD", f"{vault}:lane:gateway:queue")
-    wait_for(lambda: "vault takes no more tasks" in timeout_message(), what="the app to notice")
+    wait_for(lambda: "vault was removed" in timeout_message(), what="the app to notice")
     assert [it.state for it in app.tasks("vault")] == ["queued", "succeeded"]
     assert app.task("held").cancel("enough").reason == "enough"
     with pytest.raises(readyup.TaskError) as caught:
