@@ -180,7 +180,8 @@ class _PreparedRollout:
         self.intent = replace(intent, compose=records_for(session.context, request, base.state))
         adopted = adopted_data.warnings(request, base)
         storage = base.storage(spec, self._missing, resources).warnings(request.scope)
-        interrupted = interruption_warnings(self._goal, seen)
+        # Under `watch`, every edit would repeat the warning.
+        interrupted = {} if request.is_from_watch else interruption_warnings(self._goal, seen)
         self.warnings: Mapping[str, list[str]] = {
             name: [*storage.get(name, []), *interrupted.get(name, []), *adopted.get(name, [])]
             for name in {**storage, **interrupted, **adopted}

@@ -39,6 +39,8 @@ class Context:
     target: Target | None = None
     # The probes that a Python program has given and no ledger can hold, by their entries' `key`.
     probe_functions: Mapping[str, Any] = field(default_factory=dict)
+    # Whether a note says why a replica is not ready yet, well before its timeout.
+    explains_slow_starts: bool = False
 
     def warn(self, text: str) -> None:
         self.emit_masked(Note(text, "warning"))

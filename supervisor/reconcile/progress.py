@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from readyup.supervisor.events import Emit, ReplicaChanged, State
+from readyup.supervisor.events import Emit, Note, ReplicaChanged, State
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.planner.condition import SlotState
 from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import one_line
+
+# A start that takes longer than this many seconds is explained.
+_SLOW_START = 10
 
 
 class ProgressReporter:
@@ -21,6 +24,8 @@ class ProgressReporter:
         self._created_at = clock.monotonic()
         # By container id: the state, detail and run that were last reported.
         self._reported: dict[str, tuple[State, str, str]] = {}
+        # The services whose slow start has been explained.
+        self._explained: set[str] = set()
 
     def report_slots(self, slots: Iterable[SlotState], inherited: Collection[str] = ()) -> None:
         """Report each slot's replica. `inherited` are the containers that had run before."""
@@ -37,6 +42,19 @@ class ProgressReporter:
             )
             if not (known and condition.state == "starting" and not condition.detail):
                 self._report(replica, condition.state, condition.detail, slot_state)
+
+    def explain_slow_starts(self, slots: Iterable[SlotState]) -> None:
+        """Say once for each service why a replica that has been starting for long is not ready."""
+        now = clock.monotonic()
+        for it in slots:
+            replica, evidence = it.replica, it.condition.evidence
+            if not (replica and evidence and evidence.detail and it.condition.state == "starting"):
+                continue
+            waited = now - max(replica.started, self._created_at)
+            if waited >= _SLOW_START and replica.service not in self._explained:
+                self._explained.add(replica.service)
+                detail = one_line(self._masker.mask(evidence.detail))
+                self._emit(Note(f"{replica.name} is not ready yet: {detail}"))
 
     def report_stopping(self, replicas: Iterable[Replica]) -> None:
         for replica in replicas:

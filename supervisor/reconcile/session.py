@@ -118,6 +118,8 @@ class Session:
     def report_slots(self, slots: Sequence[SlotState], inherited: Collection[str]) -> None:
         """Show what has changed. `inherited` are the containers that had run before."""
         self.progress.report_slots(slots, inherited)
+        if self.context.explains_slow_starts:
+            self.progress.explain_slow_starts(slots)
         self._crashes.update(slots)
 
     def check_lock(self) -> None:
@@ -189,7 +191,8 @@ class Session:
         self.log_keeper.keep(replica)
         if self._logs and self._is_followed(replica):
             # It may have been started, and have printed, since it was last inspected.
-            self._logs.flush(self.context.containers.inspect(replica.id) or replica)
+            latest = self.context.containers.inspect(replica.id) or replica
+            self._logs.flush(latest.with_times_of(replica))
 
     def _is_followed(self, replica: Replica) -> bool:
         if self._max_followed is not None and replica.slot > self._max_followed:

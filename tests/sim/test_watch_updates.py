@@ -18,8 +18,8 @@ class Watch:
     def __init__(self, operator):
         self._operator, self._is_first, self._was_deployed = operator, True, False
 
-    def edit(self, *api_steps):
-        self._operator.write(api=service(*api_steps), db=service("tcp=80"))
+    def edit(self, *api_steps, **api_keys):
+        self._operator.write(api=service(*api_steps, **api_keys), db=service("tcp=80"))
         with mock.patch.object(
             MemoryProject, "deploy", lambda project, spec, **_: self._update(project, spec)
         ):
@@ -85,3 +85,23 @@ def test_no_edit_deploys_a_project_that_was_taken_down(world, ann, first):
 
     ann.run("deploy")
     assert watch.edit("sleep=2", "tcp=80").code == 0
+
+
+def test_an_edit_does_not_warn_that_it_interrupts_a_port(ann):
+    watch = Watch(ann)
+    watch.edit("tcp=80", ports=["8080:80"])
+
+    edit = watch.edit("print=2", "tcp=80", ports=["8080:80"])
+    ann.write(api=service("print=3", "tcp=80", ports=["8080:80"]))
+
+    assert (edit.code, "interrupts" in edit.output) == (0, False)
+    assert "This interrupts port 8080" in ann.run("deploy").output
+
+
+@pytest.mark.parametrize(("seconds", "notes"), [(5, 0), (30, 1)])
+def test_a_slow_start_is_explained_once_before_its_timeout(ann, seconds, notes):
+    keys = {"settings": {"timeout": 60}, "deploy": {"replicas": 2}}
+
+    edit = Watch(ann).edit(f"sleep={seconds}", "tcp=80", **keys)
+
+    assert (edit.code, edit.output.count("is not ready yet: tcp 80")) == (0, notes)

@@ -121,7 +121,9 @@ class Updater:
         """`from_file` makes a deploy's request for a spec, which is partial or not."""
         self._backend, self._from_file, self._emit = backend, from_file, context.emit
         self._ledger = _Ledger(context.ledger.storage)
-        self._context = replace(context, ledger=self._ledger, emit=self._forward)
+        self._context = replace(
+            context, ledger=self._ledger, emit=self._forward, explains_slow_starts=True
+        )
         self._edits = edits
         self._own_revisions: set[int] = set()
         # Whether the project has been deployed during this watch. If it then is not, that is due to
