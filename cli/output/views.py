@@ -256,7 +256,7 @@ def finding(it: Finding) -> Iterator[str]:
 def tasks(found: Sequence[TaskInfo], more: bool) -> Iterator[str]:
     rows = [
         [it.id, it.service, it.state, it.attempts, it.replica or "-", one_line(it.cause, 60)]
-        for it in found
+        for it in map(_without_uncounted_attempt, found)
     ]
     heading = ["TASK", "SERVICE", "STATE", "ATTEMPTS", "REPLICA", "ERROR"]
     yield from _table([heading, *rows]) if rows else ["There are no matching tasks."]
@@ -264,7 +264,13 @@ def tasks(found: Sequence[TaskInfo], more: bool) -> Iterator[str]:
         yield "There are more tasks; raise --limit, or name a service or a --state."
 
 
+def _without_uncounted_attempt(it: TaskInfo) -> TaskInfo:
+    """After a `retry`, a task has 0 attempts, but keeps the replica and start of its last one."""
+    return it if it.attempts else replace(it, replica=None, started=None)
+
+
 def task(it: TaskInfo) -> Iterator[str]:
+    it = _without_uncounted_attempt(it)
     where = f" on {one_line(it.replica)}" if it.replica else ""
     yield f"{it.id} of {it.service}: {it.state}, {count(it.attempts, 'attempt')}{where}."
     times = {"Submitted": it.submitted, "Started": it.started, "Ended": it.ended}

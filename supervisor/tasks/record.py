@@ -33,7 +33,7 @@ class TaskInfo:
     service: str
     state: TaskState
     attempts: int
-    # The replica that ran its latest attempt, or None while `attempts` is 0.
+    # The replica that ran its latest attempt.
     replica: str | None
     result: Any
     # Why its latest attempt failed, or why it was cancelled. Further lines hold a traceback.
@@ -90,8 +90,6 @@ def info_of(id_: str, service: str, fields: Mapping[str, str], masker: Masker) -
     if state == "cancelled":
         error = "; ".join(filter(None, [reason, note])) or "no reason was given"
     submitted, started, ended = (_time(fields.get(it)) for it in ("submitted", "started", "ended"))
-    # After a `retry`, the record keeps the replica and start of an attempt that no longer counts.
-    replica_name, started = (text("replica"), started) if attempts else (None, None)
     history = [
         {"attempt": _number(number), "replica": line(replica), "started": _time(start)}
         | {"ended": _time(end), "outcome": line(outcome), "cause": line(cause)}
@@ -99,7 +97,7 @@ def info_of(id_: str, service: str, fields: Mapping[str, str], masker: Masker) -
     ]
     is_waiting = state == "queued" and fields.get("due", "") > fields.get("started", "")
     return TaskInfo(
-        *(one_line(id_), service, cast(TaskState, state), attempts, replica_name),
+        *(one_line(id_), service, cast(TaskState, state), attempts, text("replica")),
         *(result_of(dict(fields)), error, reason, note, submitted, started, ended),
         payload=_masked_payload(fields.get("payload", "null"), masker),
         history=history,

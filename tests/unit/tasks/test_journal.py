@@ -201,8 +201,6 @@ def test_a_retry_gives_a_task_all_its_attempts_again_and_its_history_stays(queue
     queue.fail(*taken, "ValueError: hunter2-hunter2\ntraceback")
 
     assert queue.retry("t", "r") == ["accepted"]
-    queued = details(queue, "t", Masker())
-    assert (queued.attempts, queued.replica, queued.started) == (0, None, None)
     queue.reject(*worker.take(), "again")
     assert (queue.retry("t", "r"), queue.state("t")) == (["accepted"], ("failed", 1))
     queue.retry("t", "another")
