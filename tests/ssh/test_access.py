@@ -2,7 +2,13 @@
 
 import shutil
 import signal
+from contextlib import closing
+from dataclasses import replace
 
+import pytest
+
+from readyup.providers.ssh.connection.destination import Destination
+from readyup.providers.ssh.connection.link import Link
 from support import wait_for
 from support.hosts import USER, new_key, public_key
 
@@ -17,7 +23,7 @@ def test_keys_come_from_a_file_or_the_agent(project, first):
     first.authorize(new_key(plain, "rsa"), new_key(locked, passphrase="open sesame"))
 
     refusal = run_logs(project, first.login, code=3).stderr
-    assert first.address in refusal
+    assert f"Cannot log in to {first.address}: " in refusal
     assert "ssh-add" in refusal
     run_logs(project, first.login, "-i", plain)
     assert "nowhere" in run_logs(project, first.login, "-i", "nowhere", code=2).stderr
@@ -108,6 +114,31 @@ def test_a_deploy_works_where_sshd_forwards_nothing(project, first):
     project.assert_nothing_left()
 
 
+@pytest.mark.parametrize("forwarding", ["yes", "no"])
+def test_what_the_login_shell_prints_is_ignored(project, first, forwarding):
+    # Its line on stderr comes late, and its last line on stdout has no newline.
+    shell = f"/home/{USER}/noisy"
+    script = "#!/bin/sh\necho @@@; (for n in $(seq 99); do echo noise >&2; sleep .002; done) &\n"
+    script += 'printf Welcome; exec sh -c "$SSH_ORIGINAL_COMMAND"\n'
+    first.run("sh", "-c", f"cat >{shell}; chmod 755 {shell}", input=script)
+    first.configure_sshd(f"ForceCommand {shell}", f"AllowTcpForwarding {forwarding}")
+    project.target["hosts"] = [first.login]
+    project.write("files/name", "copied")
+    project.compose(api=project.agent(ready="running", volumes=["./files:/files:ro"]))
+
+    project.deploy()
+
+    assert project.run("exec", "api", "cat", "/files/name").stdout == "copied"
+    first.run("test", "-s", f"/home/{USER}/.local/state/readyup/{project.name}/ledger.json")
+    found = Destination(first.address, first.address, USER, identities=(str(project.rig.key),))
+    link = project.rig.call(Link, replace(found, pinned_keys=(first.host_key,)))
+    with closing(link):
+        with link.dial(first.address, 22) as stream:
+            assert stream.recv(4) == b"SSH-"
+        with pytest.raises(ConnectionRefusedError):
+            link.dial(first.address, 1)
+
+
 def test_a_host_that_cannot_be_used_is_named_with_the_cause(project, first, second):
     project.compose(api=project.agent(ready="running"))
     second.stop_sshd()
@@ -116,7 +147,7 @@ def test_a_host_that_cannot_be_used_is_named_with_the_cause(project, first, seco
     project.assert_nothing_left()
     doctor = project.run("doctor", "--json", code=3).json()
     problems = [it for it in doctor["findings"] if it["level"] == "problem"]
-    assert second.address in str(problems)
+    assert [second.address in it["text"] for it in problems] == [True]
     assert first.address not in str(problems)
 
     outsider = f"u{project.name}"

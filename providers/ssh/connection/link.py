@@ -11,6 +11,7 @@ from functools import partial
 import paramiko
 
 from readyup.providers.ssh.connection.destination import Destination
+from readyup.providers.ssh.connection.errors import AccessError
 from readyup.providers.ssh.connection.paramiko_workarounds import STREAMLOCAL, start_command
 from readyup.providers.ssh.connection.spare_channels import SpareChannels, close_channel
 from readyup.providers.ssh.connection.transport import (
@@ -35,8 +36,14 @@ _MAX_CONNECTIONS = 16
 _SPARE_SESSIONS = 2
 _SPARE_ENGINE_STREAMS = 6
 _CHUNK_SIZE = 256 * 1024
-# Replaces TCP forwarding where sshd forbids it. It prints a dot once it has connected.
-_DEV_TCP_SCRIPT = 'exec 3<>"/dev/tcp/$0/$1" && printf . && { cat <&3 & cat >&3; kill $!; }'
+# A script prints this before its output, because the login shell may print something first.
+START_MARKER = "@readyup-output@"
+_MAX_LOGIN_OUTPUT_BYTES = 64 * 1024
+# These replace forwarding where sshd forbids it. The first prints the marker once it has connected.
+_DEV_TCP_SCRIPT = (
+    f'exec 3<>"/dev/tcp/$0/$1" && printf {START_MARKER} && {{ cat <&3 & cat >&3; kill $!; }}'
+)
+_DIAL_STDIO_SCRIPT = f"printf {START_MARKER}; exec docker system dial-stdio"
 
 
 class Link:
@@ -54,6 +61,8 @@ class Link:
         self._spares_lock = threading.Lock()
         self._connections: list[Connection] = []
         self._down_reason = "it has not responded yet"
+        # Whether the last attempt reached sshd, and failed on a key.
+        self._is_refused = False
         self._tried, self._closed = threading.Event(), threading.Event()
         self._session_lock = threading.Lock()
         self._forwarding_allowed = {STREAMLOCAL: True, "direct-tcpip": True}
@@ -86,14 +95,15 @@ class Link:
 
     def down(self, why: object = "the connection was lost") -> UnavailableError:
         """Return the error to raise for this host. `why` is used if the link itself is up."""
-        return UnavailableError(
-            f"{self.destination.name} does not respond: {self.down_reason or why}"
-        )
+        name, reason = self.destination.name, self.down_reason or why
+        if self._is_refused:
+            return UnavailableError(f"Cannot log in to {name}: {reason}")
+        return UnavailableError(f"{name} does not respond: {reason}")
 
     def close_permanently(self, why: str) -> None:
         """Close the link permanently, and report `why` as the reason that it is down."""
         self.close()
-        self._down_reason, self._connections = why, []
+        self._down_reason, self._connections, self._is_refused = why, [], False
 
     def close(self) -> None:
         self._closed.set()
@@ -110,13 +120,14 @@ class Link:
             except Exception as error:
                 # This thread must survive any error, or `wait` would never return. `connect` has
                 # logged the error. It also spaces out the attempts after a refused login.
+                self._is_refused = isinstance(error, AccessError)
                 self._down_reason, self._connections = str(error) or type(error).__name__, []
                 self._tried.set()
                 self._closed.wait(_RECONNECT_DELAY)
                 continue
             if self._likely_socket:
                 self._open_spares(connection)
-            self._connections = [connection]
+            self._connections, self._is_refused = [connection], False
             self._tried.set()
             if not self._closed.is_set():
                 connection.join()
@@ -191,7 +202,10 @@ class Link:
             else:
                 spares.add(1)
                 return channel
-        return self.run("docker system dial-stdio")
+        channel = self.run(shlex.join(["sh", "-c", _DIAL_STDIO_SCRIPT]))
+        if not _skip_login_output(channel, _OPEN_TIMEOUT):
+            raise self.down("its shell did not start the docker command")
+        return channel
 
     def dial(self, host: str, port: int) -> socket.socket:
         """Connect to an address as the host sees it. Raises `OSError` as a socket would."""
@@ -213,13 +227,9 @@ class Link:
                 if self._forwarding_allowed["direct-tcpip"]:
                     raise ConnectionRefusedError from error
         channel = self.run(shlex.join(["bash", "-c", _DEV_TCP_SCRIPT, host, str(port)]))
-        channel.settimeout(_DIAL_TIMEOUT)
-        with ignoring(TimeoutError):
-            if channel.recv(1):
-                channel.settimeout(None)
-                return channel
-        close_channel(channel)
-        raise ConnectionRefusedError
+        if not _skip_login_output(channel, _DIAL_TIMEOUT):
+            raise ConnectionRefusedError
+        return channel
 
     def _handle_forwarding_error(self, kind: str, error: Exception) -> None:
         """Raise if the link is down. Otherwise remember if sshd forbids this kind of forwarding."""
@@ -258,3 +268,20 @@ class Link:
 
         sender = self._workers.spawn("send", send)
         self._workers.spawn("receive", receive)
+
+
+def _skip_login_output(channel: paramiko.Channel, timeout: float) -> bool:
+    """Read to the end of `START_MARKER`. If it does not come, close the channel."""
+    deadline, marker, output = time.monotonic() + timeout, START_MARKER.encode(), bytearray()
+    with ignoring(TimeoutError):
+        while len(output) < _MAX_LOGIN_OUTPUT_BYTES:
+            channel.settimeout(max(deadline - time.monotonic(), 0))
+            # One byte at a time, because whatever follows the marker is the caller's.
+            if not (byte := channel.recv(1)):
+                break
+            output += byte
+            if output.endswith(marker):
+                channel.settimeout(None)
+                return True
+    close_channel(channel)
+    return False

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import paramiko
 
-from readyup.providers.ssh.connection.link import Link
+from readyup.providers.ssh.connection.link import START_MARKER, Link
 from readyup.providers.ssh.connection.spare_channels import close_channel
 from readyup.providers.ssh.connection.transport import SSH_ERRORS
 from readyup.supervisor.errors import RefusedError
@@ -66,8 +66,8 @@ class Shell:
             if self._channel is None or self._channel.closed:
                 # sshd accepts input only a round trip after the command.
                 command, framed = (_starting_with(framed), b"") if is_public else ("sh", framed)
+                # stderr is not read: what the login shell prints there can arrive at any time.
                 self._channel = self._link.run(command)
-                self._channel.set_combine_stderr(True)
             self._channel.settimeout(timeout)
             try:
                 self._channel.sendall(framed)
@@ -96,7 +96,7 @@ class Shell:
         # The output is read only after all input is sent, so its size is limited on the host.
         capped = f"{{ ({script}); echo $?; }} 2>&1 | tail -c {_MAX_ERROR_BYTES}"
         started = time.monotonic()
-        channel = self._link.run(shlex.join(["sh", "-c", capped]))
+        channel = self._link.run(shlex.join(["sh", "-c", f"printf {START_MARKER}; {capped}"]))
         channel.settimeout(10 * _TIMEOUT)
         try:
             try:
@@ -113,7 +113,7 @@ class Shell:
             raise self._link.down(error) from error
         finally:
             close_channel(channel)
-        *error_lines, code = output.split("\n")[:-1] or [""]
+        *error_lines, code = output.partition(START_MARKER)[2].split("\n")[:-1] or [""]
         self._log_script(code if code.isdigit() else "no exit code", started)
         if not code.isdigit():
             raise self._link.down()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Callable
 
@@ -22,6 +23,8 @@ _HEARTBEAT_TIMEOUT = 20
 # A lock counts as held for this long after a heartbeat, which is well within the host's timeout.
 _CONFIRMATION_TTL = 12.0
 _REPLY_TIMEOUT = 30.0
+# The login shell may have printed the start of the line.
+_REPLY = re.compile(r"@(held|taken|free)$")
 
 # Takes a lock and holds it. The arguments are $0 the folder, $1 the lock's NAME, $2 the holder's
 # description, $3 its token, and $4 the same token if the lock is being taken again. NAME.last holds
@@ -103,8 +106,8 @@ class HostLock:
         error_line = ""
         with ignoring(*SSH_ERRORS):
             while line := self._lines.readline(4096).decode(errors="replace"):
-                if line.startswith("@"):
-                    return str(line.strip())
+                if reply := _REPLY.search(line):
+                    return reply[0]
                 error_line = line.strip()
         if self._link.down_reason or not error_line:
             raise self._link.down()
