@@ -41,7 +41,17 @@ class Endpoint:
         """The hint to show if the engine cannot be reached."""
         if self.url.startswith("ssh://"):
             return "To reach a machine over SSH, use --host USER@ADDRESS instead of DOCKER_HOST."
-        if self.socket and os.path.exists(self.socket) and not os.access(self.socket, os.W_OK):
+        if not self.socket and self.options.get("tls"):
+            return (
+                "Check that Docker listens there, and that ca.pem, cert.pem and key.pem, under "
+                "DOCKER_CERT_PATH or in the context, are those for this engine."
+            )
+        if not self.socket:
+            return (
+                "Check that Docker listens there. If it uses TLS, set DOCKER_TLS_VERIFY=1 and "
+                "DOCKER_CERT_PATH."
+            )
+        if os.path.exists(self.socket) and not os.access(self.socket, os.W_OK):
             return (
                 "Your user does not have permission to use that socket; add the user to the docker "
                 "group and log in again."

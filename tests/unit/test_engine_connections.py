@@ -4,6 +4,7 @@ import hashlib
 import json
 import socket
 import socketserver
+import ssl
 import tempfile
 import threading
 from contextlib import closing
@@ -13,8 +14,10 @@ import pytest
 
 from readyup.providers.docker.api.client import Api
 from readyup.providers.docker.api.docker_config import client_options, proxy_variables
+from readyup.providers.local.endpoint import find_endpoint
 from readyup.supervisor.errors import GoneError, RefusedError, UnavailableError
 from support import wait_for
+from support.authority import self_signed
 
 
 class Engine(BaseHTTPRequestHandler):
@@ -199,3 +202,54 @@ def test_an_engines_own_proxy_settings_beat_the_default(settings):
 
     assert proxy_variables("unix:///other")["HTTP_PROXY"] == "a"
     assert proxy_variables("unix:///own")["http_proxy"] == "b"
+
+
+@pytest.fixture
+def tls_engine(settings, tmp_path, monkeypatch):
+    """An engine that requires a client certificate, and the variables that lead to it."""
+    for name, key in ("ca", "ca-key"), ("cert", "key"):
+        pair = self_signed("localhost")
+        for file, content in zip((name, key), pair, strict=True):
+            (tmp_path / f"{file}.pem").write_bytes(content)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "cert.pem")
+    context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "ca-key.pem")
+    context.verify_mode = ssl.CERT_REQUIRED
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Engine) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.daemon_threads, server.connections = True, []
+        server.ping_headers = {"Api_Version": "1.43"}
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("no_proxy", "localhost")
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://localhost:{server.server_address[1]}")
+        monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
+        monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
+        yield
+        server.shutdown()
+
+
+def ping_the_configured_engine():
+    endpoint = find_endpoint()
+    Api(endpoint.options, remedy=endpoint.remedy).ping()
+
+
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+def test_only_the_engines_own_authority_is_trusted(tls_engine, tmp_path, monkeypatch, variable):
+    authority, bundle = tmp_path / "ca.pem", tmp_path / "bundle.pem"
+    right, wrong = authority.read_bytes(), self_signed("localhost")[0]
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    monkeypatch.setenv(variable, str(bundle))
+
+    bundle.write_bytes(wrong)
+    ping_the_configured_engine()
+
+    bundle.write_bytes(right)
+    authority.write_bytes(wrong)
+    with pytest.raises(UnavailableError, match=r"verify failed.*under DOCKER_CERT_PATH"):
+        ping_the_configured_engine()
+
+
+def test_the_error_for_a_missing_certificate_names_the_files(tls_engine, tmp_path):
+    (tmp_path / "key.pem").unlink()
+
+    with pytest.raises(UnavailableError, match=r"DOCKER_CERT_PATH.* must have .*key\.pem"):
+        ping_the_configured_engine()

@@ -25,6 +25,7 @@ from readyup.providers.docker.api.framing import unchunked
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.util.log import get_logger, ignoring
+from readyup.supervisor.util.text import one_line
 from readyup.supervisor.util.workers import Workers
 
 log = get_logger(__name__)
@@ -176,7 +177,8 @@ class Api:
         except TRANSPORT_ERRORS as error:
             self._log_request("GET", "/_ping", type(error).__name__, started)
             message = f"No Docker engine responds at {self.name}"
-            why = f". {it}" if (it := self._explain()) else f": {root_cause(error)}. {self._remedy}"
+            cause = one_line(root_cause(error)).rstrip(".")
+            why = f". {it}" if (it := self._explain()) else f": {cause}. {self._remedy}"
             raise UnavailableError(f"{message}{why}".strip()) from error
         self._log_request("GET", "/_ping", 200, started)
         return connections, version

@@ -48,6 +48,8 @@ class DockerPyConnections:
                 headers={**headers, "Accept-Encoding": "identity"},
                 timeout=(SEND_TIMEOUT, idle),
                 stream=True,
+                # Otherwise REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE replaces the engine's own ca.pem.
+                verify=session.verify,
             )
         except urllib3.exceptions.HTTPError as error:
             raise OSError(str(error)) from error
@@ -104,6 +106,12 @@ def client_options(context: str | None) -> dict[str, Any] | None:
         if ContextAPI.get_context(context) is None:
             return None
         return options | dict(ContextAPI.kwargs_from_context(context))
+    except docker.errors.TLSParameterError as error:
+        # Its own text names docker-py's arguments, and no file.
+        where = f"the Docker context {context!r}" if context else "DOCKER_CERT_PATH, or ~/.docker,"
+        raise UnavailableError(
+            f"To reach the engine over TLS, {where} must have ca.pem, cert.pem and key.pem."
+        ) from error
     except docker.errors.DockerException as error:
         raise UnavailableError(f"Docker's own settings cannot be used: {error}") from error
 
