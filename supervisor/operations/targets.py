@@ -64,7 +64,8 @@ def resolve_target(
     if known:
         target = replace(known, place=known.place or known.present_place)
     if not name:
-        target.settings = {**target.settings, "provider": "ssh", "hosts": list(hosts)}
+        remembered = _without_missing_key(target.settings)
+        target.settings = {**remembered, "provider": "ssh", "hosts": list(hosts)}
     elif document:
         target = _from_document(target, document)
     else:
@@ -73,6 +74,14 @@ def resolve_target(
         key = os.path.abspath(os.path.expanduser(identity))
         target.settings = {**target.settings, "identity": key}
     return target
+
+
+def _without_missing_key(settings: Json) -> Json:
+    """Drop the key of the last deploy if its file is gone, as a temporary one in CI would be."""
+    if (path := settings.get("identity")) is None or os.path.isfile(path):
+        return settings
+    log.debug("the SSH key of the last deploy, %s, no longer exists", path)
+    return {key: value for key, value in settings.items() if key != "identity"}
 
 
 def _from_document(target: Target, document: Document) -> Target:
