@@ -283,7 +283,8 @@ class Project(SelectedProject):
         from readyup.supervisor.operations.status import status
 
         found = status(self.backend, context)
-        notes = [f"It is also on {it.usage_hint}." for it in self._other_targets()]
+        how = "also" if found.services else "deployed"
+        notes = [f"It is {how} on {it.usage_hint}." for it in self._other_targets()]
         notes += [] if found.services else self._earlier_name_notes()
         if services:
             from readyup.supervisor.operations.listing import narrowed
@@ -413,10 +414,10 @@ class Project(SelectedProject):
         engine_problems = set()
         for finding in self._findings(fetch):
             # Every later check that needs the engine fails with the same words.
-            if finding.text in engine_problems:
+            if finding.text.rstrip(".") in engine_problems:
                 continue
             if (finding.subject, finding.level) == ("engine", "problem"):
-                engine_problems.add(finding.text)
+                engine_problems.add(finding.text.rstrip("."))
             yield replace(finding, text=one_line(self.masker.mask(finding.text), 2000))
 
     def _findings(self, fetch: Fetching) -> Iterator[Finding]:

@@ -270,7 +270,8 @@ def _replica_status(slot_state: SlotState) -> ReplicaStatus:
     assert replica is not None
     age = round(time.monotonic() - replica.started, 1) if replica.running else None
     identity = replica.name, replica.slot, slot_state.condition.state, replica.host, replica.id
-    return ReplicaStatus(*identity, replica.restarts, dict(replica.ports), age=age)
+    ports, bindings = dict(replica.ports), dict(replica.bindings)
+    return ReplicaStatus(*identity, replica.restarts, ports, age=age, bindings=bindings)
 
 
 def _status(name: str, slots: Sequence[SlotState]) -> Status:

@@ -75,6 +75,11 @@ class ReplicaChanged(Event):
     age: float | None = None
     # Whether the run started before this command.
     adopted: bool = False
+    # Only for text output, where it tells a service's proxies apart.
+    host: str = ""
+
+    def to_json(self) -> Json:
+        return {key: value for key, value in super().to_json().items() if key != "host"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,13 @@ from rich.segment import Segment, Segments
 from rich.table import Column, Table
 from rich.text import Text
 
-from readyup.cli.output.render import PlainRenderer, canary_start_line, has_color, progress_text
+from readyup.cli.output.render import (
+    PlainRenderer,
+    canary_start_line,
+    has_color,
+    name_and_probe,
+    progress_text,
+)
 from readyup.cli.output.timeline import Timeline, timeline_of
 from readyup.cli.output.timeline_view import draw, symbols_for
 from readyup.supervisor.events import (
@@ -162,7 +168,8 @@ class LiveTable(PlainRenderer):
 
     def _table(self, rows: list[_Row], *, final: bool) -> Table:
         width = self._console.width
-        name_width = min(max(len(row.event.replica) for row in rows), max(width // 2 - 4, 8))
+        longest = max(len(name_and_probe(row.event)[0]) for row in rows)
+        name_width = min(longest, max(width // 2 - 4, 8))
         last_width = max(width - name_width - _STATE_WIDTH - _TIME_WIDTH - _GAPS, 1)
         widths = {"REPLICA": name_width, "STATE": _STATE_WIDTH, "TIME": _TIME_WIDTH}
         widths["PROBE" if final else "LAST LINE"] = last_width
@@ -170,12 +177,10 @@ class LiveTable(PlainRenderer):
         table = Table(*columns, box=None, pad_edge=False, header_style="dim")
         for row in sorted(rows, key=lambda row: (row.event.service, row.event.slot)):
             event = row.event
-            name = (
-                event.replica
-                if len(event.replica) <= name_width
-                else self._symbols.ellipsis + event.replica[1 - name_width :]
-            )
-            last = event.probe if final else self._last_lines.get(event.replica) or event.detail
+            name, probe = name_and_probe(event)
+            if len(name) > name_width:
+                name = self._symbols.ellipsis + name[1 - name_width :]
+            last = probe if final else self._last_lines.get(event.replica) or event.detail
             state = Text(event.state, _COLOURS.get(event.state, "yellow"))
             # Text objects keep Rich from reading a container's output as markup.
             table.add_row(Text(name), state, row.age, Text(last.expandtabs(2).strip(), "dim"))

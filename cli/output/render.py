@@ -29,6 +29,7 @@ from readyup.supervisor.events import (
     Verdict,
     timestamp,
 )
+from readyup.supervisor.model.proxies import display_name, parse_proxy_name
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import clean, count
@@ -188,13 +189,15 @@ class PlainRenderer(Renderer):
         ):
             return []
         after = f" after {format_duration(event.age)}" if event.age is not None else ""
+        name, probe = name_and_probe(event)
+        how = f" ({probe})" if probe else ""
         if event.state == "starting":
-            return [f"{event.replica} starting ({event.probe})"]
+            return [f"{name} starting{how}"]
         if event.state in ("ready", "completed"):
             timing = ", as before" if event.adopted else after
-            return [f"{event.replica} {event.state}{timing} ({event.probe})"]
+            return [f"{name} {event.state}{timing}{how}"]
         detail = f": {event.detail}" if event.detail else ""
-        return [f"{event.replica} {event.state}{detail}"]
+        return [f"{name} {event.state}{detail}"]
 
     def _canary_lines(self, event: CanaryChanged) -> list[str]:
         key, name = f"canary {event.service} {event.unit}", f"{event.service} canary"
@@ -215,6 +218,13 @@ class PlainRenderer(Renderer):
             del self._last[next(iter(self._last))]
         changed, self._last[key] = self._last.get(key) != value, value
         return changed
+
+
+def name_and_probe(event: ReplicaChanged) -> tuple[str, str]:
+    """Return what to show for a replica. A proxy's container name and probe are readyup's own."""
+    if parse_proxy_name(event.service):
+        return display_name(event.service, event.host), ""
+    return event.replica, event.probe
 
 
 def canary_start_line(event: CanaryChanged) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 from readyup.cli.output.timeline import Span, Timeline
+from readyup.supervisor.model.proxies import display_name
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.text import one_line
 
@@ -82,7 +83,7 @@ def _most_telling(timeline: Timeline, rows: int) -> list[Span]:
 
 def _label(span: Span) -> str:
     # A character outside ASCII may take two columns, or more as an escape.
-    name = one_line(span.name).encode("ascii", "replace").decode()
+    name = one_line(display_name(span.name)).encode("ascii", "replace").decode()
     return name if span.kind in ("service", "image") else f"{span.kind} {name}".strip()
 
 
@@ -112,7 +113,7 @@ def _chain_line(chain: Sequence[Span], width: int, symbols: Symbols) -> str:
             parts = []
             for span in chain:
                 if span in kept:
-                    name = _shortened(span.name, name_width, symbols)
+                    name = _shortened(display_name(span.name), name_width, symbols)
                     parts.append(f"{name} {format_duration(span.seconds)}")
                 elif parts[-1:] != [symbols.ellipsis]:
                     parts.append(symbols.ellipsis)

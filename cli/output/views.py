@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from readyup.cli.output.render import paint, write
 from readyup.cli.output.schedules import schedule_lines
 from readyup.supervisor.events import SCHEMA
+from readyup.supervisor.model.proxies import display_name, parse_proxy_name
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.model.system import is_system, without_system
+from readyup.supervisor.model.system import SYSTEM_SERVICES, is_system, without_system
 from readyup.supervisor.util.durations import format_duration
 from readyup.supervisor.util.text import clean, count, located, one_line
 
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
     from readyup.supervisor.backend.doctor import Finding
     from readyup.supervisor.backend.pruner import PruneResult
     from readyup.supervisor.model.records import HistoryEntry
-    from readyup.supervisor.operations.status import ReplicaStatus, Status
+    from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
     from readyup.supervisor.planner.changes import Change
     from readyup.supervisor.state.reports import FailureReport
     from readyup.supervisor.tasks.record import TaskInfo
+
+_LOOPBACK_PREFIXES = ("127.", "[::1]:", "localhost:")
 
 
 def print_json(data: Json) -> None:
@@ -72,13 +75,44 @@ def status(found: Status, usage: UsageColumns | None = None) -> Iterator[str]:
         revision = f"revision {found.revision}" if found.revision else "no revision on record"
         daemon = "a daemon is watching" if found.daemon else "no daemon is watching"
         yield f"{found.project} is {ready}/{desired} ready: {revision}; {daemon}."
-        if any(it.desired or it.replicas for it in found.services) or not found.schedules:
-            yield from _replicas(found, usage)
+        working = [it for it in found.services if _is_working_system_service(it)]
+        listed = [it for it in found.services if it not in working]
+        if any(it.desired or it.replicas for it in listed) or not (found.schedules or working):
+            yield from _replicas(replace(found, services=listed), usage)
+        yield from map(_system_service, working)
         yield from _domains(found)
         yield from schedule_lines(found.schedules)
     yield from _one_offs(found)
     yield from daemons(found.daemons)
     yield from found.notes
+
+
+def _is_working_system_service(service: ServiceStatus) -> bool:
+    """Whether it is a proxy or the store that needs no row, since the count leaves it out."""
+    if not is_system(service.name) or len(service.replicas) != 1:
+        return False
+    [replica] = service.replicas
+    if service.stopped:
+        return replica.state == "stopped"
+    return replica.state == "ready" and not _remark(replica)
+
+
+def _system_service(service: ServiceStatus) -> str:
+    [it] = service.replicas
+    known = SYSTEM_SERVICES.get(service.name)
+    name = known.purpose if known else display_name(service.name)
+    where = "" if it.host == "local" else f" on {it.host}"
+    facts = [it.state, count(it.restarts, "restart") if it.restarts else "", _ports(it)]
+    return f"{name[0].upper()}{name[1:]}{where}: {', '.join(filter(None, facts))}"
+
+
+def _ports(replica: ReplicaStatus) -> str:
+    """List the published ports. A loopback address is shown only if a port is limited to it."""
+    addresses = {
+        port: replica.bindings.get(port, to) if to.startswith(_LOOPBACK_PREFIXES) else to
+        for port, to in replica.ports.items()
+    }
+    return ", ".join(f"{to}->{port.removesuffix('/tcp')}" for port, to in addresses.items())
 
 
 def _one_offs(found: Status) -> Iterator[str]:
@@ -96,8 +130,7 @@ def _replicas(found: Status, usage: UsageColumns | None = None) -> Iterator[str]
     remarks = []
     for service in found.services:
         for it in service.replicas:
-            ports = ", ".join(f"{to}->{port.removesuffix('/tcp')}" for port, to in it.ports.items())
-            rows.append([it.name, it.state, _age(it.age), it.restarts, it.host, ports])
+            rows.append([it.name, it.state, _age(it.age), it.restarts, it.host, _ports(it)])
             if (remark := _remark(it)) and not (service.stopped and it.state == "stopped"):
                 remarks.append(f"{it.name}: {remark}")
         absent = service.desired - max(service.ready, sum(it.current for it in service.replicas))
@@ -151,9 +184,9 @@ def plan(project: str, changes: Sequence[Change]) -> Iterator[str]:
         how = f" ({', '.join(filter(None, [size, change.order]))})"
         if change.action in ("launch", "terminate"):
             how = ""
-        yield f"{change.action} {change.service}{how}"
+        yield f"{change.action} {display_name(change.service)}{how}"
         yield from (f"  {reason}" for reason in change.reasons)
-    kept = len(changes) - len(changed)
+    kept = sum(it not in changed and not parse_proxy_name(it.service) for it in changes)
     if not changed:
         yield f"No changes: {project} matches the file."
     elif kept:
@@ -199,7 +232,7 @@ def history(project: str, current: int | None, entries: Sequence[HistoryEntry]) 
             it.by,
             _commit(it),
             _images(it),
-            it.cause or ", ".join(it.changed),
+            it.cause or ", ".join(dict.fromkeys(map(display_name, it.changed))),
         )
         for it in entries
     ]

@@ -103,7 +103,7 @@ class DockerContainers:
         for port, address in replica.ports.items():
             host, _, number = address.rpartition(":")
             ports[port] = f"{self.access.published(host)}:{number}"
-        return replace(replica, ports=ports)
+        return replace(replica, ports=ports, bindings=replica.ports)
 
     def watch(self, labels: Mapping[str, str], on_change: ChangeCallback) -> Events:
         return Events(self.api, labels, on_change)

@@ -72,6 +72,15 @@ def service_behind(name: str) -> str:
     return parsed.service if parsed else name
 
 
+def display_name(name: str, host: str = "") -> str:
+    """Return a service's name for output, as in `proxy of api on 10.0.0.5` for a proxy."""
+    if (parsed := parse_proxy_name(name)) is None:
+        return name
+    kind = "proxy" if parsed.kind == "proxy" else "preview proxy"
+    where = "" if host in ("local", "") else f" on {host}"
+    return f"{kind} of {parsed.service}{where}"
+
+
 def replica_hostname(replica_name: str) -> str:
     """Return a proxied replica's name on the network. Its container's name changes as it drains."""
     return f"replica-{_short_hash(replica_name)}"

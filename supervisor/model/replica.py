@@ -212,7 +212,9 @@ class Replica:
     host_ports: frozenset[str] = frozenset()
     writable: tuple[Mount, ...] = ()
     exposed: tuple[int, ...] = ()
+    # By container port: the address to connect to, and the address that the engine listens on.
     ports: Mapping[str, str] = field(default_factory=dict)
+    bindings: Mapping[str, str] = field(default_factory=dict)
     # By network, its IP address while it runs.
     endpoints: Mapping[str, str] = field(default_factory=dict)
     # Those of `endpoints` at which this machine can reach it.

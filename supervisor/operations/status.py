@@ -71,6 +71,8 @@ class ReplicaStatus:
     # Behind a proxy: its open requests, streams and connections, and its open sessions.
     connections: int | None = None
     sessions: int | None = None
+    # Like `ports`, but the addresses that the engine listens on, such as 0.0.0.0. Not in JSON.
+    bindings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,11 @@ class Status:
         return {service.name: service for service in self.services}[name]
 
     def to_json(self) -> Json:
-        return {"schema": SCHEMA, **asdict(self)}
+        data = asdict(self)
+        for service in data["services"]:
+            for replica in service["replicas"]:
+                del replica["bindings"]
+        return {"schema": SCHEMA, **data}
 
 
 def read_ledger(context: Context) -> tuple[LedgerState, Revision | None]:
@@ -413,9 +419,11 @@ class _StatusBuilder:
 
     def _row(self, replica: Replica, state: State, detail: str) -> ReplicaStatus:
         age = round(clock.monotonic() - replica.started, 1) if replica.running else None
-        ports = dict(replica.ports)
+        ports, bindings = dict(replica.ports), dict(replica.bindings)
         identity = replica.name, replica.slot, state, replica.host, replica.id
-        row = ReplicaStatus(*identity, replica.restarts, ports, self._mask(detail), age)
+        row = ReplicaStatus(
+            *identity, replica.restarts, ports, self._mask(detail), age, bindings=bindings
+        )
         if self.seen.state_of_proxy(replica) is None:
             return row
         traffic = self.seen.traffic_of(replica)

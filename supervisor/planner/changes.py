@@ -186,20 +186,24 @@ def differences(
     old = previous.services.get(service.name) if previous else None
     if previous is None or old is None or old.digest == service.digest:
         return ["its containers have another configuration"]
-    found = _describe_differences(
-        _with_proxy_key(digest_inputs(previous, old)),
-        _with_proxy_key(digest_inputs(spec, service)),
-        masker,
-        wording,
-    )
+    before, after = digest_inputs(previous, old), digest_inputs(spec, service)
+    if old.is_proxied or service.is_proxied:
+        before, after = _as_in_file(before, old), _as_in_file(after, service)
+    found = _describe_differences(before, after, masker, wording)
     return found or ["a secret's or a config's content changed"]
 
 
-def _with_proxy_key(inputs: Json) -> Json:
-    """Show the label of a proxied replica under the key that the user has written."""
+def _as_in_file(inputs: Json, service: Service) -> Json:
+    """Use the user's keys. A proxy turns `ports` into `expose`, and is recorded in a label."""
     labels = dict(inputs.get("labels", {}))
     listeners = labels.pop(LISTENERS_LABEL, None)
-    return inputs | {"labels": labels or None, "proxy": listeners} if listeners else inputs
+    targets = {str(port["target"]) for port in service.published_ports}
+    return inputs | {
+        "labels": labels or None,
+        "proxy": listeners,
+        "ports": service.published_ports or None,
+        "expose": [it for it in inputs.get("expose", []) if it not in targets] or None,
+    }
 
 
 def _describe_differences(

@@ -84,4 +84,4 @@ class ProgressReporter:
         probe, detail = (one_line(self._masker.mask(text)) for text in (probe, detail))
         identity = replica.service, replica.name, replica.slot
         adopted = bool(replica.run) and replica.started < self._created_at
-        self._emit(ReplicaChanged(*identity, state, probe, detail, age, adopted))
+        self._emit(ReplicaChanged(*identity, state, probe, detail, age, adopted, replica.host))

@@ -39,7 +39,7 @@ def test_the_record_stands_in_for_a_file_that_cannot_tell(site, tmp_path):
     file = site.compose({"name": "unused"}, api=idle(site))
     site.deploy()
 
-    assert "also on remote" in site.run("status", local=True, code=1).output
+    assert "is deployed on remote" in site.run("status", local=True, code=1).output
 
     another = {"services": {"x": {"image": "x"}}}
     another["x-readyup"] = {"targets": {"remote": {"provider": "ssh", "hosts": ["127.0.0.1:1"]}}}

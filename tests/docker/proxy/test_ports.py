@@ -55,7 +55,7 @@ def test_only_a_changed_port_replaces_the_proxy(app):
 
     settings = {"drain": "10m", "hold": "5s", "session_header": "X-Session"}
     app.write(1, replicas=2, proxy=settings, restart="always", labels={"team": "search"})
-    assert "readyup-proxy" not in project.run("plan").stdout
+    assert "proxy of api" not in project.run("plan").stdout
     with app.clients():
         project.deploy()
     assert app.proxy_runs() == proxies
@@ -63,7 +63,7 @@ def test_only_a_changed_port_replaces_the_proxy(app):
     old_port, app.port = app.port, free_port()
     app.write(1, replicas=2, proxy=settings, restart="always", labels={"team": "search"})
     plan = project.run("plan").output
-    assert "replace readyup-proxy-api" in plan
+    assert "replace proxy of api" in plan
     assert "connections" in plan
     project.deploy()
 

@@ -4,10 +4,14 @@ import pytest
 
 from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.errors import ConfigError
+from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.proxies import listeners_in
 from readyup.supervisor.model.revision import Revision
+from readyup.supervisor.model.spec import Image
+from readyup.supervisor.planner.changes import differences
 from readyup.supervisor.planner.networking import Node
 from readyup.supervisor.planner.proxy_services import LOCAL_NODES, behind_proxies, with_proxies
+from readyup.supervisor.util.masking import Masker
 
 PORT = "ports: ['8080:8000']"
 
@@ -101,6 +105,23 @@ def test_the_proxy_takes_the_ports_and_names_and_placing_again_changes_nothing(f
     links = spec.services["smoke"].config["external_links"]
     assert [it.partition(":")[2] for it in links] == ["api", "backend", "other"]
     assert placed(folder, nodes, spec) == spec
+
+
+def test_a_plan_names_only_the_keys_that_changed_in_the_file(folder):
+    def revision(*keys):
+        return resolve(placed(folder.service(*keys)), {"api": Image()})
+
+    def changed(old, new):
+        return differences(old, new, new.services["api"], Masker())
+
+    proxy = "x-readyup: {proxy: true}"
+    direct, proxied = revision(PORT), revision(PORT, proxy)
+
+    assert changed(direct, proxied) == ['proxy: unset -> "8000/tcp"']
+    assert changed(proxied, direct) == ['proxy: "8000/tcp" -> unset']
+    moved = changed(proxied, revision("ports: ['8080:9000']", proxy))
+    assert [it.partition(":")[0] for it in moved] == ["ports", "proxy"]
+    assert changed(proxied, revision(PORT, "expose: [81]", proxy))[0] == 'expose: unset -> ["81"]'
 
 
 def test_no_port_is_opened_on_a_host_with_no_private_address(folder):
