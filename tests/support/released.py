@@ -17,6 +17,9 @@ def unpack(commit, folder):
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", f"{commit}:{source}"])
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             tar.extractall(folder / target, **_filter())
+    # The installed `readyup` script calls this name, and early releases have only `main`.
+    with open(folder / "readyup/cli/__init__.py", "a") as entry:
+        entry.write('\nglobals().setdefault("run_program", main)\n')
     return folder
 
 

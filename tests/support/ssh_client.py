@@ -1,6 +1,7 @@
 """An operator's ssh files for one test host, with which both readyup and the real ssh connect."""
 
 import os
+import socket
 import subprocess
 from contextlib import ExitStack, closing
 
@@ -79,7 +80,7 @@ class Client:
         agent = subprocess.Popen(["ssh-agent", "-D", "-a", path], stdout=subprocess.DEVNULL)
         self._stack.callback(agent.wait, 30)
         self._stack.callback(agent.terminate)
-        wait_for(path.exists)
+        wait_for(lambda: _is_listening(path))
         self.add_to_agent(path, *keys)
         return path
 
@@ -122,3 +123,8 @@ def client(bare_host, tmp_path, monkeypatch):
         stack.callback(host.configure_sshd)
         (host.dir / "sshd.log").write_text("")
         yield Client(rig, host, tmp_path, stack)
+
+
+def _is_listening(path):
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(path)) == 0

@@ -135,7 +135,7 @@ def test_the_tasks_of_dead_workers_are_requeued_and_a_late_result_is_refused(
 
     paused.unpause()
 
-    wait_for(lambda: b"its outcome is dropped" in paused.logs(), what="the late result")
+    wait_for(lambda: b"is discarded" in paused.logs(), what="the late result")
     assert (task.result()["replica"], task.info().attempts) == (second.replica, 2)
 
     watcher = daemon()
