@@ -1,5 +1,6 @@
 """Tests that tasks do not get stuck when a worker, the daemon or the store fails."""
 
+import fcntl
 import json
 import signal
 from datetime import UTC, datetime
@@ -141,8 +142,11 @@ def test_the_tasks_of_dead_workers_are_requeued_and_a_late_result_is_refused(
     watcher = daemon()
     task = app.submit("behind", {"gate": "later"})
     killed = wait_for_worker(project, task)
-    killed.kill()
-    watcher.wait_for_line(f"Took 1 task back from {killed.name}")
+    # Removing the container would requeue its task too, so the lock keeps the daemon from that.
+    with next(project.state_dir.rglob("lock")).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        killed.kill()
+        watcher.wait_for_line(f"Took 1 task back from {killed.name}")
     project.open_gate("later")
     assert task.result(60)["attempt"] == 2
     for info in app.tasks():
