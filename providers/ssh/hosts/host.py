@@ -10,7 +10,6 @@ import shutil
 import socket
 import tempfile
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from urllib.parse import quote
@@ -159,18 +158,13 @@ class Host:
                 self._cached_facts = facts = self._read_facts()
                 self._ahead.seed(dict(facts.files))
                 if facts.engine_socket:
-                    self._ask_engine_ahead()
+                    self._workers.spawn("networks", self._read_networks_ahead)
             return self._cached_facts
 
-    def _ask_engine_ahead(self) -> None:
-        """Start the requests whose answers the first inspection of a container needs."""
-
-        def ask(request: Callable[[], object]) -> None:
-            with ignoring(ReadyupError):
-                request()
-
-        self._workers.spawn("info", ask, lambda: self.engine.api.info)
-        self._workers.spawn("networks", ask, partial(self._access.read_networks, self._project))
+    def _read_networks_ahead(self) -> None:
+        """Connect to the engine, and ask what the first inspection of a container needs."""
+        with ignoring(ReadyupError):
+            self._access.read_networks(self._project)
 
     def _read_facts(self) -> _Facts:
         variables = f"project={shlex.quote(self._project)} hosts={HOSTS_FILE}"
