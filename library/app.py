@@ -20,7 +20,7 @@ from readyup.project import Project, duration, timeout_of
 from readyup.raising import call_with_masked_errors, raise_unless_ok
 from readyup.supervisor.backend.containers import Completed
 from readyup.supervisor.errors import ConfigError, IncompleteError, ReadyupError, RefusedError
-from readyup.supervisor.operations.service_names import require_text
+from readyup.supervisor.operations.checks.service_names import require_text
 from readyup.supervisor.operations.status import Status
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.probes import Probe

@@ -16,7 +16,7 @@ from readyup.supervisor.errors import ConfigError, GoneError, ReadyupError, Unav
 from readyup.supervisor.model.replica import AddressRequest, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import is_system, with_system_dependencies
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.planner.goal import dependents_to_restart
 from readyup.supervisor.util.log import ignoring

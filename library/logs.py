@@ -14,8 +14,8 @@ from readyup.supervisor.events import Event, Failure, Output
 from readyup.supervisor.failures.excerpt import log_excerpt
 from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.model.system import is_system
-from readyup.supervisor.operations.logs import select_replicas
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
+from readyup.supervisor.operations.logs.show import select_replicas
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import clean, read_lines

@@ -17,7 +17,7 @@ from readyup.supervisor.compose.problems import Cursor, Problems
 from readyup.supervisor.compose.python_reader import from_python
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.spec import Json, Spec
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
 from readyup.supervisor.probes.registry import KINDS
 
 _SETTINGS = "x-readyup"

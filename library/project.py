@@ -38,14 +38,14 @@ if TYPE_CHECKING:
     from readyup.supervisor.backend.daemon import InstalledDaemon
     from readyup.supervisor.backend.pruner import PruneResult
     from readyup.supervisor.model.log_query import LogQuery
+    from readyup.supervisor.operations.deploy.requests import FromFile, Request
     from readyup.supervisor.operations.images import BuildOptions, PullOptions
-    from readyup.supervisor.operations.requests import FromFile, Request
-    from readyup.supervisor.operations.run import CreatedRun, RunRequest
+    from readyup.supervisor.operations.one_offs.run import CreatedRun, RunRequest
     from readyup.supervisor.operations.stats import Stats
     from readyup.supervisor.operations.status import Status
     from readyup.supervisor.operations.transaction import Options
-    from readyup.supervisor.planner.backoff import Backoff
-    from readyup.supervisor.planner.changes import Change
+    from readyup.supervisor.planner.deploy.changes import Change
+    from readyup.supervisor.planner.healing.backoff import Backoff
 
 _MAX_GRACE = 24 * 3600
 
@@ -174,8 +174,8 @@ class Project(SelectedProject):
         take_over: bool,
         adopt: bool = False,
     ) -> FromFile:
-        from readyup.supervisor.operations.compose_project import require_adoption_support
-        from readyup.supervisor.operations.requests import FromFile
+        from readyup.supervisor.operations.checks.compose_project import require_adoption_support
+        from readyup.supervisor.operations.deploy.requests import FromFile
 
         if adopt:
             require_adoption_support(self.context, partial=partial)
@@ -193,12 +193,12 @@ class Project(SelectedProject):
         skip_jobs: bool = False,
         images_only: bool = False,
     ) -> Verdict:
-        from readyup.supervisor.operations.ledger_requests import Rollback
+        from readyup.supervisor.operations.deploy.ledger_requests import Rollback
 
         return self._deploy(Rollback(revision, timeout, skip_jobs, images_only), options)
 
     def scale(self, counts: Mapping[str, int], timeout: float | None, options: Options) -> Verdict:
-        from readyup.supervisor.operations.ledger_requests import Scale
+        from readyup.supervisor.operations.deploy.ledger_requests import Scale
 
         for name, number in counts.items():
             if not 0 <= number <= limits.REPLICAS:
@@ -208,7 +208,7 @@ class Project(SelectedProject):
     def restart(
         self, services: Collection[str], timeout: float | None, options: Options
     ) -> Verdict:
-        from readyup.supervisor.operations.ledger_requests import Restart
+        from readyup.supervisor.operations.deploy.ledger_requests import Restart
 
         return self._deploy(Restart(services, timeout), options)
 
@@ -221,7 +221,7 @@ class Project(SelectedProject):
         yes: bool = False,
     ) -> Verdict:
         """Stop services, or with none the project. A protected one needs `yes`, as for `down`."""
-        from readyup.supervisor.operations.ownership import require_confirmation
+        from readyup.supervisor.operations.checks.ownership import require_confirmation
         from readyup.supervisor.operations.stop import stop
 
         if grace is not None and grace > _MAX_GRACE:
@@ -237,7 +237,7 @@ class Project(SelectedProject):
         return verdict
 
     def start(self, services: Collection[str], timeout: float | None, options: Options) -> Verdict:
-        from readyup.supervisor.operations.ledger_requests import Start
+        from readyup.supervisor.operations.deploy.ledger_requests import Start
 
         return self._deploy(Start(services, timeout), options)
 
@@ -251,7 +251,7 @@ class Project(SelectedProject):
 
     def down(self, *, volumes: bool = False, lock_wait: float = 0, yes: bool = False) -> Teardown:
         """Remove the project. A protected one raises `ProtectedError`, unless `yes`."""
-        from readyup.supervisor.operations.ownership import require_confirmation
+        from readyup.supervisor.operations.checks.ownership import require_confirmation
 
         context = self.context
         context = replace(context, caller=replace(context.caller, has_confirmed=yes))
@@ -305,13 +305,13 @@ class Project(SelectedProject):
         follow: bool = False,
         query: LogQuery | None = None,
     ) -> None:
-        from readyup.supervisor.operations.logs import show_logs
+        from readyup.supervisor.operations.logs.show import show_logs
 
         self._mention_targets()
         show_logs(self.context, services, tail, follow, query)
 
     def replica(self, service: str, slot: int | None = None) -> Replica:
-        from readyup.supervisor.operations.logs import running_replica
+        from readyup.supervisor.operations.logs.show import running_replica
 
         return running_replica(self.context, service, slot)
 
@@ -336,7 +336,7 @@ class Project(SelectedProject):
 
     def create_run(self, request: RunRequest) -> CreatedRun:
         """Create a one-off container: from the file, or with only a name from the revision."""
-        from readyup.supervisor.operations import run
+        from readyup.supervisor.operations.one_offs import run
 
         spec, selection = None, self.selection
         if selection.files or not selection.name or self._files.location()[1]:

@@ -262,14 +262,14 @@ class SelectedProject:
         return spec
 
     def _refuse_renamed_project(self) -> None:
-        from readyup.supervisor.operations.renames import refuse_renamed_project
+        from readyup.supervisor.operations.checks.renames import refuse_renamed_project
 
         if self.document:
             refuse_renamed_project(self.document, self.target, self.backend, open_backend)
 
     def _earlier_name_notes(self) -> list[str]:
         """For a project that was not found, say if it is there under an earlier name."""
-        from readyup.supervisor.operations.renames import earlier_name
+        from readyup.supervisor.operations.checks.renames import earlier_name
 
         with ignoring(ReadyupError):
             if not (self.selection.name or self.document):

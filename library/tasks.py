@@ -14,8 +14,8 @@ from readyup.supervisor.events import Note
 from readyup.supervisor.util.durations import format_duration
 
 if TYPE_CHECKING:
-    from readyup.supervisor.operations.task_client import TaskClient
-    from readyup.supervisor.operations.task_reader import TaskReader
+    from readyup.supervisor.operations.tasks.client import TaskClient
+    from readyup.supervisor.operations.tasks.reader import TaskReader
     from readyup.supervisor.tasks.record import TaskInfo
     from readyup_agent.events import Events
 
@@ -37,7 +37,7 @@ class Tasks:
 
     @property
     def client(self) -> TaskClient:
-        from readyup.supervisor.operations.task_client import TaskClient
+        from readyup.supervisor.operations.tasks.client import TaskClient
 
         with self._lock:
             if self._closed:
@@ -49,7 +49,7 @@ class Tasks:
 
     @property
     def reader(self) -> TaskReader:
-        from readyup.supervisor.operations.task_reader import TaskReader
+        from readyup.supervisor.operations.tasks.reader import TaskReader
 
         client = self.client
         with self._lock:

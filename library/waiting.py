@@ -25,7 +25,7 @@ from readyup.supervisor.model.replica import PROJECT_LABEL, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Json, Service
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
 from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
 from readyup.supervisor.operations.wait import wait_for_containers
 from readyup.supervisor.planner.condition import SlotState

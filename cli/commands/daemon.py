@@ -60,7 +60,7 @@ def daemon(
     invocation.catch_signals()
     from readyup.cli.output.render import DaemonLogRenderer, JsonRenderer, PlainRenderer
     from readyup.project import duration
-    from readyup.supervisor.planner.backoff import Backoff
+    from readyup.supervisor.planner.healing.backoff import Backoff
 
     modes = {"--install": install, "--uninstall": uninstall, "--print-unit": print_unit}
     chosen = [flag for flag, is_set in modes.items() if is_set]

@@ -72,7 +72,7 @@ def logs(
     if task is None:
         project.logs(services or (), tail=tail, follow=follow, query=query)
     else:
-        from readyup.supervisor.operations.task_logs import show_task_log
+        from readyup.supervisor.operations.tasks.logs import show_task_log
 
         show_task_log(project.context, task, services or (), tail, follow, query)
     if renderer.write_error:

@@ -22,7 +22,7 @@ from readyup.supervisor.errors import (
 
 if TYPE_CHECKING:
     from readyup.project import Project
-    from readyup.supervisor.operations.run import CreatedRun
+    from readyup.supervisor.operations.one_offs.run import CreatedRun
 
 _NO_PORTS = (
     "A one-off container cannot publish ports, because the service's replicas use them. To reach a "
@@ -111,7 +111,7 @@ def run(
     from readyup.project import duration, timeout_of
     from readyup.supervisor.backend.images import ImagePolicy
     from readyup.supervisor.model.one_offs import RunMode
-    from readyup.supervisor.operations.run import RunRequest
+    from readyup.supervisor.operations.one_offs.run import RunRequest
     from readyup.supervisor.planner.one_off_runs import Overrides
 
     project = invocation.project()

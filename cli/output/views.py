@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from readyup.supervisor.backend.pruner import PruneResult
     from readyup.supervisor.model.records import HistoryEntry
     from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
-    from readyup.supervisor.planner.changes import Change
+    from readyup.supervisor.planner.deploy.changes import Change
     from readyup.supervisor.state.reports import FailureReport
     from readyup.supervisor.tasks.record import TaskInfo
 

@@ -20,15 +20,18 @@ from readyup.supervisor.model.replica import ANY_ADDRESS, NO_RESTART, Replica, R
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.operations.compose_project import compose_containers, containers_to_adopt
-from readyup.supervisor.planner.adoption import (
+from readyup.supervisor.operations.checks.compose_project import (
+    compose_containers,
+    containers_to_adopt,
+)
+from readyup.supervisor.planner.adoption.containers import (
     blockers,
     in_start_order,
     records_of,
     without_replaced,
 )
-from readyup.supervisor.planner.compose_conflicts import ADOPT_HINT
-from readyup.supervisor.planner.undo_containers import made_by
+from readyup.supervisor.planner.data.compose_conflicts import ADOPT_HINT
+from readyup.supervisor.planner.deploy.undo_containers import made_by
 from readyup.supervisor.reconcile.cleanup_result import CleanupResult
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.util import clock

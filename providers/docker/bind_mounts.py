@@ -16,7 +16,7 @@ from readyup.supervisor.model.source_files import (
     SYSTEM_PATH,
 )
 from readyup.supervisor.model.spec import Json, Service
-from readyup.supervisor.planner.mounted_files import MountedFiles, known_contents
+from readyup.supervisor.planner.deploy.mounted_files import MountedFiles, known_contents
 from readyup.supervisor.state.storage import state_directory
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.file_scan import MAX_ENTRIES, Scan, scan

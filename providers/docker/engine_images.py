@@ -13,7 +13,7 @@ from readyup.supervisor.events import Emit
 from readyup.supervisor.model.image_tags import Holder
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Service
-from readyup.supervisor.planner.pruning import Retention
+from readyup.supervisor.planner.cleanup.pruning import Retention
 from readyup.supervisor.state.storage import StateStorage
 
 

@@ -25,17 +25,17 @@ from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.model.spec import Slot
-from readyup.supervisor.operations.compose_project import compose_containers
-from readyup.supervisor.planner import compose_conflicts
+from readyup.supervisor.operations.checks.compose_project import compose_containers
 from readyup.supervisor.planner.actions import Create, Remove, SlotAction, Start
-from readyup.supervisor.planner.addresses import addresses_of
-from readyup.supervisor.planner.backoff import RestartState
+from readyup.supervisor.planner.data import compose_conflicts
+from readyup.supervisor.planner.deploy.addresses import addresses_of
 from readyup.supervisor.planner.goal import present_sizes
-from readyup.supervisor.planner.heal import HealInput
-from readyup.supervisor.planner.heal_in_place import AbandonedDeploy, heal_in_place
+from readyup.supervisor.planner.healing.backoff import RestartState
+from readyup.supervisor.planner.healing.heal import HealInput
+from readyup.supervisor.planner.healing.heal_in_place import AbandonedDeploy, heal_in_place
+from readyup.supervisor.planner.healing.slot_failures import UnreportedFailure
+from readyup.supervisor.planner.healing.unresponsive import still_justified
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.slot_failures import UnreportedFailure
-from readyup.supervisor.planner.unresponsive import still_justified
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
@@ -51,7 +51,7 @@ _PROXY_INTERVAL = 3.0
 
 
 class DockerHealer(BaseHealer):
-    """Implements `Healer` with `planner/heal.py` and the reconciler."""
+    """Implements `Healer` with `planner/healing/heal.py` and the reconciler."""
 
     poll_interval = 0.0
 

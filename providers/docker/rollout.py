@@ -22,24 +22,30 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica, Resource
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.operations.storage_users import refuse_stop_beside_copy
-from readyup.supervisor.planner import adopted_data, mounted_files
-from readyup.supervisor.planner.addresses import stale_address_warnings
-from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.canary_plan import impossible_canaries, plan_canaries
-from readyup.supervisor.planner.changes import Change, changes, services_left_running, with_warnings
-from readyup.supervisor.planner.commit import Commit, plan_commit
+from readyup.supervisor.operations.checks.storage_users import refuse_stop_beside_copy
+from readyup.supervisor.planner.adoption import adopted_data
+from readyup.supervisor.planner.canary.plan import impossible_canaries, plan_canaries
+from readyup.supervisor.planner.cleanup.container_removal import keeping_replacements
+from readyup.supervisor.planner.cleanup.resource_cleanup import TeardownScope
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.container_removal import keeping_replacements
-from readyup.supervisor.planner.deploy_goal import goal_for
-from readyup.supervisor.planner.domains import with_domain_changes
+from readyup.supervisor.planner.data.baseline import Baseline
+from readyup.supervisor.planner.deploy import mounted_files
+from readyup.supervisor.planner.deploy.addresses import stale_address_warnings
+from readyup.supervisor.planner.deploy.changes import (
+    Change,
+    changes,
+    services_left_running,
+    with_warnings,
+)
+from readyup.supervisor.planner.deploy.commit import Commit, plan_commit
+from readyup.supervisor.planner.deploy.deploy_goal import goal_for
+from readyup.supervisor.planner.deploy.interruptions import interruption_warnings
+from readyup.supervisor.planner.deploy.job_runs import jobs_in
+from readyup.supervisor.planner.deploy.mounted_files import MountedFiles
+from readyup.supervisor.planner.deploy.undo_containers import intent_before
 from readyup.supervisor.planner.goal import Goal
-from readyup.supervisor.planner.interruptions import interruption_warnings
-from readyup.supervisor.planner.job_runs import jobs_in
-from readyup.supervisor.planner.mounted_files import MountedFiles
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.resource_cleanup import TeardownScope
-from readyup.supervisor.planner.undo_containers import intent_before
+from readyup.supervisor.planner.proxies.domains import with_domain_changes
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.reconcile.stages import converge_in_stages
@@ -163,7 +169,7 @@ class _PreparedRollout:
         self._mounts = scan_mounts(request, base.state.mounted_files, session.context.warn)
         seen = reconciler.observe(fresh=True)
         if seen.one_offs:
-            from readyup.supervisor.planner.exclusive_data import refuse_replicas_beside
+            from readyup.supervisor.planner.data.exclusive_data import refuse_replicas_beside
 
             refuse_replicas_beside(request, seen.one_offs)
         refuse_stop_beside_copy(session.context, request, seen.replicas)

@@ -17,8 +17,8 @@ from readyup.supervisor.model.replica import HOLD_NETWORK, ONE_OFF_LABEL, RUN_LA
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.model.system import Role, is_system
-from readyup.supervisor.planner.compose_conflicts import describe, in_slot, start_conflicts
-from readyup.supervisor.planner.second_copies import copy_beside, database_storage
+from readyup.supervisor.planner.data.compose_conflicts import describe, in_slot, start_conflicts
+from readyup.supervisor.planner.data.second_copies import copy_beside, database_storage
 from readyup.supervisor.util.log import ignoring
 
 

@@ -6,7 +6,7 @@ from readyup.supervisor.model.intent import StopIntent
 from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.actions import Stop
-from readyup.supervisor.planner.stopping import plan_stop
+from readyup.supervisor.planner.deploy.stopping import plan_stop
 from readyup.supervisor.reconcile.cleanup_result import CleanupResult
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.session import TICK

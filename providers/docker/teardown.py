@@ -15,13 +15,12 @@ from readyup.supervisor.model.labels import service_from_label
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica, Resource, RestartPolicy
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner import resource_cleanup
-from readyup.supervisor.planner.addresses import stale_address_warnings
-from readyup.supervisor.planner.container_removal import superseded_by
-from readyup.supervisor.planner.ledger_view import LedgerView
-from readyup.supervisor.planner.resource_cleanup import Cleanup, TeardownScope
-from readyup.supervisor.planner.schedules import abandoned_runs
-from readyup.supervisor.planner.undo_containers import (
+from readyup.supervisor.planner.cleanup import resource_cleanup
+from readyup.supervisor.planner.cleanup.container_removal import superseded_by
+from readyup.supervisor.planner.cleanup.resource_cleanup import Cleanup, TeardownScope
+from readyup.supervisor.planner.data.ledger_view import LedgerView
+from readyup.supervisor.planner.deploy.addresses import stale_address_warnings
+from readyup.supervisor.planner.deploy.undo_containers import (
     held_without_need,
     irreversible_effects,
     made_by,
@@ -31,6 +30,7 @@ from readyup.supervisor.planner.undo_containers import (
     restored_policies,
     undo_goal,
 )
+from readyup.supervisor.planner.schedules import abandoned_runs
 from readyup.supervisor.reconcile.cleanup_result import NEW_VOLUME, NOT_OURS, CleanupResult
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.util import clock

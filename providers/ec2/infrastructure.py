@@ -30,8 +30,8 @@ from readyup.supervisor.model.intent import KeptIntent
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Spec
-from readyup.supervisor.planner.changes import Change
-from readyup.supervisor.planner.placement import CurrentPlacement
+from readyup.supervisor.planner.deploy.changes import Change
+from readyup.supervisor.planner.hosts.placement import CurrentPlacement
 from readyup.supervisor.state import lock
 from readyup.supervisor.state.targets import Target
 from readyup.supervisor.store.config import with_store

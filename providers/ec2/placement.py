@@ -16,9 +16,9 @@ from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
-from readyup.supervisor.planner.networking import Node
-from readyup.supervisor.planner.placement import CurrentPlacement, place
-from readyup.supervisor.planner.proxy_services import behind_proxies, with_proxies
+from readyup.supervisor.planner.hosts.networking import Node
+from readyup.supervisor.planner.hosts.placement import CurrentPlacement, place
+from readyup.supervisor.planner.proxies.proxy_services import behind_proxies, with_proxies
 
 # A placeholder for the private address of an instance that does not exist yet.
 _PLACEHOLDER_ADDRESS = "10.0.0.1"

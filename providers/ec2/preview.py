@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from readyup.providers.ec2.placement import Ec2Placement
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.changes import Change
+from readyup.supervisor.planner.deploy.changes import Change
 from readyup.supervisor.util.durations import format_duration
 
 

@@ -33,11 +33,11 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Slot
 from readyup.supervisor.planner.actions import Remove, Resize, describe_action
-from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.healing.backoff import RestartState
+from readyup.supervisor.planner.healing.slot_failures import UnreportedFailure, with_timeout
+from readyup.supervisor.planner.healing.unresponsive import review
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.slot_failures import UnreportedFailure, with_timeout
-from readyup.supervisor.planner.unresponsive import review
 from readyup.supervisor.probes.runner import ProbeRunner
 from readyup.supervisor.util.log import get_logger
 

@@ -24,7 +24,7 @@ from readyup.supervisor.util.text import one_line
 if TYPE_CHECKING:
     from readyup.providers.docker.images.records import ImageRecords
     from readyup.providers.docker.runtime import DockerRuntime
-    from readyup.supervisor.planner.pruning import Retention
+    from readyup.supervisor.planner.cleanup.pruning import Retention
 
 _PUSH_IDLE_TIMEOUT = 600.0
 _PRUNE_NOTE = (

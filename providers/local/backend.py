@@ -15,7 +15,11 @@ from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Emit
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.proxy_services import LOCAL_NODES, behind_proxies, with_proxies
+from readyup.supervisor.planner.proxies.proxy_services import (
+    LOCAL_NODES,
+    behind_proxies,
+    with_proxies,
+)
 from readyup.supervisor.state.storage import LocalStorage, state_directory
 
 

@@ -9,8 +9,8 @@ from readyup.supervisor.backend.pruner import PruneOptions
 from readyup.supervisor.events import Emit, Note
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.planner.actions import describe_action
-from readyup.supervisor.planner.pruning import Retention
-from readyup.supervisor.planner.resource_cleanup import release_of_host
+from readyup.supervisor.planner.cleanup.pruning import Retention
+from readyup.supervisor.planner.cleanup.resource_cleanup import release_of_host
 from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import listed
 

@@ -18,16 +18,16 @@ from readyup.supervisor.model.mount_paths import DATA, copy_name_on_host
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner import networking
-from readyup.supervisor.planner.image_ingress import ImageIngress, find_callees
-from readyup.supervisor.planner.placement import (
+from readyup.supervisor.planner.hosts import networking
+from readyup.supervisor.planner.hosts.image_ingress import ImageIngress, find_callees
+from readyup.supervisor.planner.hosts.placement import (
     CurrentPlacement,
     lost_data_warnings,
     place,
     place_with_fallback,
     with_last_images,
 )
-from readyup.supervisor.planner.proxy_services import behind_proxies, with_proxies
+from readyup.supervisor.planner.proxies.proxy_services import behind_proxies, with_proxies
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.text import one_line
 

@@ -12,7 +12,7 @@ from readyup.providers.ssh.images.distributor import ImageDistributor, records_o
 from readyup.supervisor.backend.pruner import Pruned, PruneOptions, PruneResult
 from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.model.mount_paths import copy_name_on_host
-from readyup.supervisor.planner.pruning import Retention, unused_copies
+from readyup.supervisor.planner.cleanup.pruning import Retention, unused_copies
 from readyup.supervisor.util import clock
 
 _MAX_PARALLEL = 32

@@ -27,7 +27,7 @@ from readyup.supervisor.model.replica import (
 )
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Service, Slot
-from readyup.supervisor.planner import networking
+from readyup.supervisor.planner.hosts import networking
 from readyup.supervisor.util import clock
 
 

@@ -18,9 +18,9 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.routes import Traffic
 from readyup.supervisor.model.spec import Slot
-from readyup.supervisor.planner.backoff import Backoff, RestartState
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.slot_failures import UnreportedFailure
+from readyup.supervisor.planner.healing.backoff import Backoff, RestartState
+from readyup.supervisor.planner.healing.slot_failures import UnreportedFailure
 from readyup.supervisor.state.storage import Lock
 
 

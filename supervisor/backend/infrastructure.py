@@ -10,7 +10,7 @@ from readyup.supervisor.events import Teardown, Verdict
 from readyup.supervisor.model.spec import Spec
 
 if TYPE_CHECKING:
-    from readyup.supervisor.planner.changes import Change
+    from readyup.supervisor.planner.deploy.changes import Change
 
 
 class Infrastructure:

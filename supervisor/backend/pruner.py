@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
-    from readyup.supervisor.planner.pruning import Retention
+    from readyup.supervisor.planner.cleanup.pruning import Retention
 
 # The `host` of what is on the engine that builds for a remote target.
 THIS_MACHINE = "local"

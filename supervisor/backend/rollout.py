@@ -16,10 +16,10 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.changes import Change
-from readyup.supervisor.planner.commit import Commit
-from readyup.supervisor.planner.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.cleanup.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.data.baseline import Baseline
+from readyup.supervisor.planner.deploy.changes import Change
+from readyup.supervisor.planner.deploy.commit import Commit
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import SlotState, job_key
-from readyup.supervisor.planner.heal import ready_runs
+from readyup.supervisor.planner.healing.heal import ready_runs
+from readyup.supervisor.planner.healing.unresponsive import ProbeWatch, dependencies_of
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.unresponsive import ProbeWatch, dependencies_of
 from readyup.supervisor.probes.recheck import Recheck
 from readyup.supervisor.reconcile.session import Session
 

@@ -13,7 +13,7 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.condition import Condition, SlotState
-from readyup.supervisor.planner.slot_failures import UnreportedFailure
+from readyup.supervisor.planner.healing.slot_failures import UnreportedFailure
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger

@@ -18,10 +18,10 @@ from readyup.supervisor.events import Note
 from readyup.supervisor.model.intent import FinishIntent, KeptIntent, RolloutIntent, StopIntent
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.operations.ownership import require_owner
+from readyup.supervisor.operations.checks.ownership import require_owner
 from readyup.supervisor.operations.transaction import Transaction
-from readyup.supervisor.planner.backoff import Backoff, RestartState
-from readyup.supervisor.planner.ledger_view import LedgerView, outdated_message
+from readyup.supervisor.planner.data.ledger_view import LedgerView, outdated_message
+from readyup.supervisor.planner.healing.backoff import Backoff, RestartState
 from readyup.supervisor.state import lock
 from readyup.supervisor.state.ledger import NewerLedgerError
 from readyup.supervisor.state.storage import Lock

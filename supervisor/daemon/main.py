@@ -14,9 +14,9 @@ from readyup.supervisor.daemon.webhook import Notice, WebhookSender
 from readyup.supervisor.errors import Interrupted, ReadyupError, describe_error
 from readyup.supervisor.events import Emit, Event, Note
 from readyup.supervisor.operations import commands
-from readyup.supervisor.operations.ledger_requests import Move
+from readyup.supervisor.operations.deploy.ledger_requests import Move
 from readyup.supervisor.operations.transaction import Options
-from readyup.supervisor.planner.backoff import Backoff
+from readyup.supervisor.planner.healing.backoff import Backoff
 from readyup.supervisor.util.workers import Workers, reporting_failures
 
 _REPAIR_INTERVAL = 5.0

@@ -8,8 +8,8 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
+from readyup.supervisor.planner.healing.other_hosts import RemoteCheck
 from readyup.supervisor.planner.observation import Reach
-from readyup.supervisor.planner.other_hosts import RemoteCheck
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.workers import Workers

@@ -12,10 +12,10 @@ from readyup.supervisor.events import CrashLoop, Failure, Note, Recovered
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Slot
 from readyup.supervisor.model.stopped import NOTHING_STOPPED, Stopped
-from readyup.supervisor.planner.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
 from readyup.supervisor.planner.condition import SlotState, has_run_its_task
-from readyup.supervisor.planner.current_slots import is_never_replaced
-from readyup.supervisor.planner.slot_failures import UnreportedFailure, with_failure
+from readyup.supervisor.planner.healing.backoff import CRASH_LOOP_THRESHOLD, Backoff, RestartState
+from readyup.supervisor.planner.healing.current_slots import is_never_replaced
+from readyup.supervisor.planner.healing.slot_failures import UnreportedFailure, with_failure
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_restarts
 from readyup.supervisor.state.daemon_notes import HOST_KEY
 from readyup.supervisor.util import clock

@@ -13,13 +13,13 @@ from readyup.supervisor.backend.contract import Backend
 from readyup.supervisor.errors import ConfigError, IncompleteError
 from readyup.supervisor.events import Note, Teardown, Verdict
 from readyup.supervisor.operations import transaction
-from readyup.supervisor.operations.preflight import load_baseline
-from readyup.supervisor.operations.requests import FromFile, Request
+from readyup.supervisor.operations.checks.preflight import load_baseline
+from readyup.supervisor.operations.deploy.requests import FromFile, Request
 from readyup.supervisor.operations.schedules import with_scheduled_jobs
 from readyup.supervisor.operations.stopped_services import leave_stopped_out
 from readyup.supervisor.operations.transaction import Options
-from readyup.supervisor.planner.changes import Change
-from readyup.supervisor.planner.resuming import with_stopped_changes
+from readyup.supervisor.planner.deploy.changes import Change
+from readyup.supervisor.planner.deploy.resuming import with_stopped_changes
 from readyup.supervisor.state.lock import locked
 from readyup.supervisor.util import clock
 
@@ -92,7 +92,7 @@ def forget(
     backend: Backend, context: Context, host: str, timeout: float | None, options: Options
 ) -> Verdict | None:
     """Declare a host dead and move its replicas. Return None if nothing is deployed."""
-    from readyup.supervisor.operations.ledger_requests import Move
+    from readyup.supervisor.operations.deploy.ledger_requests import Move
 
     if backend.hosts is None:
         raise ConfigError("`forget` is for a target with hosts; pass --target or --host.")

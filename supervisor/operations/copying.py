@@ -23,7 +23,7 @@ from readyup.supervisor.errors import (
     UnavailableError,
 )
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.planner.copies import (
     in_container,

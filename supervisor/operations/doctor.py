@@ -14,8 +14,8 @@ from readyup.supervisor.errors import LedgerError, ReadyupError
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.operations.compose_project import refuse_compose_project
-from readyup.supervisor.operations.preflight import require_outside_store
+from readyup.supervisor.operations.checks.compose_project import refuse_compose_project
+from readyup.supervisor.operations.checks.preflight import require_outside_store
 from readyup.supervisor.state import lock
 from readyup.supervisor.state.storage import state_directory
 

@@ -15,8 +15,8 @@ from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.revision import Revision, carry_over
 from readyup.supervisor.model.spec import Image, Json, Service, Spec
 from readyup.supervisor.model.system import is_system
-from readyup.supervisor.operations.proxy_images import with_proxy_images
-from readyup.supervisor.operations.run_spec import (
+from readyup.supervisor.operations.deploy.proxy_images import with_proxy_images
+from readyup.supervisor.operations.one_offs.run_spec import (
     place_services,
     take_snapshot,
     with_deployed_image,

@@ -20,11 +20,11 @@ from readyup.supervisor.events import Note
 from readyup.supervisor.model.daemon import DAEMON_SERVICE
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL
-from readyup.supervisor.operations.ownership import require_owner
-from readyup.supervisor.operations.preflight import require_every_host
+from readyup.supervisor.operations.checks.ownership import require_owner
+from readyup.supervisor.operations.checks.preflight import require_every_host
 from readyup.supervisor.operations.schedules import warn_if_no_daemon
-from readyup.supervisor.planner.domains import on_host
-from readyup.supervisor.planner.ledger_view import LedgerView
+from readyup.supervisor.planner.data.ledger_view import LedgerView
+from readyup.supervisor.planner.proxies.domains import on_host
 from readyup.supervisor.state import lock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import listed, one_line

@@ -9,7 +9,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.system import is_system
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
 from readyup.supervisor.operations.status import Status, read_ledger
 from readyup.supervisor.reconcile.session import Session
 

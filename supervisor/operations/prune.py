@@ -14,9 +14,9 @@ from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.events import Note
 from readyup.supervisor.model.image_tags import key_of
 from readyup.supervisor.model.records import LedgerState, images_of
-from readyup.supervisor.operations.preflight import load_baseline
-from readyup.supervisor.operations.verdicts import masked_message
-from readyup.supervisor.planner.pruning import Retention, kept_entries
+from readyup.supervisor.operations.checks.preflight import load_baseline
+from readyup.supervisor.operations.deploy.verdicts import masked_message
+from readyup.supervisor.planner.cleanup.pruning import Retention, kept_entries
 from readyup.supervisor.state.lock import locked
 from readyup.supervisor.util.log import get_logger
 from readyup.supervisor.util.text import count, listed

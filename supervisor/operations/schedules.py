@@ -25,7 +25,7 @@ from readyup.supervisor.model.schedules import (
     with_schedules,
 )
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner.changes import Change, changed_in_place, differences
+from readyup.supervisor.planner.deploy.changes import Change, changed_in_place, differences
 from readyup.supervisor.planner.schedules import moved_schedules, record_for_new_host
 from readyup.supervisor.state.lock import DAEMON, is_earlier_daemon
 from readyup.supervisor.state.schedules import ScheduleRecords

@@ -11,8 +11,8 @@ from readyup.supervisor.backend.usage import Usage
 from readyup.supervisor.errors import ConfigError, LedgerError
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import Role
-from readyup.supervisor.operations.run_spec import project_containers
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
+from readyup.supervisor.operations.one_offs.run_spec import project_containers
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import one_line
 

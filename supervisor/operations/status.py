@@ -21,19 +21,23 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.model.spec import Json, Service, Slot
 from readyup.supervisor.model.stopped import Stopped
+from readyup.supervisor.operations.checks.storage_users import StorageUsers
 from readyup.supervisor.operations.installed_daemon import daemon_status
 from readyup.supervisor.operations.schedules import (
     ScheduleStatus,
     no_daemon_warning,
     schedule_statuses,
 )
-from readyup.supervisor.operations.storage_users import StorageUsers
-from readyup.supervisor.planner.backoff import RestartState
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.ledger_view import LedgerView, outdated_message, synced_services
+from readyup.supervisor.planner.data.ledger_view import (
+    LedgerView,
+    outdated_message,
+    synced_services,
+)
+from readyup.supervisor.planner.deploy.stopping import with_stopped
+from readyup.supervisor.planner.healing.backoff import RestartState
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.planner.routes import unreachable_services
-from readyup.supervisor.planner.stopping import with_stopped
 from readyup.supervisor.probes import describe, probes_of
 from readyup.supervisor.probes.registry import lacks_function
 from readyup.supervisor.reconcile.observer import ProbedAs

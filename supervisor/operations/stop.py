@@ -22,15 +22,15 @@ from readyup.supervisor.model.proxies import service_behind
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import is_system, without_system
-from readyup.supervisor.operations import verdicts
-from readyup.supervisor.operations.compose_project import refuse_compose_project
+from readyup.supervisor.operations.checks.compose_project import refuse_compose_project
+from readyup.supervisor.operations.checks.preflight import load_baseline, require_every_host
+from readyup.supervisor.operations.checks.service_names import require_services
+from readyup.supervisor.operations.deploy import verdicts
+from readyup.supervisor.operations.deploy.ledger_requests import require_current_revision
 from readyup.supervisor.operations.installed_daemon import DaemonUpkeep
-from readyup.supervisor.operations.ledger_requests import require_current_revision
-from readyup.supervisor.operations.preflight import load_baseline, require_every_host
-from readyup.supervisor.operations.service_names import require_services
 from readyup.supervisor.operations.stopped_services import observe_slots
 from readyup.supervisor.operations.transaction import Transaction, begin
-from readyup.supervisor.planner.stopping import dependents_of, state_for_stop
+from readyup.supervisor.planner.deploy.stopping import dependents_of, state_for_stop
 from readyup.supervisor.state import lock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import listed, one_line

@@ -13,9 +13,9 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.schedules import DUE_LABEL
-from readyup.supervisor.planner import resuming
-from readyup.supervisor.planner.baseline import Baseline
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.data.baseline import Baseline
+from readyup.supervisor.planner.deploy import resuming
 from readyup.supervisor.reconcile.session import Session
 from readyup.supervisor.util import clock
 

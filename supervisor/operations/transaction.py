@@ -41,33 +41,34 @@ from readyup.supervisor.model.records import HistoryEntry, LedgerState, images_o
 from readyup.supervisor.model.replica import PROJECT_LABEL
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.operations import prune, schedules, verdicts
-from readyup.supervisor.operations.compose_project import (
+from readyup.supervisor.operations import prune, schedules
+from readyup.supervisor.operations.checks.compose_project import (
     left_to_compose,
     refuse_compose_project,
     with_adopted_mounts,
 )
-from readyup.supervisor.operations.installed_daemon import DaemonUpkeep, remove_after_down
-from readyup.supervisor.operations.ownership import require_owner
-from readyup.supervisor.operations.preflight import (
+from readyup.supervisor.operations.checks.ownership import require_owner
+from readyup.supervisor.operations.checks.preflight import (
     load_baseline,
     load_ledger_or_empty,
     require_every_host,
     require_outside_store,
 )
-from readyup.supervisor.operations.requests import FromFile, Request
+from readyup.supervisor.operations.deploy import verdicts
+from readyup.supervisor.operations.deploy.requests import FromFile, Request
+from readyup.supervisor.operations.installed_daemon import DaemonUpkeep, remove_after_down
 from readyup.supervisor.operations.stopped_services import leave_stopped_out, stop_scheduled_runs
-from readyup.supervisor.planner import resource_cleanup
-from readyup.supervisor.planner.commit import (
+from readyup.supervisor.planner.cleanup import resource_cleanup
+from readyup.supervisor.planner.cleanup.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.data.ledger_view import LedgerView
+from readyup.supervisor.planner.deploy.commit import (
     Commit,
     changed_services,
     committed_state,
     inherited_commit,
     state_with_intent,
 )
-from readyup.supervisor.planner.job_runs import pending_jobs
-from readyup.supervisor.planner.ledger_view import LedgerView
-from readyup.supervisor.planner.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.deploy.job_runs import pending_jobs
 from readyup.supervisor.state.commit import commit
 from readyup.supervisor.state.lock import locked, user_at_host
 from readyup.supervisor.util import clock
@@ -194,7 +195,7 @@ class Transaction:
             state = with_adopted_mounts(self.context, state, result.not_given_back)
         if result.is_finished:
             if previous and state.current and intent.revision != state.current:
-                from readyup.supervisor.operations.undone_secrets import keep_undone_secrets
+                from readyup.supervisor.operations.deploy.undone_secrets import keep_undone_secrets
 
                 keep_undone_secrets(self.context, state.current, previous, intent.revision)
             self._save(replace(state, intent=None, proven={**state.proven, **result.proven}))

@@ -27,11 +27,11 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.model.system import without_system
-from readyup.supervisor.operations.probe_functions import require_functions
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.probe_functions import require_functions
+from readyup.supervisor.operations.checks.service_names import require_services
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.planner.condition import Condition, SlotState, assess
-from readyup.supervisor.planner.current_slots import stays_failed
+from readyup.supervisor.planner.healing.current_slots import stays_failed
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.reconcile.observer import Observer, ProbedAs
 from readyup.supervisor.reconcile.session import TICK, Session

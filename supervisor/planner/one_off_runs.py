@@ -12,7 +12,7 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Json, Service, Slot, Spec
 from readyup.supervisor.model.system import STORE, host_port_of
-from readyup.supervisor.planner.networking import hostnames
+from readyup.supervisor.planner.hosts.networking import hostnames
 
 
 @dataclass(frozen=True)

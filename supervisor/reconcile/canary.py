@@ -10,13 +10,13 @@ from functools import partial
 from readyup.supervisor.backend.rollout import NotReady
 from readyup.supervisor.errors import UnavailableError
 from readyup.supervisor.events import CanaryChanged
-from readyup.supervisor.planner.canary import Canary, Counts, advance, begin
-from readyup.supervisor.planner.canary_counts import RequestCounter
-from readyup.supervisor.planner.canary_plan import CanaryPlan, PlannedCanary, outdated_replicas
+from readyup.supervisor.planner.canary.counts import RequestCounter
+from readyup.supervisor.planner.canary.plan import CanaryPlan, PlannedCanary, outdated_replicas
+from readyup.supervisor.planner.canary.verdict import Canary, Counts, advance, begin
 from readyup.supervisor.planner.condition import SlotState, assess
+from readyup.supervisor.planner.deploy.rollout import Plan
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.rollout import Plan
 from readyup.supervisor.reconcile.reconciler import Reconciler
 from readyup.supervisor.reconcile.task_splits import TaskSplits
 from readyup.supervisor.util import clock

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from readyup.supervisor.failures.collect import FailureCollector
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.deploy.retries import has_exited_under_policy
 from readyup.supervisor.planner.observation import ExitRecord
-from readyup.supervisor.planner.retries import has_exited_under_policy
 from readyup.supervisor.util import clock
 
 

@@ -9,8 +9,8 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.current_slots import current_slots
 from readyup.supervisor.planner.disconnected import mark_disconnected
+from readyup.supervisor.planner.healing.current_slots import current_slots
 from readyup.supervisor.planner.observation import Observation
 
 

@@ -17,11 +17,11 @@ from readyup.supervisor.planner.actions import (
     SlotAction,
     Stop,
 )
+from readyup.supervisor.planner.cleanup.container_removal import awaits_proxies, plan_removals
 from readyup.supervisor.planner.condition import SlotState, assess
-from readyup.supervisor.planner.container_removal import awaits_proxies, plan_removals
+from readyup.supervisor.planner.deploy.rollout import Plan, plan
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation, Refusal
-from readyup.supervisor.planner.rollout import Plan, plan
 from readyup.supervisor.reconcile.dispatcher import Dispatcher
 from readyup.supervisor.reconcile.executor import Executor
 from readyup.supervisor.reconcile.exit_tracker import ExitTracker

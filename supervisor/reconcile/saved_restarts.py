@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from readyup.supervisor.model.spec import Json, Slot
-from readyup.supervisor.planner.backoff import RestartState
+from readyup.supervisor.planner.healing.backoff import RestartState
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 

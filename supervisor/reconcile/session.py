@@ -16,7 +16,7 @@ from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.secrets import secrets_of
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.deploy_goal import known_ready
+from readyup.supervisor.planner.deploy.deploy_goal import known_ready
 from readyup.supervisor.planner.observation import Observation
 from readyup.supervisor.reconcile.crash_watcher import CrashWatcher
 from readyup.supervisor.reconcile.log_follower import LogFollower

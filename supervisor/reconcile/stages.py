@@ -9,11 +9,11 @@ from readyup.supervisor.backend.rollout import NotReady
 from readyup.supervisor.events import Note
 from readyup.supervisor.model.proxies import parse_proxy_name
 from readyup.supervisor.planner.actions import SetRoutes, SlotAction
-from readyup.supervisor.planner.canary_plan import CanaryPlan
+from readyup.supervisor.planner.canary.plan import CanaryPlan
+from readyup.supervisor.planner.deploy.rollout import Plan
+from readyup.supervisor.planner.deploy.stages import must_verify, stages_before_switch
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.rollout import Plan
-from readyup.supervisor.planner.stages import must_verify, stages_before_switch
 from readyup.supervisor.reconcile.canary import CanaryStage
 from readyup.supervisor.reconcile.proxies import read_states
 from readyup.supervisor.reconcile.reconciler import Reconciler

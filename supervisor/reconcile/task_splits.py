@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from readyup.supervisor.errors import ReadyupError
-from readyup.supervisor.planner.canary import Counts
-from readyup.supervisor.planner.canary_plan import PlannedSplit, outdated_replicas
+from readyup.supervisor.planner.canary.plan import PlannedSplit, outdated_replicas
+from readyup.supervisor.planner.canary.verdict import Counts
+from readyup.supervisor.planner.deploy.rollout import Plan
 from readyup.supervisor.planner.goal import Goal
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.rollout import Plan
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.tasks.queue import Queue
 from readyup.supervisor.tasks.split import TaskSplit

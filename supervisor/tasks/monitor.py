@@ -12,8 +12,8 @@ from readyup.supervisor.events import Emit, Note, Scaled
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
+from readyup.supervisor.planner.healing.store_polls import StorePoll, next_poll
 from readyup.supervisor.planner.scaling import ScaleState, next_scale_state, replicas_needed
-from readyup.supervisor.planner.store_polls import StorePoll, next_poll
 from readyup.supervisor.store.client import StoreClient
 from readyup.supervisor.tasks.dead_workers import release_dead
 from readyup.supervisor.tasks.queue import Load, Queue

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from readyup.supervisor.planner.canary import Counts
+from readyup.supervisor.planner.canary.verdict import Counts
 from readyup.supervisor.tasks.queue import Queue
 
 # A split that is not renewed ends after this many seconds.

@@ -19,7 +19,7 @@ from readyup.supervisor.model.routes import Traffic
 from readyup.supervisor.model.settings import WebhookSettings
 from readyup.supervisor.operations.stats import Stats
 from readyup.supervisor.operations.status import Status
-from readyup.supervisor.planner.changes import Change
+from readyup.supervisor.planner.deploy.changes import Change
 from readyup.supervisor.tasks.queue import Load
 from support import wait_for
 from support.json_shapes import declared_shape, shape

@@ -6,8 +6,12 @@ import sys
 
 import pytest
 
-from readyup.supervisor.operations import ownership, prune, requests
-from readyup.supervisor.planner import data_warnings, ledger_view, resource_cleanup, resuming
+from readyup.supervisor.operations import prune
+from readyup.supervisor.operations.checks import ownership
+from readyup.supervisor.operations.deploy import requests
+from readyup.supervisor.planner.cleanup import resource_cleanup
+from readyup.supervisor.planner.data import data_warnings, ledger_view
+from readyup.supervisor.planner.deploy import resuming
 from readyup.supervisor.util.workers import Workers
 from support.simulator.history import run_history
 from support.simulator.promises import BrokenPromise

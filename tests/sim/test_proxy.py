@@ -2,7 +2,8 @@
 
 import pytest
 
-from readyup.supervisor.planner import rollout_routes, routes
+from readyup.supervisor.planner import routes
+from readyup.supervisor.planner.deploy import rollout_routes
 from support.simulator.faults import Fault
 from support.simulator.promises import BrokenPromise
 from support.simulator.proxies import proxies_of, reached, ready_replicas, routes_of

@@ -4,10 +4,10 @@ from unittest import mock
 
 import pytest
 
-from readyup.supervisor.operations.requests import FromFile
+from readyup.supervisor.operations.deploy.requests import FromFile
 from readyup.supervisor.operations.watching.newer_edits import NewerEdits
 from readyup.supervisor.operations.watching.updates import Updater
-from readyup.supervisor.planner.watch import Update
+from readyup.supervisor.planner.watching.watch import Update
 from support.simulator.backends import MemoryProject
 from support.simulator.world import service
 

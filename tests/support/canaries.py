@@ -4,7 +4,7 @@ import random
 import statistics
 
 from readyup.supervisor.model.settings import CanarySettings
-from readyup.supervisor.planner.canary import Counts, advance, begin
+from readyup.supervisor.planner.canary.verdict import Counts, advance, begin
 
 
 def simulate(settings, rates, dice):

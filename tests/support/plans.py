@@ -7,9 +7,9 @@ from readyup.supervisor.model.replica import DEPLOY_LABEL, SERVICE_SUMMARY_LABEL
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Image, Service
+from readyup.supervisor.planner.deploy.undo_containers import intent_before
 from readyup.supervisor.planner.goal import Goal, slots_of
 from readyup.supervisor.planner.observation import Evidence, Observation
-from readyup.supervisor.planner.undo_containers import intent_before
 from readyup.supervisor.util.masking import Masker
 
 NOW = 10.0

@@ -8,7 +8,7 @@ import pytest
 from readyup.providers.docker.bind_mounts import scan_mounts
 from readyup.supervisor.model.owner import Owner
 from readyup.supervisor.model.request import ResolvedRequest
-from readyup.supervisor.planner.mounted_files import unused_changes
+from readyup.supervisor.planner.deploy.mounted_files import unused_changes
 from readyup.supervisor.util import file_scan
 from support.plans import replica, service, spec
 

@@ -4,7 +4,7 @@ import inspect
 
 from readyup.cli.commands.daemon import daemon
 from readyup.project import duration
-from readyup.supervisor.planner.backoff import Backoff
+from readyup.supervisor.planner.healing.backoff import Backoff
 
 
 def test_the_flags_have_the_same_defaults_as_the_planner():

@@ -25,9 +25,9 @@ from readyup.supervisor.model.replica import (
     SLOT_LABEL,
     HealthSchedule,
 )
-from readyup.supervisor.planner.addresses import with_addresses
-from readyup.supervisor.planner.changes import changes
 from readyup.supervisor.planner.condition import assess
+from readyup.supervisor.planner.deploy.addresses import with_addresses
+from readyup.supervisor.planner.deploy.changes import changes
 from readyup.supervisor.planner.observation import Evidence, Observation
 from readyup.supervisor.probes.command import Healthcheck
 from readyup.supervisor.util import clock

@@ -3,7 +3,7 @@
 import pytest
 
 from readyup.supervisor.errors import NOTHING_TOUCHED, ConfigError, Interrupted, LedgerError
-from readyup.supervisor.operations.verdicts import after_recovery
+from readyup.supervisor.operations.deploy.verdicts import after_recovery
 
 
 @pytest.mark.parametrize(

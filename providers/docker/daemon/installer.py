@@ -21,7 +21,7 @@ from readyup.supervisor.model.daemon import DAEMON_SERVICE, is_later_release
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Slot
-from readyup.supervisor.planner.domains import on_host
+from readyup.supervisor.planner.proxies.domains import on_host
 from readyup.supervisor.state.lock import is_installed
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import get_logger, ignoring

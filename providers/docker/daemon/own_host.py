@@ -8,10 +8,14 @@ from dataclasses import replace
 from readyup.supervisor.compose.short_syntax import seccomp_profile
 from readyup.supervisor.daemon.remote_checks import RemoteChecker
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner import other_hosts
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.heal import HealInput, HealPlan
-from readyup.supervisor.planner.heal_in_place import AbandonedDeploy, heal_beside, heal_in_place
+from readyup.supervisor.planner.healing import other_hosts
+from readyup.supervisor.planner.healing.heal import HealInput, HealPlan
+from readyup.supervisor.planner.healing.heal_in_place import (
+    AbandonedDeploy,
+    heal_beside,
+    heal_in_place,
+)
 from readyup.supervisor.planner.observation import Observation
 
 

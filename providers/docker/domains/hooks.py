@@ -15,7 +15,7 @@ from readyup.supervisor.model.intent import RolloutIntent
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.rollout import Plan
+from readyup.supervisor.planner.deploy.rollout import Plan
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 from readyup.supervisor.util.text import one_line

@@ -23,7 +23,7 @@ from readyup.supervisor.model.domains import (
 )
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, Replica
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner import domains as planner
+from readyup.supervisor.planner.proxies import domains as planner
 from readyup.supervisor.util.log import get_logger, ignoring
 from readyup.supervisor.util.retry import retry
 from readyup.supervisor.util.text import one_line

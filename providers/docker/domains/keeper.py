@@ -16,8 +16,8 @@ from readyup.supervisor.errors import DomainError, Interrupted, ReadyupError
 from readyup.supervisor.events import Note, RenewalFailing, timestamp
 from readyup.supervisor.model.domains import Domain, domains_by_host, domains_of
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.domains import on_host
-from readyup.supervisor.planner.renewals import (
+from readyup.supervisor.planner.proxies.domains import on_host
+from readyup.supervisor.planner.proxies.renewals import (
     Attempts,
     delay_of_turn,
     is_worth_a_message,

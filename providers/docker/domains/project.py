@@ -21,7 +21,7 @@ from readyup.supervisor.model.domains import (
     proxies_with_domains,
 )
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner import domains as planner
+from readyup.supervisor.planner.proxies import domains as planner
 from readyup.supervisor.routing.certificates import Certificate, format_time
 
 # It is called before each change to a host, and may raise to prevent that.

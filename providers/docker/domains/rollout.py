@@ -16,7 +16,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import DomainError, Interrupted, RefusedError
 from readyup.supervisor.model.domains import SHARED_PROXY, Domain, domains_of
 from readyup.supervisor.model.request import ResolvedRequest
-from readyup.supervisor.planner.domains import on_host
+from readyup.supervisor.planner.proxies.domains import on_host
 from readyup.supervisor.routing.certificates import Certificate, format_time
 from readyup.supervisor.state import lock
 from readyup.supervisor.util import clock

@@ -15,7 +15,7 @@ from readyup.supervisor.backend.pruner import THIS_MACHINE, Pruned, PruneOptions
 from readyup.supervisor.errors import GoneError, ReadyupError, RefusedError, UnavailableError
 from readyup.supervisor.model.image_tags import is_readyups, key_of
 from readyup.supervisor.model.spec import Json
-from readyup.supervisor.planner.pruning import (
+from readyup.supervisor.planner.cleanup.pruning import (
     AddTag,
     ImageAction,
     RemoveImage,

@@ -11,7 +11,7 @@ from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.compose.short_syntax import port_range
 from readyup.supervisor.model.spec import Json, Service, Spec, compose_container_name
 from readyup.supervisor.model.system import is_system
-from readyup.supervisor.planner.proxy_services import protocols_of
+from readyup.supervisor.planner.proxies.proxy_services import protocols_of
 
 _APP_PROTOCOLS = {"http": "http", "h2": "kubernetes.io/h2c"}
 

@@ -12,7 +12,7 @@ from readyup.providers.kubernetes.objects.settings import ClusterSettings
 from readyup.supervisor.model.replica import DEPLOY_LABEL, OWNER_LABEL, Resource
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image, Json, Service
-from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.planner.data.baseline import Baseline
 from readyup.supervisor.util.text import listed
 
 CLAIM = "PersistentVolumeClaim"

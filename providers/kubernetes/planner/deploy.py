@@ -29,10 +29,14 @@ from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Dependency, Json, Service
 from readyup.supervisor.model.system import system_dependencies
-from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.commit import Commit, completed_jobs, with_failed_jobs_skipped
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.job_runs import jobs_in
+from readyup.supervisor.planner.data.baseline import Baseline
+from readyup.supervisor.planner.deploy.commit import (
+    Commit,
+    completed_jobs,
+    with_failed_jobs_skipped,
+)
+from readyup.supervisor.planner.deploy.job_runs import jobs_in
 
 # A project's objects, by `names.key_of`.
 Objects = Mapping[str, Json]

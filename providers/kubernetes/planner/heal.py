@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.actions import Remove, Resize
-from readyup.supervisor.planner.backoff import Backoff, RestartState
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.healing.backoff import Backoff, RestartState
 
 
 def replacements(

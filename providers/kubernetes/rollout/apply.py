@@ -31,8 +31,8 @@ from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json, Slot
 from readyup.supervisor.planner.condition import SlotState
+from readyup.supervisor.planner.deploy.rollout import Plan
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.rollout import Plan
 from readyup.supervisor.reconcile.session import TICK
 from readyup.supervisor.util.durations import format_duration
 

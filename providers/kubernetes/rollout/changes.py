@@ -9,7 +9,12 @@ from readyup.providers.kubernetes.rollout.live_objects import LiveObjects
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner.changes import Change, ChangeKind, changed_in_place, differences
+from readyup.supervisor.planner.deploy.changes import (
+    Change,
+    ChangeKind,
+    changed_in_place,
+    differences,
+)
 from readyup.supervisor.util.masking import Masker
 from readyup.supervisor.util.text import count, listed
 

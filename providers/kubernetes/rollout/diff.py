@@ -29,8 +29,8 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import STORE
 from readyup.supervisor.planner.condition import has_completed
+from readyup.supervisor.planner.deploy.job_runs import jobs_to_run_again
 from readyup.supervisor.planner.goal import dependents_to_restart
-from readyup.supervisor.planner.job_runs import jobs_to_run_again
 from readyup.supervisor.planner.scaling import starting_size
 
 

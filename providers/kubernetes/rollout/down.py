@@ -20,8 +20,8 @@ from readyup.providers.kubernetes.rollout.teardown import (
 )
 from readyup.supervisor.backend.rollout import DownResult
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner import resource_cleanup
-from readyup.supervisor.planner.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.cleanup import resource_cleanup
+from readyup.supervisor.planner.cleanup.resource_cleanup import TeardownScope
 from readyup.supervisor.reconcile.cleanup_result import NOT_OURS
 
 

@@ -16,7 +16,7 @@ from readyup.supervisor.errors import ReadyupError, RefusedError
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.spec import Json
 from readyup.supervisor.model.system import STATUS_KEY_VARIABLE
-from readyup.supervisor.planner.resource_cleanup import Cleanup
+from readyup.supervisor.planner.cleanup.resource_cleanup import Cleanup
 from readyup.supervisor.reconcile.cleanup_result import CleanupResult
 from readyup.supervisor.reconcile.session import TICK
 from readyup.supervisor.tasks.dead_workers import forget_worker

@@ -10,8 +10,7 @@ from readyup.providers.kubernetes.pods.pod import Pod
 from readyup.providers.kubernetes.rollout.session import ClusterSession
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.planner.condition import Condition, SlotState
-from readyup.supervisor.planner.observation import Evidence, ExitRecord, Observation
-from readyup.supervisor.planner.retries import (
+from readyup.supervisor.planner.deploy.retries import (
     ON_TRIAL,
     Retries,
     awaiting_retry,
@@ -19,6 +18,7 @@ from readyup.supervisor.planner.retries import (
     is_on_trial,
     retry_at,
 )
+from readyup.supervisor.planner.observation import Evidence, ExitRecord, Observation
 from readyup.supervisor.reconcile.exit_tracker import ExitTracker
 
 # A run is assumed to have begun this much before it was seen to. A pod's status lags behind its

@@ -45,12 +45,12 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import Replica, Resource
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.baseline import Baseline
-from readyup.supervisor.planner.changes import Change, with_warnings
-from readyup.supervisor.planner.commit import Commit
+from readyup.supervisor.planner.cleanup.resource_cleanup import TeardownScope
 from readyup.supervisor.planner.condition import SlotState
-from readyup.supervisor.planner.job_runs import services_that_may_fail
-from readyup.supervisor.planner.resource_cleanup import TeardownScope
+from readyup.supervisor.planner.data.baseline import Baseline
+from readyup.supervisor.planner.deploy.changes import Change, with_warnings
+from readyup.supervisor.planner.deploy.commit import Commit
+from readyup.supervisor.planner.deploy.job_runs import services_that_may_fail
 from readyup.supervisor.state import codec
 from readyup.supervisor.state.storage import Lock
 from readyup.supervisor.tasks.queue import abandoned_task_warnings
@@ -134,7 +134,7 @@ class _Prepared:
         self._objects = objects = LiveObjects(session)
         completed = session.load_known_ready(state, previous, request.spec, session.observe())
         if one_offs := cluster.pod_cache.one_offs():
-            from readyup.supervisor.planner.exclusive_data import refuse_replicas_beside
+            from readyup.supervisor.planner.data.exclusive_data import refuse_replicas_beside
 
             refuse_replicas_beside(request, (it.replica for it in one_offs))
         comparison = Comparison(cluster, objects, previous, completed)

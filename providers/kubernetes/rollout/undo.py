@@ -42,7 +42,7 @@ from readyup.supervisor.model.intent import RolloutIntent
 from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.system import STORE
-from readyup.supervisor.planner import resource_cleanup
+from readyup.supervisor.planner.cleanup import resource_cleanup
 from readyup.supervisor.planner.goal import SHORT_GRACE
 from readyup.supervisor.reconcile.cleanup_result import NEW_VOLUME
 from readyup.supervisor.util.text import listed

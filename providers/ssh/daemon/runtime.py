@@ -23,7 +23,7 @@ from readyup.supervisor.model.replica import PortAddress, Replica, Resource
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import STORE
-from readyup.supervisor.planner import networking
+from readyup.supervisor.planner.hosts import networking
 from readyup.supervisor.state.ledger import STATE_FILE, Ledger
 from readyup.supervisor.state.storage import LocalStorage
 from readyup.supervisor.store.config import PASSWORD_VARIABLE, password_of

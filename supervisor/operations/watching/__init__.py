@@ -1,1 +1,1 @@
-"""The `watch` command. `loop.py` is the entry point, and `planner/watch.py` makes its decisions."""
+"""The `watch` command. `loop.py` is the entry point, and `planner/watching/` decides."""

@@ -15,8 +15,8 @@ from readyup.supervisor.model.records import LedgerState
 from readyup.supervisor.model.replica import PROJECT_LABEL, SERVICE_LABEL, Replica
 from readyup.supervisor.model.spec import Json, Spec
 from readyup.supervisor.model.system import Role
+from readyup.supervisor.operations.checks.preflight import load_baseline
 from readyup.supervisor.operations.copying import files_of
-from readyup.supervisor.operations.preflight import load_baseline
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.operations.watching.hooks import run_command
 from readyup.supervisor.operations.watching.newer_edits import NewerEdits
@@ -29,8 +29,8 @@ from readyup.supervisor.operations.watching.updates import (
     require_unprotected,
 )
 from readyup.supervisor.planner.copies import one_for_each_slot
-from readyup.supervisor.planner.watch import Situation, Update, Work, after_failure
-from readyup.supervisor.planner.watch_rules import build_context
+from readyup.supervisor.planner.watching.watch import Situation, Update, Work, after_failure
+from readyup.supervisor.planner.watching.watch_rules import build_context
 from readyup.supervisor.util.text import count, listed, one_line
 
 _MAX_PATHS_SHOWN, _MAX_PATHS_LISTED = 3, 100

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from readyup.supervisor.planner.watch import Copy, matches
-from readyup.supervisor.planner.watch_rules import Rule
+from readyup.supervisor.planner.watching.watch import Copy, matches
+from readyup.supervisor.planner.watching.watch_rules import Rule
 from readyup.supervisor.util.file_index import FileChange
 
 

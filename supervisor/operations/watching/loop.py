@@ -26,7 +26,7 @@ from readyup.supervisor.operations.watching.mounted_code import OwnWrites, disca
 from readyup.supervisor.operations.watching.newer_edits import NewerEdits
 from readyup.supervisor.operations.watching.sources import NOTHING_TO_WATCH, Sources
 from readyup.supervisor.planner.copies import one_for_each_slot
-from readyup.supervisor.planner.watch import (
+from readyup.supervisor.planner.watching.watch import (
     Copy,
     Update,
     Work,
@@ -35,7 +35,7 @@ from readyup.supervisor.planner.watch import (
     outlasts_start,
     plan_work,
 )
-from readyup.supervisor.planner.watch_rules import RETRY, Rule, writable_folders
+from readyup.supervisor.planner.watching.watch_rules import RETRY, Rule, writable_folders
 from readyup.supervisor.state import lock
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.file_index import FileChange

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from readyup.supervisor.events import Event, ReplicaChanged
-from readyup.supervisor.planner.watch import matches
-from readyup.supervisor.planner.watch_rules import Rules
+from readyup.supervisor.planner.watching.watch import matches
+from readyup.supervisor.planner.watching.watch_rules import Rules
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.file_watcher import FileWatcher
 from readyup.supervisor.util.workers import Workers

@@ -10,9 +10,15 @@ from readyup.supervisor.compose.discovery import OVERRIDE_NAMES
 from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.develop import rule_problems
 from readyup.supervisor.model.spec import Service, Spec
-from readyup.supervisor.operations.requests import FromFile
+from readyup.supervisor.operations.deploy.requests import FromFile
 from readyup.supervisor.operations.watching.updates import require_unprotected
-from readyup.supervisor.planner.watch_rules import Rule, Rules, build_context, dockerfile, rules_of
+from readyup.supervisor.planner.watching.watch_rules import (
+    Rule,
+    Rules,
+    build_context,
+    dockerfile,
+    rules_of,
+)
 from readyup.supervisor.state.storage import state_directory
 from readyup.supervisor.util.log import ignoring
 

@@ -15,8 +15,8 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.transaction import record_synced
 from readyup.supervisor.operations.watching.updates import LOCK_WAIT
 from readyup.supervisor.planner.copies import in_container
-from readyup.supervisor.planner.watch import Copy
-from readyup.supervisor.planner.watch_rules import Rule
+from readyup.supervisor.planner.watching.watch import Copy
+from readyup.supervisor.planner.watching.watch_rules import Rule
 from readyup.supervisor.state.lock import locked
 from readyup.supervisor.util import clock
 from readyup.supervisor.util.archives import Archive, add_entry

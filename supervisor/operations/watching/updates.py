@@ -15,13 +15,13 @@ from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.spec import Spec
 from readyup.supervisor.model.stopped import Stopped
 from readyup.supervisor.operations import commands
-from readyup.supervisor.operations.ledger_requests import Restart
-from readyup.supervisor.operations.requests import FromFile, Request
+from readyup.supervisor.operations.deploy.ledger_requests import Restart
+from readyup.supervisor.operations.deploy.requests import FromFile, Request
 from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.operations.watching.newer_edits import NewerEdits
-from readyup.supervisor.planner.baseline import Baseline
+from readyup.supervisor.planner.data.baseline import Baseline
 from readyup.supervisor.planner.goal import dependents_to_restart
-from readyup.supervisor.planner.watch import Update
+from readyup.supervisor.planner.watching.watch import Update
 from readyup.supervisor.state.ledger import Ledger
 from readyup.supervisor.state.reports import Source
 from readyup.supervisor.util.log import ignoring

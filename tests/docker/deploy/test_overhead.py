@@ -84,7 +84,7 @@ def test_deploy_and_status_make_only_the_imports_and_requests_that_they_need(pro
 def test_a_deploy_does_not_import_the_healer_and_a_read_does_not_import_the_transaction(project):
     project.compose(api=project.shell(SERVE, ready={"http": 8000}))
     healer, transaction = (
-        f"readyup.supervisor.{name}" for name in ("planner.heal", "operations.transaction")
+        f"readyup.supervisor.{name}" for name in ("planner.healing.heal", "operations.transaction")
     )
 
     assert {healer, transaction} & imported_modules(project, "deploy") == {transaction}

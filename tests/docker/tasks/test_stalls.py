@@ -166,7 +166,7 @@ def test_accepted_tasks_survive_the_loss_of_the_store_and_every_client_reconnect
     store.remove(force=True)
     with monkeypatch.context() as patch:
         patch.setattr(
-            "readyup.supervisor.operations.task_queues.TaskQueues.with_retry.__defaults__", (0,)
+            "readyup.supervisor.operations.tasks.queues.TaskQueues.with_retry.__defaults__", (0,)
         )
         with pytest.raises(readyup.UnavailableError, match="submit it again with the id"):
             app.submit("index", {})

@@ -26,7 +26,7 @@ from readyup.supervisor.errors import ReadyupError
 from readyup.supervisor.events import Note, Teardown, Verdict
 from readyup.supervisor.model.proxies import DEFAULT_PROXY_IMAGE
 from readyup.supervisor.operations.transaction import Options
-from readyup.supervisor.planner.backoff import Backoff
+from readyup.supervisor.planner.healing.backoff import Backoff
 from readyup.supervisor.probes.network import Http, Tcp
 from readyup.supervisor.state import targets
 from readyup.supervisor.store import client

@@ -3,7 +3,7 @@
 import pytest
 
 from readyup.supervisor.errors import ConfigError
-from readyup.supervisor.operations.service_names import require_services
+from readyup.supervisor.operations.checks.service_names import require_services
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from readyup.cli.output import views
 from readyup.cli.output.render import PlainRenderer
 from readyup.supervisor.events import ReplicaChanged
 from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
-from readyup.supervisor.planner.changes import Change
+from readyup.supervisor.planner.deploy.changes import Change
 
 PROXY = "readyup-proxy.aa2e3e-web"
 

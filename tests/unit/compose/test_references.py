@@ -11,7 +11,7 @@ from readyup import ConfigError, Interrupted, SecretError
 from readyup.project import Project, Selection
 from readyup.supervisor.compose.to_spec import spec_of
 from readyup.supervisor.model.secrets import secrets_of
-from readyup.supervisor.planner.rotated_secrets import rotated_secrets
+from readyup.supervisor.planner.deploy.rotated_secrets import rotated_secrets
 from readyup.supervisor.references.syntax import Source
 from readyup.supervisor.references.tools import Conditions, run_tool
 from readyup.supervisor.references.values import FetchError

@@ -8,9 +8,13 @@ from readyup.supervisor.model.digest import resolve
 from readyup.supervisor.model.proxies import listeners_in
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Image
-from readyup.supervisor.planner.changes import differences
-from readyup.supervisor.planner.networking import Node
-from readyup.supervisor.planner.proxy_services import LOCAL_NODES, behind_proxies, with_proxies
+from readyup.supervisor.planner.deploy.changes import differences
+from readyup.supervisor.planner.hosts.networking import Node
+from readyup.supervisor.planner.proxies.proxy_services import (
+    LOCAL_NODES,
+    behind_proxies,
+    with_proxies,
+)
 from readyup.supervisor.util.masking import Masker
 
 PORT = "ports: ['8080:8000']"

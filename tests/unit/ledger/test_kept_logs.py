@@ -9,7 +9,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.errors import NotWrittenError, RefusedError
 from readyup.supervisor.model.log_query import LogQuery, Moment
 from readyup.supervisor.model.replica import REVISION_LABEL, Replica
-from readyup.supervisor.operations.log_queries import Windows
+from readyup.supervisor.operations.logs.queries import Windows
 from readyup.supervisor.reconcile import log_keeper
 from readyup.supervisor.state import kept_logs
 from readyup.supervisor.state.kept_logs import KeptLog

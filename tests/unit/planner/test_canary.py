@@ -5,8 +5,8 @@ import math
 import pytest
 
 from readyup.supervisor.model.settings import CanarySettings
-from readyup.supervisor.planner import canary as verdict
-from readyup.supervisor.planner.canary import Counts, advance, begin
+from readyup.supervisor.planner.canary import verdict
+from readyup.supervisor.planner.canary.verdict import Counts, advance, begin
 from support.canaries import measure
 
 TIMEOUT = CanarySettings({}).timeout

@@ -10,11 +10,11 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.request import ResolvedRequest
 from readyup.supervisor.model.routes import ProxyState, Traffic
 from readyup.supervisor.planner.actions import Drain, RemoveAlias, Start
-from readyup.supervisor.planner.canary import Counts
-from readyup.supervisor.planner.canary_counts import RequestCounter
-from readyup.supervisor.planner.canary_plan import impossible_canaries, plan_canaries
+from readyup.supervisor.planner.canary.counts import RequestCounter
+from readyup.supervisor.planner.canary.plan import impossible_canaries, plan_canaries
+from readyup.supervisor.planner.canary.verdict import Counts
+from readyup.supervisor.planner.deploy.rollout import plan
 from readyup.supervisor.planner.observation import Observation
-from readyup.supervisor.planner.rollout import plan
 from support.plans import DATA, NOW, ONE_BY_ONE, TCP, ended, goal, replica, seen, service, spec
 
 STORE = {"READYUP_STORE_URL": "redis://store", "READYUP_TASKS": "{}"}

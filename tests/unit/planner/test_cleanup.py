@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from readyup.supervisor.model.intent import PlannedResource, RolloutIntent
 from readyup.supervisor.model.replica import Resource
 from readyup.supervisor.model.revision import Revision
-from readyup.supervisor.planner.resource_cleanup import after_commit, after_down, after_undo
+from readyup.supervisor.planner.cleanup.resource_cleanup import after_commit, after_down, after_undo
 
 HOSTS, NAMES = st.sampled_from(["h1", "h2"]), st.sampled_from(["a", "b", "c"])
 DEPLOYS = st.sampled_from(["", "ours", "another"])

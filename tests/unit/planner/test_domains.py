@@ -13,8 +13,8 @@ from readyup.supervisor.model.domains import Domain, Site, chain_content, domain
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ProjectSettings, ServiceSettings
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner import domains as planner
-from readyup.supervisor.planner.renewals import Attempts, is_worth_a_message, next_order
+from readyup.supervisor.planner.proxies import domains as planner
+from readyup.supervisor.planner.proxies.renewals import Attempts, is_worth_a_message, next_order
 from readyup.supervisor.routing import certificate_store as store
 from readyup.supervisor.routing import certificates
 from readyup.supervisor.routing.domains_config import read_sites, render

@@ -6,9 +6,9 @@ import pytest
 
 from readyup.supervisor.model.spec import Slot
 from readyup.supervisor.planner.actions import Create, Drain, Remove, Stop
-from readyup.supervisor.planner.container_removal import plan_removals
-from readyup.supervisor.planner.heal import HealInput, heal
-from readyup.supervisor.planner.rollout import plan
+from readyup.supervisor.planner.cleanup.container_removal import plan_removals
+from readyup.supervisor.planner.deploy.rollout import plan
+from readyup.supervisor.planner.healing.heal import HealInput, heal
 from support.plans import DATA, NOW, TCP, ended, goal, replica, seen, service, spec
 
 WORKER = {**TCP, "handler": "m:f"}

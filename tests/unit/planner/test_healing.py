@@ -12,10 +12,10 @@ from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import STORE
 from readyup.supervisor.planner.actions import Create, Remove, SetPolicy, Start, Stop
-from readyup.supervisor.planner.backoff import Backoff, RestartState
-from readyup.supervisor.planner.heal import HealInput, heal
+from readyup.supervisor.planner.healing.backoff import Backoff, RestartState
+from readyup.supervisor.planner.healing.heal import HealInput, heal
+from readyup.supervisor.planner.healing.slot_failures import with_failure
 from readyup.supervisor.planner.observation import Evidence, Observation, Refusal
-from readyup.supervisor.planner.slot_failures import with_failure
 
 ALWAYS = RestartPolicy("always")
 SLOT = Slot("web", 1)

@@ -7,9 +7,9 @@ import pytest
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Image, Service
-from readyup.supervisor.planner.image_ingress import ImageIngress, find_callees
-from readyup.supervisor.planner.networking import Node
-from readyup.supervisor.planner.placement import CurrentPlacement, place
+from readyup.supervisor.planner.hosts.image_ingress import ImageIngress, find_callees
+from readyup.supervisor.planner.hosts.networking import Node
+from readyup.supervisor.planner.hosts.placement import CurrentPlacement, place
 
 NODES = [Node(name, f"10.0.0.{number}", frozenset({name})) for number, name in enumerate("abc", 1)]
 MODEL = {"networks": {"default": {}, "private": {"internal": True}}, "secrets": {"url": {}}}

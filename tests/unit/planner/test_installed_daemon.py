@@ -11,14 +11,14 @@ from readyup.supervisor.model.proxies import HEALTH_PORT, LISTENERS_LABEL, host_
 from readyup.supervisor.model.replica import PLACEMENT_LABEL
 from readyup.supervisor.model.routes import Peer, ProxyState, Routes
 from readyup.supervisor.model.spec import Slot
-from readyup.supervisor.planner import other_hosts
 from readyup.supervisor.planner.actions import AddAlias, Create, SetRoutes, Start
-from readyup.supervisor.planner.backoff import Backoff, RestartState
-from readyup.supervisor.planner.heal import HealInput, heal
-from readyup.supervisor.planner.heal_in_place import AbandonedDeploy, heal_beside
+from readyup.supervisor.planner.healing import other_hosts
+from readyup.supervisor.planner.healing.backoff import Backoff, RestartState
+from readyup.supervisor.planner.healing.heal import HealInput, heal
+from readyup.supervisor.planner.healing.heal_in_place import AbandonedDeploy, heal_beside
+from readyup.supervisor.planner.healing.slot_failures import with_failure
+from readyup.supervisor.planner.healing.unresponsive import ProbeWatch, dependencies_of
 from readyup.supervisor.planner.observation import Evidence, Observation, PeerReport, Reach
-from readyup.supervisor.planner.slot_failures import with_failure
-from readyup.supervisor.planner.unresponsive import ProbeWatch, dependencies_of
 from readyup.supervisor.state.daemon_notes import merged_notes
 from support.plans import AFTER_DB, DATA, NOW, TCP, ended, intent, replica, seen, service, spec
 

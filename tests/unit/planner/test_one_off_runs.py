@@ -10,7 +10,7 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Spec
 from readyup.supervisor.model.system import STORE
-from readyup.supervisor.planner.exclusive_data import runs_own_program
+from readyup.supervisor.planner.data.exclusive_data import runs_own_program
 from readyup.supervisor.planner.one_off_runs import (
     Overrides,
     dependencies_to_await,

@@ -11,8 +11,8 @@ from readyup.supervisor.errors import ConfigError
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Slot
-from readyup.supervisor.planner.networking import Node, with_placement_entry
-from readyup.supervisor.planner.placement import CurrentPlacement, place, place_with_fallback
+from readyup.supervisor.planner.hosts.networking import Node, with_placement_entry
+from readyup.supervisor.planner.hosts.placement import CurrentPlacement, place, place_with_fallback
 
 
 def nodes(names):

@@ -8,12 +8,12 @@ from readyup.supervisor.model.replica import PLACEMENT_LABEL, Resource, RestartP
 from readyup.supervisor.model.spec import Image, Slot
 from readyup.supervisor.model.system import STORE
 from readyup.supervisor.planner.actions import AddAlias, Create, Remove, SetPolicy, Start, Stop
-from readyup.supervisor.planner.changes import changes
-from readyup.supervisor.planner.container_removal import plan_removals
+from readyup.supervisor.planner.cleanup.container_removal import plan_removals
+from readyup.supervisor.planner.cleanup.resource_cleanup import Cleanup, Delete, after_undo
+from readyup.supervisor.planner.deploy.changes import changes
+from readyup.supervisor.planner.deploy.rollout import plan
+from readyup.supervisor.planner.deploy.undo_containers import intent_before, undo_goal
 from readyup.supervisor.planner.observation import Refusal
-from readyup.supervisor.planner.resource_cleanup import Cleanup, Delete, after_undo
-from readyup.supervisor.planner.rollout import plan
-from readyup.supervisor.planner.undo_containers import intent_before, undo_goal
 from readyup.supervisor.util.masking import Masker
 from support.plans import (
     AFTER_DB,

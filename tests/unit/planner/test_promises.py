@@ -24,11 +24,11 @@ from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Image, Service
 from readyup.supervisor.planner.actions import Create, Remove, Start
+from readyup.supervisor.planner.cleanup.container_removal import plan_removals
 from readyup.supervisor.planner.condition import job_key
-from readyup.supervisor.planner.container_removal import plan_removals
-from readyup.supervisor.planner.deploy_goal import goal_for
-from readyup.supervisor.planner.rollout import plan
-from readyup.supervisor.planner.undo_containers import intent_before, undo_goal
+from readyup.supervisor.planner.deploy.deploy_goal import goal_for
+from readyup.supervisor.planner.deploy.rollout import plan
+from readyup.supervisor.planner.deploy.undo_containers import intent_before, undo_goal
 from support.stepped_engine import Engine, Process
 
 TIMEOUT = 120

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from readyup.providers.docker.images.records import ImageRecords
 from readyup.providers.docker.images.stages import StageReader
 from readyup.supervisor.model.image_tags import Holder, parse_tag
-from readyup.supervisor.planner.pruning import (
+from readyup.supervisor.planner.cleanup.pruning import (
     RemoveImage,
     RemoveTags,
     Retention,

@@ -10,8 +10,8 @@ from readyup.supervisor.model.replica import Mount, Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service
-from readyup.supervisor.planner.compose_conflicts import conflicts
-from readyup.supervisor.planner.second_copies import (
+from readyup.supervisor.planner.data.compose_conflicts import conflicts
+from readyup.supervisor.planner.data.second_copies import (
     hidden_from_compose,
     second_copies,
     storage_to_check,

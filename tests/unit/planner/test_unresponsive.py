@@ -13,12 +13,16 @@ from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Slot
 from readyup.supervisor.model.system import STORE
 from readyup.supervisor.planner.actions import Remove
-from readyup.supervisor.planner.backoff import Backoff, RestartState
-from readyup.supervisor.planner.heal import HealInput, heal
+from readyup.supervisor.planner.healing.backoff import Backoff, RestartState
+from readyup.supervisor.planner.healing.heal import HealInput, heal
+from readyup.supervisor.planner.healing.slot_failures import with_failure
+from readyup.supervisor.planner.healing.store_polls import next_poll
+from readyup.supervisor.planner.healing.unresponsive import (
+    ProbeWatch,
+    dependencies_of,
+    still_justified,
+)
 from readyup.supervisor.planner.observation import Attempt, Evidence, Observation
-from readyup.supervisor.planner.slot_failures import with_failure
-from readyup.supervisor.planner.store_polls import next_poll
-from readyup.supervisor.planner.unresponsive import ProbeWatch, dependencies_of, still_justified
 from readyup.supervisor.reconcile.saved_restarts import decode_restarts, encode_restarts
 
 # The defaults of `heartbeat_timeout` and `timeout`.

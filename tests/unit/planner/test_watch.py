@@ -10,8 +10,14 @@ from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.settings import ServiceSettings
 from readyup.supervisor.model.spec import Service, Spec
-from readyup.supervisor.planner.watch import Situation, Update, after_failure, matches, plan_work
-from readyup.supervisor.planner.watch_rules import rules_of
+from readyup.supervisor.planner.watching.watch import (
+    Situation,
+    Update,
+    after_failure,
+    matches,
+    plan_work,
+)
+from readyup.supervisor.planner.watching.watch_rules import rules_of
 from readyup.supervisor.util.file_index import FileChange
 
 API, BOT = frozenset({"api"}), frozenset({"bot"})

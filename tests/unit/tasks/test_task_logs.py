@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from readyup.supervisor.operations.task_logs import _emit_entries
+from readyup.supervisor.operations.tasks.logs import _emit_entries
 from readyup.supervisor.util.masking import Masker
 from readyup_agent import Event
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import watchfiles
 
-from readyup.supervisor.planner.watch_rules import Rule, Rules
+from readyup.supervisor.planner.watching.watch_rules import Rule, Rules
 from readyup.supervisor.util import file_watcher
 from readyup.supervisor.util.file_watcher import FileWatcher
 from readyup.supervisor.util.path_patterns import PathPatterns

@@ -1,0 +1,1 @@
+"""Checks that commands share. They refuse or warn before anything is changed."""

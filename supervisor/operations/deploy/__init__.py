@@ -1,0 +1,1 @@
+"""What a deploying command asks the transaction for, and how its outcome is described."""

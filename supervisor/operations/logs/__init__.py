@@ -1,0 +1,1 @@
+"""The `logs` command. `show.py` is the entry point."""

@@ -1,0 +1,1 @@
+"""The `run` command. `run.py` is the entry point."""

@@ -1,0 +1,1 @@
+"""The `task` commands, and the library's access to tasks."""

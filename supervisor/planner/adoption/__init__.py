@@ -1,0 +1,1 @@
+"""Decides how `deploy --adopt` takes over Compose's containers and their data."""

@@ -1,0 +1,1 @@
+"""Decides which services have a canary, counts its requests and gives its verdict."""

@@ -1,0 +1,1 @@
+"""Decides which containers, volumes, networks and images are removed."""

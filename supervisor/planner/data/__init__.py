@@ -1,0 +1,1 @@
+"""Protects users' data from an outdated ledger, a changed mount and a second server."""

@@ -1,0 +1,1 @@
+"""Decides each slot's host, and how services reach each other across hosts."""

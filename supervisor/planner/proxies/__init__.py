@@ -1,0 +1,1 @@
+"""Decides which proxies, domains and certificates a revision has."""

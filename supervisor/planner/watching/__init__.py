@@ -1,0 +1,1 @@
+"""Decides which files `watch` follows, and what it does for an edit."""
