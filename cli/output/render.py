@@ -233,8 +233,11 @@ def canary_start_line(event: CanaryChanged) -> str:
 
 
 def progress_text(event: Progress) -> str:
-    done = "" if event.finished else f" {event.done / 1e6:.1f} of"
-    return event.text + (f"{done} {event.total / 1e6:.1f} MB" if event.total else "")
+    if not event.total:
+        return event.text
+    scale, unit = (1e6, "MB") if event.total >= 1e6 else (1e3, "kB")
+    done = "" if event.finished else f" {event.done / scale:.1f} of"
+    return f"{event.text}{done} {event.total / scale:.1f} {unit}"
 
 
 def verdict_line(verdict: Verdict) -> str:

@@ -10,7 +10,7 @@ from contextlib import closing
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.contract import Backend
-from readyup.supervisor.errors import ConfigError, IncompleteError
+from readyup.supervisor.errors import ConfigError, IncompleteError, UnavailableError
 from readyup.supervisor.events import Note, Teardown, Verdict
 from readyup.supervisor.operations import transaction
 from readyup.supervisor.operations.checks.preflight import load_baseline
@@ -21,6 +21,7 @@ from readyup.supervisor.operations.transaction import Options
 from readyup.supervisor.planner.deploy.changes import Change
 from readyup.supervisor.planner.deploy.resuming import with_stopped_changes
 from readyup.supervisor.state.lock import locked
+from readyup.supervisor.state.targets import recorded
 from readyup.supervisor.util import clock
 
 
@@ -38,6 +39,7 @@ def deploy(backend: Backend, context: Context, request: Request, options: Option
     is_first = not target.since
     if spec:
         _warn_if_target_moved(context)
+    earlier = recorded(target.project, target.name)
     # Recorded before anything is done, so that even a killed deploy can be found again.
     target.update(context.warn, since=target.since or clock.now())
     try:
@@ -45,6 +47,9 @@ def deploy(backend: Backend, context: Context, request: Request, options: Option
     except Exception as error:
         if is_first and not (isinstance(error, IncompleteError) or infrastructure.has_resources):
             target.update(context.warn, since=0.0)
+        elif earlier and not target.named and isinstance(error, UnavailableError):
+            # The key of `--identity` may be the cause, so it must not replace one that worked.
+            earlier.update(context.warn)
         raise
     left_nothing = verdict.teardown.complete and not verdict.teardown.kept
     if verdict.ok:

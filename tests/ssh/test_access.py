@@ -44,6 +44,19 @@ def test_keys_come_from_a_file_or_the_agent(project, first):
     run_logs(project, first.login, "-i", locked, env=agent)
 
 
+def test_a_refused_key_does_not_replace_the_key_of_the_last_deploy(project, first):
+    good, wrong = project.home / "good", project.home / "wrong"
+    first.authorize(new_key(good))
+    new_key(wrong)
+    project.compose(api=project.shell("exec sleep 600", init=True))
+    project.run("deploy", "--host", first.login, "-i", good)
+
+    refusal = project.run("deploy", "--host", first.login, "-i", wrong, code=3).stderr
+
+    assert f"Cannot log in to {first.address}: " in refusal
+    run_logs(project, first.login)
+
+
 def test_the_ssh_config_is_followed_through_an_include_and_a_jump(project, first, second):
     second.authorize(new_key(project.ssh_dir / "inner"))
     # Only the jump host may log in, and only on the other port.

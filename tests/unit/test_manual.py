@@ -71,7 +71,8 @@ def test_every_flag_that_is_shown_exists(flags):
 def test_the_source_files_that_the_guides_name_exist(page):
     named = set(re.findall(r"`([\w/]+(?:/|\.py|\.lua))`", (ROOT / page).read_text()))
     folders = ["", "supervisor", "tests", "tests/support", "cli", "library", "providers"]
-    folders += ["providers/docker", "supervisor/failures", "supervisor/failures/rules"]
+    folders += ["providers/docker", "supervisor/planner"]
+    folders += ["supervisor/failures", "supervisor/failures/rules"]
 
     assert len(named) > 20
     assert [it for it in named if not any((ROOT / f / it).exists() for f in folders)] == []

@@ -3,8 +3,8 @@
 import pytest
 
 from readyup.cli.output import views
-from readyup.cli.output.render import PlainRenderer
-from readyup.supervisor.events import ReplicaChanged
+from readyup.cli.output.render import PlainRenderer, progress_text
+from readyup.supervisor.events import Progress, ReplicaChanged
 from readyup.supervisor.operations.status import ReplicaStatus, ServiceStatus, Status
 from readyup.supervisor.planner.deploy.changes import Change
 
@@ -73,3 +73,16 @@ def test_a_plan_names_a_proxy_by_its_service_and_does_not_count_it():
         "create proxy of web (1 replica)",
         "1 service unchanged.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("event", "shown"),
+    [
+        (Progress("api", "sending", 2_500_000, 40_000_000), "sending 2.5 of 40.0 MB"),
+        (Progress("api", "sending", 512, 20_480), "sending 0.5 of 20.5 kB"),
+        (Progress("api", "sent", 20_480, 20_480, finished=True), "sent 20.5 kB"),
+        (Progress("api", "building"), "building"),
+    ],
+)
+def test_a_transfer_is_shown_in_a_unit_that_fits_its_size(event, shown):
+    assert progress_text(event) == shown
