@@ -9,7 +9,9 @@ import sys
 
 import grpc
 
-options = [("grpc.enable_retries", 0), ("grpc.enable_http_proxy", 0)]
+# With no retry policy, gRPC repeats only a call that no server has seen. It needs that, because it
+# cancels the calls that it has not yet sent when a reload's GOAWAY arrives.
+options = [("grpc.enable_http_proxy", 0)]
 with grpc.insecure_channel(f"127.0.0.1:{sys.argv[1]}", options) as channel:
     try:
         channel.unary_unary("/Test/Refuse")(b"", timeout=60)
