@@ -9,6 +9,7 @@
 | `machines`      | Machines with an engine and a disk, and how a command reaches them |
 | `backends`      | readyup's `Project`, put together from those parts                 |
 | `world`         | Machines, operators and their commands: start here to write a test |
+| `command_line`  | The real command line on a world, for tests of flags and output    |
 | `projects`      | Random projects, and random edits of them                          |
 | `promises`      | The invariants that are checked after every step                   |
 | `history`       | A whole random history from one seed                               |

@@ -60,21 +60,25 @@ class MemoryProject(Project):
 
     @cached_property
     def backend(self):
-        command = self._command
         if self.is_local:
-            [machine] = command.world.machines
-            engine = machines.SimulatedRuntime(machines.Link(command, machine))
-            storage = machines.LocalStorage(command, machine, command.operator.user)
-            return docker_backend(
-                engine, engine, LocalPlacement(), lambda _: storage, engine.run_checks
-            )
+            return local_backend(self._command)
+        return ssh_backend(self._command, self._command.hosts, self.target)
 
-        def destination(address):
-            return Destination(address, address, command.operator.user)
 
-        connect = partial(machines.Host, command)
-        host_set = HostSet(PROJECT, map(destination, command.hosts), destination, connect)
-        return backend_on(host_set, self.target, _no_engine)
+def local_backend(command):
+    machine = command.world.machines[0]
+    engine = machines.SimulatedRuntime(machines.Link(command, machine))
+    storage = machines.LocalStorage(command, machine, command.operator.user)
+    return docker_backend(engine, engine, LocalPlacement(), lambda _: storage, engine.run_checks)
+
+
+def ssh_backend(command, hosts, target):
+    def destination(address):
+        return Destination(address, address, command.operator.user)
+
+    connect = partial(machines.Host, command)
+    host_set = HostSet(target.project, map(destination, hosts), destination, connect)
+    return backend_on(host_set, target, _no_engine)
 
 
 class _MemoryFolder(dict):

@@ -1,6 +1,6 @@
 """What Docker Compose does to a simulated engine, as far as readyup has to deal with it."""
 
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from support.simulator.backends import PROJECT
 from support.simulator.errors import ApiError
@@ -94,11 +94,5 @@ class Compose:
         query = {"name": own if one_off else service.get("container_name", own)}
         return self.engine.request("POST", "/containers/create", body, query)["Id"]
 
-    @contextmanager
     def _acting(self):
-        self._world.promises.note_outside_change()
-        hooks, self.engine.before_change = self.engine.before_change, []
-        try:
-            yield
-        finally:
-            self.engine.before_change = hooks
+        return self._world.changing_from_outside(self.engine)

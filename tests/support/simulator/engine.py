@@ -122,6 +122,8 @@ class Engine:
         self.before_change = []
         # Each is called with the action and the container.
         self.subscribers = []
+        # The names of the open gates, for the programs' step `gate`.
+        self.gates = set()
         # The starts, signals and exits that it still remembers.
         self.past_events = deque(maxlen=256)
         self._numbers, self._subnets = itertools.count(1), itertools.count()
@@ -358,7 +360,8 @@ class Engine:
         self._publish_event("start", container)
 
     def _new_run(self, container, exit):
-        return Run(container, self._timer, exit, self._timer.note_activity, self.resolve)
+        timer = self._timer
+        return Run(container, timer, exit, timer.note_activity, self.resolve, self.gates)
 
     def _post_container_stop(self, container, body, query):
         # A test agent exits with 0 at SIGTERM.

@@ -1,5 +1,6 @@
 """The programs that run in simulated containers: the steps of `agent_program.py`, or the store."""
 
+import itertools
 import sys
 
 from readyup.supervisor.model.proxies import HEALTH_PORT
@@ -10,10 +11,10 @@ STORE_PORT = 6379
 class Run:
     """One run of a container's program, from its start to its exit. `exit` ends the container."""
 
-    def __init__(self, container, timer, exit, changed, resolve=None):
+    def __init__(self, container, timer, exit, changed, resolve=None, gates=()):
         self.ports, self.reported, self.ended = set(), False, False
         self._container, self._timer, self._exit, self._changed = container, timer, exit, changed
-        self._resolve = resolve
+        self._resolve, self._gates = resolve, gates
         # How many streams its clients hold open through a proxy, and how many requests it had.
         self.streams = self.requests = 0
         self.is_hung = False
@@ -32,11 +33,23 @@ class Run:
     def _run_steps(self):
         while not self.ended and (step := next(self._steps, None)):
             name, _, value = step.partition("=")
+            if name == "gate" and value not in self._gates:
+                self._steps = itertools.chain([step], self._steps)
+                name, value = "sleep", 0.05
             if name == "sleep":
                 self._timer.later(float(value), self._run_steps)
                 return
             getattr(self, f"do_{name}")(value)
             self._changed()
+
+    def do_gate(self, _):
+        """The gate is open."""
+
+    def do_if(self, value):
+        """`if=GATE:STEP` takes the step only if the gate is open."""
+        gate, _, step = value.partition(":")
+        if gate in self._gates:
+            self._steps = itertools.chain([step], self._steps)
 
     def do_print(self, text):
         self._container.log.append(text)
@@ -63,6 +76,8 @@ class Run:
 
     def do_tcp(self, port):
         self.ports.add(int(port))
+
+    do_http = do_tcp
 
     def do_connect(self, name):
         """Print the versions and addresses that a name leads to, or crash if none listens."""

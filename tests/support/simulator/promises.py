@@ -334,7 +334,8 @@ class Promises:
             if "exit=0" in service["command"] or _is_optional(name, services):
                 continue
             inactive = service.get("profiles") and "--profile" not in command.words
-            if inactive or (named and name not in named) or service["x-readyup"].get("job"):
+            is_job = service.get("x-readyup", {}).get("job")
+            if inactive or (named and name not in named) or is_job:
                 continue
             if self.stops.excuses(command, name):
                 continue

@@ -13,7 +13,7 @@ import os
 import random
 import secrets
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from unittest import mock
@@ -143,6 +143,24 @@ class World:
         hosts = [] if self.is_local else [machine.name for machine in self.machines]
         return Operator(self, user, target, folder, hosts)
 
+    def launch(self, command, faults=()):
+        self.commands.append(command)
+        self.log(" ".join([f"$ {command}", *(f"[{fault}]" for fault in faults)]))
+        self.promises.on_command_start(command)
+        self.scheduler.note_activity()
+        self.scheduler.start(command, command.main)
+        return command
+
+    @contextmanager
+    def changing_from_outside(self, engine):
+        """The block's requests are not readyup's, and are not checked against the promises."""
+        self.promises.note_outside_change()
+        hooks, engine.before_change = engine.before_change, []
+        try:
+            yield
+        finally:
+            engine.before_change = hooks
+
     def machine_at(self, address):
         return self.addresses.get(address)
 
@@ -217,13 +235,7 @@ class Operator:
             self.file["x-readyup"] = {"keep_revisions": self.keep_revisions}
 
     def start(self, *words, faults=()):
-        command = Command(self, words, faults)
-        self.world.commands.append(command)
-        self.world.log(" ".join([f"$ {command}", *(f"[{fault}]" for fault in faults)]))
-        self.world.promises.on_command_start(command)
-        self.world.scheduler.note_activity()
-        self.world.scheduler.start(command, command.main)
-        return command
+        return self.world.launch(Command(self, words, faults), faults)
 
     def run(self, *words, faults=()):
         return self.start(*words, faults=faults).wait()
@@ -267,16 +279,22 @@ class Command(Process):
         self.world.scheduler.kill(self)
 
     def main(self):
-        project = MemoryProject(self)
         try:
-            self.code = self._run_command(project, *self.words)
-        except ReadyupError as error:
-            self.code, self.error = error.exit_code, project.masker.mask(str(error))
+            self.code = self.execute()
         finally:
             if self.alive:
                 self.world.log(f"#{self._number} exits {self.code} {self.error}")
                 self.world.promises.on_command_end(self)
                 self.world.scheduler.kill(self)
+
+    def execute(self):
+        """Do the command's work, and return its exit code."""
+        project = MemoryProject(self)
+        try:
+            return self._run_command(project, *self.words)
+        except ReadyupError as error:
+            self.error = project.masker.mask(str(error))
+            return error.exit_code
 
     def _run_command(self, project, verb, *words):
         flags = {word for word in words if word.startswith("--")}
