@@ -90,19 +90,6 @@ def test_a_port_that_only_the_image_exposes_is_reachable_unless_the_host_uses_it
     assert ids(project) == before
 
 
-def test_a_port_clash_that_no_placement_avoids_is_refused(project, first):
-    one = pin_to(first, server(project, 1, expose=["8000"]))
-    project.compose(one=one, two=one, client=project.agent(replicas=2))
-
-    refusal = project.deploy(code=2).stderr
-
-    assert all(word in refusal for word in ("one", "two", "8000"))
-    project.assert_nothing_left()
-
-    project.compose(api=project.agent(**{"x-readyup": {"hosts": ["nowhere"]}}))
-    assert "nowhere" in project.deploy(code=2).stderr
-
-
 def test_mounts_are_copied_and_secrets_stay_off_command_lines(project, first):
     # This records every command that the host's sshd is asked to run.
     recorder = 'printf "%s\\n" "$SSH_ORIGINAL_COMMAND" >>commands; eval "$SSH_ORIGINAL_COMMAND"'

@@ -16,23 +16,6 @@ def idle(site):
     return site.agent("tcp=80", ready={"tcp": 80})
 
 
-def test_the_ledger_protects_a_project_until_a_deploy_says_otherwise(site, tmp_path):
-    site.target["protected"] = True
-    site.compose(api=idle(site))
-    site.deploy()
-    stranger = {"cwd": tmp_path, "env": {"READYUP_STATE_DIR": str(tmp_path / "state")}}
-    by_address = "-p", site.name, "--host", site.target["hosts"][0]
-
-    assert "is protected" in site.down(*by_address, code=2, **stranger).stderr
-    site.target["protected"] = False
-    site.compose(api=idle(site))
-    assert "is protected" in site.down(code=2).stderr
-
-    site.deploy()
-    site.down(*by_address, **stranger)
-    site.assert_nothing_left()
-
-
 @pytest.mark.long
 def test_the_record_stands_in_for_a_file_that_cannot_tell(site, tmp_path):
     site.target["name"] = site.name

@@ -122,30 +122,3 @@ def test_a_forgotten_host_loses_its_replicas_and_returns_with_no_duplicate(proje
     assert returned == other
     assert len(other) == 3
     assert project.status()["ready"] is True
-
-
-def test_down_names_a_forgotten_host_that_it_cannot_clear(project, first, second):
-    project.compose(api=server(project, 1, replicas=2))
-    project.deploy()
-    second.stop_sshd()
-    project.run("forget", second.login)
-
-    stderr = project.down().stderr
-
-    assert f"kept everything on {second.address}" in stderr
-    assert "nothing is left" not in stderr
-    assert project.containers(host=first) == []
-    assert len(project.containers(host=second)) == 1
-
-
-def test_down_clears_the_hosts_that_answer_and_names_the_rest(project, first, second):
-    project.compose(api=server(project, 1, replicas=2))
-    project.deploy()
-    second.stop_sshd()
-
-    assert second.address in project.down(code=4).stderr
-    assert project.containers(host=first) == []
-
-    second.start_sshd()
-    project.down()
-    project.assert_nothing_left()

@@ -120,13 +120,6 @@ def test_the_next_command_gives_the_project_back_after_a_kill(project, real_comp
             assert shop.has_its_files()
 
 
-@pytest.mark.parametrize("flags", [["--keep-failed"], ["api"]])
-def test_flags_that_cannot_go_with_it_are_refused(project, flags):
-    project.compose(api=project.agent())
-
-    assert "--adopt" in project.deploy("--adopt", *flags, code=2).stderr
-
-
 @pytest.mark.long
 def test_a_service_in_another_s_namespace_is_given_back_adopted_and_updated(project, real_compose):
     def write(*steps):

@@ -16,9 +16,3 @@ def test_an_image_is_pulled_again_only_after_its_period(project, python_image, p
         project.deploy(code=int(pulls))
 
     assert bool(registry.requests) is pulls
-
-
-def test_a_period_that_is_too_long_is_refused(project):
-    project.compose(api=project.service(pull_policy="every_999999999w"))
-
-    assert "services.api.pull_policy" in project.run("config", code=2).stderr

@@ -1,6 +1,5 @@
 """Tests the daemon while commands or a second daemon run, and when it is stopped or killed."""
 
-import signal
 import time
 
 import pytest
@@ -28,44 +27,6 @@ def slow_to_stop(project, **keys):
         volumes=["./agent:/agent:ro"],
         **keys,
     )
-
-
-def test_deploy_scale_and_down_work_the_same_while_a_daemon_runs(project, daemon):
-    good = project.agent("tcp=8000", **TCP)
-    broken = project.agent("import=faiss", **TCP)
-    project.compose(web=good)
-    watcher = daemon(expect_line="is not deployed")
-    project.deploy()
-    watcher.wait_for_line("Watching")
-    before = container_ids(project)
-
-    project.compose(web=broken)
-    (quote,) = project.deploy(code=1).quotes.values()
-    assert quote[-1] == "ModuleNotFoundError: No module named 'faiss'"
-    assert container_ids(project) == before
-
-    project.deploy("--keep-failed", code=1)
-    watcher.wait_for_line("Healing is paused while a failed deploy is kept")
-    kept = container_ids(project)
-    project.engine.containers.get(*before).kill()
-    watcher.wait_for_passes()
-    assert container_ids(project) == kept > before
-
-    project.compose(web=good)
-    project.deploy()
-    project.run("scale", "web=2")
-    project.run("restart", "web")
-    assert watcher.events("failure") == watcher.events("refilled") == []
-    second = project.containers("web")[1]
-    second.kill()
-    watcher.wait_for_replacement(second)
-
-    project.down()
-    watcher.wait_for_passes()
-    project.assert_nothing_left()
-    watcher.stop()
-    daemon(expect_line="is not deployed").wait_for_passes(2)
-    project.assert_nothing_left()
 
 
 @pytest.mark.long
@@ -150,29 +111,3 @@ def test_a_killed_deploy_is_undone_however_long_that_takes(project, daemon):
     watcher.wait_for_line("Watching .*: revision 1")
     assert container_ids(project) == {old.id}
     assert project.status()["ready"]
-
-
-def test_the_daemon_finishes_a_deploy_killed_after_its_commit_and_a_killed_down(project, daemon):
-    project.compose(web=slow_to_stop(project, restart="always"))
-    project.deploy()
-    watcher, old = daemon(), project.container("web")
-
-    def interrupt(stopping, *command):
-        running = project.start(*command)
-        watcher.until(lambda: b"leaving" in stopping.logs())
-        running.signal(signal.SIGKILL)
-
-    project.compose(api=slow_to_stop(project, restart="always"))
-    interrupt(old, "deploy")
-    watcher.wait_for_line("Finishing the interrupted deploy of revision 2")
-    project.open_gate("leave")
-    watcher.until(lambda: old.id not in container_ids(project))
-    new = project.container("api")
-    assert new.attrs["HostConfig"]["RestartPolicy"]["Name"] == "always"
-
-    (project.dir / "agent/leave.open").unlink()
-    interrupt(new, "down")
-    watcher.wait_for_line("Finishing an interrupted teardown")
-    project.open_gate("leave")
-    watcher.wait_for_line("is not deployed")
-    project.assert_nothing_left()

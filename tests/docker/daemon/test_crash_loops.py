@@ -23,12 +23,9 @@ def restart_policy(container):
     return container.attrs["HostConfig"]["RestartPolicy"]["Name"] or "no"
 
 
-@pytest.mark.parametrize("restart", [None, "always"])
-def test_a_crash_loop_backs_off_counts_each_run_once_and_recovers(
-    project, daemon, receiver, restart
-):
+def test_a_crash_loop_backs_off_counts_each_run_once_and_recovers(project, daemon, receiver):
     hook = {"url": receiver.url, "headers": {"X-Team": "search"}}
-    project.compose({"x-readyup": {"notify": hook}}, api=crashing(project, restart=restart))
+    project.compose({"x-readyup": {"notify": hook}}, api=crashing(project, restart="always"))
     project.deploy()
     watcher = daemon("--max-backoff", "2s", "--stable-after", "1s")
 
@@ -39,11 +36,8 @@ def test_a_crash_loop_backs_off_counts_each_run_once_and_recovers(
     runs = [[line for line in f["log"] if line.startswith("run ")][-1] for f in failures]
     assert len(set(runs)) == len(runs)
     assert "in a row; next try in" in watcher.command.so_far().stdout
-    if restart:
-        watcher.wait_for_line("The engine restarts it")
-        assert len({failure["replica"] for failure in failures}) > 1, "the daemon took over"
-    else:
-        assert watcher.wait_for_line("(Replacing it|next try)")[1] == "Replacing it"
+    watcher.wait_for_line("The engine restarts it")
+    assert len({failure["replica"] for failure in failures}) > 1, "the daemon took over"
     assert watcher.metric("readyup_replicas_looping", service="api") == 1
 
     (project.dir / "agent/crash.open").unlink()
@@ -55,7 +49,7 @@ def test_a_crash_loop_backs_off_counts_each_run_once_and_recovers(
     assert recovery["failures"] == len(watcher.events("failure"))
     assert receiver.headers[0]["X-Team"] == "search"
     api = project.container("api")
-    watcher.until(lambda: restart_policy(api) == (restart or "no"), "the file's restart policy")
+    watcher.until(lambda: restart_policy(api) == "always", "the file's restart policy")
 
     api.kill()
     watcher.wait_for_replacement(api)

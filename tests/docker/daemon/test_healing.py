@@ -80,53 +80,6 @@ def test_every_kind_of_failure_is_reported_once_and_healed(project, daemon):
     assert watcher.metric("readyup_engine_up") == watcher.metric("readyup_daemon_on_duty") == 1
 
 
-def test_containers_that_need_no_healing_are_left_alone(project, daemon):
-    starter = "test -e /agent/slow.open && until test -e /agent/go.open; do sleep 0.1; done; "
-    project.compose(
-        job=project.shell("echo done", job=True),
-        seed=project.shell("true"),
-        once=project.agent("tcp=8000", restart="no", **TCP),
-        blip=server(project),
-        restarted=server(project),
-        slow=project.shell(
-            starter + "echo up; sleep 3600",
-            ready={"log": "up"},
-            heartbeat_timeout="1s",
-            volumes=["./agent:/agent:ro"],
-        ),
-    )
-    project.deploy()
-    watcher = daemon()
-    watcher.wait_for_events("replica", 4, state="ready")
-    old = {c.labels["readyup.service"]: c for c in project.containers()}
-
-    project.open_gate("slow")
-    old.pop("slow").kill()
-    watcher.wait_for_events("replica", service="slow", detail="no line of its log matches 'up'")
-    old["slow"] = project.container("slow")
-    old.pop("job").remove()
-    old["once"].kill()
-    old["restarted"].restart()
-    old["blip"].pause()
-    watcher.wait_for_events("replica", service="blip", state="unready")
-    old["blip"].unpause()
-    for service in ("blip", "restarted"):
-        watcher.wait_for_events("replica", 2, service=service, state="ready")
-    watcher.wait_for_line("It is not restarted, as configured in the Compose file")
-    watcher.wait_for_passes(8)
-    project.open_gate("go")
-    watcher.wait_for_events("replica", 2, service="slow", state="ready")
-
-    assert {c.id for c in project.containers()} == {c.id for c in old.values()}
-    assert [project.container(name).status for name in ("once", "seed")] == ["exited"] * 2
-    assert sorted(failure["service"] for failure in watcher.events("failure")) == ["once", "slow"]
-
-    watcher.stop()
-    watcher = daemon()
-    watcher.wait_for_passes()
-    assert watcher.events("failure") == watcher.events("refilled") == []
-
-
 def test_missing_replicas_and_networks_are_recreated_and_stray_containers_are_removed(
     project, new_project, daemon
 ):

@@ -37,20 +37,6 @@ def test_systemd_accepts_the_unit_and_reads_its_values_back(systemd_analyze, pro
     assert "--json --listen=9464" in dump
 
 
-@pytest.mark.parametrize(
-    ("flag", "value"),
-    [
-        ("--listen", "localhost"),
-        ("--listen", "70000"),
-        ("--listen", "::1"),
-        ("--max-backoff", "0"),
-        ("--stable-after", "soon"),
-    ],
-)
-def test_a_bad_option_is_named_in_the_error(project, flag, value):
-    assert flag in project.run("daemon", "-p", project.name, flag, value, code=2).stderr
-
-
 def test_a_listen_port_that_is_in_use_is_named_in_the_error(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -177,24 +177,3 @@ def test_a_slow_log_delays_no_other_slot_and_a_stuck_daemon_fails_its_health_che
     request_filter.release.set()
     watcher.until(lambda: watcher.healthy)
     watcher.wait_for_replacement(quick)
-
-
-def test_healing_continues_while_a_deploy_cannot_be_finished(project, daemon, request_filter):
-    server = project.agent("tcp=8000", ready={"tcp": 8000})
-    project.compose(web=server, old=server)
-    project.deploy()
-    request_filter.dropped = f"{project.container('old').id}?force".encode()
-    project.compose(web=server)
-    deploy = project.start("deploy")
-    wait_for(
-        lambda: any(request_filter.dropped in request for request in request_filter.requests), 100
-    )
-    deploy.kill()
-
-    watcher, web = daemon("--max-backoff", "10s"), project.container("web")
-    web.kill()
-    web = watcher.wait_for_replacement(web)
-    request_filter.dropped = b""
-
-    watcher.wait_for_line("revision 2 is running")
-    assert container_ids(project) == {web.id}

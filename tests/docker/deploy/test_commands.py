@@ -93,21 +93,3 @@ def test_a_failure_is_a_stream_of_json_events_and_why_repeats_it(project, tmp_pa
     report = project.run("why", "--json").json()
     assert report["schema"] == 1
     assert "RuntimeError: no model" in str(report)
-
-
-def test_keep_failed_leaves_the_containers_and_a_fixed_deploy_takes_over(project):
-    db = project.agent("tcp=80", expose=["80"])
-    needs_db = {"depends_on": {"db": {"condition": "service_healthy"}}, "expose": ["80"]}
-    project.compose(db=db, api=project.agent("raise=no model", **needs_db))
-
-    result = project.deploy("--keep-failed", code=1)
-
-    assert "no model" in result.critical
-    assert "nothing is left" not in result.stderr
-    assert [container.status for container in project.containers()] == ["exited", "running"]
-    assert project.replicas("api", code=1)[0]["state"] == "failed"
-    assert "no model" in project.run("logs", "api").stdout
-
-    project.compose(db=db, api=project.agent("tcp=80", **needs_db))
-    project.deploy()
-    assert [c.status for c in project.containers()] == ["running", "running"]

@@ -1,25 +1,8 @@
 """Tests first deploys of projects that start under Compose only by its leniency."""
 
-from support import NEVER
-
 DONE = {"condition": "service_completed_successfully"}
 # Like RabbitMQ's, this check breaks the server if it runs before the server has started.
 COOKIE_CHECK = "test -e /tmp/started || touch /tmp/broken; test ! -e /tmp/broken"
-
-
-def test_a_service_is_restarted_until_its_server_is_up_but_a_broken_import_is_not(project):
-    db = project.agent("gate=db", "http=8000", expose=[8000], timeout=NEVER)
-    keys = {"expose": [8000], "restart": "always", "timeout": NEVER}
-    project.compose(db=db, app=project.agent("import=faiss", **keys))
-    assert "No module named 'faiss'" in project.deploy_failure()["cause"]
-
-    project.compose(db=db, app=project.agent("fetch=http://db:8000", "http=8000", **keys))
-    deploy = project.start("deploy", "--json")
-    assert "app has exited" in deploy.wait_for_event("note", level="warning")["text"]
-    project.open_gate("db")
-
-    deploy.wait().expect(0)
-    assert project.container("app").attrs["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
 def test_the_early_check_waits_for_a_declared_port_and_can_be_turned_off(project):

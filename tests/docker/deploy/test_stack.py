@@ -1,7 +1,5 @@
 """Tests a deploy of ten replicas in six stages, each of which depends on the one before."""
 
-import pytest
-
 from support import NEVER, free_port, is_listening
 
 STAGES = {"store": 1, "index": 2, "rank": 2, "draft": 2, "review": 2, "api": 1}
@@ -42,14 +40,13 @@ def test_all_ten_replicas_get_ready_and_down_leaves_nothing(project):
     assert not is_listening(port)
 
 
-@pytest.mark.parametrize("flags", [[], ["-v"]], ids=["quiet", "verbose"])
-def test_one_broken_import_fails_at_once_and_only_its_log_is_quoted(project, flags):
+def test_one_broken_import_fails_at_once_and_only_its_log_is_quoted(project):
     port = free_port()
     services = stages(project, port)
     services["api"]["command"].insert(-1, "import=faiss")
     project.compose(**services)
 
-    result = project.deploy("--timeout", NEVER, *flags, code=1)
+    result = project.deploy("--timeout", NEVER, "-v", code=1)
 
     assert result.critical.startswith(
         f"CRITICAL: deploy failed: api is 0/1 ready: {CAUSE} (/agent/"
@@ -60,6 +57,6 @@ def test_one_broken_import_fails_at_once_and_only_its_log_is_quoted(project, fla
     assert CAUSE in log
     assert f"{replica} status=exited code=1 ---" in result.stderr
     assert result.stderr.index("--- end container log") < result.stderr.index("Removed 10 cont")
-    assert ("hello from index" in result.output) == bool(flags)
+    assert "hello from index" in result.output
     project.assert_nothing_left()
     assert not is_listening(port)

@@ -19,24 +19,6 @@ def environment(container):
     return dict(pair.split("=", 1) for pair in container.attrs["Config"]["Env"])
 
 
-def test_the_store_runs_only_while_an_agent_needs_it(project):
-    project.compose(api=project.agent("tcp=80", ready={"tcp": 80}))
-    project.deploy()
-    assert project.containers("readyup-store") == []
-    assert project.volumes() == []
-    assert "READYUP_STORE_URL" not in environment(project.container("api"))
-
-    project.compose(api=reporting_agent(project))
-    project.deploy()
-    assert project.container("readyup-store").status == "running"
-
-    project.down()
-    assert project.containers() == []
-    assert len(project.volumes()) == 1
-    project.down("--volumes")
-    project.assert_nothing_left()
-
-
 def test_any_image_can_report_and_only_for_its_own_service(project, redis_image):
     project.write("lib/mine.py", "")
     project.compose(

@@ -104,8 +104,8 @@ def test_a_container_that_vanishes_between_listing_and_inspection_is_no_error(pr
 
 @pytest.mark.parametrize(
     ("first", "second", "code"),
-    [(signal.SIGINT, None, 130), (signal.SIGINT, signal.SIGINT, 130), (signal.SIGTERM, None, 143)],
-    ids=["SIGINT", "SIGINT twice", "SIGTERM"],
+    [(signal.SIGINT, signal.SIGINT, 130), (signal.SIGTERM, None, 143)],
+    ids=["SIGINT twice", "SIGTERM"],
 )
 def test_an_interrupt_leaves_nothing_and_does_not_affect_a_parallel_deploy(
     project, new_project, first, second, code

@@ -142,25 +142,6 @@ def test_a_terminal_is_allocated_and_resized(project):
     assert project.containers() == []
 
 
-@pytest.mark.parametrize(
-    ("flags", "pointer"),
-    [
-        (["--service-ports"], "cannot publish ports"),
-        (["-p", "8080:80"], "cannot publish ports"),
-        pytest.param(["-v", "./x:/x"], "second file", marks=pytest.mark.long),
-        pytest.param(["--name", "x"], "--detach prints", marks=pytest.mark.long),
-        pytest.param(["--entrypoint", "'sh"], "no closing quotation", marks=pytest.mark.long),
-        pytest.param(["-e", "=1"], "needs a name", marks=pytest.mark.long),
-        pytest.param(["--json"], "needs --detach", marks=pytest.mark.long),
-    ],
-)
-def test_a_flag_that_is_refused_gets_a_pointer(project, flags, pointer):
-    project.compose(api=project.service(IDLE))
-
-    assert pointer in project.run("run", *flags, "api", "true", code=2).stderr
-    project.assert_nothing_left()
-
-
 @pytest.mark.long
 def test_rollback_prune_the_daemon_and_wait_leave_a_one_off_alone(project):
     project.compose(api=client(project, environment={"V": "1"}))

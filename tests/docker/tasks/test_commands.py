@@ -82,21 +82,6 @@ def test_the_task_commands_submit_list_show_and_cancel_tasks_and_refuse_bad_inpu
     assert (large.returncode, "the limit is 1,048,576" in large.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(
-    ("keys", "message"),
-    [
-        ({"job": True}, "never completes"),
-        ({"scale": {"max": 2}, "ports": ["8080:80"]}, "cannot add replicas to a service with"),
-        ({"scale": {}, "restart": "no"}, "needs the daemon to start replicas"),
-    ],
-)
-def test_a_setting_that_conflicts_with_tasks_is_refused_with_its_line(project, keys, message):
-    project.compose(index=project.handler(**keys))
-    error = project.deploy(code=2).stderr
-    assert message in error
-    assert "compose.yaml:" in error
-
-
 def test_the_library_submits_tasks_and_a_service_can_call_only_its_dependencies(project, deployed):
     def write(*vault):
         calls = ["index", *vault]

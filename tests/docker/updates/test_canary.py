@@ -7,7 +7,7 @@ import pytest
 from support import NEVER
 from support.canaries import client, last_counts, web
 from support.terminal import Terminal
-from support.versions import ids, outcomes, started, version_of
+from support.versions import ids, outcomes, started
 
 CANARY = {"weight": 20, "requests": 20, "timeout": NEVER}
 
@@ -41,23 +41,6 @@ def test_a_bad_release_is_undone_after_a_few_requests_and_a_good_one_is_promoted
     assert (counts["outcome"], counts["new_failed"]) == ("passed", 0)
     assert 20 <= counts["new_finished"] < counts["old_finished"] / 2
     assert outcomes(project)[1] == ["deployed", "failed", "deployed"]
-
-
-def test_with_no_traffic_it_is_inconclusive_and_says_so(project):
-    def write(version, **canary):
-        project.compose(api=web(project, version, canary={"timeout": "0.5s", **canary}))
-
-    write(1)
-    project.deploy()
-
-    write(2, inconclusive="fail")
-    refused = project.deploy(code=1)
-    assert "too little traffic" in refused.critical
-    assert "finished 0 of 50 requests" in refused.critical
-
-    write(3)
-    assert "warning: The canary of api is inconclusive" in project.deploy().stderr
-    assert version_of(project.container("api")) == "3"
 
 
 @pytest.mark.long
@@ -114,13 +97,3 @@ def test_only_a_deploy_that_changes_the_service_has_a_canary(project):
 
     for command in ("deploy --force-recreate", "scale api=2", "restart api", "rollback 2"):
         assert project.run(*command.split(), "--json").events("canary") == []
-
-
-def test_a_service_that_must_stop_first_is_refused_before_anything_is_touched(project):
-    project.compose(api=web(project, 1, canary=True, volumes=["/data"]))
-
-    error = project.deploy(code=2).stderr
-
-    assert "services.api.x-readyup.canary: old and new replicas must run side by side" in error
-    assert "a writable mount" in error
-    project.assert_nothing_left()

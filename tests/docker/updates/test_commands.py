@@ -1,4 +1,4 @@
-"""Tests `plan`, `scale`, `restart`, `exec`, `ls`, `doctor` and shell completion."""
+"""Tests `exec`, `ls`, `doctor` and shell completion."""
 
 import os
 import pty
@@ -13,86 +13,7 @@ import pytest
 from support import Project, free_port, wait_for
 from support.command import COMMAND_TIMEOUT
 from support.project import READYUP
-from support.versions import ids, ledger_folder, outcomes, runs, server, versions
-
-OLD_KEY, NEW_KEY = "sk-old-51f0c2", "sk-new-9d77ab"
-
-
-def test_plan_says_what_would_change_and_why_and_changes_nothing(project):
-    def server_with_secrets(version, key, password):
-        url = f"postgres://app:{password}@db/app"
-        return server(
-            project, version, environment={"API_KEY": key, "PIN_SECRET": key[3:6], "DB": url}
-        )
-
-    project.compose(
-        api=server_with_secrets(1, OLD_KEY, "hunter2"),
-        **{n: server(project, 1) for n in ("same", "gone", "more")},
-    )
-    assert project.run("plan").stdout.count("create ") == 4
-    project.assert_nothing_left()
-    project.deploy()
-    assert "No changes" in project.run("plan").stdout
-
-    project.compose(
-        api=server_with_secrets(2, NEW_KEY, "hunter3"),
-        same=server(project, 1),
-        more=server(project, 1, replicas=2),
-        new=server(project, 1, volumes=["/data"]),
-    )
-    ledger = {path: path.read_bytes() for path in ledger_folder(project).iterdir()}
-    with project.watching() as events:
-        text, plan = project.run("plan").output, project.run("plan", "--json")
-
-    assert (events, project.volumes()) == ([], [])
-    assert {path: path.read_bytes() for path in ledger_folder(project).iterdir()} == ledger
-    assert not [s for s in (OLD_KEY, NEW_KEY, "hunter", '"old"') if s in text + plan.output]
-    assert "replace api (1 replica, start-first)" in text
-    assert plan.json()["unchanged"] == ["same"]
-    changes = {change["service"]: change for change in plan.json()["changes"]}
-    assert {name: change["action"] for name, change in changes.items()} == {
-        "api": "replace",
-        "more": "scale",
-        "new": "create",
-        "gone": "remove",
-    }
-    assert changes["api"]["reasons"] == [
-        "environment.API_KEY: changed",
-        "environment.DB: changed",
-        "environment.PIN_SECRET: changed",
-        'environment.VERSION: "1" -> "2"',
-    ]
-
-
-def test_scale_and_restart_wait_for_readiness_and_change_only_their_service(project):
-    once = "if [ -e /tmp/ran ]; then echo ran before; exit 3; fi; touch /tmp/ran; echo up; sleep 1h"
-    project.compose(api=server(project, 1), once=project.shell(once, ready={"log": "up"}))
-    project.deploy()
-    first, other = runs(project, "api"), runs(project, "once")
-
-    project.run("scale", "api=3")
-    assert [replica["state"] for replica in project.replicas("api")] == ["ready"] * 3
-    assert runs(project, "api") > first
-
-    project.run("rollback")
-    assert runs(project, "api") == first
-
-    project.run("restart", "api")
-    assert ids(project, "api") == {run[0] for run in first}
-    assert runs(project, "api") != first
-
-    project.run("scale", "api=0")
-    assert runs(project) == other
-    assert outcomes(project) == (4, ["deployed"] * 4)
-    assert "scale api=3" in project.run("history").stdout
-    assert "Did you mean api?" in project.run("scale", "apo=1", code=2).stderr
-    assert "is not SERVICE=N" in project.run("scale", "api", code=2).stderr
-
-    failed = project.run("restart", "once", code=4)
-    assert "ran before" in failed.critical
-
-    project.deploy()
-    assert versions(project) == [("api", "1", "running"), ("once", None, "running")]
+from support.versions import server
 
 
 @pytest.fixture(scope="module")

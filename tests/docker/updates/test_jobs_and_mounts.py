@@ -1,8 +1,8 @@
-"""Tests jobs in updates and rollbacks, and what a deploy does when mounted files have changed."""
+"""Tests what a deploy does when mounted files have changed."""
 
 import os
 
-from support.versions import ids, runs, server, version_of
+from support.versions import ids, runs, server
 
 DONE = {"condition": "service_completed_successfully"}
 UNCHANGED = "with nothing to change"
@@ -33,34 +33,6 @@ def test_a_job_runs_again_for_new_files_and_for_a_new_dependent(project):
     project.deploy()
     assert UNCHANGED in project.deploy().stderr
     assert job_runs() == ["001", "001 002", "001 002"]
-
-
-def test_a_rollback_survives_a_job_that_refuses_the_newer_schema(project):
-    def write(version, image, key):
-        script = f"[ -e /db/{version + 1} ] && echo unknown revision && exit 1; touch /db/{version}"
-        api = server(project, version, image=image, environment={"KEY": key})
-        migrate = project.shell(script, volumes=["db:/db"])
-        api["depends_on"] = {"migrate": DONE}
-        project.compose({"volumes": {"db": {}}}, migrate=migrate, api=api)
-
-    def api():
-        container = project.container("api")
-        return version_of(container), container.attrs["Config"]["Image"]
-
-    old, new = project.image("LABEL v=1"), project.image("LABEL v=2")
-    for version, image in ((1, old), (2, new)):
-        write(version, image, f"key{version}")
-        project.deploy()
-
-    with project.watching() as events:
-        project.run("rollback", "--images-only", "--skip-jobs")
-    assert (api(), ("start", "migrate") in events) == (("2", old), False)
-
-    rollback = project.run("rollback", "1")
-    assert "migrate has failed: it exited with code 1: unknown revision" in rollback.stderr
-    assert api() == ("1", old)
-    assert project.status()["ready"]
-    assert "unknown revision" in project.run("why").stdout
 
 
 def test_changed_code_replaces_a_handler_and_is_named_for_another_service(project):

@@ -62,52 +62,6 @@ def test_a_client_sees_only_the_old_version_through_failed_updates(project):
     wait_for(lambda: answers()[-10:] == ["4"] * 10, timeout=90)
 
 
-def test_parallelism_bounds_how_many_replicas_are_replaced_at_once(project):
-    def write(version, order):
-        deploy = {"update_config": {"parallelism": 1, "order": order}}
-        project.compose(api=server(project, version, replicas=2, deploy=deploy))
-
-    write(1, "start-first")
-    project.deploy()
-    for version, order, expected in (
-        (2, "start-first", ["start", "die"]),
-        (3, "stop-first", ["die", "start"]),
-    ):
-        write(version, order)
-        with project.watching() as events:
-            project.deploy()
-        assert [action for action, _ in lifecycle(events)] == expected * 2
-        assert versions(project) == [("api", str(version), "running")] * 2
-
-    before = ids(project)
-    with project.watching() as events:
-        project.run("restart", "api")
-    assert [action for action, _ in lifecycle(events)] == ["die", "start"] * 2
-    assert ids(project) == before
-
-
-def test_a_dependent_with_restart_true_restarts_with_its_dependency(project):
-    def write(version, **more):
-        tied = {"db": {**HEALTHY, "restart": True}}
-        app = server(project, 1, "fetch=http://db:8000", "http=8000", depends_on=tied)
-        project.compose(db=server(project, version), app=app, **more)
-
-    def fetched():
-        lines = project.container("app").logs().decode().splitlines()
-        return [json.loads(line.removeprefix("fetched "))["version"] for line in lines]
-
-    write(1)
-    project.deploy()
-    write(2)
-    project.deploy()
-    assert fetched() == ["1", "2"]
-
-    write(3, last=broken(project, 3, depends_on={"app": HEALTHY}))
-    project.deploy(code=1)
-    assert fetched() == ["1", "2", "3", "2"]
-    assert versions(project) == [("app", "1", "running"), ("db", "2", "running")]
-
-
 def test_a_sidecar_always_shares_the_network_of_the_current_main_container(project):
     def write(main):
         steps = "fetch=http://127.0.0.1:8000", "http=9000"

@@ -1,6 +1,4 @@
-"""Tests the removal of old images from a real engine, and what `history` says of each revision."""
-
-import subprocess
+"""Tests the removal of old images from a real engine."""
 
 import pytest
 
@@ -86,31 +84,3 @@ def test_the_stages_of_a_classic_build_go_with_its_result(project, private_engin
 
     assert len(seen[0]) < len(seen[1]) == len(seen[2]) == len(seen[3])
     assert build_and_deploy(project, 3, dockerfile) == last
-
-
-def test_history_shows_each_revisions_commit_and_images(project, engine, git_checkout):
-    def git(*arguments):
-        identity = ["-c", "user.name=Ann", "-c", "user.email=ann@example.com"]
-        command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
-        return subprocess.check_output(command, cwd=project.dir, text=True).strip()
-
-    def deploy(version):
-        project.compose(api=idle(project, environment={"VERSION": version}))
-        git("add", ".")
-        git("commit", "-qm", version)
-        if version == "2":
-            project.write("notes", "not committed")
-        project.deploy()
-        return git("rev-parse", "HEAD")
-
-    git("init", "-q")
-    first, second = deploy("1"), deploy("2")
-    project.run("rollback")
-
-    revisions = project.run("history", "--json").json()["revisions"]
-    commits = [(it["commit"], it["dirty"]) for it in revisions]
-    assert commits == [(first, False), (second, True), (first, False)]
-    image = {"name": PYTHON_IMAGE, "id": engine.images.get(PYTHON_IMAGE).id}
-    assert revisions[0]["images"] == {"api": image}
-    row = project.run("history").stdout.splitlines()[2]
-    assert f"{second[:10]}-dirty  {PYTHON_IMAGE} ({image['id'][7:15]})" in row

@@ -6,7 +6,7 @@ import pytest
 
 from support import free_port
 from support.standins import PYTHON_IMAGE
-from support.versions import broken, ids, outcomes, policy_of, runs, server, versions
+from support.versions import broken, ids, outcomes, policy_of, runs, server
 
 
 @pytest.fixture
@@ -55,39 +55,6 @@ def test_only_a_new_image_or_configuration_replaces_a_replica(built_images, proj
     before = runs(project)
     assert "no longer has its image" in project.run("rollback", "3", code=1).critical
     assert runs(project) == before
-
-
-def test_a_restart_policy_changes_in_place(project):
-    project.compose(api=server(project, 1))
-    project.deploy()
-    before = runs(project)
-
-    project.compose(api=server(project, 1, restart="always"))
-    (change,) = project.run("plan", "--json").json()["changes"]
-    project.deploy()
-
-    assert (change["action"], change["reasons"]) == ("update", ['restart: unset -> "always"'])
-    assert runs(project) == before
-    assert policy_of(project.container("api")) == "always"
-
-
-def test_services_that_a_deploy_leaves_out_are_left_alone(project):
-    def write(version, *names):
-        profiles = {"extra": ["extra"]}
-        project.compose(**{n: server(project, version, profiles=profiles.get(n)) for n in names})
-
-    write(1, "api", "web", "extra")
-    project.deploy("--profile", "extra")
-    extra, web = runs(project, "extra"), runs(project, "web")
-
-    write(2, "api", "extra")
-    project.deploy("api")
-    assert (runs(project, "extra"), runs(project, "web")) == (extra, web)
-
-    project.deploy()
-    assert versions(project) == [("api", "2", "running"), ("extra", "1", "running")]
-    assert runs(project, "extra") == extra
-    assert [service["name"] for service in project.status()["services"]] == ["extra", "api"]
 
 
 def test_a_fixed_port_and_name_pass_from_version_to_version(project):

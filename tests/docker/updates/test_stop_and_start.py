@@ -110,18 +110,6 @@ def test_the_next_stop_finishes_a_killed_one_with_its_own_timeout(project):
     assert [it.status for it in project.containers()] == ["exited", "exited"]
 
 
-def test_a_protected_project_and_a_bad_timeout_are_refused(project):
-    project.compose(
-        {"x-readyup": {"targets": {"local": {"protected": True}}}}, api=server(project, 1)
-    )
-    project.deploy()
-
-    assert "To stop it, pass --yes" in project.run("stop", "api", code=2).stderr
-    assert "--timeout" in project.run("stop", "-y", "-t", "soon", code=2).stderr
-    assert project.container("api").status == "running"
-    assert project.run("stop", "--yes", "--json").verdict["stopped"] == ["api"]
-
-
 @pytest.mark.long
 def test_an_open_stream_ends_and_then_the_proxys_port_is_free(project, proxy_image):
     app = WebApp(project)

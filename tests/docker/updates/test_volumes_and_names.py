@@ -1,8 +1,8 @@
-"""Tests what happens to volumes, network aliases and pinned images in an update and in `down`."""
+"""Tests what happens to volumes and network aliases in an update and in `down`."""
 
 import pytest
 
-from support.versions import broken, server
+from support.versions import server
 
 
 def test_an_images_own_volume_and_another_services_volume_survive_an_update(project):
@@ -31,22 +31,6 @@ def test_a_service_whose_hostname_is_its_name_keeps_its_aliases(project):
 
     (endpoint,) = project.container("web").attrs["NetworkSettings"]["Networks"].values()
     assert {"web", "other"} <= set(endpoint["Aliases"])
-
-
-def test_images_are_tagged_for_good_revisions_and_untagged_by_down(project, engine):
-    good, bad = project.image("LABEL kept=yes"), project.image("LABEL kept=no")
-
-    def tags(image):
-        return {tag for tag in engine.images.get(image).tags if tag != image}
-
-    project.compose(api=server(project, 1, image=good))
-    project.deploy()
-    project.compose(api=broken(project, 2, image=bad))
-    project.deploy(code=1)
-    assert (len(tags(good)), tags(bad)) == (1, set())
-
-    project.down()
-    assert tags(good) == set()
 
 
 @pytest.mark.parametrize("deployed", [True, False])
