@@ -34,6 +34,9 @@ _MAX_SESSIONS = 100_000
 # HAProxy refuses a longer time.
 _MAX_SECONDS = 24 * 24 * 3600
 _CHECK = "check inter 1s rise 1 fall 2"
+# A proxy that has just started takes its replicas to be up until it has checked them, which takes
+# up to a second. Until then it would accept a peer's requests, and fail them.
+_SERVING_CHECK = "check inter 1s rise 3 fall 2"
 
 # With no limit on connections, HAProxy sizes its tables by the limit on open files, which can be a
 # billion. Its own limit on headers is 15 kB, which is less than what common servers take.
@@ -162,13 +165,14 @@ def _health_sections(routes: Routes) -> Iterator[str]:
     }
     if routes.session_header:
         paths["alive"] = HEALTH_PATH
-    checks = [
-        f"server peer{index} {_peer_address(peer, peer.health_port)} {_CHECK}"
-        for index, peer in enumerate(routes.peers)
-    ]
-    for name, path in paths.items() if checks else ():
+    for name, path in paths.items() if routes.peers else ():
+        check = _CHECK if path == HEALTH_PATH else _SERVING_CHECK
+        servers = (
+            f"server peer{index} {_peer_address(peer, peer.health_port)} {check}"
+            for index, peer in enumerate(routes.peers)
+        )
         options = ["mode http", f"option httpchk GET {path}"]
-        yield from _section(f"backend peers_{name}", [*options, *checks])
+        yield from _section(f"backend peers_{name}", [*options, *servers])
 
 
 def _session_sections(routes: Routes) -> Iterator[str]:

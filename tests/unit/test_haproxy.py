@@ -1,5 +1,6 @@
 """HAProxy's configuration, the reader of its reports, and the totals that the daemon keeps."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -40,6 +41,16 @@ def test_no_value_can_add_to_the_configuration(field, word):
 
     with pytest.raises(ConfigError, match="cannot be part of the proxy's configuration"):
         render(replace(ROUTES, **{field: values[field]}), {})
+
+
+def test_a_peer_gets_requests_only_after_it_has_had_time_to_check_its_replicas():
+    def rise(backend):
+        section = render(ROUTES, {}).partition(f"backend {backend}\n")[2]
+        return int(re.search(r"check inter 1s rise (\d+)", section)[1])
+
+    # A new proxy has checked every replica after one interval, so it can pass two checks wrongly.
+    assert rise("peers_8000") > 2
+    assert rise("peers_alive") == rise("all_8000") == 1
 
 
 def report(digest):
