@@ -29,6 +29,11 @@ from readyup.supervisor.util.log import get_logger
 
 log = get_logger(__name__)
 
+# This much input fits in a pipe's buffer, so a command need not read it.
+_BUFFERED_INPUT = 32 * 1024
+_READ_ALL_INPUT = '(exec "$@"); code=$?; cat >/dev/null; exit $code'
+_SHELL_CHECK_TIMEOUT = 30.0
+
 
 class Cluster:
     """Implements `Containers` for one project's pods."""
@@ -112,6 +117,8 @@ class Cluster:
         max_output: int = MAX_OUTPUT_BYTES,
     ) -> Completed:
         command = _wrapped(command, directory, environment)
+        if stdin and len(stdin) > _BUFFERED_INPUT:
+            command = self.reading_all_input(replica, command)
         running = self._command(replica, command, user, stdin=bool(stdin), tty=False)
         return running.complete(timeout, stdin, max_output)
 
@@ -127,6 +134,17 @@ class Cluster:
     ) -> channels.Command:
         command = _wrapped(command, directory, environment)
         return self._command(replica, command, user, stdin=True, tty=tty)
+
+    def reading_all_input(self, replica: Replica, command: Sequence[str]) -> Sequence[str]:
+        """Have a shell read the input that the command leaves, if the container has one.
+
+        If a command ends with much of its input unread, the API server may report that it
+        succeeded, or never report its end. `kubectl exec` has the same fault.
+        """
+        check = self._command(replica, ["sh", "-c", "command -v cat"], "", stdin=False, tty=False)
+        if check.complete(_SHELL_CHECK_TIMEOUT).exit_code == 0 and check.can_close_input:
+            return ["sh", "-c", _READ_ALL_INPUT, "sh", *command]
+        return command
 
     def _command(
         self, replica: Replica, words: Sequence[str], user: str, *, stdin: bool, tty: bool

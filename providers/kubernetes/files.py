@@ -68,7 +68,7 @@ class PodFiles:
         return 0, 0
 
     def _run(
-        self, replica: Replica, command: list[str], stdin: Iterable[bytes] = ()
+        self, replica: Replica, command: list[str], stdin: Iterable[bytes] | None = None
     ) -> Generator[bytes, None, None]:
         """Yield the command's stdout, and raise if it fails."""
         if not replica.running:
@@ -76,8 +76,9 @@ class PodFiles:
                 f"{replica.name} is not running. On Kubernetes, files can be copied only to and "
                 "from a running container."
             )
-        attached, errors = self._cluster.attach(replica, command, tty=False), b""
-        transfer = _Transfer(attached, stdin)
+        words = command if stdin is None else self._cluster.reading_all_input(replica, command)
+        attached, errors = self._cluster.attach(replica, words, tty=False), b""
+        transfer = _Transfer(attached, stdin or ())
         try:
             for channel, data in attached:
                 if channel == 1:

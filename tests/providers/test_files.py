@@ -37,10 +37,13 @@ def test_files_are_copied_into_all_replicas_and_out_of_one(site):
     assert (site.dir / "-odd name").read_text() == "text"
     assert [cat(site, "/tmp/tree/-odd name", slot) for slot in (1, 2)] == ["text"] * 2
     assert "has nothing at /absent" in site.run("cp", "api:/absent", ".", code=1).stderr
+    # `tar` fails at once here, and leaves most of its input unread.
+    for _ in range(5 if is_cluster(site) else 0):
+        assert "`tar` failed in" in site.run("cp", "tree", "api:/proc", code=1).stderr
 
     for slot in ("1", "2"):
         site.run("exec", "api", "--slot", slot, "--", "rm", "/bin/tar")
-    without_tar = site.run("cp", "tree", "api:/tmp", code=int(is_cluster(site)))
+    without_tar = site.run("cp", "api:/tmp/tree", "again", code=int(is_cluster(site)))
     assert ("own `tar`" in without_tar.stderr) == is_cluster(site)
 
 

@@ -28,8 +28,10 @@ def check_exec(app, service):
     done = app.exec(service, "pwd; cat >&2; exit 3", stdin="é $A\n", workdir="/tmp")
     assert (done.exit_code, done.stdout, done.stderr) == (3, "/tmp\n", "é $A\n")
     assert app.exec(service, ["wc", "-c"], stdin="").stdout.strip() == "0"
-    unread = app.exec(service, "echo early; exit 4", stdin=data)
-    assert (unread.exit_code, unread.stdout) == (4, "early\n")
+    # A cluster loses the exit code of about one in three such commands, unless the input is read.
+    for _ in range(5):
+        unread = app.exec(service, "echo early; exit 4", stdin=data)
+        assert (unread.exit_code, unread.stdout) == (4, "early\n")
     assert app.exec(service, ["true"], workdir="/absent").exit_code != 0
     with pytest.raises(readyup.ReadyupError, match=r"did not end in 0\.3s"):
         app.exec(service, ["sleep", "600"], stdin=data, timeout=0.3)

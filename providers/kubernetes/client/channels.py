@@ -151,6 +151,7 @@ class Command:
         self._channels = open_process(api, path, query, stdin=stdin, tty=tty)
         self._code: int | None = None
         self._workers = Workers("exec")
+        self.can_close_input = self._channels.protocol == _V5
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         for channel, data in self._channels.frames():
@@ -179,7 +180,7 @@ class Command:
         self, timeout: float, stdin: bytes | None = None, max_output: int = MAX_OUTPUT_BYTES
     ) -> Completed:
         """Wait for the command, and return its output. The exit code is None after a timeout."""
-        if stdin and self._channels.protocol != _V5:
+        if stdin and not self.can_close_input:
             self.close()
             raise RefusedError("Sending stdin to a command needs Kubernetes 1.30 or later.")
         output = {1: bytearray(), 2: bytearray()}
