@@ -47,8 +47,8 @@ def send(api, method, path, body, *arguments, real=Api._send, **options):
     return call() if is_read or api.name == api.url else change(f"request {path}", call)
 
 
-def run(shell, script, real=Shell.run):
-    call = partial(real, shell, script)
+def run(shell, script, real=Shell.run, **options):
+    call = partial(real, shell, script, **options)
     return change("write", call) if " mv -f " in script else call()
 
 
