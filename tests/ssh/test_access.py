@@ -148,7 +148,7 @@ def test_what_the_login_shell_prints_is_ignored(project, first, forwarding):
     with closing(link):
         with link.dial(first.address, 22) as stream:
             assert stream.recv(4) == b"SSH-"
-        with pytest.raises(ConnectionRefusedError):
+        with pytest.raises(ConnectionRefusedError, match="Connection refused"):
             link.dial(first.address, 1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import shlex
 import socket
 import threading
@@ -27,6 +28,7 @@ from readyup.supervisor.util.workers import Workers
 _RECONNECT_DELAY = 1.0
 _OPEN_TIMEOUT = 20.0
 _DIAL_TIMEOUT = 2.0
+_REFUSED = errno.ECONNREFUSED, "Connection refused"
 _JOIN_TIMEOUT = 0.05
 _PROHIBITED = paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 # By default sshd allows ten sessions on a connection. If it forbids forwarding, every stream needs
@@ -225,10 +227,10 @@ class Link:
             except SSH_ERRORS as error:
                 self._handle_forwarding_error("direct-tcpip", error)
                 if self._forwarding_allowed["direct-tcpip"]:
-                    raise ConnectionRefusedError from error
+                    raise ConnectionRefusedError(*_REFUSED) from error
         channel = self.run(shlex.join(["bash", "-c", _DEV_TCP_SCRIPT, host, str(port)]))
         if not _skip_login_output(channel, _DIAL_TIMEOUT):
-            raise ConnectionRefusedError
+            raise ConnectionRefusedError(*_REFUSED)
         return channel
 
     def _handle_forwarding_error(self, kind: str, error: Exception) -> None:
