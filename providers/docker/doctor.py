@@ -11,10 +11,13 @@ from urllib.parse import quote
 from readyup.providers.docker.api.engine_kind import engine_title
 from readyup.providers.docker.api.image_platforms import same_platform
 from readyup.providers.docker.containers import DockerContainers
+from readyup.providers.docker.domains.host_sites import HostSites
 from readyup.providers.docker.images.pull import credentials, remedy
 from readyup.providers.docker.images.resolve import STORE_REMEDIES
 from readyup.supervisor.backend.doctor import Finding
 from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.model import compose_labels
+from readyup.supervisor.model.domains import domains_of
 from readyup.supervisor.model.image_tags import split_image_name
 from readyup.supervisor.model.proxies import DEFAULT_PROXY_IMAGE, requested_proxy_image
 from readyup.supervisor.model.replica import PROJECT_LABEL
@@ -29,8 +32,9 @@ _MAX_PARALLEL_CHECKS = 4
 
 
 def run_checks(
-    engine: DockerContainers, spec: Revision | None, *, substitute: bool
+    engine: DockerContainers, spec: Revision | None, *, substitute: bool, images: bool
 ) -> Iterator[Finding]:
+    """`images` says whether this engine must be able to pull or build the project's images."""
     api = engine.api
     text = f"{engine_title(api)} for {engine.platform} at {api.name}"
     if api.version < _MIN_API_VERSION:
@@ -39,6 +43,20 @@ def run_checks(
         yield Finding("engine", "ok", text)
     if spec is None:
         return
+    if images:
+        yield from _check_images(engine, spec, substitute)
+    running = api.get("/containers/json")
+    for service in spec.services.values():
+        for port in service.config.get("ports", []):
+            if f"{port.get('published')}/{port.get('protocol', 'tcp')}" in service.host_ports:
+                yield _check_port(engine, spec.name, port, running)
+    if names := [it.name for it in domains_of(spec)]:
+        obstacles = HostSites(spec.name, engine.access.host, engine, {}).obstacles(names)
+        problems = [Finding("domains", "problem", it) for it in obstacles]
+        yield from problems or [Finding("domains", "ok", "their names and ports are available")]
+
+
+def _check_images(engine: DockerContainers, spec: Revision, substitute: bool) -> Iterator[Finding]:
     services = list(spec.services.values())
     built = {s.config.get("image") for s in services if "build" in s.config}
     if built and not shutil.which("docker"):
@@ -58,11 +76,6 @@ def run_checks(
         pulled.values(),
         _MAX_PARALLEL_CHECKS,
     )
-    running = api.get("/containers/json")
-    for service in services:
-        for port in service.config.get("ports", []):
-            if f"{port.get('published')}/{port.get('protocol', 'tcp')}" in service.host_ports:
-                yield _check_port(engine, spec.name, port, running)
 
 
 def _check_image(engine: DockerContainers, service: Service, substitute: bool) -> Finding:
@@ -102,8 +115,11 @@ def _check_port(engine: DockerContainers, project: str, port: Json, running: lis
         if any(
             (p.get("PublicPort"), p["Type"]) == (number, protocol) for p in container["Ports"] or ()
         ):
-            if container["Labels"].get(PROJECT_LABEL) == project:
+            labels = container["Labels"]
+            if labels.get(PROJECT_LABEL) == project:
                 return Finding(subject, "ok", "it is in use by this project")
+            if labels.get(compose_labels.PROJECT) == project and compose_labels.is_replica(labels):
+                return Finding(subject, "ok", "Compose uses it, and `--adopt` will free it")
             name = container["Names"][0].lstrip("/")
             return Finding(
                 subject,

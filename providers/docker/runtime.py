@@ -121,10 +121,10 @@ class DockerRuntime(DockerContainers):
         images = Images(self, spec, image_policy, emit, cancel, self._substitute_store, records)
         return images.resolve_images(services, keeps_found=keeps_found)
 
-    def run_checks(self, spec: Revision | None) -> Iterator[Finding]:
+    def run_checks(self, spec: Revision | None, *, images: bool = True) -> Iterator[Finding]:
         from readyup.providers.docker.doctor import run_checks
 
-        return run_checks(self, spec, substitute=self._substitute_store is not None)
+        return run_checks(self, spec, substitute=self._substitute_store is not None, images=images)
 
     def resources(self, project: str) -> list[Resource]:
         return self._resources.of(project)

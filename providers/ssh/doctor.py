@@ -13,7 +13,7 @@ from readyup.supervisor.model.revision import Revision
 
 def check_host(host: Host, spec: Revision | None) -> Iterator[Finding]:
     # Images are not checked, because the operator's engine sends any that a host lacks.
-    for finding in host.engine.run_checks(spec and _without_images(spec)):
+    for finding in host.engine.run_checks(spec, images=False):
         subject = (
             finding.subject if finding.subject == "engine" else f"{finding.subject} on {host.name}"
         )
@@ -25,16 +25,3 @@ def check_host(host: Host, spec: Revision | None) -> Iterator[Finding]:
     if software.is_disabled_at_boot and software.uses_system_engine:
         text = "Docker does not start at boot, so a reboot would leave the project down"
         yield Finding(host.name, "warning", text, "`readyup setup` enables it.")
-
-
-def _without_images(spec: Revision) -> Revision:
-    services = {
-        name: replace(
-            it,
-            config={k: v for k, v in it.config.items() if k not in ("image", "build")},
-            # With this key, the proxy's image would be checked.
-            settings=it.settings.without("proxy"),
-        )
-        for name, it in spec.services.items()
-    }
-    return replace(spec, services=services)

@@ -28,6 +28,11 @@ def is_one_off(labels: Mapping[str, str]) -> bool:
     return labels.get(ONE_OFF) == "True"
 
 
+def is_replica(labels: Mapping[str, str]) -> bool:
+    """Whether Compose made the container for a service, and not for `compose run`."""
+    return is_made_by_compose(labels) and not is_one_off(labels)
+
+
 def number_in(labels: Mapping[str, str]) -> int:
     number = labels.get(NUMBER, "")
     return int(number) if number.isdecimal() else 1

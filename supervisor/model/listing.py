@@ -40,8 +40,7 @@ class ListedContainer:
     @property
     def is_compose_replica(self) -> bool:
         """Whether Compose created it for a service, and not for `docker compose run`."""
-        labels = self.labels
-        return compose_labels.is_made_by_compose(labels) and not compose_labels.is_one_off(labels)
+        return compose_labels.is_replica(self.labels)
 
     @property
     def title(self) -> str:

@@ -74,26 +74,31 @@ class HostSites:
             yield planner.describe_held(site, self.host)
         if (container := self.shared.inspect()) and container.alive:
             return
-        holders = {port: self._holder_of(port) for port in (HTTP_PORT, HTTPS_PORT)}
+        holders = {port: self._describe_holder(port) for port in (HTTP_PORT, HTTPS_PORT)}
         # Another project may have started the shared proxy meanwhile.
         if any(holders.values()) and not ((again := self.shared.inspect()) and again.alive):
             for port, holder in (it for it in holders.items() if it[1]):
-                where = planner.on_host(self.host)
-                yield (
-                    f"`domains` needs port {port}{where}, which is in use by {holder}. Free the "
-                    "port first."
-                )
+                yield f"`domains` needs port {port}{planner.on_host(self.host)}, {holder}"
 
-    def _holder_of(self, port: int) -> str:
+    def _describe_holder(self, port: int) -> str:
+        """Say what uses the port, and how to free it. Return an empty string if nothing does."""
         for it in self._engine.api.get("/containers/json"):
             ports = (p.get("PublicPort") for p in it["Ports"] or () if p["Type"] == "tcp")
-            if port in ports:
-                is_shared = SHARED_LABEL in (it["Labels"] or ())
-                return "" if is_shared else f"the container {one_line(it['Names'][0][1:])}"
+            if port not in ports:
+                continue
+            labels, name = it["Labels"] or {}, one_line(it["Names"][0][1:])
+            if labels.get(PROJECT_LABEL) == self._project:
+                return (
+                    f"which this project's container {name} publishes. Deploy once with neither "
+                    "that port nor `domains`, and then add `domains`."
+                )
+            if SHARED_LABEL in labels:
+                return ""
+            return f"which is in use by the container {name}. Free the port first."
         with ignoring(OSError):
             if address := self._engine.access.direct("127.0.0.1", port):
                 address.connect(1.0).close()
-                return "another program"
+                return "which is in use by another program. Free the port first."
         return ""
 
     def _without_abandoned(self, sites: Sequence[Site]) -> list[Site]:

@@ -62,6 +62,8 @@ def shop(project, real_compose):
 def test_a_failure_gives_the_project_back_and_a_success_keeps_its_data(project, real_compose, shop):
     before = real_compose.ps()
     assert "readyup deploy --adopt" in project.deploy(code=3).stderr
+    findings = project.run("doctor", "--json", code=1).json()["findings"]
+    assert {it["subject"] for it in findings if it["level"] == "problem"} == {"compose"}
     shop.write("raise=broken")
 
     failed = project.deploy("--adopt", "--timeout", NEVER, code=1)

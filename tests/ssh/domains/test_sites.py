@@ -123,8 +123,20 @@ def test_a_port_that_something_else_holds_is_refused(project_on, rig, host):
     project, _ = deployable(project_on, rig, host, "shop")
     with host.call(socket.create_server, ("127.0.0.1", 443)):
         assert "needs port 443, which is in use by another program" in project.deploy(code=2).stderr
+        assert "needs port 443, which is in use" in project.run("doctor", code=1).stdout
+    assert "their names and ports are available" in project.run("doctor").stdout
     assert shared_parts(host) == {}
     project.assert_nothing_left()
+
+
+def test_a_port_that_the_project_publishes_is_refused_with_a_remedy(project_on, rig, host):
+    project, _ = deployable(project_on, rig, host, "shop")
+    project.compose(api=served(project, "shop", ports=["80:8000"]))
+    project.deploy()
+
+    project.compose(api=served(project, "shop", "shop.test", proxy=project.files))
+
+    assert "Deploy once with neither that port nor `domains`" in project.deploy(code=2).stderr
 
 
 def test_the_daemon_and_a_reboot_bring_the_domains_back(project_on, rig, host):
