@@ -187,6 +187,12 @@ class Host(PrivateEngine):
     def power_off(self):
         """Kill everything and keep the disk. Peers see connections close, unless disconnected."""
         self.kill()
+        # A dead container's interface stays while its sockets resend. After a boot it has a new
+        # container's address, and would reset that container's connections.
+        links = json.loads(_run(*self.enter_network, "ip", "-json", "link", "show"))
+        for name in (it["ifname"] for it in links if it["ifname"].startswith("veth")):
+            # It may have gone by itself.
+            subprocess.run([*self.enter_network, "ip", "link", "delete", name], check=False)
 
     def kill(self):
         super().kill()
