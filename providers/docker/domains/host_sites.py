@@ -60,10 +60,7 @@ class HostSites:
             if (container := self.shared.inspect()) is None:
                 before_change()
                 container = self.shared.create(self._image())
-            stored = self.shared.read(container)
-            if not stored.files and self._engine.inspect(container.id) is None:
-                raise BusyError("the shared proxy was removed before its volume was read")
-            return stored
+            return self.shared.read(container)
 
         return retry(attempt, on=_RACES, timeout=LOCK_SECONDS, pause=0.1)
 

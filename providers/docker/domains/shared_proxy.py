@@ -138,7 +138,10 @@ class SharedProxy:
         return found
 
     def read(self, container: Replica | None) -> Stored:
-        """Return the volume's files. The container need not be running."""
+        """Return the volume's files. The container need not be running.
+
+        Raise `GoneError` if the container is removed meanwhile, since the volume may have files.
+        """
         if container is None:
             return Stored()
         # Without the lock, a file may be replaced or deleted while the engine reads it.
@@ -148,14 +151,12 @@ class SharedProxy:
     def _read(self, container: Replica) -> Stored:
         data, path = bytearray(), f"/containers/{container.id}/archive"
         try:
-            body = self._api.stream(
-                "GET",
-                path,
-                query={"path": FOLDER},
-                idle_timeout=READ_TIMEOUT,
-            )
-        except GoneError:
-            return Stored()
+            body = self._api.stream("GET", path, query={"path": FOLDER}, idle_timeout=READ_TIMEOUT)
+        except RefusedError as error:
+            self._raise_if_removed(container)
+            if isinstance(error, GoneError):
+                return Stored()
+            raise
         with closing(body):
             for chunk in body.chunks():
                 data += chunk
@@ -169,7 +170,20 @@ class SharedProxy:
 
     def put(self, container: Replica, files: Mapping[str, bytes]) -> None:
         path = f"/containers/{container.id}/archive"
-        self._api.call("PUT", path, _pack(files), query={"path": _VOLUME_PATH})
+        try:
+            self._api.call("PUT", path, _pack(files), query={"path": _VOLUME_PATH})
+        except RefusedError:
+            self._raise_if_removed(container)
+            raise
+
+    def _raise_if_removed(self, container: Replica) -> None:
+        """Raise `GoneError` if the container is gone, or is being removed.
+
+        During a removal, the engine answers with errors that have other causes too: that a folder
+        does not exist, or that the container's file system is missing.
+        """
+        if self._api.get(f"/containers/{container.id}/json")["State"]["Status"] == "removing":
+            raise GoneError("the shared proxy is being removed")
 
     def create(self, image: str) -> Replica:
         """Create the container, unless another project has just done so."""
@@ -190,6 +204,9 @@ class SharedProxy:
             # Its network was deleted while it was stopped, or it is gone itself.
             with ignoring(GoneError, ConflictError):
                 self._api.call("DELETE", f"/containers/{container.id}")
+            raise
+        except RefusedError:
+            self._raise_if_removed(container)
             raise
 
     @contextmanager
