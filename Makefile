@@ -22,7 +22,7 @@ test: venv standins program-standins proxy-standin tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m 'not long' $(PYTEST_ARGS)
 
 test-long: export FORK_COMMANDS = 0
-test-long: venv program-standins proxy-standin tools sdks
+test-long: venv standins program-standins proxy-standin tools cluster sdks
 	.venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 -m long $(PYTEST_ARGS)
 	@# The proxy's tests again, with the version of HAProxy that users get.
 	HAPROXY_VERSION=3.0 .venv/bin/pytest -n $(WORKERS) --maxschedchunk 1 \
