@@ -75,8 +75,10 @@ def test_ephemeral_workers_are_new_for_each_task_never_stall_and_keep_a_failures
 ):
     tasks = {"ephemeral": True, "max_attempts": 2}
     app = deployed(index=project.handler(tasks=tasks, heartbeat_timeout=NEVER, restart="always"))
-    first, second = app.submit("index", {}), project.run("task", "submit", "index", "{}")
-    assert "until `readyup daemon` runs" in second.stderr or "Nothing would" in second.stderr
+    first = app.submit("index", {"gate": "first"})
+    second = project.run("task", "submit", "index", "{}")
+    assert "until `readyup daemon` runs" in second.stderr
+    project.open_gate("first")
     results = [first.result(60)]
     watcher = daemon()
     results.append(app.task(second.stdout.strip()).result(60))
