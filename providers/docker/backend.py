@@ -56,6 +56,11 @@ def docker_backend(
 
         return DockerFiles(runtime)
 
+    def can_lose_data_in_copy(replica: Replica) -> bool:
+        from readyup.providers.docker.files import DockerFiles
+
+        return DockerFiles(runtime).can_lose_data(replica)
+
     def domains(spec: Revision) -> list[DomainStatus]:
         from readyup.providers.docker.domains.status import check_domains
 
@@ -80,6 +85,7 @@ def docker_backend(
         placement=placement,
         state=state,
         files=files,
+        can_lose_data_in_copy=can_lose_data_in_copy,
         rollout=rollout,
         readiness=readiness,
         healer=healer,

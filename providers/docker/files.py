@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 
 from readyup.providers.docker.api.client import READ_TIMEOUT, WRITE_TIMEOUT, Api
+from readyup.providers.docker.api.engine_kind import can_lose_data_in_copy
 from readyup.providers.docker.domains.engines import engines_of
 from readyup.supervisor.backend.files import PathInfo
 from readyup.supervisor.backend.runtime import Runtime
@@ -30,6 +31,9 @@ class DockerFiles:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+
+    def can_lose_data(self, replica: Replica) -> bool:
+        return bool(replica.writable) and can_lose_data_in_copy(self._api(replica))
 
     def stat(self, replica: Replica, path: str) -> PathInfo | None:
         api, query = self._api(replica), {"path": path}

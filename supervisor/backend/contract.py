@@ -14,6 +14,7 @@ from readyup.supervisor.backend.infrastructure import Infrastructure
 from readyup.supervisor.backend.placement import Hosts, Ingress, Placement
 from readyup.supervisor.backend.resources import Resources
 from readyup.supervisor.model.domains import DomainStatus
+from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.state.storage import Lock, StateStorage
 
@@ -73,3 +74,5 @@ class Backend:
     usage: ReadUsage | None = None
     # Connects now, so that the platform can answer the first requests while modules are imported.
     connect: Callable[[], object] = field(default=lambda: None)
+    # Whether a request of `files` that overlaps this container's removal can empty its mounts.
+    can_lose_data_in_copy: Callable[[Replica], bool] = field(default=lambda replica: False)

@@ -1,4 +1,4 @@
-"""Copies files between this machine and a service's containers. It takes no lock."""
+"""Copies files between this machine and a service's containers."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from readyup.supervisor.errors import (
 )
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.checks.service_names import require_services
+from readyup.supervisor.operations.copy_guard import GuardedFiles
 from readyup.supervisor.operations.status import read_ledger
 from readyup.supervisor.planner.copies import (
     in_container,
@@ -67,7 +68,8 @@ class Copier:
     """Copies into all of a service's containers or out of its first, unless `slot` names one."""
 
     def __init__(self, backend: Backend, context: Context, service: str, slot: int | None) -> None:
-        self._files, self._context = files_of(backend), context
+        self._files = GuardedFiles(files_of(backend), context, backend.can_lose_data_in_copy)
+        self._context = context
         _, spec = read_ledger(context)
         with Session.for_reading(context) as session:
             seen = session.observe()

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from readyup.providers.docker.api.client import ConflictError, error_for_status
+from readyup.providers.docker.api.engine_kind import can_lose_data_in_copy
 from readyup.providers.docker.api.image_platforms import inspect_image
 from readyup.providers.docker.api.inspection import KIT_PATH
 from readyup.providers.docker.podman.containers import corrected
@@ -38,6 +39,19 @@ CLASSIC = {"DriverStatus": [["Backing Filesystem", "extfs"]]}
 CONTAINERD = {"DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}
 PODMAN = {"BuildahVersion": "1.43.2"}
 MAC = "02:42:ac:11:00:77"
+
+
+@pytest.mark.parametrize(
+    ("version", "info", "is_at_risk"),
+    [
+        ((1, 41), CLASSIC, True),
+        ((1, 42), CLASSIC, True),
+        ((1, 43), {}, False),
+        ((1, 41), PODMAN, False),
+    ],
+)
+def test_only_docker_before_24_can_lose_data_in_a_copy(version, info, is_at_risk):
+    assert can_lose_data_in_copy(SimpleNamespace(version=version, info=info)) is is_at_risk
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,15 @@ def has_classic_store(api: Api) -> bool:
     return not (has_containerd_store(api) or is_podman(api))
 
 
+def can_lose_data_in_copy(api: Api) -> bool:
+    """Whether an archive request that overlaps a container's removal can empty its mounts.
+
+    For such a request, Docker before 24 mounts the container's volumes and bind mounts inside the
+    folder that the removal deletes.
+    """
+    return api.version < (1, 43) and not is_podman(api)
+
+
 def engine_title(api: Api) -> str:
     """Return words such as `Docker 28.5.2 (rootless)`."""
     traits = {"rootless": is_rootless(api), "containerd image store": has_containerd_store(api)}

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from readyup.providers.docker.addresses import change_connection
 from readyup.providers.docker.api.client import READ_TIMEOUT, ConflictError
 from readyup.providers.docker.containers import DockerContainers
+from readyup.providers.docker.domains.volume_access import archive_endpoint, remove_abandoned
 from readyup.supervisor.errors import ConfigError, GoneError, RefusedError
 from readyup.supervisor.model.domains import (
     HTTP_PORT,
@@ -149,29 +150,39 @@ class SharedProxy:
         return retry(lambda: self._read(container), on=errors, timeout=0.5, pause=0.1)
 
     def _read(self, container: Replica) -> Stored:
-        data, path = bytearray(), f"/containers/{container.id}/archive"
-        try:
-            body = self._api.stream("GET", path, query={"path": FOLDER}, idle_timeout=READ_TIMEOUT)
-        except RefusedError as error:
+        with self._noticing_removal(container), archive_endpoint(self._api, container) as path:
+            data = self._download(path)
+        if data is None:
             self._raise_if_removed(container)
-            if isinstance(error, GoneError):
-                return Stored()
-            raise
-        with closing(body):
-            for chunk in body.chunks():
-                data += chunk
-                if len(data) > _MAX_ARCHIVE_BYTES:
-                    raise RefusedError(f"the volume {SHARED_PROXY} contains more than 64 MiB")
-        files = _unpack(bytes(data))
+            return Stored()
+        files = _unpack(data)
         config = files.pop(_CONFIG, b"")
         intact = {name: it for name, it in files.items() if store.is_intact(name, it)}
         damaged = [it for it in files if it not in intact and store.is_file_name(it)]
         return Stored(config, read_sites(config), intact, damaged)
 
-    def put(self, container: Replica, files: Mapping[str, bytes]) -> None:
-        path = f"/containers/{container.id}/archive"
+    def _download(self, path: str) -> bytes | None:
+        """Return an archive of the proxy's folder, or None if the engine does not find it."""
         try:
+            body = self._api.stream("GET", path, query={"path": FOLDER}, idle_timeout=READ_TIMEOUT)
+        except GoneError:
+            return None
+        data = bytearray()
+        with closing(body):
+            for chunk in body.chunks():
+                data += chunk
+                if len(data) > _MAX_ARCHIVE_BYTES:
+                    raise RefusedError(f"the volume {SHARED_PROXY} contains more than 64 MiB")
+        return bytes(data)
+
+    def put(self, container: Replica, files: Mapping[str, bytes]) -> None:
+        with self._noticing_removal(container), archive_endpoint(self._api, container) as path:
             self._api.call("PUT", path, _pack(files), query={"path": _VOLUME_PATH})
+
+    @contextmanager
+    def _noticing_removal(self, container: Replica) -> Iterator[None]:
+        try:
+            yield
         except RefusedError:
             self._raise_if_removed(container)
             raise
@@ -182,7 +193,12 @@ class SharedProxy:
         During a removal, the engine answers with errors that have other causes too: that a folder
         does not exist, or that the container's file system is missing.
         """
-        if self._api.get(f"/containers/{container.id}/json")["State"]["Status"] == "removing":
+        status = self._api.get(f"/containers/{container.id}/json")["State"]["Status"]
+        if status == "dead":
+            # Its removal has failed part of the way, and it can never start again.
+            with ignoring(ConflictError):
+                self._api.call("DELETE", f"/containers/{container.id}")
+        if status in ("removing", "dead"):
             raise GoneError("the shared proxy is being removed")
 
     def create(self, image: str) -> Replica:
@@ -199,6 +215,7 @@ class SharedProxy:
         try:
             self._api.call("POST", f"/containers/{container.id}/{verb}")
         except ConflictError as error:
+            self._raise_if_removed(container)
             raise BusyError(str(error)) from error
         except GoneError:
             # Its network was deleted while it was stopped, or it is gone itself.
@@ -287,6 +304,7 @@ class SharedProxy:
 
     def remove(self, container: Replica) -> None:
         """Remove the network, and then the container with its lock. The volume stays."""
+        remove_abandoned(self._api)
         for member in self.members():
             self.disconnect(member)
         with ignoring(GoneError):

@@ -1,13 +1,19 @@
 """`readyup cp`, beside `docker compose cp`, and the library's copies."""
 
+import fcntl
 import io
 import os
 import subprocess
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import readyup
+from readyup.providers.docker import files
+from readyup.supervisor.state.lock import WAITING_LOCK
+from readyup.supervisor.state.storage import LocalStorage
+from support import wait_for
 from support.project import READYUP
 
 INTO = [
@@ -157,3 +163,31 @@ def test_the_library_copies_paths_and_bytes(project, monkeypatch, tmp_path):
             app.copy_to("api", b"x", "/work")
         with pytest.raises(readyup.ConfigError, match="not a regular file"):
             app.copy_from("api", "/work")
+
+
+def test_on_an_old_engine_no_copy_begins_while_its_container_may_be_removed(project, monkeypatch):
+    monkeypatch.setattr(files, "can_lose_data_in_copy", lambda api: True)
+    monkeypatch.setenv("READYUP_STATE_DIR", str(project.state_dir))
+    api = project.shell(SET_UP, ready=IS_SET_UP, volumes=["work:/work"])
+    project.compose({"volumes": {"work": {}}}, api=api)
+    project.deploy()
+    container, lock_file = project.container("api"), next(project.state_dir.rglob("lock"))
+
+    with readyup.attach(project.name) as app, ThreadPoolExecutor(1) as pool:
+        with lock_file.open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            app.copy_to("api", b"running", "/work/file")
+            assert app.copy_from("api", "/work/file") == b"running"
+        container.stop(timeout=0)
+        app.copy_to("api", b"stopped", "/work/file")
+        assert app.copy_from("api", "/work/file") == b"stopped"
+
+        with lock_file.open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            copy = pool.submit(app.copy_from, "api", "/work/file")
+            waiting = LocalStorage(lock_file.parent).lock(WAITING_LOCK)
+            wait_for(waiting.holder, what="the copy to wait for the lock")
+            container.remove()
+
+        with pytest.raises(readyup.ReadyupError, match="was removed before the copy began"):
+            copy.result(60)

@@ -8,6 +8,7 @@ import pytest
 
 from readyup.providers.docker.api.client import Api
 from readyup.providers.docker.containers import DockerContainers
+from readyup.providers.docker.domains import volume_access
 from readyup.providers.docker.domains.host_sites import HostSites
 from readyup.supervisor.routing.certificate_store import file_name
 from support.standins import PROXY_IMAGE
@@ -24,14 +25,41 @@ def sites(host):
 
 
 @pytest.mark.usefixtures("project_on")
-def test_the_certificates_are_read_at_every_moment_of_a_removal(sites):
+def test_reading_the_certificates_during_a_removal_works_and_deletes_none(sites):
     shared = sites.shared
     shared.put(shared.create(PROXY_IMAGE), FILES)
-    with ThreadPoolExecutor(1) as other_project:
-        for _ in range(20):
-            removal = other_project.submit(shared.remove, shared.create(PROXY_IMAGE))
-            while True:
-                assert sites.open(lambda: None).files == FILES
-                if removal.done():
-                    break
+
+    def read_until(removal):
+        while not removal.done():
+            assert sites.open(lambda: None).files == FILES
+
+    with ThreadPoolExecutor(3) as projects:
+        for _ in range(10):
+            assert sites.open(lambda: None).files == FILES
+            removal = projects.submit(shared.remove, shared.inspect())
+            list(projects.map(read_until, [removal] * 2))
             removal.result()
+
+    assert sites.open(lambda: None).files == FILES
+
+
+@pytest.mark.usefixtures("project_on")
+def test_an_old_engine_copies_through_a_temporary_container(sites, host, monkeypatch):
+    monkeypatch.setattr(volume_access, "can_lose_data_in_copy", lambda api: True)
+    shared, api = sites.shared, sites.shared.engine.api
+    proxy = shared.create(PROXY_IMAGE)
+
+    def temporary():
+        found = host.client.api.containers(all=True, filters={"label": "readyup.shared=files"})
+        return [f"/containers/{it['Id']}/archive" for it in found]
+
+    before = temporary()
+    with volume_access.archive_endpoint(api, proxy) as path:
+        shared.put(proxy, FILES)
+        assert shared.read(proxy).files == FILES
+        shared.remove(proxy)
+        assert set(temporary()) - set(before) == {path}
+        # It now counts as left behind by a killed command.
+        monkeypatch.setattr(volume_access, "_MAX_AGE", -60)
+        shared.remove(proxy)
+        assert temporary() == []
