@@ -16,6 +16,8 @@ def build_base_image(project, python_image, sdks):
         project.write(f"base/sdks/{folder.name}/METADATA", (folder / "METADATA").read_bytes())
     dockerfile = f"""
         FROM {python_image}
+        # No cached step is shared with another test, whose cleanup could delete it.
+        LABEL test={project.name}
         COPY sdks /sdks
         ENV PYTHONPATH=/sdks PIP_NO_INDEX=1 PIP_BREAK_SYSTEM_PACKAGES=1
     """

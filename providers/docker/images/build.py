@@ -12,12 +12,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from readyup.providers.docker.images.stages import StageReader
 from readyup.supervisor.errors import ImageError, Interrupted, UnavailableError
-from readyup.supervisor.events import Emit, Progress
+from readyup.supervisor.events import Emit, Note, Progress
 from readyup.supervisor.model.revision import Revision
 from readyup.supervisor.model.spec import Service
 from readyup.supervisor.util.log import get_logger, ignoring
@@ -35,6 +35,10 @@ _JOIN_TIMEOUT = 0.1
 _FIRST_VERSION_NEEDING_BUILDX = 23
 _ERROR_LINE = re.compile(
     r"^ERROR|^failed to|returned a non-zero code|^Error response|^unable to|^COPY failed"
+)
+# How a classic build ends if a cached step is deleted while it is in use, as by a prune.
+_DELETED_STEP = re.compile(
+    r'(No such image:|unknown parent image ID|failed to get digest|unable to find image) "?sha256:'
 )
 
 
@@ -103,7 +107,11 @@ class Builder:
             id_file = Path(folder, "id")
             argv = [self._docker, "build", f"--iidfile={id_file}", *flags, *rest]
             started = time.monotonic()
-            code, output = self._run(argv, environment, command.stdin or b"", tag)
+            run = partial(self._run, argv, environment, command.stdin or b"", tag)
+            code, output = run()
+            if code and kind == "classic" and output and _DELETED_STEP.search(output[-1]):
+                self._emit(Note(f"A cached step of {tag} was deleted, so it is built again."))
+                code, output = run()
             elapsed = time.monotonic() - started
             log.debug("docker build of %s (%s): exit code %d in %.3fs", tag, kind, code, elapsed)
             self._emit(Progress(tag, "not built" if code else "built", finished=True))

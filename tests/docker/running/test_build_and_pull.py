@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support import wait_for
 from support.images import Image, busybox
 from support.project import READYUP
 from support.standins import PYTHON_IMAGE
@@ -55,6 +56,32 @@ def test_build_gives_the_image_that_compose_does_and_a_deploy_uses_it(project, c
     project.deploy("db")
     project.deploy("--no-build")
     assert project.container("api").logs().decode() == f"ours {project.name}\n"
+
+
+def test_a_classic_build_is_repeated_if_a_cached_step_is_deleted_during_it(project):
+    project.env["DOCKER_BUILDKIT"] = "0"
+    project.compose(api=built_service(project))
+    dockerfile = f"""
+        FROM {PYTHON_IMAGE} AS cached
+        RUN echo {project.name} >/built
+        FROM {PYTHON_IMAGE}
+        LABEL waits={project.name}
+        RUN for _ in $(seq 1000); do [ -e /go ] && break; sleep 0.1; done
+        COPY --from=cached /built /built
+    """
+    project.write("api/Dockerfile", dockerfile)
+    other = f"{project.name}-other"
+    project.spawn("docker", "build", "--target=cached", "--tag", other, "api").wait().expect(0)
+
+    build, label = project.start("build"), {"label": f"waits={project.name}"}
+    [step] = wait_for(
+        lambda: project.engine.containers.list(filters=label, sparse=True), what="the step"
+    )
+    project.engine.images.remove(other)
+    step.exec_run(["touch", "/go"], detach=True)
+
+    assert "was deleted, so it is built again" in build.wait().expect(0).output
+    assert contents(project, f"{project.name}-api", "cat", "/built") == f"{project.name}\n"
 
 
 def test_pull_gets_what_compose_does_and_a_deploy_uses_it(
