@@ -102,12 +102,12 @@ def test_a_real_deletion_counts_once_the_time_has_passed(cloud, resources, monke
 
 
 def test_a_deleted_name_is_not_used_again_at_once(cloud, resources, monkeypatch):
+    first, second = resources().parameters, resources().parameters
     monkeypatch.setattr(parameters, "SETTLE_TIME", 1)
-    cloud.stale_reads = [True]
-    old = resources().parameters.create_deployment(with_key=False)
-    resources().parameters.delete_deployment(old.deployment_id)
+    old = first.create_deployment(with_key=False)
+    first.delete_deployment(old.deployment_id)
 
-    new = resources().parameters.create_deployment(with_key=False)
+    new = second.create_deployment(with_key=False)
 
     (deleted, deletion, _), (created, creation, _) = cloud.times_of_changes[-2:]
     assert (deletion, creation) == ("DeleteParameter", "PutParameter")
