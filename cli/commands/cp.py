@@ -52,6 +52,7 @@ def copy(
     import json
     from dataclasses import asdict
 
+    from readyup.cli.output.pipes import interruptible
     from readyup.cli.output.render import write
     from readyup.supervisor.events import SCHEMA
     from readyup.supervisor.operations.copying import Copier
@@ -73,19 +74,26 @@ def copy(
     project = invocation.project()
     copier = Copier(project.backend, project.context, sender or receiver, slot)
     if receiver and source == "-":
-        copied = copier.send_archive(sys.stdin.buffer, destination, as_user=archive)
+        stdin = interruptible(sys.stdin.fileno(), invocation.cancel)
+        copied = copier.send_archive(stdin, destination, as_user=archive)
     elif receiver:
         copied = copier.send_path(source, destination, as_user=archive, follow=follow)
     elif destination == "-":
-        copied = [copier.fetch_archive(source, sys.stdout.buffer, follow=follow)]
+        stdout = interruptible(sys.stdout.fileno(), invocation.cancel)
+        copied = [copier.fetch_archive(source, stdout, follow=follow)]
     else:
         copied = [copier.fetch_path(source, destination, follow=follow)]
     if as_json:
         write(sys.stdout, [json.dumps({"schema": SCHEMA, "copies": list(map(asdict, copied))})])
         return 0
     for it in copied:
-        before, after = (f"{it.replica}:", "") if sender else ("", f"{it.replica}:")
-        write(sys.stderr, [one_line(f"Copied {before}{it.source} to {after}{it.destination}")])
+        if sender:
+            origin = f"{it.replica}:{it.source}"
+            target = "stdout" if destination == "-" else it.destination
+        else:
+            origin = "stdin" if source == "-" else it.source
+            target = f"{it.replica}:{it.destination}"
+        write(sys.stderr, [one_line(f"Copied {origin} to {target}")])
     return 0
 
 

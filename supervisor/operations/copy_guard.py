@@ -9,7 +9,7 @@ from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.files import Files, PathInfo
 from readyup.supervisor.errors import RefusedError
 from readyup.supervisor.model.replica import Replica
-from readyup.supervisor.state.lock import locked
+from readyup.supervisor.state.lock import COPY, locked
 
 _LOCK_WAIT = 600.0
 
@@ -51,7 +51,7 @@ class GuardedFiles:
             return
         context = self._context
         storage, project = context.ledger.storage, context.project
-        with locked(storage, project, "cp", _LOCK_WAIT, context.emit, context.cancel):
+        with locked(storage, project, COPY, _LOCK_WAIT, context.emit, context.cancel):
             self._inspect(replica)
             yield
 

@@ -40,6 +40,7 @@ from readyup.supervisor.util.archives import (
     add_bytes,
     add_entry,
     chunks_of,
+    read_ahead,
     walk,
 )
 from readyup.supervisor.util.text import listed, one_line
@@ -47,6 +48,7 @@ from readyup.supervisor.util.unpacking import UnpackError, unpack
 
 # The most that is returned as bytes. A path or a stream has no limit.
 _MAX_RETURNED_BYTES = 1 << 30
+_MAX_READ_AHEAD_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,9 @@ class Copier:
     def fetch_archive(self, source: str, stream: IO[bytes], *, follow: bool) -> Copied:
         replica, path, _ = self._source(source, follow)
         with closing(self._files.read(replica, path)) as chunks:
-            stream.writelines(self._until_cancelled(chunks))
+            # The engine does not even inspect a container during a copy, so a slow reader would
+            # hold up every other command and the daemon.
+            stream.writelines(read_ahead(self._until_cancelled(chunks), _MAX_READ_AHEAD_BYTES))
         return Copied(replica.name, path, "-")
 
     def _targets(

@@ -33,6 +33,8 @@ INSTALLED_DAEMON = "daemon --install"
 WITH_SCHEDULES = ", with schedules"
 # Likewise, for one that leaves stopped services alone.
 WITH_STOPS = ", with stops"
+# The command that holds the lock only for one request, and has no --lock-wait.
+COPY = "cp"
 
 _POLL_INTERVAL = 0.02
 # The daemon's changes may include a slow stop. A daemon that holds the lock for longer is stuck.
@@ -45,6 +47,7 @@ _COMMAND_ADVICE = (
     "The lock is released when that process exits. To wait for it, pass --lock-wait, as in "
     "--lock-wait 5m."
 )
+_COPY_ADVICE = "Try again when that process has finished."
 _DAEMON_ADVICE = (
     "A daemon holds the lock only while it makes a change. If the daemon is suspended, resume or "
     "stop it; otherwise pass a longer --lock-wait."
@@ -70,6 +73,10 @@ def is_daemon(holder: str | None) -> bool:
     return (holder or "").split()[1:2] == ["daemon"]
 
 
+def _is_copy(holder: str | None) -> bool:
+    return (holder or "").split()[1:2] == [COPY]
+
+
 def is_installed(holder: str | None) -> bool:
     return (holder or "").split()[1:3] == INSTALLED_DAEMON.split()
 
@@ -90,8 +97,8 @@ def locked(
 ) -> Iterator[Lock]:
     """Hold the project's lock during the block.
 
-    If another process holds it, wait up to `wait` seconds. If `wait` is 0, a daemon is still waited
-    for.
+    If another process holds it, wait up to `wait` seconds. If `wait` is 0, a daemon or a copy is
+    still waited for.
     """
     lock, waiting_lock = storage.lock(LOCK), storage.lock(WAITING_LOCK)
     started = holder_seen_at = clock.monotonic()
@@ -109,9 +116,11 @@ def locked(
                 < (_FREE_LOCK_TIMEOUT if holder is None else _DESCRIPTION_TIMEOUT)
             )
             who = one_line(holder or "") or "another readyup"
-            limit = _DAEMON_TIMEOUT if is_daemon(holder) and not wait else wait
+            is_brief = is_daemon(holder) or _is_copy(holder)
+            limit = _DAEMON_TIMEOUT if is_brief and not wait else wait
             if not is_in_handover and waited > limit:
                 advice = _DAEMON_ADVICE if is_daemon(holder) else _COMMAND_ADVICE
+                advice = _COPY_ADVICE if command == COPY else advice
                 raise LockedError(f"{project} is locked by {who}. {NOTHING_TOUCHED} {advice}")
             if not (has_notified or is_in_handover) and waited > _DESCRIPTION_TIMEOUT:
                 emit(Note(f"Waiting for the lock, which is held by {who}."))

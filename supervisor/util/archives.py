@@ -7,9 +7,11 @@ import os
 import stat
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import IO, Self, cast
+
+from readyup.supervisor.util.log import ignoring
 
 _CHUNK_SIZE = 256 * 1024
 _MAX_BYTES_IN_MEMORY = 4 << 20
@@ -70,6 +72,30 @@ def unpadded_writer(file: IO[bytes]) -> Iterator[tarfile.TarFile]:
 
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK_SIZE), b"")
+
+
+def read_ahead(chunks: Iterable[bytes], limit: int) -> Generator[bytes, None, None]:
+    """Yield the same bytes, after reading about `limit` of them into a temporary file.
+
+    If the disk has less room, fewer are read ahead.
+    """
+    source, unsaved = iter(chunks), b""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+        except OSError:
+            yield from source
+            return
+        for data in source:
+            unsaved = data
+            with ignoring(OSError):
+                unsaved = data[file.write(data) :]
+            if unsaved or file.tell() >= limit:
+                break
+        file.seek(0)
+        yield from chunks_of(file)
+    yield unsaved
+    yield from source
 
 
 def add_entry(

@@ -15,7 +15,7 @@ from readyup.supervisor.util.log import ignoring
 
 _ROLE = "files"
 # A temporary container that is older than this many seconds was left by a killed command.
-_MAX_AGE = 600
+_MAX_AGE = 120
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from functools import partial
 
 from readyup.supervisor.backend.context import Context
 from readyup.supervisor.backend.files import Files
-from readyup.supervisor.errors import ReadyupError
+from readyup.supervisor.errors import GoneError, ReadyupError
 from readyup.supervisor.model.replica import Replica
 from readyup.supervisor.operations.transaction import record_synced
 from readyup.supervisor.operations.watching.updates import LOCK_WAIT
@@ -102,7 +102,12 @@ class Syncer:
             record_synced(context, [it.id for it in behind])
             for replica in behind:
                 entries = self._missing(replica)
-                self._send(replica, entries)
+                try:
+                    self._send(replica, entries)
+                except GoneError as error:
+                    if context.containers.inspect(replica.id):
+                        raise
+                    raise GoneError(f"{replica.name} has been removed.") from error
                 needs_restart |= any(it.needs_restart for it in entries)
                 # A stopped container cannot delete files. It gets all again once it runs.
                 if replica.running or not any(it.copy.change.is_deleted for it in entries):

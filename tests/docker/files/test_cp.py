@@ -191,3 +191,23 @@ def test_on_an_old_engine_no_copy_begins_while_its_container_may_be_removed(proj
 
         with pytest.raises(readyup.ReadyupError, match="was removed before the copy began"):
             copy.result(60)
+
+
+def test_a_stalled_pipe_holds_up_no_other_command_and_an_interrupt_ends_the_copy(project):
+    script = f"head -c 30000000 /dev/zero >/large; {SET_UP}"
+    project.compose(api=project.shell(script, ready=IS_SET_UP))
+    project.deploy()
+    options = {"cwd": project.dir, "env": project.env, "stdout": subprocess.PIPE}
+
+    with subprocess.Popen([READYUP, "cp", "api:/large", "-"], **options) as copy:
+        assert copy.stdout.read(5) == b"large"
+        assert project.status()["ready"]
+        copy.terminate()
+        assert copy.wait(30) == 143
+
+    with subprocess.Popen([READYUP, "cp", "-", "api:/"], stdin=subprocess.PIPE, **options) as copy:
+        # This is more than the pipe holds, so the command is reading once it returns.
+        copy.stdin.write(bytes(1 << 20))
+        copy.stdin.flush()
+        copy.terminate()
+        assert copy.wait(30) == 143

@@ -1,5 +1,6 @@
 """`readyup watch` beside stopped services, and the data that an interrupt leaves."""
 
+import fcntl
 import signal
 
 import pytest
@@ -26,6 +27,22 @@ def test_an_edit_to_a_stopped_service_waits_for_its_start(project):
 
     assert project.run("exec", "api", "cat", "/conf/a").stdout == "new"
     watch.end()
+
+
+@pytest.mark.long
+def test_a_container_that_is_removed_before_its_sync_is_named(project):
+    project.write("conf/a", "old")
+    develop = {"watch": [{"path": "./conf", "action": "sync", "target": "/conf"}]}
+    project.compose(api=project.shell("exec sleep 600", develop=develop, ready={"exec": ["true"]}))
+    watch, container = Watch(project, "api"), project.container("api")
+
+    with watch.expecting("failed", "sync"), next(project.state_dir.rglob("lock")).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        project.write("conf/a", "new")
+        watch.command.wait_for_line("Waiting for the lock")
+        container.remove(force=True)
+
+    assert f"api was not synced: {container.name} has been removed." in watch.end().output
 
 
 @pytest.mark.long

@@ -15,13 +15,14 @@ class ManualClock(clock.Clock):
     """Records each sleep, and advances by it."""
 
     def __init__(self):
-        self.sleeps = []
+        self.sleeps, self._elapsed = [], 0
 
     def monotonic(self):
-        return sum(self.sleeps)
+        return self._elapsed
 
     def sleep(self, seconds):
         self.sleeps.append(seconds)
+        self._elapsed += seconds
 
 
 @pytest.fixture
@@ -75,8 +76,9 @@ def test_an_interrupt_ends_the_retries(sleeps):
         (None, True, Interrupted, 0),
         ("", False, LockedError, 0.5),
         ("readyup deploy (pid 1)", False, LockedError, 0),
+        ("readyup cp (pid 1)", False, LockedError, 600),
     ],
-    ids=["looks free", "looks free, interrupted", "unsigned", "held"],
+    ids=["looks free", "looks free, interrupted", "unsigned", "held", "held by a copy"],
 )
 def test_the_wait_for_a_lock_that_cannot_be_taken_ends(sleeps, holder, interrupted, error, seconds):
     lock = SimpleNamespace(take=lambda _: False, holder=lambda: holder, release=lambda: None)
