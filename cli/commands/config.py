@@ -37,12 +37,12 @@ def config(
     if schema:
         text = json.dumps(settings_schema(), indent=2)
     elif manifests:
-        import yaml
+        from readyup.cli.output.manifests import render_manifests
 
         objects = invocation.project().manifests(show_secrets=show_secrets)
         # Through JSON, so that no object is written as a reference to another.
         text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2)
-        text = text if as_json else yaml.safe_dump_all(json.loads(text)["items"], sort_keys=False)
+        text = text if as_json else render_manifests(json.loads(text)["items"])
     else:
         text = render_config(
             invocation.project().config(show_secrets=show_secrets), as_json=as_json

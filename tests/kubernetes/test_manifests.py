@@ -1,11 +1,14 @@
-"""Tests of the translation from a Compose file to manifests. Only the last one needs a cluster."""
+"""Tests of the translation from a Compose file to manifests. Only the last two need a cluster."""
 
 import base64
+import itertools
+import json
 import re
 
 import pytest
 import yaml
 
+from readyup.cli.output.manifests import render_manifests
 from readyup.providers.kubernetes.export import manifests
 from readyup.providers.kubernetes.objects import names
 from readyup.providers.kubernetes.pods import pod
@@ -173,6 +176,19 @@ def test_compose_names_become_distinct_valid_dns_labels():
 
     assert len(made) == len(given)
     assert all(re.fullmatch("[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name) for name in made)
+
+
+def test_kubectl_reads_printed_text_as_text(site):
+    parts = ["", "0", "8", "e3", "E+3", ".", "-", "+", "_", "0o7", "0X1F", "0b1", ":3", "y", "N"]
+    words = {"on", "No", "null", "~", ".inf", "-.INF", ".NaN", "2025-1-2", "<<", "=", "0x1p-2"}
+    texts = sorted(words.union(map("".join, itertools.product(parts, repeat=3))))
+    notes = {"kind": "ConfigMap", "apiVersion": "v1", "metadata": {"name": "notes"}}
+    notes["data"] = {f"k{n}": it for n, it in enumerate(texts)} | {"y": "", "1e3": ""}
+
+    printed = render_manifests([notes])
+    read = site.namespace.kubectl("create", "--dry-run=server", "-ojson", "-f", "-", input=printed)
+
+    assert json.loads(read)["data"] == notes["data"]
 
 
 def test_printed_manifests_run_and_a_deploy_adopts_them(site):
