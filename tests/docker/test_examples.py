@@ -11,7 +11,9 @@ from support.examples import build_base_image
 from support.standins import ROOT
 
 
-@pytest.mark.parametrize("example", ["langgraph-agent", "mcp-server"])
+@pytest.mark.parametrize(
+    "example", [pytest.param("langgraph-agent", marks=pytest.mark.long), "mcp-server"]
+)
 def test_an_example_passes_its_own_test(project, python_image, sdks, example):
     shutil.copytree(ROOT / "examples" / example, project.dir, dirs_exist_ok=True)
     [service] = yaml.safe_load((project.dir / "compose.yaml").read_text())["services"]

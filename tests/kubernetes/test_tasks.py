@@ -38,6 +38,7 @@ def test_a_worker_loses_its_task_only_when_its_pod_has_failed(phase, state, dead
     assert bool(list(release_dead(queue, [holder], {"worker": replica}, cluster))) is dead
 
 
+@pytest.mark.long
 def test_the_demo_pipeline_returns_its_result(site):
     shutil.copytree(ROOT / "examples/demo/agents", site.dir / "agents")
     site.compose(**yaml.safe_load((ROOT / "examples/demo/compose.yaml").read_text())["services"])

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from support import NEVER, wait_for
 from support.cluster.project import ClusterProject
 from support.versions import broken, ids, outcomes, policy_of, runs, server, versions
@@ -86,6 +88,17 @@ def test_a_project_is_deployed_operated_updated_and_taken_down(site):
     site.assert_nothing_left()
 
 
+@pytest.mark.parametrize(
+    "site",
+    [
+        "local",
+        "ssh",
+        pytest.param("ec2", marks=pytest.mark.long),
+        "kubernetes",
+        pytest.param("simulated", marks=pytest.mark.programs),
+    ],
+    indirect=True,
+)
 def test_the_daemon_replaces_a_dead_replica_and_picks_up_a_new_revision(site):
     def write(version):
         keys = {"ready": "status", "replicas": 2, "environment": {"VERSION": version}}

@@ -58,7 +58,14 @@ def test_the_project_recovers_from_a_fault_at_any_change_on_a_host(work, kind):
     assert sum(map(bool, hit)) >= changes - 1 > 5
 
 
-@pytest.mark.parametrize("kind", ["refused", "dropped", "hangs"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("refused", marks=pytest.mark.long),
+        "dropped",
+        pytest.param("hangs", marks=pytest.mark.long),
+    ],
+)
 @pytest.mark.parametrize("hosts", [0, 1], ids=["local", "ssh"])
 def test_the_project_recovers_from_a_fault_at_any_call_of_an_update(hosts, kind):
     calls = run_with_faults(hosts, "update", []).counts["call"]

@@ -43,6 +43,7 @@ def test_with_a_stale_ledger_the_advice_for_a_stopped_dependency_can_be_followed
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_seed_replays_the_same_history_in_any_process():
     script = (
         "import re; from support.simulator.history import run_history\n"
@@ -110,9 +111,11 @@ def starting_stopped_services(monkeypatch):
     ("disable_rule", "message"),
     [
         (deleting_on_down, "down.* deleted"),
-        (deleting_on_undo, "deleted .*(held data|no first deploy)"),
+        pytest.param(
+            deleting_on_undo, "deleted .*(held data|no first deploy)", marks=pytest.mark.long
+        ),
         (trusting_any_ledger, "which its ledger never knew"),
-        (trusting_any_target, "which is of the target"),
+        pytest.param(trusting_any_target, "which is of the target", marks=pytest.mark.long),
         (forgetting_earlier_revisions, "removed an image of revision"),
         (moving_data_silently, "with no warning"),
         (starting_stopped_services, "which is stopped"),

@@ -178,8 +178,15 @@ def test_an_undo_lets_the_new_replicas_finish_their_streams(world, ann):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recovery", ["daemon", "deploy"])
-@pytest.mark.parametrize("hosts", [0, 2])
+@pytest.mark.parametrize(
+    ("hosts", "recovery"),
+    [
+        (0, "deploy"),
+        (2, "daemon"),
+        pytest.param(0, "daemon", marks=pytest.mark.long),
+        pytest.param(2, "deploy", marks=pytest.mark.long),
+    ],
+)
 def test_no_request_can_fail_after_a_kill_at_any_change(hosts, recovery):
     def killed_at(*numbers):
         with World(hosts) as world:

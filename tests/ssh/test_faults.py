@@ -60,7 +60,7 @@ class Updates:
         return any("hit" in call for call in calls)
 
 
-@pytest.mark.parametrize("kind", ["dropped", "dropped after"])
+@pytest.mark.parametrize("kind", [pytest.param("dropped", marks=pytest.mark.long), "dropped after"])
 def test_an_update_survives_a_dropped_connection_at_any_write(project, first, kind):
     updates = Updates(project, first)
 

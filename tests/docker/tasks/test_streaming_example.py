@@ -7,6 +7,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import pytest
 import yaml
 
 from support.examples import build_base_image
@@ -42,6 +43,7 @@ class Chats:
                     yield line[7:].decode().strip(), json.loads(next(response)[6:])
 
 
+@pytest.mark.long
 def test_the_example_keeps_streaming_through_a_deploy_of_both_services(
     project, python_image, proxy_image, sdks
 ):

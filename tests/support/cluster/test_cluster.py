@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.cluster.simulated import crashed
 from support.standins import PYTHON_IMAGE, REDIS_IMAGE, ROOT
 from support.waiting import wait_for
@@ -97,6 +99,7 @@ def test_a_simulated_node_reports_the_status_of_the_namespaces_pods(namespace):
     wait_for(lambda: not namespace.api.list("pods"), 60, "the pods' removal")
 
 
+@pytest.mark.long
 def test_a_killed_run_leaves_no_cluster(cluster):
     cluster.require("a cluster that the tests start")
     program = (
