@@ -42,7 +42,16 @@ def shared_parts(host):
     return found
 
 
+def temporary_containers(host):
+    """Return the ids of the containers through which an old engine reaches the proxy's volume."""
+    found = host.client.api.containers(all=True, filters={"label": "readyup.shared=files"})
+    return [it["Id"] for it in found]
+
+
 def remove_shared_parts(host):
+    # A killed command may have left some.
+    for container in temporary_containers(host):
+        host.client.api.remove_container(container)
     for kind, part in shared_parts(host).items():
         part.remove(**({"force": True} if kind == "container" else {}))
 

@@ -304,13 +304,13 @@ class SharedProxy:
 
     def remove(self, container: Replica) -> None:
         """Remove the network, and then the container with its lock. The volume stays."""
-        remove_abandoned(self._api)
         for member in self.members():
             self.disconnect(member)
         with ignoring(GoneError):
             self._api.call("DELETE", f"/networks/{SHARED_PROXY}")
         with ignoring(GoneError):
             self._api.call("DELETE", f"/containers/{container.id}", query={"force": True})
+        remove_abandoned(self._api)
 
 
 def _with_configuration(

@@ -11,11 +11,13 @@ from readyup.providers.docker.api.engine_kind import can_lose_data_in_copy
 from readyup.supervisor.errors import ReadyupError, RefusedError
 from readyup.supervisor.model.domains import SHARED_LABEL, SHARED_PROXY
 from readyup.supervisor.model.replica import Replica
+from readyup.supervisor.util import clock
 from readyup.supervisor.util.log import ignoring
 
 _ROLE = "files"
-# A temporary container that is older than this many seconds was left by a killed command.
-_MAX_AGE = 120
+# After this many seconds, a temporary container's one request has begun, or will never come.
+_MAX_AGE = 10.0
+_POLL_INTERVAL = 0.1
 
 
 @contextmanager
@@ -44,8 +46,13 @@ def archive_endpoint(api: Api, proxy: Replica) -> Iterator[str]:
 
 
 def remove_abandoned(api: Api) -> None:
-    """Remove the temporary containers that no command is using."""
-    for it in api.get("/containers/json", all=True, filters={"label": [f"{SHARED_LABEL}={_ROLE}"]}):
-        if api.now() - it["Created"] > _MAX_AGE:
-            with ignoring(RefusedError):
-                api.call("DELETE", f"/containers/{it['Id']}")
+    """Remove the temporary containers of killed commands. Wait for any that may be in use."""
+    filters, deadline = {"label": [f"{SHARED_LABEL}={_ROLE}"]}, clock.monotonic() + _MAX_AGE
+    for it in api.get("/containers/json", all=True, filters=filters):
+        path = f"/containers/{it['Id']}"
+        with ignoring(RefusedError):
+            while api.now() - it["Created"] < _MAX_AGE and clock.monotonic() < deadline:
+                clock.sleep(_POLL_INTERVAL)
+                # This raises once its command has removed it.
+                api.get(f"{path}/json")
+            api.call("DELETE", path)

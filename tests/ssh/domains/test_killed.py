@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from support.domains import Visitor, served, shared_parts, with_files
+from support.domains import Visitor, served, shared_parts, temporary_containers, with_files
 from support.killer import CommandKiller
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
@@ -63,4 +63,5 @@ def test_down_leaves_nothing_of_a_killed_first_deploy(project, host):
             killer.run("deploy", step=step)
             project.down()
             assert shared_parts(host).keys() == {"volume"}, step
+            assert temporary_containers(host) == [], step
             project.assert_nothing_left()

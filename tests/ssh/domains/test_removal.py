@@ -1,5 +1,6 @@
 """One project uses the shared proxy while another one removes it."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from readyup.providers.docker.containers import DockerContainers
 from readyup.providers.docker.domains import volume_access
 from readyup.providers.docker.domains.host_sites import HostSites
 from readyup.supervisor.routing.certificate_store import file_name
+from support.domains import temporary_containers
 from support.standins import PROXY_IMAGE
 
 FILES = {file_name("issued-", b"certificate"): b"certificate"}
@@ -47,19 +49,17 @@ def test_reading_the_certificates_during_a_removal_works_and_deletes_none(sites)
 def test_an_old_engine_copies_through_a_temporary_container(sites, host, monkeypatch):
     monkeypatch.setattr(volume_access, "can_lose_data_in_copy", lambda api: True)
     shared, api = sites.shared, sites.shared.engine.api
-    proxy = shared.create(PROXY_IMAGE)
+    monkeypatch.setattr(volume_access, "_MAX_AGE", 3)
+    proxy, created = shared.create(PROXY_IMAGE), time.time()
 
-    def temporary():
-        found = host.client.api.containers(all=True, filters={"label": "readyup.shared=files"})
-        return [f"/containers/{it['Id']}/archive" for it in found]
-
-    before = temporary()
     with volume_access.archive_endpoint(api, proxy) as path:
         shared.put(proxy, FILES)
         assert shared.read(proxy).files == FILES
+        [left] = temporary_containers(host)
+        assert path == f"/containers/{left}/archive"
+
+        # To another project, this looks like the container of a killed command.
         shared.remove(proxy)
-        assert set(temporary()) - set(before) == {path}
-        # It now counts as left behind by a killed command.
-        monkeypatch.setattr(volume_access, "_MAX_AGE", -60)
-        shared.remove(proxy)
-        assert temporary() == []
+
+        assert temporary_containers(host) == []
+        assert time.time() - created > 1
